@@ -1,0 +1,40 @@
+"""Every error that a user sees: a stable code, what went wrong, and what to do next."""
+
+from __future__ import annotations
+
+
+class StreamerError(Exception):
+    """The base of all Streamer errors."""
+
+    def __init__(self, code: str, message: str, hint: str) -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.message}\nHint: {self.hint}"
+
+
+class SetupError(StreamerError):
+    """The machine, the Spark session or the home cannot run Streamer."""
+
+
+class DefinitionError(StreamerError):
+    """A name, an option or a statement is not valid."""
+
+
+class QueryError(StreamerError):
+    """A query is not valid, or cannot be maintained in the way that was asked."""
+
+
+class SourceError(StreamerError):
+    """A query reads something that cannot be a source."""
+
+
+class NotFoundError(StreamerError):
+    """No stream table has this name."""
+
+
+class RefreshError(StreamerError):
+    """A refresh failed. The table keeps its last version."""

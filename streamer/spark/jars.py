@@ -1,0 +1,82 @@
+"""Delta's jars: fetched once with the Ivy that Spark ships, then used with no network."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from xml.sax.saxutils import quoteattr
+
+import platformdirs
+import pyspark
+from filelock import FileLock
+from pyspark.find_spark_home import _find_spark_home
+
+from streamer import progress
+from streamer.errors import SetupError
+
+_CENTRAL_ONLY = """<ivysettings>
+  <settings defaultResolver="central"/>
+  <resolvers><ibiblio name="central" m2compatible="true"/></resolvers>
+</ivysettings>"""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("STREAMER_CACHE") or platformdirs.user_cache_dir("streamer")).absolute()
+
+
+def delta_coordinates() -> tuple[str, str, str]:
+    """The Maven group, artifact and version that match the installed pyspark and delta-spark."""
+    spark = ".".join(pyspark.__version__.split(".")[:2])
+    return "io.delta", f"delta-spark_{spark}_2.13", metadata.version("delta-spark")
+
+
+def delta_jars(java: str, log: Path) -> list[Path]:
+    """The jars that Delta needs and Spark lacks."""
+    _, artifact, version = delta_coordinates()
+    folder = cache_folder() / "jars" / f"{artifact}-{version}"
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / "fetch.lock"):
+            if not folder.is_dir():
+                progress.report("Fetching Delta's jars (first run only)")
+                _fetch(java, folder, log)
+    return sorted(folder.glob("*.jar"))
+
+
+def _fetch(java: str, folder: Path, log: Path) -> None:
+    shipped = sorted(Path(_find_spark_home(), "jars").glob("*.jar"))
+    ivy = next(jar for jar in shipped if jar.name.startswith("ivy-"))
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, log.open("a") as output:
+        work = Path(scratch)
+        (work / "ivy.xml").write_text(_module(shipped))
+        (work / "central.xml").write_text(_CENTRAL_ONLY)
+        own_settings = os.environ.get("STREAMER_IVY_SETTINGS")
+        settings = str(Path(own_settings).absolute()) if own_settings else "central.xml"
+        command = [java, "-jar", str(ivy), "-settings", settings, "-ivy", "ivy.xml", "-cache", "cache"]
+        command += ["-types", "jar", "bundle", "-retrieve", "jars/[artifact]-[revision].[ext]"]
+        status = subprocess.run(command, cwd=work, stdout=output, stderr=output, check=False).returncode
+        if status != 0 or not any((work / "jars").glob("delta-spark*.jar")):
+            raise SetupError(
+                "JARS_UNAVAILABLE",
+                f"Could not fetch {':'.join(delta_coordinates())}. Ivy's output is in {log}.",
+                "Check that Maven Central is reachable, point STREAMER_IVY_SETTINGS at the Ivy settings "
+                f"of your mirror, or copy {folder} from a machine that has it.",
+            )
+        # The rename is the last step, so a folder that exists is complete.
+        (work / "jars").rename(folder)
+
+
+def _module(shipped: list[Path]) -> str:
+    """An Ivy module that asks for Delta, less every library that Spark has its own version of."""
+    group, artifact, version = map(quoteattr, delta_coordinates())
+    libraries = sorted({re.sub(r"-\d.*", "", jar.stem) for jar in shipped if not jar.name.startswith("delta-")})
+    excludes = "".join(f"<exclude module={quoteattr(name)}/>" for name in libraries)
+    return (
+        '<ivy-module version="2.0"><info organisation="streamer" module="jars"/><dependencies>'
+        f'<dependency org={group} name={artifact} rev={version} conf="default->default"/>{excludes}'
+        "</dependencies></ivy-module>"
+    )

@@ -1,0 +1,86 @@
+"""Spark's private API for sessions. With `plans` and `metastore`, all of Streamer's use of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+
+def running_context() -> SparkContext | None:
+    return SparkContext._active_spark_context
+
+
+def is_launched() -> bool:
+    return SparkContext._gateway is not None
+
+
+def java_class(name: str) -> Any:
+    """One round trip, where `jvm.org.apache...` makes one for each dot."""
+    return getattr(SparkContext._jvm, name)
+
+
+def items(sequence: Any) -> list[Any]:
+    """A Scala sequence as a list."""
+    indexed = sequence.toIndexedSeq()
+    return [indexed.apply(position) for position in range(indexed.size())]
+
+
+def optional(option: Any) -> Any:
+    """The value of a Scala Option, or None."""
+    return option.get() if option.isDefined() else None
+
+
+def state(session: SparkSession) -> Any:
+    return session._jsparkSession.sessionState()
+
+
+def isolated_session(context: SparkContext, options: Mapping[str, str]) -> SparkSession:
+    """A session that shares nothing with the others but the context: not even the in-memory catalog."""
+    session = java_class("org.apache.spark.sql.classic.SparkSession")(context._jsc.sc(), dict(options))
+    return SparkSession(context, session)
+
+
+def clone(session: SparkSession) -> SparkSession:
+    """A session with this one's catalog, functions and settings, less its temporary views."""
+    twin = SparkSession(session.sparkContext, session._jsparkSession.cloneSession())
+    state(twin).catalog().clearTempTables()
+    return twin
+
+
+def copy_functions(origin: SparkSession, twin: SparkSession) -> None:
+    """Give a clone the user-defined functions that were registered since it was made."""
+    builtin = java_class("org.apache.spark.sql.catalyst.analysis.FunctionRegistry").builtin()
+    functions, target = state(origin).functionRegistry(), state(twin).functionRegistry()
+    for name in items(functions.listFunction().diff(builtin.listFunction())):
+        info, builder = functions.lookupFunction(name).get(), functions.lookupFunctionBuilder(name).get()
+        target.registerFunction(name, info, builder)
+
+
+@contextmanager
+def active(session: SparkSession) -> Iterator[None]:
+    """Make the session this thread's active one, which is where Delta reads some of its settings."""
+    sessions = java_class("org.apache.spark.sql.classic.SparkSession")
+    before = optional(sessions.getActiveSession())
+    sessions.setActiveSession(session._jsparkSession)
+    try:
+        yield
+    finally:
+        if before is None:
+            sessions.clearActiveSession()
+        else:
+            sessions.setActiveSession(before)
+
+
+def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
+    """The same rows, as a DataFrame of another session."""
+    datasets = java_class("org.apache.spark.sql.classic.Dataset")
+    return DataFrame(datasets.ofRows(session._jsparkSession, frame._jdf.logicalPlan()), session)
+
+
+def release(checkpointed: DataFrame) -> None:
+    """Free the blocks of a local checkpoint now, not at some later garbage collection."""
+    checkpointed._jdf.logicalPlan().rdd().unpersist(False)

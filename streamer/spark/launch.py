@@ -1,0 +1,95 @@
+"""The session that Streamer builds when it is handed none."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+import pyspark
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from streamer import progress
+from streamer.errors import SetupError
+from streamer.spark import jvm
+from streamer.spark.jars import delta_jars
+from streamer.spark.requirements import check_pyspark, find_java
+
+DELTA = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+_APP_NAME = "streamer-local"
+_LOOPBACK = "127.0.0.1"
+
+
+def open_session(warehouse: str, log: Path) -> SparkSession:
+    """A session for one home: that of the running application, or else a tuned local one."""
+    check_pyspark(pyspark.__version__)
+    context = jvm.running_context()
+    if context is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        context = _start_local(log)
+    if context is None or context.appName != _APP_NAME:
+        return _application_session()
+    # Each home gets a catalog of its own, so that two homes in one process can use the same names.
+    return jvm.isolated_session(context, {"spark.sql.warehouse.dir": warehouse})
+
+
+def _application_session() -> SparkSession:
+    """Under spark-submit or in a notebook, the cluster's settings stand."""
+    builder = SparkSession.builder
+    if jvm.running_context() is None:
+        SparkContext._ensure_initialized()
+        submitted = SparkConf()
+        builder = builder.config(map={key: submitted.get(key, value) for key, value in DELTA.items()})
+    return builder.getOrCreate()
+
+
+def _start_local(log: Path) -> SparkContext:
+    java = find_java()
+    log.parent.mkdir(parents=True, exist_ok=True)
+    jars = delta_jars(java, log)
+    progress.report("Starting Spark")
+    conf = SparkConf(loadDefaults=False).setAll(list(_local_settings(jars).items()))
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
+    # PySpark prints each SQL error, with its Java stack, before it raises it.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        pyspark.logger.PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        if not jvm.is_launched():
+            with log.open("a") as output:
+                gateway = launch_gateway(conf, popen_kwargs={"stdout": output, "stderr": output})
+            SparkContext._ensure_initialized(gateway=gateway)
+    except PySparkRuntimeError as error:
+        raise SetupError("SPARK_DID_NOT_START", "Spark's JVM did not start.", f"See {log}.") from error
+    return SparkContext(conf=conf)
+
+
+def _local_settings(jars: list[Path]) -> dict[str, str]:
+    return {
+        **DELTA,
+        "spark.app.name": _APP_NAME,
+        "spark.master": "local[*]",
+        "spark.driver.host": _LOOPBACK,
+        "spark.driver.bindAddress": _LOOPBACK,
+        "spark.driver.memory": os.environ.get("STREAMER_DRIVER_MEMORY", "4g"),
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        # With no UI, nothing reads what these would retain.
+        "spark.ui.retainedJobs": "50",
+        "spark.ui.retainedStages": "50",
+        "spark.sql.ui.retainedExecutions": "10",
+        "spark.sql.ui.explainMode": "simple",
+        # One machine has no use for an executor per session, and sessions then share generated code.
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.sql.sources.default": "delta",
+        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.databricks.delta.properties.defaults.enableChangeDataFeed": "true",
+    }
