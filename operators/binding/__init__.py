@@ -1,0 +1,9 @@
+"""From syntax to the operator tree, by Spark's rules for names.
+
+Spark has accepted the query before it comes here, so nothing here judges validity. Whatever is not
+understood raises `Unsupported`, and the table is then recomputed from the user's own text.
+"""
+
+from operators.binding.binder import Binder, bind
+
+__all__ = ["Binder", "bind"]

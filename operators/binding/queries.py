@@ -1,0 +1,43 @@
+"""A query as a whole: its CTEs, its body, and the ORDER BY and LIMIT round a body that is no plain SELECT."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from operators.binding.limits import LIMITING, bind_limit, sort_terms
+from operators.binding.scalars import bind_scalar
+from operators.binding.scope import Bound, Context, allow_only
+from operators.binding.select import bind_select
+from operators.binding.set_operations import bind_set_operation
+from operators.binding.tables import bind_constant
+from operators.errors import Unsupported
+
+
+def bind_query(syntax: exp.Expr, context: Context) -> Bound:
+    context = _with_ctes(syntax.args.get("with_"), context)
+    if isinstance(syntax, exp.Select):
+        return bind_select(syntax, context)
+    if isinstance(syntax, exp.SetOperation):
+        body = bind_set_operation(syntax, context)
+    elif isinstance(syntax, exp.Subquery):
+        allow_only(syntax, "this", "alias", "with_", *LIMITING)
+        body = bind_query(syntax.this, context)
+    elif isinstance(syntax, exp.Values):
+        return bind_constant(syntax, context)
+    else:
+        raise Unsupported(f"{syntax.key.upper()} as a query is not maintained incrementally")
+    outputs = [entry.column.ref for entry in body.scope.visible]
+    terms = sort_terms(syntax, outputs, lambda value: bind_scalar(value, body.scope))
+    return replace(body, node=bind_limit(syntax, body.node, terms, context))
+
+
+def _with_ctes(clause: exp.With | None, context: Context) -> Context:
+    for cte in clause.expressions if clause else []:
+        name = cte.alias.lower()
+        if clause and clause.recursive and any(t.name.lower() == name for t in cte.this.find_all(exp.Table)):
+            raise Unsupported("WITH RECURSIVE is not maintained incrementally")
+        bound = bind_query(cte.this, context).aliased(cte.args["alias"])
+        context = replace(context, ctes={**context.ctes, name: bound})
+    return context

@@ -1,0 +1,98 @@
+"""Spark SQL in, the same Spark SQL out.
+
+sqlglot's own Spark dialect turns function calls into a neutral form so that it can translate them, and
+the way back is not always exact. This dialect leaves every call as it was written.
+"""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.dialects.spark import Spark
+from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
+from sqlglot.generators.spark import SparkGenerator
+from sqlglot.parsers.spark import SparkParser
+
+from operators.errors import Unsupported
+
+_KEYWORD_CALLS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTR", "SUBSTRING", "TRIM")
+
+
+class _Parser(SparkParser):
+    STRICT_CAST = True
+    FUNCTIONS: ClassVar = {}
+    EXTRACT_FUNCTIONS: ClassVar = {}
+    FUNCTION_PARSERS: ClassVar = {name: SparkParser.FUNCTION_PARSERS[name] for name in _KEYWORD_CALLS}
+    NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": SparkParser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
+
+
+class _Generator(SparkGenerator):
+    TRANSFORMS: ClassVar = {
+        kind: transform for kind, transform in SparkGenerator.TRANSFORMS.items() if kind is not exp.Select
+    }
+
+
+class Verbatim(Spark):
+    Parser = _Parser
+    Generator = _Generator
+
+
+def parse(sql: str) -> exp.Expr:
+    """The syntax tree of one statement."""
+    try:
+        statements = sqlglot.parse(sql, dialect=Verbatim)
+    except ParseError as error:
+        where = error.errors[0] if error.errors else {}
+        near = f"{where.get('highlight', '')}{where.get('end_context', '')}"[:40]
+        raise Unsupported(f"the planner cannot read the syntax near {near!r}") from error
+    except SqlglotError as error:
+        raise Unsupported("the planner cannot read the query's syntax") from error
+    found = [s for s in statements if s is not None and not isinstance(s, exp.Semicolon)]
+    if len(found) != 1:
+        raise Unsupported("the text is not exactly one statement")
+    return found[0]
+
+
+def render(tree: exp.Expr, *, pretty: bool = False) -> str:
+    """Spark SQL for a tree."""
+    try:
+        return parenthesised(tree).sql(
+            Verbatim, copy=False, pretty=pretty, comments=False, unsupported_level=ErrorLevel.RAISE
+        )
+    except SqlglotError as error:
+        raise Unsupported(f"the planner cannot write the query back: {error}") from error
+
+
+def parenthesised(tree: exp.Expr) -> exp.Expr:
+    """A copy to print. A tree's shape alone decides precedence, so parentheses are added last."""
+    tree = tree.copy()
+    for node in list(tree.walk()):
+        if isinstance(node, _OPERATORS) and _needs_parentheses(node):
+            wrapper = exp.Paren()
+            node.replace(wrapper)
+            wrapper.set("this", node)
+    return tree
+
+
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ)
+_PREDICATES = (*_COMPARISONS, exp.Is, exp.In, exp.Between, exp.Like, exp.ILike, exp.RegexpLike, exp.Escape)
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.DPipe, exp.Neg)
+_BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseNot)
+_OPERATORS = (exp.And, exp.Or, exp.Not, *_PREDICATES, *_ARITHMETIC, *_BITWISE)
+
+
+def _needs_parentheses(node: exp.Expr) -> bool:
+    parent = node.parent
+    if isinstance(parent, exp.Escape):
+        return False
+    if isinstance(parent, (exp.Dot, exp.Bracket, exp.Collate, exp.Interval)):
+        return node.arg_key == "this"
+    if isinstance(parent, (exp.And, exp.Or)) and isinstance(node, (*_PREDICATES, exp.Not)):
+        return False
+    # A long chain such as a + b + c stays flat, or it would nest as deep as it is long.
+    chained = type(node) is type(parent) and node.arg_key == "this" and isinstance(node, exp.Binary)
+    if chained and not isinstance(node, _PREDICATES):
+        return False
+    return isinstance(parent, _OPERATORS)

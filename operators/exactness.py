@@ -1,0 +1,54 @@
+"""Telling values apart exactly.
+
+SQL's equality is too coarse for netting changes: it takes 0.0 for -0.0, and 'a' for 'A' under a collation.
+It does not apply to maps and variants at all.
+"""
+
+from __future__ import annotations
+
+from sqlglot import exp
+
+from operators import types
+from operators.expressions import Column, call, cast, quoted, sql
+from operators.types import Kind, Type
+
+
+def exact(column: Column) -> exp.Expr:
+    """A value that can be grouped, and is equal for two rows just when the column's values are the same."""
+    return exact_value(column.ref, column.type, 0)
+
+
+def identical(left: Column, right: Column) -> exp.Expr:
+    return exp.NullSafeEQ(this=exact(left), expression=exact(right))
+
+
+def field(value: exp.Expr, name: str) -> exp.Expr:
+    return exp.Dot(this=value, expression=quoted(name))
+
+
+def each(values: exp.Expr, variable: exp.Identifier, body: exp.Expr) -> exp.Expr:
+    return call("transform", values, exp.Lambda(this=body, expressions=[variable]))
+
+
+def entries(value: exp.Expr, type: Type) -> tuple[exp.Expr, Type]:
+    """A map as an array of its entries."""
+    return call("map_entries", value), types.array(types.struct(type.parts))
+
+
+def exact_value(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
+    """`exact` for a value that stands inside `depth` lambdas."""
+    if type.is_plain:
+        return value
+    if type.kind is Kind.FLOAT:
+        return cast(value, types.STRING)
+    if type.kind is Kind.COLLATED:
+        return cast(value, types.primitive("BINARY"))
+    if type.kind is Kind.VARIANT:
+        return sql("concat(schema_of_variant(v), ' ', to_json(v))", v=value)
+    if type.kind is Kind.MAP:
+        return exact_value(*entries(value, type), depth)
+    if type.kind is Kind.ARRAY:
+        element = exp.to_identifier(f"_st_e{depth}")
+        return each(value, element, exact_value(element, type.parts[0][1], depth + 1))
+    parts = [exact_value(field(value, name), part, depth) for name, part in type.parts]
+    return call("struct", sql("v IS NULL", v=value), *parts)

@@ -1,0 +1,162 @@
+"""Columns, and the building and inspection of scalar expressions.
+
+Trees are shared freely and never changed in place, so their `parent` links mean nothing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, reduce
+
+from sqlglot import exp
+
+from operators.dialect import parse
+from operators.types import Kind, Type
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the operator tree. Its name is unique in a query, so references need no qualifier."""
+
+    name: str
+    type: Type
+
+    @property
+    def ref(self) -> exp.Column:
+        return exp.Column(this=exp.Identifier(this=self.name, quoted=False))
+
+    def prefixed(self, prefix: str) -> Column:
+        return Column(f"{prefix}_{self.name}", self.type)
+
+
+Item = tuple[Column, exp.Expr]
+"""A column, with the expression that computes it."""
+
+Operand = exp.Expr | Column | Type | bool | int | float | str | None
+
+GENERATED_NAME = re.compile(r".*__\d+")
+
+
+class Names:
+    """Makes column names that are unique and still readable in `explain`."""
+
+    def __init__(self, mark: str = "") -> None:
+        self._mark = mark
+        self._count = 0
+
+    def column(self, hint: str, type: Type) -> Column:
+        self._count += 1
+        stem = re.sub(r"__\w*$|[^a-z0-9_]+", "", hint.lower()).lstrip("_0123456789")[:24] or "c"
+        return Column(f"{stem}__{self._mark}{self._count}", type)
+
+
+def passed(columns: Iterable[Column]) -> list[Item]:
+    """Items that hand these columns on unchanged."""
+    return [(column, column.ref) for column in columns]
+
+
+def quoted(name: str) -> exp.Identifier:
+    return exp.Identifier(this=name, quoted=True)
+
+
+def operand(value: Operand) -> exp.Expr:
+    if isinstance(value, exp.Expr):
+        return value
+    if isinstance(value, Column):
+        return value.ref
+    if isinstance(value, Type):
+        return exp.DataType(this=exp.DType.USERDEFINED, kind=value.sql)
+    if isinstance(value, int) and value < 0:
+        return exp.Neg(this=exp.convert(-value))
+    return exp.convert(value)
+
+
+def call(name: str, *arguments: Operand) -> exp.Expr:
+    return exp.Anonymous(this=name, expressions=[operand(argument) for argument in arguments])
+
+
+def cast(value: Operand, type: Type) -> exp.Expr:
+    return exp.Cast(this=operand(value), to=operand(type))
+
+
+def try_cast(value: Operand, type: Type) -> exp.Expr:
+    return exp.TryCast(this=operand(value), to=operand(type), safe=True)
+
+
+def null(type: Type) -> exp.Expr:
+    return exp.Null() if type.kind is Kind.VOID else cast(None, type)
+
+
+def sql(template: str, **values: Operand) -> exp.Expr:
+    """An expression from a constant template: each bare name in it stands for a tree or a value.
+
+    >>> sql("CASE WHEN w < 0 THEN -x ELSE x END", w=WEIGHT, x=amount)
+    """
+    return replace(
+        _template(template), lambda node: operand(values[node.name]) if isinstance(node, exp.Column) else None
+    )
+
+
+@cache
+def _template(text: str) -> exp.Expr:
+    return parse(text)
+
+
+def replace(tree: exp.Expr, rule: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
+    """A copy in which each outermost node that the rule gives a replacement for is replaced."""
+
+    def visit(node: exp.Expr) -> exp.Expr:
+        replacement = rule(node)
+        return node if replacement is None else replacement.copy()
+
+    return tree.transform(visit)
+
+
+def substitute(tree: exp.Expr, items: Iterable[Item]) -> exp.Expr:
+    """The expression in terms of what the items read."""
+    definitions = {column.name: inlined(column, value) for column, value in items}
+    return rename(tree, definitions)
+
+
+def rename(tree: exp.Expr, definitions: Mapping[str, exp.Expr]) -> exp.Expr:
+    return replace(tree, lambda node: definitions.get(node.name) if isinstance(node, exp.Column) else None)
+
+
+def inlined(column: Column, value: exp.Expr) -> exp.Expr:
+    """Spark types `x * 2` by the literal's digits and `x * two` by the column's type: keep the type."""
+    is_literal = isinstance(value.this if isinstance(value, exp.Neg) else value, exp.Literal)
+    return cast(value, column.type) if is_literal and column.type.kind is Kind.INTEGER else value
+
+
+def columns_of(*trees: exp.Expr) -> set[str]:
+    return {node.name for tree in trees for node in tree.find_all(exp.Column)}
+
+
+def split(tree: exp.Expr, connector: type[exp.Connector] = exp.And) -> list[exp.Expr]:
+    """The terms of an AND (or of an OR), in order."""
+    terms, pending = [], [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, connector):
+            pending += [node.expression, node.this]
+        elif not (connector is exp.And and node == exp.true()):
+            terms.append(node)
+    return terms
+
+
+def all_of(terms: Iterable[exp.Expr]) -> exp.Expr:
+    found = list(terms)
+    return reduce(lambda left, right: exp.And(this=left, expression=right), found) if found else exp.true()
+
+
+def any_of(terms: Iterable[exp.Expr]) -> exp.Expr:
+    found = list(terms)
+    return reduce(lambda left, right: exp.Or(this=left, expression=right), found) if found else exp.false()
+
+
+def can_fail(*trees: exp.Expr) -> bool:
+    """Whether some values make the expression raise. Overflow is left to the recompute that follows it."""
+    risky = (exp.Div, exp.IntDiv, exp.Mod, exp.Cast, exp.Bracket, exp.Anonymous)
+    return any(isinstance(node, risky) and columns_of(node) for tree in trees for node in tree.walk())

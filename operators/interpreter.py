@@ -1,0 +1,121 @@
+"""Runs a plan on an engine: skips the steps that cannot have rows, and fills in what earlier ones measured."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from sqlglot import exp
+
+from operators import bounds, expressions
+from operators.bounds import Ranges
+from operators.errors import StateMismatch
+from operators.plan import (
+    ANY_ROWS,
+    DELETE,
+    INSERT,
+    SEQUENCE,
+    UPDATE,
+    WITHIN,
+    Apply,
+    Bounds,
+    Guards,
+    Materialise,
+    Plan,
+    Require,
+    tally_of,
+)
+from operators.relation import Relation
+
+
+class Engine(Protocol):
+    def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
+        """Compute a query as a table of this name. Give its row count, then the value of each aggregate."""
+
+    def apply(self, step: Apply, *, only_inserts: bool) -> None:
+        """Write the changes to the target, in one commit."""
+
+
+@dataclass
+class Outcome:
+    """An update counts as one row deleted and one inserted. `counts` has every relation and tally."""
+
+    is_written: bool = False
+    rows_inserted: int = 0
+    rows_deleted: int = 0
+    rescanned: list[str] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+def run(plan: Plan, engine: Engine, sequence: int = 0) -> Outcome:
+    """Run the plan that writes the frontier with this sequence number. An empty delta writes nothing."""
+    return _Run(plan, engine, sequence).finish()
+
+
+class _Run:
+    def __init__(self, plan: Plan, engine: Engine, sequence: int) -> None:
+        self._plan = plan
+        self._engine = engine
+        self._sequence = sequence
+        self._outcome = Outcome()
+        self._counts = self._outcome.counts
+        self._ranges: dict[str, Ranges] = {}
+        self._empty: dict[str, exp.Select] = {}
+
+    def finish(self) -> Outcome:
+        for step in self._plan:
+            if isinstance(step, Materialise):
+                self._materialise(step)
+            elif isinstance(step, Require) and self._counts[step.left] != self._counts[step.right]:
+                raise StateMismatch(step.otherwise)
+            elif isinstance(step, Apply) and self._counts[step.relation]:
+                self._apply(step)
+        return self._outcome
+
+    def _materialise(self, step: Materialise) -> None:
+        watched = [other for other in self._plan if isinstance(other, Bounds) and other.relation == step.name]
+        self._counts.update(dict.fromkeys([step.name, *step.tallies], 0))
+        self._ranges.update({other.name: Ranges() for other in watched})
+        if self._has_rows(step.guards):
+            noted = [rescan.operator for rescan in step.rescans if self._has_rows(rescan.guards)]
+            self._outcome.rescanned = list(dict.fromkeys([*self._outcome.rescanned, *noted]))
+            self._measure(step, {other: bounds.measures(other) for other in watched})
+        if not self._counts[step.name]:
+            # The engine prunes whatever is joined to a relation that it can see is empty.
+            self._empty[step.name] = Relation.empty(step.columns).query
+
+    def _measure(self, step: Materialise, watched: Mapping[Bounds, Mapping[str, exp.Expr]]) -> None:
+        measures = [
+            *step.tallies.values(),
+            *(value for group in watched.values() for value in group.values()),
+        ]
+        values = iter(self._engine.materialise(step.name, self._resolved(step.query), measures))
+        self._counts.update({name: int(next(values) or 0) for name in [step.name, *step.tallies]})
+        for other, group in watched.items():
+            self._ranges[other.name] = Ranges.measured(other.column.type, {name: next(values) for name in group})
+
+    def _apply(self, step: Apply) -> None:
+        inserts, updates, deletes = (self._counts[tally_of(step.relation, op)] for op in (INSERT, UPDATE, DELETE))
+        only_inserts = inserts == self._counts[step.relation]
+        self._engine.apply(replace(step, pruning=self._resolved(step.pruning)), only_inserts=only_inserts)
+        self._outcome.is_written = True
+        self._outcome.rows_inserted, self._outcome.rows_deleted = inserts + updates, deletes + updates
+
+    def _has_rows(self, guards: Guards) -> bool:
+        return guards is None or any(self._counts[name] for name in guards)
+
+    def _resolved(self, tree: exp.Expr) -> exp.Expr:
+        return expressions.replace(tree, self._resolve)
+
+    def _resolve(self, node: exp.Expr) -> exp.Expr | None:
+        if isinstance(node, exp.Table) and node.name in self._empty:
+            return exp.Subquery(this=self._empty[node.name])
+        if not isinstance(node, exp.Anonymous):
+            return None
+        if node.name == WITHIN:
+            value, name, or_null = node.expressions
+            return self._ranges[name.name].condition(value, or_null=or_null.this)
+        if node.name == ANY_ROWS:
+            return exp.convert(self._has_rows(frozenset(name.name for name in node.expressions)))
+        return exp.convert(self._sequence) if node.name == SEQUENCE else None

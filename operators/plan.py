@@ -1,0 +1,113 @@
+"""A plan: the steps that take a stored table from one frontier to the next.
+
+Steps name three kinds of table: a source at its new version, `changes_of` that source, and what an earlier
+step materialised. No step reads an old version: an old state is the new one less the changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from operators import types
+from operators.expressions import Column, call
+
+TARGET = "_st_target"
+"""The table being refreshed, as it stands before the plan's write."""
+
+WEIGHT = Column("_st_w", types.INT)
+"""+1 for a row that came, -1 for one that went. Weights stay at one: Spark cannot scale a wide decimal exactly."""
+
+OPERATION = Column("_st_op", types.STRING)
+INSERT, UPDATE, DELETE = "insert", "update", "delete"
+RESTATE = "restate"
+"""An update to helper columns alone."""
+
+Guards = frozenset[str] | None
+"""Names of relations or tallies. What they guard is empty whenever all of them are. None guards nothing."""
+
+
+def changes_of(source: str) -> str:
+    """The table of a source's changes: its columns, and the weight."""
+    return f"{source}_changes"
+
+
+@dataclass(frozen=True)
+class Rescan:
+    """An operator reads a whole input, unless its guards are all empty."""
+
+    operator: str
+    guards: Guards = None
+
+
+@dataclass(frozen=True)
+class Materialise:
+    """Compute a relation once, count its rows, and take each tally: an aggregate that gives an integer."""
+
+    name: str
+    query: exp.Select
+    columns: tuple[Column, ...]
+    guards: Guards
+    tallies: Mapping[str, exp.Expr] = field(default_factory=dict)
+    rescans: tuple[Rescan, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Collect a few ranges that cover a column of a materialised relation. They cost no pass of their own."""
+
+    name: str
+    relation: str
+    column: Column
+    among: exp.Expr | None = None
+
+
+@dataclass(frozen=True)
+class Require:
+    """Two tallies agree, or else the stored table is not what its frontier says."""
+
+    left: str
+    right: str
+    otherwise: str
+
+
+@dataclass(frozen=True)
+class Apply:
+    """Write a relation of changes to the target in one commit. Each row's `OPERATION` says what to do.
+
+    `fields` gives each field of the target the column that fills it. Rows match on the `identity` fields,
+    and `pruning` is a condition on the target's fields that every matching row meets.
+    """
+
+    relation: str
+    fields: tuple[tuple[Column, str], ...]
+    identity: tuple[str, ...]
+    pruning: exp.Expr
+
+
+Step = Materialise | Bounds | Require | Apply
+Plan = tuple[Step, ...]
+
+# Calls that stand for what is known only once the plan runs.
+WITHIN, ANY_ROWS, SEQUENCE = "_st_within", "_st_any_rows", "_st_sequence"
+
+
+def within(value: exp.Expr, bounds: Bounds, *, or_null: bool) -> exp.Expr:
+    """True for each value that the bounds were collected from, and perhaps for others."""
+    return call(WITHIN, value, bounds.name, or_null)
+
+
+def any_rows(names: Iterable[str]) -> exp.Expr:
+    """Whether any of these relations or tallies is not empty."""
+    return call(ANY_ROWS, *sorted(names))
+
+
+def sequence() -> exp.Expr:
+    """The sequence number of the frontier being written."""
+    return call(SEQUENCE)
+
+
+def tally_of(relation: str, name: str) -> str:
+    return f"{relation}.{name}"

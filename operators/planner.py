@@ -1,0 +1,176 @@
+"""The steps of one plan as they are made, and the keys by which one relation narrows the read of another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from operators.bounds import can_bound
+from operators.expressions import Column, Names, all_of, columns_of, passed
+from operators.netting import netted
+from operators.plan import WEIGHT, Bounds, Materialise, Step, changes_of, tally_of, within
+from operators.relation import Relation
+from operators.tree import Node, Scan, scans, shared
+from operators.types import Kind, Type
+
+SMALL_TABLE_BYTES = 8 << 20
+"""Under this size, reading a table whole costs less than the step that would narrow the read."""
+
+_UNKNOWN = Type(Kind.OTHER, "")
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a plan depends on beside its query: which sources changed, and each table's size in bytes."""
+
+    changed: frozenset[str]
+    sizes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Key:
+    """An expression over the rows to be read, which must equal a column of the rows that ask."""
+
+    target: exp.Expr
+    value: Column
+    null_safe: bool = False
+
+    @property
+    def condition(self) -> exp.Expr:
+        return (exp.NullSafeEQ if self.null_safe else exp.EQ)(this=self.target, expression=self.value.ref)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A request for the rows that match some row of `asking` on all the keys.
+
+    `operator` is who asks: it is named in `rescanned` if no key can narrow the read.
+    """
+
+    asking: Relation
+    keys: tuple[Key, ...]
+    operator: str
+
+    def on(self, node: Node) -> Probe:
+        """The probe with only the keys that this node's columns can answer."""
+        return replace(self, keys=tuple(k for k in self.keys if set() < columns_of(k.target) <= node.names))
+
+
+class Planner:
+    def __init__(self, root: Node, situation: Situation) -> None:
+        self.situation = situation
+        self.steps: list[Step] = []
+        self.names = Names("p")
+        self.deltas: dict[Node, Relation | None] = {}
+        self.shared = shared(root)
+        self._scans = scans(root)
+        self._changes: dict[str, tuple[Relation, dict[str, Column]]] = {}
+
+    def size(self, node: Node) -> int:
+        """The bytes of the largest table under a node."""
+        return max((self.situation.sizes[scan.source] for scan in scans(node)), default=0)
+
+    def is_small(self, source: str) -> bool:
+        return self.situation.sizes[source] < SMALL_TABLE_BYTES
+
+    def materialise(self, hint: str, relation: Relation, **tallies: exp.Expr) -> Relation:
+        """Add a step that computes the relation, and give a reference to its result."""
+        name = f"_st_{hint}_{len(self.steps) + 1}"
+        named = {tally_of(name, tally): value for tally, value in tallies.items()}
+        self.steps.append(Materialise(name, relation.query, relation.columns, relation.guards, named, relation.rescans))
+        return replace(Relation.materialised(name, relation.columns), has_phantoms=relation.has_phantoms)
+
+    def settle(self, hint: str, relation: Relation, keys: Iterable[Column] = ()) -> Relation:
+        """The relation in a form that is cheap to read again, and whose keys can be bounded."""
+        if relation.origin and all(key.name in relation.origin.columns for key in keys):
+            return relation
+        return self.materialise(hint, relation)
+
+    def without_phantoms(self, delta: Relation) -> Relation:
+        """A step of its own, or the engine would push the work that follows in under the netting."""
+        return self.materialise("netted", netted(delta)) if delta.has_phantoms else delta
+
+    def changes(self, scan: Scan) -> Relation:
+        """A source's net change, read once for all its scans, and only in the fields that they use."""
+        if scan.source not in self._changes:
+            fields = {
+                field: self.names.column(field, column.type)
+                for other in self._scans
+                if other.source == scan.source
+                for column, field in other.fields
+            }
+            raw = Relation.table(changes_of(scan.source), [*((c, f) for f, c in fields.items()), (WEIGHT, WEIGHT.name)])
+            self._changes[scan.source] = self.materialise("changes", netted(raw)), fields
+        changes, fields = self._changes[scan.source]
+        return changes.project((column, fields[field].ref) for column, field in scan.fields)
+
+    def bounded(self, rows: Relation, probe: Probe) -> Relation:
+        """A table's rows, narrowed to the ranges of those keys that are plain columns of it."""
+        columns = {column.name: column for column in rows.columns}
+        direct = [key for key in probe.keys if isinstance(key.target, exp.Column)]
+        return rows.where(
+            *(
+                within(key.target, self.bounds(probe.asking, key.value), or_null=key.null_safe)
+                for key in direct
+                if can_bound(columns[key.target.name].type, key.value.type)
+            )
+        )
+
+    def bounds(self, settled: Relation, column: Column, among: exp.Expr | None = None) -> Bounds:
+        assert settled.origin is not None, "only a materialised relation has bounds"
+        wanted = Bounds("", settled.origin.relation, settled.origin.columns[column.name], among)
+        for step in self.steps:
+            if isinstance(step, Bounds) and replace(step, name="") == wanted:
+                return step
+        self.steps.append(step := replace(wanted, name=f"bounds_{len(self.steps) + 1}"))
+        return step
+
+    def probe(self, rows: Relation, pairs: Sequence[Equality], operator: str) -> tuple[Relation, Probe]:
+        """The rows, settled, and a probe for the rows that they match."""
+        known = {column.name: column for column in rows.columns}
+        # A computed key is only ever compared, so its type matters only as far as it must not be bounded.
+        values = [
+            known[pair.own.name] if isinstance(pair.own, exp.Column) else self.names.column("key", _UNKNOWN)
+            for pair in pairs
+        ]
+        computed = [(value, pair.own) for value, pair in zip(values, pairs, strict=True) if value.name not in known]
+        plain = [value for value in values if value.name in known]
+        settled = self.settle("rows", rows, plain)
+        # Columns of its own let the probe be joined to anything, the rows that it came from included.
+        copies = [self.names.column(value.name, value.type) for value in values]
+        sources = {**dict(passed(plain)), **dict(computed)}
+        asking = settled.select((copy, sources[value]) for copy, value in zip(copies, values, strict=True))
+        keys = tuple(Key(pair.other, copy, pair.null_safe) for pair, copy in zip(pairs, copies, strict=True))
+        return settled, Probe(asking, keys, operator)
+
+
+@dataclass(frozen=True)
+class Equality:
+    """A condition `own = other`, with one side over the rows at hand and one over the rows to be read."""
+
+    own: exp.Expr
+    other: exp.Expr
+    null_safe: bool = False
+
+
+def equalities(conditions: Iterable[exp.Expr], own: set[str], other: set[str]) -> list[Equality]:
+    """The conditions that equate an expression over one set of columns with one over the other."""
+    found = []
+    for condition in conditions:
+        if isinstance(condition, (exp.EQ, exp.NullSafeEQ)):
+            for left, right in (
+                (condition.this, condition.expression),
+                (condition.expression, condition.this),
+            ):
+                if set() < columns_of(left) <= own and set() < columns_of(right) <= other:
+                    found.append(Equality(left, right, isinstance(condition, exp.NullSafeEQ)))
+    return found
+
+
+def matching(rows: Relation, probe: Probe) -> Relation:
+    """Exactly those of the rows that the probe asks for."""
+    if not probe.keys:
+        return rows.only_if(probe.asking.guards)
+    return rows.join(probe.asking, all_of(key.condition for key in probe.keys), "SEMI")

@@ -1,0 +1,34 @@
+"""Make one projection of two, and none of one that changes nothing.
+
+SELECT y + 1 FROM (SELECT x * 2 AS y FROM t)  ->  SELECT x * 2 + 1 FROM t
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from sqlglot import exp
+
+from operators.expressions import substitute
+from operators.tree import Node, Project, transform
+
+
+def merge_projections(root: Node) -> Node:
+    return transform(root, lambda node: _drop_identity(_merge(node)))
+
+
+def _merge(node: Node) -> Node:
+    if not (isinstance(node, Project) and isinstance(node.input, Project)):
+        return node
+    uses = Counter(column.name for _, value in node.items for column in value.find_all(exp.Column))
+    # Copying a computed column into several places could double the tree at every level.
+    if any(uses[column.name] > 1 and not isinstance(value, exp.Column) for column, value in node.input.items):
+        return node
+    items = tuple((column, substitute(value, node.input.items)) for column, value in node.items)
+    return _merge(Project(node.input.input, items))
+
+
+def _drop_identity(node: Node) -> Node:
+    if isinstance(node, Project) and node.columns == node.input.columns:
+        return node.input if all(value == column.ref for column, value in node.items) else node
+    return node

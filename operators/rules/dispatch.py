@@ -1,0 +1,54 @@
+"""The three questions that each operator's file answers for its own nodes."""
+
+from __future__ import annotations
+
+from functools import singledispatch
+
+from operators.planner import Planner, Probe
+from operators.relation import Relation
+from operators.tree import Constant, Filter, Node, Project, Scan
+
+
+@singledispatch
+def whole(node: Node) -> Relation:
+    """All the node's rows, as one plain query."""
+    raise NotImplementedError(node.label)
+
+
+@singledispatch
+def lookup_rule(node: Node, probe: Probe, planner: Planner) -> Relation:
+    raise NotImplementedError(node.label)
+
+
+@singledispatch
+def delta_rule(node: Node, planner: Planner) -> Relation | None:
+    raise NotImplementedError(node.label)
+
+
+def lookup(node: Node, probe: Probe, planner: Planner) -> Relation:
+    """Some of the node's rows, among them all that the probe asks for."""
+    probe = probe.on(node)
+    return lookup_rule(node, probe, planner) if probe.keys else rescan(node, probe)
+
+
+def rescan(node: Node, probe: Probe) -> Relation:
+    """The answer to a probe that no key narrows: everything, and a note that says so."""
+    rows = whole(node)
+    return rows if is_trivial(node) else rows.rescanning(probe.operator, probe.asking.guards)
+
+
+def delta(node: Node, planner: Planner) -> Relation | None:
+    """The signed change in the node's rows, or None if no source under it changed."""
+    if node not in planner.deltas:
+        change = delta_rule(node, planner)
+        if change is not None and node in planner.shared:
+            change = planner.settle("shared", change)
+        planner.deltas[node] = change
+    return planner.deltas[node]
+
+
+def is_trivial(node: Node) -> bool:
+    """Whether the query itself fixes how many rows the node can have, so that reading them is no rescan."""
+    while isinstance(node, (Filter, Project)):
+        node = node.input
+    return isinstance(node, Constant) or (isinstance(node, Scan) and node.max_rows is not None)

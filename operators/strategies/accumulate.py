@@ -1,0 +1,232 @@
+"""GROUP BY and DISTINCT. Each stored row is a group, found by its keys, with its state in helper columns.
+
+    state(new group) = state(old group) + state(rows that came) - state(rows that went)
+
+A group whose state cannot answer is computed again from its own rows of the input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from operators import functions, types
+from operators.environment import Environment, types_of
+from operators.errors import Unsupported
+from operators.exactness import identical
+from operators.expressions import Column, Item, Names, all_of, any_of, call, cast, columns_of, passed, sql
+from operators.netting import netted
+from operators.plan import DELETE, INSERT, OPERATION, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
+from operators.planner import Equality, Planner, matching
+from operators.relation import Relation, stack, union
+from operators.rules import delta, lookup, whole
+from operators.strategies.accumulators import ACCUMULATORS, ROWS, Accumulator
+from operators.strategies.layout import Layout
+from operators.strategies.strategy import OPERATION_TALLIES, Check, Strategy
+from operators.tree import Aggregate, Project
+from operators.types import Kind
+
+_EXISTED, _EXISTS = Column("_st_existed", types.BOOLEAN), Column("_st_exists", types.BOOLEAN)
+_UNSURE, _TOUCHED = Column("_st_unsure", types.BOOLEAN), Column("_st_touched", types.BOOLEAN)
+
+
+class Accumulate(Strategy):
+    def __init__(self, node: Aggregate, output: Project, names: Sequence[str], environment: Environment) -> None:
+        if any(key.type.contains(Kind.MAP, Kind.VARIANT) for key in node.keys):
+            raise Unsupported("grouping by a map or a variant is not maintained incrementally")
+        self._node = node
+        arguments, self._calls, self._accumulators = _accumulators(node, environment)
+        self._rescanned = [item for item in node.calls if item[0] not in self._accumulators]
+        read = {key.name for key in node.keys} | columns_of(*(value for _, value in self._rescanned))
+        self._input = Project(node.input, (*passed(c for c in node.input.columns if c.name in read), *arguments))
+        states = [
+            ROWS,
+            *(state for accumulator in self._accumulators.values() for state in accumulator.states),
+        ]
+        self._states = list({state.column: state for state in states}.values())
+        super().__init__(output, Layout(output, names, [*node.keys, *(state.column for state in self._states)]))
+
+    @property
+    def description(self) -> str:
+        if self._rescanned:
+            names = ", ".join(sorted({functions.name_of(value) for _, value in self._rescanned}))
+            return f"recompute the touched groups, for {names}"
+        if any(functions.name_of(value) in ("min", "max") for _, value in self._node.calls):
+            return "accumulate; rescan a group only if it lost its extreme"
+        return "accumulate"
+
+    @property
+    def ambiguity(self) -> str | None:
+        names = sorted({functions.name_of(value) for _, value in self._order_dependent()})
+        return f"the values of {', '.join(names)}, which depend on the order of rows" if names else None
+
+    def initial(self) -> Relation:
+        return self._groups(whole(self._input)).select(self.layout.items)
+
+    def reconcile(self, planner: Planner) -> None:
+        self._write(self._paired(self._groups(whole(self._input)), self._old(self.layout.stored())), planner)
+
+    def maintain(self, planner: Planner) -> None:
+        change = delta(self._input, planner)
+        if change is None:
+            return
+        folded = self._folded(change, planner)
+        if _UNSURE not in folded.columns:
+            self._write(self._answered(folded), planner)
+            return
+        folded = planner.materialise("groups", folded, unsure=sql("count(CASE WHEN u THEN 1 END)", u=_UNSURE))
+        assert folded.origin is not None
+        any_unsure = frozenset([tally_of(folded.origin.relation, "unsure")])
+        unsure = folded.where(_UNSURE.ref).only_if(any_unsure)
+        # A step of their own gives the unsure groups bounds of their own, and is skipped when there are none.
+        keys = planner.materialise("unsure", unsure.keep(self._node.keys))
+        _, probe = planner.probe(keys, [Equality(key.ref, key.ref, True) for key in self._node.keys], self._node.label)
+        rows = matching(lookup(self._input, probe, planner), probe)
+        old = unsure.keep([*self._node.keys, *self._old_columns, _EXISTED])
+        rescanned = self._paired(self._groups(rows), old).only_if(any_unsure)
+        self._write(union([self._answered(folded.where(exp.Not(this=_UNSURE.ref))), rescanned]), planner)
+
+    def checks(self) -> list[Check]:
+        loose = {column.name for column, _ in self._order_dependent()}
+        firm = [column for column, value in self.output.items if not columns_of(value) & loose]
+        return [Check(whole(self.output).keep(firm), self.layout.stored().keep(firm))]
+
+    def _order_dependent(self) -> list[Item]:
+        return [item for item in self._rescanned if functions.name_of(item[1]) in functions.ORDER_DEPENDENT]
+
+    @property
+    def _values(self) -> list[Column]:
+        """What the layout is computed from, beside the keys."""
+        return [*(state.column for state in self._states), *(column for column, _ in self._node.calls)]
+
+    @property
+    def _old_columns(self) -> list[Column]:
+        return [column.prefixed("old") for column in self.layout.columns]
+
+    def _groups(self, rows: Relation) -> Relation:
+        """The state and the values of the groups of some rows, by the engine's own aggregates."""
+        states = [(state.column, state.of_rows) for state in self._states]
+        return rows.group([key.ref for key in self._node.keys], [*passed(self._node.keys), *states, *self._calls])
+
+    def _old(self, stored: Relation, *more: Item) -> Relation:
+        """Stored rows as their keys, and each column's old value."""
+        keys = [(key, self.layout.carrier(key).ref) for key in self._node.keys]
+        old = [(column.prefixed("old"), column.ref) for column in self.layout.columns]
+        return stored.select([*keys, *old, (_EXISTED, exp.true()), *more])
+
+    def _old_values(self) -> list[Item]:
+        """Aggregates that pick the stored row out of a group."""
+        old = [(column, call("any_value", column, True)) for column in self._old_columns]
+        return [*old, (_EXISTED, sql("count(e) > 0", e=_EXISTED))]
+
+    def _folded(self, change: Relation, planner: Planner) -> Relation:
+        """Each touched group's new state, beside its stored row."""
+        keys = [key.ref for key in self._node.keys]
+        if self._rescanned or any(accumulator.needs_real_rows for accumulator in self._accumulators.values()):
+            change = netted(change)
+        states = [(state.column, state.of_rows) for state in self._states]
+        parts = change.group([*keys, WEIGHT.ref], [*passed([*self._node.keys, WEIGHT]), *states])
+        stored = self.layout.stored()
+        if keys and not planner.is_small(TARGET):
+            pairs = [Equality(key.ref, self.layout.carrier(key).ref, True) for key in self._node.keys]
+            parts, probe = planner.probe(parts, pairs, self._node.label)
+            stored = matching(planner.bounded(stored, probe), probe)
+        old = self._old(stored, (WEIGHT, sql("0")), *passed(state.column for state in self._states))
+        folds = [*((state.column, state.fold) for state in self._states), *self._old_values()]
+        folds.append((_TOUCHED, sql("max(abs(w)) > 0", w=WEIGHT)))
+        doubts = [accumulator.unsure for accumulator in self._accumulators.values() if accumulator.unsure]
+        if self._rescanned:
+            doubts = [sql("n > 0", n=ROWS.fold) if keys else exp.true()]
+        if doubts:
+            folds.append((_UNSURE, sql("coalesce(doubt, FALSE)", doubt=any_of(doubts))))
+        groups = stack([old, parts]).group(keys, [*passed(self._node.keys), *folds])
+        return replace(groups.where(_TOUCHED.ref), guards=parts.guards)
+
+    def _answered(self, folded: Relation) -> Relation:
+        """Groups whose values follow from their state, in the form of `_paired`."""
+        values = [
+            (
+                column,
+                cast(self._accumulators[column].value if column in self._accumulators else None, column.type),
+            )
+            for column, _ in self._node.calls
+        ]
+        exists = sql("n > 0", n=ROWS.column) if self._node.keys else exp.true()
+        kept = [*self._node.keys, *(state.column for state in self._states), *self._old_columns, _EXISTED]
+        return folded.select([*passed(kept), *values, (_EXISTS, exists)])
+
+    def _paired(self, groups: Relation, old: Relation) -> Relation:
+        """Each group's keys, values and old row, and whether it exists and existed."""
+        new = [(column, call("any_value", column, True)) for column in self._values]
+        items = [
+            *passed(self._node.keys),
+            *new,
+            *self._old_values(),
+            (_EXISTS, sql("count(n) > 0", n=ROWS.column)),
+        ]
+        return stack([groups, old]).group([key.ref for key in self._node.keys], items)
+
+    def _write(self, pairs: Relation, planner: Planner) -> None:
+        """Insert, update or delete each group whose stored row would differ."""
+        carriers = [self.layout.carrier(key) for key in self._node.keys]
+        # The outputs of a group that is gone, such as a ratio of its counts, may not be computable.
+        items = [
+            (column, value if column in carriers else sql("CASE WHEN e THEN v END", e=_EXISTS, v=value))
+            for column, value in self.layout.items
+        ]
+        rows = pairs.select([*items, *passed([*self._old_columns, _EXISTED, _EXISTS])])
+
+        def same(columns: Sequence[Column]) -> exp.Expr:
+            return all_of(identical(column, column.prefixed("old")) for column in columns if column not in carriers)
+
+        operation = sql(
+            "CASE WHEN NOT existed THEN CASE WHEN e THEN i END WHEN NOT e THEN d "
+            "WHEN NOT shown THEN u WHEN NOT hidden THEN r END",
+            existed=_EXISTED,
+            e=_EXISTS,
+            shown=same(self.layout.visible),
+            hidden=same(self.layout.columns[len(self.layout.visible) :]),
+            i=INSERT,
+            d=DELETE,
+            u=UPDATE,
+            r=RESTATE,
+        )
+        changes = rows.select([*passed(self.layout.columns), (OPERATION, operation)])
+        changes = changes.where(sql("op IS NOT NULL", op=OPERATION))
+        self.apply(planner.materialise("write", changes, **OPERATION_TALLIES), carriers, planner)
+
+
+def _accumulators(
+    node: Aggregate, environment: Environment
+) -> tuple[list[Item], list[Item], dict[Column, Accumulator]]:
+    """A column for each argument of a call that keeps state, all the calls over those, and the accumulators."""
+    found = {column: argument for column, value in node.calls if (argument := _argument(value)) is not None}
+    distinct = list(dict.fromkeys(found.values()))
+    names = Names("a")
+    arguments = {
+        value: names.column(value.name if isinstance(value, exp.Column) else "value", type)
+        for value, type in zip(distinct, types_of(environment, node.input.columns, distinct), strict=True)
+    }
+    calls = dict(node.calls)
+    accumulators: dict[Column, Accumulator] = {}
+    for column, value in node.calls:
+        name = functions.name_of(value)
+        if value == call("count", 1):
+            accumulators[column] = Accumulator((), ROWS.column.ref)
+        elif column in found and (accumulator := ACCUMULATORS[name](arguments[found[column]], column.type)):
+            accumulators[column], calls[column] = accumulator, call(name, arguments[found[column]])
+    return [(column, value) for value, column in arguments.items()], list(calls.items()), accumulators
+
+
+def _argument(value: exp.Expr) -> exp.Expr | None:
+    """The one argument of a call that has an accumulator. FILTER makes it NULL for the rows left out."""
+    condition = value.expression.this if isinstance(value, exp.Filter) else None
+    plain = value.this if isinstance(value, exp.Filter) else value
+    if not isinstance(plain, exp.Anonymous) or plain.name not in ACCUMULATORS or len(plain.expressions) != 1:
+        return None
+    argument: exp.Expr = plain.expressions[0]
+    if isinstance(argument, exp.Distinct) or value == call("count", 1):
+        return None
+    return sql("CASE WHEN kept THEN x END", kept=condition, x=argument) if condition else argument

@@ -1,0 +1,96 @@
+"""A result with no key. Each copy of a row is a stored row with an identity of its own.
+
+A row that came n times is appended n times. A row that went n times is found by its exact values, and
+n of its copies are deleted by identity. No hash ever stands for a row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from sqlglot import exp
+
+from operators import types
+from operators.bounds import can_bound
+from operators.exactness import exact, identical
+from operators.expressions import Column, Item, all_of, call, cast, passed, sql
+from operators.netting import COPIES, counted, repeated
+from operators.plan import DELETE, INSERT, OPERATION, TARGET, Require, sequence, tally_of, within
+from operators.planner import Planner
+from operators.relation import Relation, union
+from operators.rules import delta, whole
+from operators.strategies.layout import Layout
+from operators.strategies.strategy import OPERATION_TALLIES, Strategy
+from operators.tree import Project
+
+# The refresh that wrote the row, and a number that is unique within that refresh.
+IDENTITY = (Column("_st_seq", types.BIGINT), Column("_st_id", types.BIGINT))
+_RANK = Column("_st_rank", types.INT)
+# Each bounded column adds comparisons to the read of the table; a few are enough to find the files.
+_BOUNDED_COLUMNS = 3
+
+
+class Bag(Strategy):
+    def __init__(self, output: Project, names: Sequence[str], kept: Iterable[Column] = ()) -> None:
+        super().__init__(output, Layout(output, names, kept))
+
+    @property
+    def description(self) -> str:
+        return "append the rows that came, and delete by identity those that went"
+
+    @property
+    def fields(self) -> Sequence[tuple[Column, str]]:
+        return [*self.layout.fields, *((column, column.name) for column in IDENTITY)]
+
+    def initial(self) -> Relation:
+        return self._recomputed().extend(*_new_identity())
+
+    def maintain(self, planner: Planner) -> None:
+        if change := delta(self.output, planner):
+            self.write(change, planner)
+
+    def reconcile(self, planner: Planner) -> None:
+        self.write(union([self._recomputed().signed(+1), self.layout.stored().signed(-1)]), planner)
+
+    def write(self, change: Relation, planner: Planner) -> None:
+        """Apply a delta of the layout's columns."""
+        went = sql("n < 0", n=COPIES)
+        lost = sql("sum(CASE WHEN went THEN -n END)", went=went, n=COPIES)
+        net = planner.materialise("delta", counted(change), lost=lost)
+        assert net.origin is not None
+        lost_rows = tally_of(net.origin.relation, "lost")
+        inserts = repeated(net.where(sql("n > 0", n=COPIES)), COPIES.ref).select(
+            [*passed(self.layout.columns), *_new_identity(), (OPERATION, exp.convert(INSERT))]
+        )
+        deletes = self._copies(net, went, planner).only_if(frozenset([lost_rows]))
+        changes = planner.materialise("write", union([inserts, deletes]), **OPERATION_TALLIES)
+        assert changes.origin is not None
+        found = tally_of(changes.origin.relation, DELETE)
+        planner.steps.append(Require(lost_rows, found, "a row that the changes remove is not in the stored table"))
+        self.apply(changes, IDENTITY, planner)
+
+    def _copies(self, net: Relation, went: exp.Expr, planner: Planner) -> Relation:
+        """As many stored copies of each row as went."""
+        columns = self.layout.columns
+        stored = Relation.table(TARGET, self.fields)
+        if not planner.is_small(TARGET):
+            bounded = [column for column in columns if can_bound(column.type, column.type)][:_BOUNDED_COLUMNS]
+            stored = stored.where(*(within(c.ref, planner.bounds(net, c, went), or_null=True) for c in bounded))
+        gone = net.where(went).select([*((c.prefixed("gone"), c.ref) for c in columns), *passed([COPIES])])
+        comparable = [column for column in columns if column.type.kind is not types.Kind.VOID]
+        copies = stored.join(gone, all_of(identical(column, column.prefixed("gone")) for column in comparable))
+        rank = exp.Window(
+            this=call("row_number"),
+            partition_by=[exact(column) for column in comparable],
+            order=exp.Order(expressions=[exp.Ordered(this=column.ref, nulls_first=True) for column in IDENTITY]),
+            over="OVER",
+        )
+        chosen = copies.extend((_RANK, rank)).where(sql("r <= -n", r=_RANK, n=COPIES))
+        return chosen.select([*passed([*columns, *IDENTITY]), (OPERATION, exp.convert(DELETE))])
+
+    def _recomputed(self) -> Relation:
+        return whole(self.output.input).select(self.layout.items)
+
+
+def _new_identity() -> list[Item]:
+    return [(IDENTITY[0], cast(sequence(), types.BIGINT)), (IDENTITY[1], call("monotonically_increasing_id"))]

@@ -1,0 +1,48 @@
+"""The columns of a stored table: the outputs that readers see, then the helpers that maintenance needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from sqlglot import exp
+
+from operators.errors import Unsupported
+from operators.expressions import Column, Item
+from operators.plan import TARGET
+from operators.relation import Relation
+from operators.tree import Project
+
+HELPER_PREFIX = "_st_"
+
+
+class Layout:
+    """`kept` are columns of the output's input that must be read back. One that is an output is stored once."""
+
+    def __init__(self, output: Project, names: Sequence[str], kept: Iterable[Column] = ()) -> None:
+        self.visible = output.columns
+        self.items: list[Item] = list(output.items)
+        self.fields = list(zip(output.columns, names, strict=True))
+        self._carriers = {value.name: column for column, value in output.items if isinstance(value, exp.Column)}
+        for column in kept:
+            if column.name not in self._carriers:
+                self._carriers[column.name] = column
+                self.items.append((column, column.ref))
+                self.fields.append((column, HELPER_PREFIX + column.name.removeprefix(HELPER_PREFIX)))
+        for column in self.columns:
+            if not column.type.is_storable:
+                raise Unsupported(f"its state would need a column of type {column.type.sql}, which Delta cannot store")
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for column, _ in self.fields)
+
+    def carrier(self, kept: Column) -> Column:
+        """The stored column that holds a kept one."""
+        return self._carriers[kept.name]
+
+    def stored(self) -> Relation:
+        return Relation.table(TARGET, self.fields)
+
+    def recovered(self, stored: Relation, kept: Iterable[Column]) -> Relation:
+        """Stored rows, as the kept columns that they were made from."""
+        return stored.project((column, self.carrier(column).ref) for column in kept)

@@ -1,0 +1,76 @@
+"""Window functions. A row's values depend on its own partition alone:
+
+    Δ W(R) = W(the touched partitions of new R) - the stored rows of those partitions
+
+The old side is read and never recomputed, since ROW_NUMBER over ties need not come out the same way twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from operators import functions
+from operators.environment import Environment
+from operators.expressions import columns_of, passed
+from operators.netting import counted
+from operators.plan import TARGET
+from operators.planner import Equality, Planner, matching
+from operators.relation import union
+from operators.rules import delta, lookup, whole
+from operators.rules.stateful import windowed
+from operators.strategies.bag import Bag
+from operators.strategies.strategy import Check
+from operators.tree import Project, Window
+
+_POSITIONAL = {"row_number", "ntile", "lag", "lead", "nth_value"} | functions.ORDER_DEPENDENT
+
+
+class RedoPartitions(Bag):
+    def __init__(self, node: Window, output: Project, names: Sequence[str], environment: Environment) -> None:
+        super().__init__(output, names, node.partition)
+        self._node = node
+        self._loose = {column.name: call for column, call in node.calls if _depends_on_ties(call)}
+
+    @property
+    def description(self) -> str:
+        return "recompute the touched partitions" if self._node.partition else "recompute the one partition"
+
+    @property
+    def ambiguity(self) -> str | None:
+        names = sorted({functions.name_of(call.this) for call in self._loose.values()})
+        return f"the values of {', '.join(names)}, which depend on the order of tied rows" if names else None
+
+    def maintain(self, planner: Planner) -> None:
+        node, change = self._node, delta(self._node.input, planner)
+        if change is None:
+            return
+        net = counted(change)
+        touched = net.group([key.ref for key in node.partition], passed(node.partition)) if node.partition else net
+        touched = planner.materialise("partitions", touched.keep(node.partition))
+        _, inputs = planner.probe(touched, [Equality(key.ref, key.ref, True) for key in node.partition], node.label)
+        new = windowed(node, matching(lookup(node.input, inputs, planner), inputs)).select(self.layout.items)
+        carried = [Equality(key.ref, self.layout.carrier(key).ref, True) for key in node.partition]
+        _, rows = planner.probe(touched, carried, node.label)
+        stored = self.layout.stored() if planner.is_small(TARGET) else planner.bounded(self.layout.stored(), rows)
+        self.write(union([new.signed(+1), matching(stored, rows).signed(-1)]).only_if(touched.guards), planner)
+
+    def checks(self) -> list[Check]:
+        """What does not depend on ties is the same in every right answer."""
+        node, stored = self._node, self.layout.stored()
+        firm = [(column, value) for column, value in self.output.items if not columns_of(value) & self._loose.keys()]
+        actual = stored.keep(column for column, _ in firm)
+        deciding = columns_of(*node.conditions)
+        if not deciding & self._loose.keys():
+            return [Check(whole(node).select(firm), actual)]
+        checks = [Check(whole(node.input).extend(*node.calls).select(firm), actual, is_subset=True)]
+        if all(name in self._loose and functions.name_of(self._loose[name].this) == "row_number" for name in deciding):
+            # Ties decide which rows of a partition stay, but not how many.
+            checks.append(Check(whole(node).keep(node.partition), self.layout.recovered(stored, node.partition)))
+        return checks
+
+
+def _depends_on_ties(call: exp.Expr) -> bool:
+    frame = call.args.get("spec")
+    return functions.name_of(call.this) in _POSITIONAL or (frame is not None and frame.text("kind").upper() == "ROWS")

@@ -1,0 +1,86 @@
+"""What every way of maintaining a stored table provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from operators.bounds import can_bound
+from operators.expressions import Column, all_of, quoted, sql
+from operators.plan import DELETE, INSERT, OPERATION, TARGET, UPDATE, Apply, within
+from operators.planner import Planner
+from operators.relation import Relation
+from operators.rules import whole
+from operators.strategies.layout import Layout
+from operators.tree import Project
+
+OPERATION_TALLIES = {
+    operation: sql("count(CASE WHEN op = name THEN 1 END)", op=OPERATION, name=operation)
+    for operation in (INSERT, UPDATE, DELETE)
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    """Two relations that are equal if the stored table is right, or with `is_subset`, one within the other."""
+
+    expected: Relation
+    actual: Relation
+    is_subset: bool = False
+
+
+class Strategy(ABC):
+    def __init__(self, output: Project, layout: Layout) -> None:
+        self.output = output
+        self.layout = layout
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """What a change costs, for people."""
+
+    @property
+    def fields(self) -> Sequence[tuple[Column, str]]:
+        """Every column of the stored table, with its name there."""
+        return self.layout.fields
+
+    @property
+    def ambiguity(self) -> str | None:
+        """Where SQL allows the result to come out in more than one way."""
+        return None
+
+    @abstractmethod
+    def initial(self) -> Relation:
+        """The whole stored table, from scratch."""
+
+    @abstractmethod
+    def maintain(self, planner: Planner) -> None:
+        """Plan the write that follows the sources' changes."""
+
+    @abstractmethod
+    def reconcile(self, planner: Planner) -> None:
+        """Plan a recompute that writes only where the stored table differs."""
+
+    def checks(self) -> list[Check]:
+        """Comparisons with a recompute that every right answer passes."""
+        return [Check(whole(self.output), self.layout.stored().keep(self.layout.visible))]
+
+    def apply(self, changes: Relation, identity: Sequence[Column], planner: Planner) -> None:
+        """Write changes that were materialised with `OPERATION_TALLIES`."""
+        assert changes.origin is not None
+        names = dict(self.fields)
+        existing = sql("op <> name", op=OPERATION, name=INSERT)
+        pruning = [
+            within(
+                exp.Column(this=quoted(names[column])),
+                planner.bounds(changes, column, existing),
+                or_null=True,
+            )
+            for column in identity
+            if can_bound(column.type, column.type) and not planner.is_small(TARGET)
+        ]
+        matched = tuple(names[column] for column in identity)
+        planner.steps.append(Apply(changes.origin.relation, tuple(self.fields), matched, all_of(pruning)))

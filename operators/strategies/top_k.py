@@ -1,0 +1,106 @@
+"""ORDER BY ... LIMIT k. The stored rows are all the state there is.
+
+Every row that is not stored sorts at or after the last stored one, the boundary. So the stored rows and
+the delta hold all the input's rows up to the boundary, and if k of them remain, they are the answer.
+Only when fewer remain is the input read again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from operators import types
+from operators.environment import Environment
+from operators.expressions import Column, all_of, any_of, call, passed, sql
+from operators.netting import COPIES, counted, repeated
+from operators.plan import tally_of
+from operators.planner import Planner
+from operators.relation import Relation, union
+from operators.rules import delta, whole
+from operators.rules.dispatch import is_trivial
+from operators.strategies.bag import Bag
+from operators.strategies.strategy import Check
+from operators.tree import Project, SortKey, TopK
+
+_IS_BOUNDARY = Column("_st_is_boundary", types.BOOLEAN)
+
+
+class KeepTop(Bag):
+    def __init__(self, node: TopK, output: Project, names: Sequence[str], environment: Environment) -> None:
+        super().__init__(output, names, node.columns)
+        self._node = node
+
+    @property
+    def description(self) -> str:
+        if self._node.offset:
+            return "take the page again from the stored rows up to its end"
+        return "merge the change into the stored rows; read the input again only if too few remain"
+
+    @property
+    def ambiguity(self) -> str | None:
+        return "which of the rows that tie at a LIMIT are kept"
+
+    def maintain(self, planner: Planner) -> None:
+        node = self._node
+        change = delta(node.input, planner)
+        if change is None or node.limit == 0:
+            return
+        recomputed = whole(node) if is_trivial(node.input) else whole(node).rescanning(node.label)
+        stored = self.layout.recovered(self.layout.stored(), node.columns)
+        if node.offset or node.limit is None:
+            top = recomputed.only_if(change.guards)
+        else:
+            top = self._merged(stored, change, recomputed, node.limit, planner)
+        difference = union([top.signed(+1), stored.only_if(top.guards).signed(-1)])
+        self.write(difference.project(self.layout.items), planner)
+
+    def _merged(
+        self, stored: Relation, change: Relation, recomputed: Relation, limit: int, planner: Planner
+    ) -> Relation:
+        order = [key.ordered for key in self._node.order]
+        # There is a boundary only if the table is full. If it is not, it holds the whole input.
+        boundary = stored.first(order, 1, limit - 1)
+        remaining = counted(union([stored.signed(+1), change])).where(sql("n > 0", n=COPIES))
+        sorted_on = dict.fromkeys(key.column for key in self._node.order)
+        edge = boundary.select((column.prefixed("last"), column.ref) for column in sorted_on)
+        known = remaining.join(edge, _sorts_after(self._node.order), "ANTI")
+        best = repeated(known, call("least", COPIES, limit)).keep(self._node.columns).first(order, limit)
+        both = union([best.extend((_IS_BOUNDARY, exp.false())), boundary.extend((_IS_BOUNDARY, exp.true()))])
+        is_short = sql(
+            "count(CASE WHEN b THEN 1 END) > 0 AND count(CASE WHEN NOT b THEN 1 END) < k",
+            b=_IS_BOUNDARY,
+            k=limit,
+        )
+        tallies = {
+            "short": sql("CASE WHEN short THEN 1 ELSE 0 END", short=is_short),
+            "enough": sql("CASE WHEN short THEN 0 ELSE 1 END", short=is_short),
+        }
+        merged = planner.materialise("top", both.only_if(change.guards), **tallies)
+        assert merged.origin is not None
+        short, enough = (frozenset([tally_of(merged.origin.relation, name)]) for name in tallies)
+        kept = merged.where(exp.Not(this=_IS_BOUNDARY.ref)).select(passed(self._node.columns))
+        return union([kept.only_if(enough), recomputed.only_if(short)])
+
+    def checks(self) -> list[Check]:
+        """Ties leave the rows open, but not their sort keys, and each must be a row of the input."""
+        stored = self.layout.recovered(self.layout.stored(), self._node.columns)
+        keys = list(dict.fromkeys(key.column for key in self._node.order))
+        return [
+            Check(whole(self._node).keep(keys), stored.keep(keys)),
+            Check(whole(self._node.input).select(self.layout.items), self.layout.stored(), is_subset=True),
+        ]
+
+
+def _sorts_after(order: Sequence[SortKey]) -> exp.Expr:
+    """Whether a row sorts strictly after the boundary."""
+    arms: list[exp.Expr] = []
+    ties: list[exp.Expr] = []
+    for key in order:
+        own, last = key.column, key.column.prefixed("last")
+        later = sql("own < edge" if key.descending else "own > edge", own=own, edge=last)
+        absent, present = (last, own) if key.nulls_first else (own, last)
+        arms.append(all_of([*ties, sql("later OR (a IS NULL AND p IS NOT NULL)", later=later, a=absent, p=present)]))
+        ties.append(sql("own <=> edge", own=own, edge=last))
+    return any_of(arms)

@@ -1,0 +1,211 @@
+"""The plans that run on Spark, run on DuckDB in milliseconds.
+
+`DuckLake` stands in for Delta: it derives each table's change feed by comparing the table with itself before
+every statement, so a feed holds the rows that came and went between two refreshes, as Delta's does.
+"""
+
+import random
+from dataclasses import dataclass, field
+
+import duckdb
+import sqlglot
+from sqlglot import exp
+
+from operators import interpreter
+from operators.comparison import compare
+from operators.environment import Field, Source
+from operators.errors import Unsupported
+from operators.plan import DELETE, INSERT, OPERATION, TARGET, changes_of
+from operators.references import ViewColumn, replace_tables, view_relation
+from operators.stages import compile_query
+from tests.harness.duck_sql import MACROS, to_duckdb, transpiled, type_of
+from tests.harness.rows import Refreshed, Table
+
+
+class DuckEngine:
+    def __init__(self, connection, target):
+        self.connection = connection
+        self.target = target
+        self.made = []
+
+    def materialise(self, name, query, measures):
+        self.connection.execute(f"CREATE OR REPLACE TABLE {name} AS {to_duckdb(query)}")
+        self.made.append(name)
+        listed = ", ".join(["count(*)", *map(to_duckdb, measures)])
+        return self.connection.execute(f"SELECT {listed} FROM {name}").fetchone()
+
+    def apply(self, step, *, only_inserts):
+        operation, execute = OPERATION.name, self.connection.execute
+        columns = {name: column.name for column, name in step.fields}
+        same = [f't."{name}" IS NOT DISTINCT FROM s.{columns[name]}' for name in step.identity]
+        match = " AND ".join([f"s.{operation} <> '{INSERT}'", *same])
+        if not only_inserts:
+            exists = f"EXISTS (SELECT 1 FROM {step.relation} s WHERE {match})"
+            execute(f"DELETE FROM {self.target} t WHERE ({to_duckdb(step.pruning)}) AND {exists}")
+        listed = ", ".join(columns.values())
+        execute(f"INSERT INTO {self.target} SELECT {listed} FROM {step.relation} WHERE {operation} <> '{DELETE}'")
+
+    def drop(self):
+        for name in self.made:
+            self.connection.execute(f"DROP TABLE IF EXISTS {name}")
+
+
+@dataclass
+class Kept:
+    query: str
+    program: object
+    columns: list
+    sequence: int = 1
+    read_up_to: dict = field(default_factory=dict)
+
+
+class DuckLake:
+    """Source tables and stream tables in one DuckDB database.
+
+    The planner takes other paths for large tables, so each refresh tells it sizes that are drawn from `seed`.
+    """
+
+    def __init__(self, seed=0):
+        self.connection = duckdb.connect(config={"threads": 1})
+        self.connection.execute("SET TimeZone = 'UTC'; CREATE SEQUENCE ids")
+        self.connection.execute(MACROS)
+        self.random = random.Random(seed)
+        self.versions = {}
+        self.views = {}
+        self.kept = {}
+
+    def close(self):
+        self.connection.close()
+
+    def source(self, name):
+        if name not in self.versions:
+            return None
+        relation = self.connection.table(name)
+        fields = zip(relation.columns, map(type_of, relation.types), strict=True)
+        return Source(name, name, tuple(Field(*f) for f in fields if not f[0].startswith("_st_")))
+
+    def types(self, query, *, row_wise):
+        try:
+            return [type_of(found) for found in self.connection.sql(to_duckdb(query)).types]
+        except duckdb.Error as error:
+            raise Unsupported(str(error)) from error
+
+    def execute(self, statement):
+        """Run DDL or DML, given in Spark SQL."""
+        parsed = sqlglot.parse_one(statement, read="spark")
+        name = parsed.find(exp.Table).name
+        if isinstance(parsed, exp.Create) and parsed.kind == "VIEW":
+            self.connection.execute(transpiled(statement))
+            self.views[name] = parsed.expression.sql("spark")
+        else:
+            self._write(name, lambda: self.connection.execute(transpiled(statement)))
+
+    def create(self, name, query):
+        """Make a stream table. Raises `Unsupported` if it would be FULL."""
+        expanded = self._expanded(query)
+        names = self.connection.sql(f"SELECT * FROM ({transpiled(query)})").columns
+        program = compile_query(expanded, names, self)
+        self.kept[name] = Kept(query, program, names)
+        for stage, table in self._tables(name):
+            self._name_inputs(name, stage)
+            create = f"CREATE TABLE {table} AS {to_duckdb(stage.initial(1))}"
+            self._write(table, lambda create=create: self.connection.execute(create))
+            self.kept[name].read_up_to[table] = {
+                source: self.versions[self._table(name, source)] for source in stage.inputs
+            }
+        listed = ", ".join(f'"{column}"' for column in names)
+        self.connection.execute(f"CREATE VIEW {name} AS SELECT {listed} FROM {name}_stored")
+
+    def refresh(self, name, *, reconcile=False):
+        kept, result = self.kept[name], Refreshed()
+        kept.sequence += 1
+        for stage, table in self._tables(name):
+            sizes = {source: self.random.choice([1 << 10, 1 << 26, 1 << 32]) for source in [*stage.inputs, TARGET]}
+            changed = self._bind(name, stage, table)
+            plan = stage.reconciliation(sizes) if reconcile else stage.differential(changed, sizes)
+            outcome = self._write(table, lambda plan=plan, table=table: self._run(plan, table, kept.sequence))
+            result.rescanned += outcome.rescanned
+        result.rows_inserted, result.rows_deleted = outcome.rows_inserted, outcome.rows_deleted
+        return result
+
+    def read(self, name):
+        return self._fetch(f"SELECT * FROM {name}")
+
+    def recompute(self, query):
+        return self._fetch(transpiled(query))
+
+    def differences(self, name):
+        """The rows that each stage lacks or should not have, by the checks that `verify` makes."""
+        found = 0
+        for stage, table in self._tables(name):
+            self._bind(name, stage, table, advance=False)
+            for comparison in map(compare, stage.strategy.checks()):
+                counts = self._run(comparison.plan, table, 0).counts
+                found += counts[comparison.missing] + counts[comparison.extra]
+        return found
+
+    def _fetch(self, query):
+        relation = self.connection.sql(query)
+        return Table([type_of(found).sql for found in relation.types], relation.fetchall())
+
+    def _expanded(self, query):
+        def replacement(parts):
+            name = parts[-1]
+            if name not in self.views:
+                return f"{name}_stored" if name in self.kept else name
+            view = self.connection.sql(f"FROM {name}")
+            columns = [ViewColumn(c, n, type_of(view.types[n])) for n, c in enumerate(view.columns)]
+            return view_relation(self._expanded(self.views[name]), len(columns), columns)
+
+        return replace_tables(query, replacement)
+
+    def _tables(self, name):
+        *internal, last = self.kept[name].program.stages
+        return [*((stage, self._table(name, stage.name)) for stage in internal), (last, f"{name}_stored")]
+
+    def _table(self, name, source):
+        return f"{name}{source}" if source.startswith("_st_state") else source
+
+    def _name_inputs(self, name, stage):
+        for source in stage.inputs:
+            if (stored := self._table(name, source)) != source:
+                self.connection.execute(f"CREATE OR REPLACE VIEW {source} AS FROM {stored}")
+
+    def _bind(self, name, stage, table, advance=True):
+        """Define the tables that a stage's plans read, and give the inputs that changed."""
+        execute, positions = self.connection.execute, self.kept[name].read_up_to[table]
+        execute(f"CREATE OR REPLACE VIEW {TARGET} AS FROM {table}")
+        self._name_inputs(name, stage)
+        changed = []
+        for source in stage.inputs:
+            stored = self._table(name, source)
+            if advance and positions[source] < self.versions[stored]:
+                feed = f"FROM {stored}_feed WHERE _st_version > {positions[source]}"
+                execute(f"CREATE OR REPLACE VIEW {changes_of(source)} AS {feed}")
+                positions[source] = self.versions[stored]
+                changed.append(source)
+        return changed
+
+    def _run(self, plan, table, sequence):
+        engine = DuckEngine(self.connection, table)
+        try:
+            return interpreter.run(plan, engine, sequence)
+        finally:
+            engine.drop()
+
+    def _write(self, table, action):
+        """Change a table, and add the difference to its feed."""
+        execute = self.connection.execute
+        if table not in self.versions:
+            result = action()
+            execute(f"CREATE TABLE {table}_feed AS SELECT *, 0 AS _st_w, 0 AS _st_version FROM {table} LIMIT 0")
+            self.versions[table] = 0
+            return result
+        execute(f"CREATE OR REPLACE TABLE before AS FROM {table}")
+        result = action()
+        version = self.versions[table] + 1
+        came = f"SELECT *, 1, {version} FROM (FROM {table} EXCEPT ALL FROM before)"
+        went = f"SELECT *, -1, {version} FROM (FROM before EXCEPT ALL FROM {table})"
+        if execute(f"INSERT INTO {table}_feed {came} UNION ALL {went}").fetchone()[0]:
+            self.versions[table] = version
+        return result

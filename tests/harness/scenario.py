@@ -1,0 +1,110 @@
+"""Scenario files: tables, queries over them, and batches of changes.
+
+A file is a list of blocks, with a blank line between two. A block is a directive line and then its text.
+Lines that start with `#` are comments.
+
+    engines spark           Only Spark can run this file. By default DuckDB runs it too.
+    quick                   `make test` takes this file to Spark. `make conformance` takes them all.
+    setup                   Statements, each ended by `;`, that run before the queries are created.
+    query NAME              A stream table that must stay differential. Later queries may read it.
+    query NAME full WORDS   One that must be FULL, with WORDS in the reason.
+    batch TITLE             Statements. Then every table is refreshed and compared with a recompute.
+    rescans NAME...         In the batch above, exactly these tables read a whole input again.
+    recomputes NAME...      In the batch above, exactly these tables fall back to a recompute.
+    rows NAME               After the batch above, the table has these rows, one a line, as SQL values.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from operators.errors import Unsupported
+from tests.harness.rows import assert_same_rows, assert_same_table
+
+FILES = sorted((Path(__file__).parents[1] / "scenarios").glob("*.txt"))
+
+
+@dataclass
+class Batch:
+    title: str
+    statements: list
+    rescans: set = field(default_factory=set)
+    recomputes: set = field(default_factory=set)
+    rows: dict = field(default_factory=dict)
+
+
+@dataclass
+class Scenario:
+    name: str
+    engines: tuple = ("duckdb", "spark")
+    is_quick: bool = False
+    setup: list = field(default_factory=list)
+    queries: dict = field(default_factory=dict)
+    full: dict = field(default_factory=dict)
+    batches: list = field(default_factory=list)
+
+
+def parse(text, name):
+    scenario = Scenario(name)
+    lines = [line for line in text.splitlines() if not line.startswith("#")]
+    for block in filter(str.strip, "\n".join(lines).split("\n\n")):
+        header, _, body = block.strip().partition("\n")
+        statements = [part.strip() for part in f"{body}\n".split(";\n") if part.strip()]
+        match header.split():
+            case ["engines", *engines]:
+                scenario.engines = tuple(engines)
+            case ["quick"]:
+                scenario.is_quick = True
+            case ["setup"]:
+                scenario.setup += statements
+            case ["query", table]:
+                scenario.queries[table] = body
+            case ["query", table, "full", *words]:
+                scenario.queries[table], scenario.full[table] = body, " ".join(words)
+            case ["batch", *title]:
+                scenario.batches.append(Batch(" ".join(title), statements))
+            case ["rescans" | "recomputes" as directive, *tables] if not body:
+                getattr(scenario.batches[-1], directive).update(tables)
+            case ["rows", table]:
+                scenario.batches[-1].rows[table] = body.splitlines()
+            case _:
+                raise ValueError(f"{name}: unknown directive {header!r}")
+    return scenario
+
+
+def load(engine):
+    return [scenario for path in FILES if engine in (scenario := parse(path.read_text(), path.stem)).engines]
+
+
+def play(scenario, lake):
+    for statement in scenario.setup:
+        lake.execute(statement)
+    tables = {name: query for name, query in scenario.queries.items() if _create(scenario, lake, name, query)}
+    for name, query in tables.items():
+        assert_same_table(lake.read(name), lake.recompute(query), f"{scenario.name}: {name} at creation")
+    for batch in scenario.batches:
+        for statement in batch.statements:
+            lake.execute(statement)
+        for name, query in tables.items():
+            context = f"{scenario.name}: {name} after {batch.title!r}"
+            result = lake.refresh(name)
+            table = lake.read(name)
+            assert_same_table(table, lake.recompute(query), context)
+            if name in batch.rows:
+                values = " UNION ALL ".join(f"SELECT {row}" for row in batch.rows[name])
+                assert_same_rows(table.rows, lake.recompute(values).rows if values else [], context)
+            if name not in scenario.full:
+                assert bool(result.recomputed_because) == (name in batch.recomputes), f"{context}: {result}"
+                assert bool(result.rescanned) == (name in batch.rescans), f"{context}: {result}"
+
+
+def _create(scenario, lake, name, query):
+    """Make the table, and say whether the lake keeps it: only Spark keeps the FULL ones."""
+    try:
+        reason, is_kept = lake.create(name, query), True
+    except Unsupported as error:
+        reason, is_kept = str(error), False
+    if name in scenario.full:
+        assert scenario.full[name] in (reason or ""), f"{scenario.name}: {name} has the reason {reason!r}"
+    else:
+        assert reason is None, f"{scenario.name}: {name} is FULL because {reason}"
+    return is_kept

@@ -1,0 +1,58 @@
+from contextlib import closing
+
+import pytest
+
+from tests.harness import scenario
+from tests.harness.duck import DuckLake
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("case", scenario.load("duckdb"), ids=lambda case: case.name)
+def test_scenario(case, seed):
+    with closing(DuckLake(seed)) as lake:
+        scenario.play(case, lake)
+        assert [name for name in lake.kept if lake.differences(name)] == []
+
+
+WRONG = """
+setup
+CREATE TABLE t (g INT, x INT);
+INSERT INTO t VALUES (1, 1), (1, 1);
+
+query total
+SELECT g, MIN(x) AS x FROM t GROUP BY g
+
+batch
+INSERT INTO t VALUES (2, 1);
+"""
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "DELETE FROM total_stored WHERE g = 1",
+        "UPDATE total_stored SET x = 7 WHERE g = 1",
+        "INSERT INTO total_stored SELECT * FROM total_stored WHERE g = 1",
+        "ALTER TABLE total_stored ALTER x TYPE BIGINT",
+    ],
+)
+def test_the_runner_fails_a_wrong_table(tampering):
+    class Tampered(DuckLake):
+        def refresh(self, name):
+            result = super().refresh(name)
+            self.connection.execute(tampering)
+            return result
+
+    with pytest.raises(AssertionError, match="expected"):
+        scenario.play(scenario.parse(WRONG, "wrong"), Tampered())
+
+
+def test_the_runner_fails_a_refresh_that_went_full():
+    class Recomputing(DuckLake):
+        def refresh(self, name):
+            result = super().refresh(name, reconcile=True)
+            result.recomputed_because = "it felt like it"
+            return result
+
+    with pytest.raises(AssertionError, match="felt like it"):
+        scenario.play(scenario.parse(WRONG, "wrong"), Recomputing())
