@@ -1,0 +1,35 @@
+"""Stream tables for Spark: Delta tables defined by a SQL query, and kept fresh from their sources' changes."""
+
+from streamer import shadowing  # noqa: F401  (it must run before the imports that it guards)
+
+# isort: split
+from checkpoints.frontier import Frontier
+from streamer.api import Streamer
+from streamer.errors import (
+    DefinitionError,
+    NotFoundError,
+    QueryError,
+    RefreshError,
+    SetupError,
+    SourceError,
+    StreamerError,
+)
+from streamer.models import Explanation, RefreshRecord, RefreshResult, TableStatus, Validation, Verification
+
+__all__ = [
+    "DefinitionError",
+    "Explanation",
+    "Frontier",
+    "NotFoundError",
+    "QueryError",
+    "RefreshError",
+    "RefreshRecord",
+    "RefreshResult",
+    "SetupError",
+    "SourceError",
+    "Streamer",
+    "StreamerError",
+    "TableStatus",
+    "Validation",
+    "Verification",
+]

@@ -10,22 +10,18 @@ from importlib import metadata
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
-import platformdirs
 import pyspark
 from filelock import FileLock
 from pyspark.find_spark_home import _find_spark_home
 
 from streamer import progress
 from streamer.errors import SetupError
+from streamer.spark.cache import cache_folder
 
 _CENTRAL_ONLY = """<ivysettings>
   <settings defaultResolver="central"/>
   <resolvers><ibiblio name="central" m2compatible="true"/></resolvers>
 </ivysettings>"""
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("STREAMER_CACHE") or platformdirs.user_cache_dir("streamer")).absolute()
 
 
 def delta_coordinates() -> tuple[str, str, str]:

@@ -23,6 +23,10 @@ def java_class(name: str) -> Any:
     return getattr(SparkContext._jvm, name)
 
 
+def is_a(value: Any, name: str) -> bool:
+    return bool(java_class(name)._java_lang_class.isInstance(value))
+
+
 def items(sequence: Any) -> list[Any]:
     """A Scala sequence as a list."""
     indexed = sequence.toIndexedSeq()
@@ -84,3 +88,22 @@ def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
 def release(checkpointed: DataFrame) -> None:
     """Free the blocks of a local checkpoint now, not at some later garbage collection."""
     checkpointed._jdf.logicalPlan().rdd().unpersist(False)
+
+
+def forget_tables(session: SparkSession) -> None:
+    """A session remembers where tables were, and does not hear when another session moves them."""
+    state(session).catalog().invalidateAllCachedTables()
+
+
+def current_namespace(session: SparkSession) -> tuple[str, ...]:
+    catalogs = state(session).catalogManager()
+    return (catalogs.currentCatalog().name(), *catalogs.currentNamespace())
+
+
+def has_class(name: str) -> bool:
+    return bool(java_class("org.apache.spark.util.Utils").classIsLoadable(name))
+
+
+def drop_view(session: SparkSession, name: str) -> None:
+    """`dropTempView` would also analyse the view, to find it in the cache."""
+    state(session).catalog().dropTempView(name)

@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from streamer import progress
 from streamer.errors import SetupError
 from streamer.spark import jvm
-from streamer.spark.jars import delta_jars
+from streamer.spark.jars import delta_coordinates, delta_jars
 from streamer.spark.requirements import check_pyspark, find_java
 
 DELTA = {
@@ -88,8 +88,23 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         "spark.sql.ui.explainMode": "simple",
         # One machine has no use for an executor per session, and sessions then share generated code.
         "spark.sql.artifact.isolation.enabled": "false",
-        "spark.sql.sources.default": "delta",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "1",
-        "spark.databricks.delta.properties.defaults.enableChangeDataFeed": "true",
     }
+
+
+def check_session(spark: SparkSession) -> None:
+    """Refuse a session that Streamer cannot work in."""
+    if type(spark).__module__.startswith("pyspark.sql.connect"):
+        message = "Streamer needs the driver's JVM, which a Spark Connect session does not have."
+        raise SetupError("SPARK_CONNECT", message, "Run it with spark-submit, or pass spark=None.")
+    check_pyspark(pyspark.__version__)
+    if "DeltaSparkSessionExtension" not in (spark.conf.get("spark.sql.extensions", None) or "") or not jvm.has_class(
+        DELTA["spark.sql.extensions"]
+    ):
+        options = " ".join(f"--conf {key}={value}" for key, value in DELTA.items())
+        raise SetupError(
+            "DELTA_NOT_CONFIGURED",
+            "This Spark session does not have Delta Lake.",
+            f"Start it with --packages {':'.join(delta_coordinates())} {options}",
+        )

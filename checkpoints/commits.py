@@ -1,0 +1,123 @@
+"""Data and frontier in one Delta commit, and the way back from a table to its frontier.
+
+A table has one transaction id for life, and each commit's transaction version is the sequence number that
+it started from, plus one. Delta skips a write whose version it has seen, so every write is a
+compare-and-swap. The skip is silent, so a writer looks for its own token afterwards.
+"""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from checkpoints.delta_log import DeltaLog, Head
+from checkpoints.frontier import FORMAT, Frontier, NewerFormat
+
+_KEY = "streamer"
+
+
+class LostRace(Exception):
+    """Another writer moved the table first. Nothing of this write was committed."""
+
+
+class _Stamp(BaseModel):
+    format: int
+    app_id: str
+    token: str
+    after: int
+    """The table's version when this write was planned."""
+    frontier: Frontier
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a table stands. With a `problem`, its rows cannot be trusted and it must be rebuilt."""
+
+    version: int
+    sequence: int
+    frontier: Frontier | None
+    problem: str | None = None
+
+
+def recover(log: DeltaLog, head: Head, app_id: str) -> Position:
+    """Find the last frontier, and check that nobody else has changed the rows that it describes."""
+    stamp: _Stamp | None = None
+    for version in range(head.version, -1, -1):
+        if stamp is not None and version <= stamp.after:
+            break
+        if not log.has_commit(version):
+            if stamp is None:
+                return _broken(head, app_id, "the commit that held its frontier is no longer in the Delta log")
+            break
+        if stamp is None and (stamp := _stamp(log, version, app_id)):
+            continue
+        if log.changed_bytes(version, enough=1):
+            return _broken(head, app_id, f"another writer changed its rows in version {version}")
+    if stamp is None:
+        return _broken(head, app_id, "it has no frontier")
+    return Position(head.version, stamp.frontier.sequence, stamp.frontier)
+
+
+def _broken(head: Head, app_id: str, problem: str) -> Position:
+    return Position(head.version, head.transaction_version(app_id), None, problem)
+
+
+def _stamp(log: DeltaLog, version: int, app_id: str) -> _Stamp | None:
+    try:
+        found = json.loads(log.commit_info(version).get("userMetadata") or "{}")[_KEY]
+        if found["format"] > FORMAT:
+            raise NewerFormat(f"Version {version} of {log.location}", found["format"])
+        stamp = _Stamp.model_validate(found)
+    except (ValueError, KeyError, TypeError, ValidationError):
+        # Other writers put what they like in this field.
+        return None
+    return stamp if stamp.app_id == app_id else None
+
+
+class Commit:
+    """One write that takes a table from a position to a frontier."""
+
+    def __init__(self, log: DeltaLog, app_id: str, start: Position, frontier: Frontier) -> None:
+        self._log = log
+        self._stamp = _Stamp(
+            format=FORMAT, app_id=app_id, token=uuid.uuid4().hex, after=start.version, frontier=frontier
+        )
+
+    @property
+    def options(self) -> dict[str, str]:
+        """For a DataFrameWriter."""
+        return {
+            "txnAppId": self._stamp.app_id,
+            "txnVersion": str(self._stamp.frontier.sequence),
+            "userMetadata": json.dumps({_KEY: self._stamp.model_dump(mode="json")}),
+        }
+
+    @contextmanager
+    def in_session(self) -> Iterator[None]:
+        """For a MERGE, which takes these only as session settings. No other writer may be using the session."""
+        conf = self._log.spark.conf
+        settings = {
+            f"spark.databricks.delta.{'commitInfo' if key == 'userMetadata' else 'write'}.{key}": value
+            for key, value in self.options.items()
+        }
+        try:
+            for key, value in settings.items():
+                conf.set(key, value)
+            yield
+        finally:
+            for key in settings:
+                conf.unset(key)
+
+    def confirm(self, head: Head) -> dict[str, Any]:
+        """This write's own commit record. Raises `LostRace` if Delta skipped it."""
+        for version in range(self._stamp.after + 1, head.version + 1):
+            info = self._log.commit_info(version)
+            if self._stamp.token in (info.get("userMetadata") or ""):
+                return info
+        raise LostRace(f"sequence number {self._stamp.frontier.sequence} was taken by another writer")

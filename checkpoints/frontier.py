@@ -1,0 +1,55 @@
+"""What one version of a table is the result of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+"""The version of the commit metadata and of the checkpoint folder."""
+
+REPEAT_FRONTIER_AFTER = timedelta(days=1)
+"""Delta cleans old commits out of its log, and their frontiers with them, so a quiet table restates its own."""
+
+Cut = Mapping[str, int]
+"""A version for each of some Delta tables, by table id. An id outlives a rename, and not a drop."""
+
+
+class NewerFormat(Exception):
+    """Something was written by a later release, in a format that this one would misread."""
+
+    def __init__(self, what: str, found: int) -> None:
+        super().__init__(f"{what} has format {found}, and this release reads up to format {FORMAT}.")
+
+
+class Frontier(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    sequence: int
+    """Counts the table's commits. It is also the commit's transaction version."""
+    cut: dict[str, int]
+    """The version of each base source, however many stream tables lie between."""
+    inputs: dict[str, int]
+    """The version of each table that the query reads directly."""
+    evaluated_at: datetime
+    definition: str
+    """A hash of the query, and of the settings and source columns that its result depends on."""
+    is_populated: bool = True
+    is_volatile: bool = False
+    """Whether the same inputs may give other rows, in this table or in one above it."""
+
+
+def choose_cut(wanted: Cut, committed: Iterable[Cut], latest: Cut) -> dict[str, int]:
+    """The cut that some tables go to together.
+
+    It is the wanted one, or the latest where nothing is wanted. No table goes back, so a replayed batch that
+    a manual refresh has overtaken in one source moves only the others. Nor can a cut pass what exists, as it
+    would if a source were restored from a backup.
+    """
+    cut = {source: wanted.get(source, version) for source, version in latest.items()}
+    for frontier in committed:
+        for source in frontier.keys() & cut.keys():
+            cut[source] = max(cut[source], frontier[source])
+    return {source: min(version, latest[source]) for source, version in cut.items()}

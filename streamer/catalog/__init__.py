@@ -1,0 +1,1 @@
+"""Definitions, status and history, in SQL. Nothing here needs Spark."""

@@ -1,0 +1,7 @@
+"""Alembic runs this file on the connection that `streamer.catalog.database` gives it."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+with context.begin_transaction():
+    context.run_migrations()

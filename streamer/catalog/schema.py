@@ -1,0 +1,99 @@
+"""The catalog's tables. A change here needs a migration, and a new `FORMAT` if older releases would misread it."""
+
+from datetime import datetime, timezone
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+FORMAT = 1
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(timezone.utc).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=timezone.utc)
+
+
+metadata = MetaData()
+
+# One row. `revision` counts changes to definitions and names, so that other processes notice them cheaply.
+header = Table(
+    "header",
+    metadata,
+    Column("format", Integer, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+)
+
+stream_tables = Table(
+    "stream_tables",
+    metadata,
+    Column("uid", String(32), primary_key=True),
+    Column("name", String(400), nullable=False, unique=True),
+    Column("location", Text, nullable=False),
+    Column("phase", String(16), nullable=False),
+    Column("definition", JSON, nullable=False),
+    Column("binding", JSON, nullable=False),
+    Column("delta_id", String(64)),
+    Column("frontier", JSON),
+    Column("fresh_at", Moment),
+    Column("attempted_at", Moment),
+    Column("consecutive_errors", Integer, nullable=False),
+    Column("last_error", Text),
+)
+
+# An empty delta commits nothing. A note says that a commit also holds at a later frontier.
+notes = Table(
+    "notes",
+    metadata,
+    Column("uid", String(32), primary_key=True),
+    Column("delta_id", String(64), primary_key=True),
+    Column("frontier", JSON, nullable=False),
+)
+
+refreshes = Table(
+    "refreshes",
+    metadata,
+    Column("refresh_id", Integer, primary_key=True),
+    Column("uid", String(32), nullable=False, index=True),
+    Column("start_time", Moment, nullable=False),
+    Column("duration_ms", Float, nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("action", String(16)),
+    Column("initiated_by", String(16), nullable=False),
+    Column("cause", Text),
+    Column("rows_inserted", BigInteger, nullable=False),
+    Column("rows_deleted", BigInteger, nullable=False),
+    Column("reason", Text),
+    Column("rescanned", JSON, nullable=False),
+    Column("error_message", Text),
+    Column("frontier", JSON),
+    sqlite_autoincrement=True,
+)
+
+# The databases, tables, views and functions that Spark's in-memory catalog would forget.
+spark_names = Table(
+    "spark_names",
+    metadata,
+    Column("kind", String(16), primary_key=True),
+    Column("name", String(400), primary_key=True),
+    Column("entry", JSON, nullable=False),
+)

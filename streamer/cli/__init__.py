@@ -1,0 +1,50 @@
+"""The `streamer` command. Exit status: 0 fine, 1 failed or unhealthy, 2 bad usage."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+
+from streamer.cli import commands, terminal
+from streamer.errors import StreamerError
+
+
+def main() -> None:
+    try:
+        commands.app(args=_global_options_first(sys.argv[1:]), prog_name="streamer")
+    except Exception as error:
+        terminal.end_progress()
+        if commands.options.verbose:
+            traceback.print_exception(error)
+        terminal.show_error(error if isinstance(error, StreamerError) else _unexpected(error))
+        sys.exit(1)
+    finally:
+        terminal.end_progress()
+
+
+def _global_options_first(arguments: list[str]) -> list[str]:
+    """Let `streamer list --format json` mean `streamer --format json list`."""
+    first: list[str] = []
+    rest: list[str] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument == "--":
+            rest += [argument, *remaining]
+        elif argument in ("--home", "--format"):
+            value = next(remaining, None)
+            if value is None:
+                return [argument]
+            first += [argument, value]
+        else:
+            (first if argument.startswith(("--home=", "--format=")) or argument == "--verbose" else rest).append(
+                argument
+            )
+    return first + rest
+
+
+def _unexpected(error: Exception) -> StreamerError:
+    from streamer.spark import failures
+
+    if isinstance(error, failures.SPARK_FAILURES):
+        return failures.translated(error)
+    return StreamerError("INTERNAL_ERROR", f"{type(error).__name__}: {error}", "Run again with --verbose to see where.")

@@ -1,0 +1,210 @@
+"""The commands. Each reads its arguments, calls the API and shows the result."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from dataclasses import dataclass
+from enum import Enum
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.api import Streamer
+from streamer.cli import output, reports, terminal
+from streamer.cli.output import Format
+from streamer.cli.scripts import read_sql
+from streamer.errors import QueryError, StreamerError
+from streamer.statements.scanner import statements
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_LISTED = ("name", "status", "mode", "schedule", "is_populated", "data_timestamp")
+_REFRESHED = ("name", "action", "rows_inserted", "rows_deleted", "duration_ms", "reason", "rescanned")
+_RECORDED = ("start_time", "name", "action", "initiated_by", "cause", "rows_inserted", "rows_deleted", "duration_ms")
+
+Name = Annotated[str, typer.Argument(help="A stream table: [catalog.][database.]table.", show_default=False)]
+OptionalName = Annotated[str | None, typer.Argument(help="A stream table. Without it, all of them.")]
+SqlFile = Annotated[Path | None, typer.Option("--file", "-f", help="Read the SQL from this file.")]
+
+
+class RefreshMode(str, Enum):
+    AUTO = "AUTO"
+    DIFFERENTIAL = "DIFFERENTIAL"
+    FULL = "FULL"
+
+
+@dataclass
+class Options:
+    home: str | None = None
+    format: Format = Format.table
+    verbose: bool = False
+
+
+options = Options()
+
+
+def _streamer() -> Streamer:
+    return Streamer(home=options.home)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"streamer {metadata.version('spark-streamer')}")
+        raise typer.Exit
+
+
+@app.callback()
+def configure(
+    home: Annotated[
+        str | None, typer.Option(envvar="STREAMER_HOME", help="The folder or URI of the tables. [default: lake]")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="How results are printed.")] = Format.table,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show stack traces.")] = False,
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Stream tables for Spark: Delta tables defined by a SQL query, and kept fresh from their sources' changes."""
+    options.home, options.format, options.verbose = home, format, verbose
+    terminal.show_progress()
+
+
+@app.command()
+def sql(statement: Annotated[str | None, typer.Argument(help="The SQL.")] = None, file: SqlFile = None) -> None:
+    """Run SQL statements from the argument, a file or standard input, up to the first that fails."""
+    found = statements(read_sql(statement, file))
+    if not found:
+        raise QueryError("NOT_ONE_STATEMENT", "There is no statement to run.", "Give at least one.")
+    streamer = _streamer()
+    for each in found:
+        try:
+            rows = streamer.sql(each.text)
+        except StreamerError as error:
+            where = f"In the statement at line {each.line}: " if len(found) > 1 else ""
+            raise type(error)(error.code, where + error.message, error.hint) from error
+        if rows.columns:
+            shown = rows.take(output.TABLE_ROWS + 1) if options.format is Format.table else rows.toLocalIterator()
+            output.show_rows(rows.columns, shown, options.format)
+
+
+@app.command()
+def create(
+    name: Name,
+    query: Annotated[str | None, typer.Argument(help="The SELECT that defines it.")] = None,
+    file: SqlFile = None,
+    schedule: Annotated[str, typer.Option(help="A duration such as 30s or 1h30m, or calculated.")] = "calculated",
+    refresh_mode: Annotated[
+        RefreshMode, typer.Option("--refresh-mode", "--mode", case_sensitive=False)
+    ] = RefreshMode.AUTO,
+    initialize: Annotated[bool, typer.Option(help="Fill it now, and not at its first refresh.")] = True,
+    dialect: Annotated[str, typer.Option(help="The SQL dialect of the query.")] = "spark",
+    enable_change_feed: Annotated[
+        bool, typer.Option("--enable-change-feed", help="Turn on the change feed of sources that lack one.")
+    ] = False,
+) -> None:
+    """Make a stream table."""
+    text = read_sql(query, file)
+    made = _streamer().create_stream_table(
+        name, text, schedule, refresh_mode.value, initialize, dialect=dialect, enable_change_feed=enable_change_feed
+    )
+    output.show_models([made], (*_LISTED, "reason"), options.format)
+
+
+@app.command()
+def drop(
+    name: Name,
+    cascade: Annotated[bool, typer.Option("--cascade", help="Also drop the tables that read it.")] = False,
+    if_exists: Annotated[bool, typer.Option("--if-exists", help="Do nothing if there is no such table.")] = False,
+) -> None:
+    """Delete a stream table and its files. Its sources stay."""
+    dropped = _streamer().drop_stream_table(name, cascade, if_exists=if_exists)
+    output.show_rows(["dropped"], [[table] for table in dropped], options.format)
+
+
+@app.command()
+def refresh(name: Name, full: Annotated[bool, typer.Option("--full", help="Recompute it.")] = False) -> None:
+    """Bring a table, and first its ancestors, up to date."""
+    output.show_models([_streamer().refresh_stream_table(name, full)], _REFRESHED, options.format)
+
+
+@app.command()
+def run(once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False) -> None:
+    """Keep every table fresh, until Ctrl-C or SIGTERM."""
+    streamer = _streamer()
+    if once:
+        output.show_models(streamer.run(once=True), _REFRESHED, options.format)
+        return
+    seen = max((record.refresh_id for record in streamer.get_refresh_history(max_rows=1)), default=0)
+    streamer.start()
+    terminal.show_progress(False)
+    terminal.note(f"Keeping {len(streamer.status())} stream tables fresh. Press Ctrl-C to stop.")
+    # This replaces Spark's own handler, which would cancel the refresh that is under way.
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        while not stopping.wait(0.5):
+            for record in reversed([r for r in streamer.get_refresh_history(max_rows=200) if r.refresh_id > seen]):
+                terminal.say(
+                    record.model_dump_json() if options.format is Format.json else reports.refresh_line(record)
+                )
+                seen = record.refresh_id
+            streamer.check_running()
+    finally:
+        streamer.stop()
+
+
+@app.command("list")
+def list_tables() -> None:
+    """List the stream tables."""
+    output.show_models(_streamer().status(), _LISTED, options.format)
+
+
+@app.command()
+def status(name: OptionalName = None) -> None:
+    """Show how the tables stand. Exits with 1 if the last refresh of any failed."""
+    found = _streamer().status(name)
+    if name and options.format is Format.table:
+        output.show_fields(found[0])
+    else:
+        output.show_models(found, (*_LISTED, "staleness_seconds", "consecutive_errors", "last_error"), options.format)
+    raise typer.Exit(int(any(table.status == "ERROR" for table in found)))
+
+
+@app.command()
+def history(name: OptionalName = None, limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20) -> None:
+    """Show the latest refreshes, and what started each."""
+    records = _streamer().get_refresh_history(name, limit)
+    notes = [column for column in ("reason", "rescanned", "error_message") if any(getattr(r, column) for r in records)]
+    shown = notes if options.format is Format.table else ["status", "reason", "rescanned", "error_message"]
+    output.show_models(records, (*_RECORDED, *shown), options.format)
+
+
+@app.command()
+def explain(name: Name) -> None:
+    """Show a table's operators, and the plan that its next refresh would run."""
+    explanation = _streamer().explain(name)
+    if options.format is Format.table:
+        reports.show_explanation(explanation)
+    else:
+        models = [explanation] if options.format is Format.json else explanation.operators
+        output.show_models(models, ("stage", "depth", "operator", "strategy"), options.format)
+
+
+@app.command()
+def verify(name: OptionalName = None) -> None:
+    """Compare tables with a recompute at their frontiers. Exits with 1 if any differs."""
+    streamer = _streamer()
+    results = [streamer.verify(table.name) for table in streamer.status(name)]
+    columns = ("name", "ok", "rows", "missing_rows", "extra_rows", "problem", "not_compared")
+    output.show_models(results, columns, options.format)
+    raise typer.Exit(int(not all(result.ok for result in results)))
+
+
+@app.command()
+def demo() -> None:
+    """Watch changes flow through a small shop's pipeline. It works in a temporary folder, and removes it."""
+    from streamer.cli.demo import run_demo
+
+    raise typer.Exit(int(not run_demo()))

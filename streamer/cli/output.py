@@ -1,0 +1,103 @@
+"""Rows on standard output, as a table, JSON or CSV."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from enum import Enum
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from streamer.cli import terminal
+
+TABLE_ROWS = 1000
+"""The most rows that a table shows. JSON and CSV have no limit."""
+
+
+class Format(str, Enum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+
+
+def show_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format) -> None:
+    if format is Format.table:
+        _show_table(columns, list(islice(rows, TABLE_ROWS + 1)))
+        return
+    terminal.end_progress()
+    if format is Format.csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([None if value is None else _text(value) for value in row] for row in rows)
+        return
+    # Two columns may have one name, so the objects are not built as dictionaries.
+    sys.stdout.write("[")
+    for number, row in enumerate(rows):
+        members = (
+            f"{json.dumps(name)}: {json.dumps(_jsonable(value))}" for name, value in zip(columns, row, strict=True)
+        )
+        sys.stdout.write(f"{',' if number else ''}\n  {{{', '.join(members)}}}")
+    sys.stdout.write("\n]\n")
+
+
+def show_models(models: Sequence[BaseModel], brief: Sequence[str], format: Format) -> None:
+    """JSON has every field. A table and CSV have the brief ones."""
+    columns = list(type(models[0]).model_fields) if models and format is Format.json else brief
+    show_rows(columns, ([getattr(model, column) for column in columns] for model in models), format)
+
+
+def show_fields(model: BaseModel) -> None:
+    """One model, a field to a line."""
+    fields = [(name, value) for name, value in model if value not in (None, [])]
+    _show_table(["field", "value"], fields)
+
+
+def _show_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in columns:
+        table.add_column(Text(terminal.plain(name)), overflow="fold")
+    for row in rows[:TABLE_ROWS]:
+        table.add_row(*(Text("NULL", "dim") if value is None else Text(terminal.plain(_text(value))) for value in row))
+    terminal.end_progress()
+    # In a pipe there is no width to fit, and a value that is folded cannot be searched for.
+    if not terminal.out.is_terminal:
+        terminal.out.width = 10_000
+    terminal.out.print(table)
+    if len(rows) > TABLE_ROWS:
+        terminal.note(f"Only the first {TABLE_ROWS} rows are shown. --format csv and --format json give them all.")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds" if value.tzinfo else "auto")
+    plain = _jsonable(value)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _jsonable(value: Any) -> Any:
+    """A decimal becomes a string, which keeps all its digits, and so does a float that JSON has no word for."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if hasattr(value, "asDict"):
+        value = value.asDict()
+    if isinstance(value, dict):
+        return {_text(key): _jsonable(part) for key, part in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_jsonable(part) for part in value]
+    if isinstance(value, (bytes, bytearray)):
+        return base64.b64encode(value).decode()
+    if isinstance(value, date):
+        return value.isoformat()
+    if value is None or isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return str(value)

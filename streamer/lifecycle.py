@@ -1,0 +1,207 @@
+"""Making, changing and dropping stream tables. Each either happens whole, or leaves nothing behind."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args
+
+from pyspark.sql.types import StructType
+
+from checkpoints.delta_log import CHANGE_FEED
+from operators.errors import Unsupported
+from operators.references import replace_tables
+from streamer import progress, schedule
+from streamer.catalog.graph import Graph, cycle_error
+from streamer.catalog.records import Definition, StreamTable
+from streamer.errors import DefinitionError, QueryError, SourceError, StreamerError
+from streamer.models import RefreshMode, RefreshResult
+from streamer.names import TableName, quote
+from streamer.queries.compilation import CompiledQuery, compile_definition
+from streamer.queries.sources import check_distinct, temporary_view_error
+from streamer.refresh.refresher import Occasion, Refresher
+from streamer.refresh.writes import set_property
+from streamer.spark import failures, jvm, plans, settings
+from streamer.statements.scanner import split_statements
+from streamer.workspace import Heads
+
+
+class Lifecycle:
+    def __init__(self, refresher: Refresher) -> None:
+        self._refresher = refresher
+        self._workspace = refresher.workspace
+        self._catalog = refresher.workspace.catalog
+
+    def define(self, query: str, when: str | None, refresh_mode: str, dialect: str) -> Definition:
+        """A definition in the surroundings of the user's session."""
+        spark = self._workspace.spark
+        statements = split_statements(query) if isinstance(query, str) else []
+        if len(statements) != 1:
+            raise QueryError("NOT_A_QUERY", f"The query has {len(statements)} statements.", "Give one SELECT.")
+        if dialect.lower() != "spark":
+            raise DefinitionError("INVALID_OPTION", f"The dialect {dialect!r} is not supported.", "Use 'spark'.")
+        with failures.translating():
+            if kind := plans.statement_kind(spark, statements[0]):
+                raise QueryError(
+                    "NOT_A_QUERY", f"The statement is no query: Spark reads it as {kind}.", "Give a SELECT."
+                )
+        return Definition(
+            query=statements[0],
+            dialect=dialect.lower(),
+            namespace=jvm.current_namespace(spark),
+            settings={key: str(spark.conf.get(key)) for key in settings.SEMANTIC},
+            schedule=schedule.normalised(when),
+            refresh_mode=_refresh_mode(refresh_mode),
+        )
+
+    def compile(self, definition: Definition, name: TableName | None = None) -> CompiledQuery:
+        """Compile a query that the user has just written, whose names mean what they do in the user's session."""
+
+        def check(parts: tuple[str, ...]) -> None:
+            if plans.is_temporary_view(self._workspace.spark, quote(*parts)):
+                raise temporary_view_error(".".join(parts))
+            if name and TableName.of(parts, definition.namespace) == name:
+                raise cycle_error([str(name)])
+
+        with self._workspace.working():
+            with suppress(Unsupported, RecursionError):
+                replace_tables(definition.query, check)
+            progress.report("Planning the query")
+            return compile_definition(self._workspace, Heads(self._workspace), definition)
+
+    def create(self, name: TableName, definition: Definition, *, initialize: bool, enable_change_feed: bool) -> None:
+        home, uid = self._workspace.home, uuid.uuid4().hex
+        with self._workspace.working():
+            self._clear_leftovers()
+            self._workspace.registry.check_free(name)
+            query = self.compile(definition, name)
+            location = home.portable(home.location("tables", f"{name.table.lstrip('_')[:60]}-{uid[:8]}"))
+            table = StreamTable(
+                uid=uid,
+                name=str(name),
+                location=location,
+                phase="CREATING",
+                definition=definition,
+                binding=query.binding,
+            )
+            self._check_sources(table, query, enable_change_feed)
+            self._catalog.add(table)
+            try:
+                self._build(table, query, Occasion("INITIAL", populate=initialize))
+                self._workspace.registry.register(name, home.resolved(location))
+                self._catalog.update(uid, phase="READY")
+            except BaseException:
+                self._clear(table)
+                raise
+
+    def redefine(self, name: TableName, definition: Definition, *, enable_change_feed: bool) -> None:
+        """Give a table a new definition. If that changes its rows, they change in one commit."""
+        with self._workspace.working():
+            old = self._catalog.table(str(name))
+            query = self.compile(definition, name)
+            table = old.model_copy(update={"definition": definition, "binding": query.binding})
+            for child in Graph(self._catalog.tables()).with_table(table).children(table.uid):
+                self._check_child(child, table, {table.location: query.schema})
+            self._check_sources(table, query, enable_change_feed)
+            if old.frontier is None or old.frontier.definition != query.digest(query.stages[-1]):
+                is_populated = old.frontier is None or old.frontier.is_populated
+                try:
+                    self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
+                except StreamerError:
+                    self._catalog.update(old.uid, consecutive_errors=old.consecutive_errors, last_error=old.last_error)
+                    raise
+            self._catalog.update(table.uid, definition=definition, binding=query.binding)
+
+    def alter(self, name: TableName, changes: Mapping[str, Any], *, enable_change_feed: bool) -> None:
+        """Change some of `query`, `dialect`, `schedule` and `refresh_mode`."""
+        old = self._catalog.table(str(name)).definition
+        new = dict(old) | {key: value for key, value in changes.items() if value is not None}
+        definition = self.define(new["query"], new["schedule"], new["refresh_mode"], new["dialect"])
+        kept = {"settings": old.settings} | ({} if changes.get("query") else {"namespace": old.namespace})
+        self.redefine(name, definition.model_copy(update=kept), enable_change_feed=enable_change_feed)
+
+    def drop(self, name: TableName, *, cascade: bool) -> list[str]:
+        """Drop a table, and give the names of all that went."""
+        with self._workspace.working():
+            self._clear_leftovers()
+            table = self._catalog.table(str(name))
+            below = Graph(self._catalog.tables()).descendants(table.uid)
+            if below and not cascade:
+                message = f"{table.name} is read by {', '.join(other.name for other in below)}."
+                raise DefinitionError("HAS_DEPENDENTS", message, "Drop those first, or drop with cascade.")
+            doomed = [*reversed(below), table]
+            self._catalog.update([other.uid for other in doomed], phase="DROPPING")
+            for other in doomed:
+                self._clear(other)
+            return [other.name for other in doomed]
+
+    def add_source(self, name: TableName, path: str | os.PathLike[str], *, enable_change_feed: bool) -> None:
+        text = os.fspath(path)
+        with self._workspace.working():
+            self._workspace.registry.check_free(name)
+            is_uri = "://" in text or text.startswith("file:")
+            location = self._workspace.files.qualified(text if is_uri else f"file:{Path(text).expanduser().resolve()}")
+            self._need_feed(str(name), location, enable_change_feed)
+            self._workspace.registry.register(name, location)
+
+    def _build(self, table: StreamTable, query: CompiledQuery, occasion: Occasion) -> RefreshResult:
+        self._refresher.remember(table.uid, query)
+        outcome = self._refresher.refresh([table.uid], occasion, draft=table)[table.uid]
+        if isinstance(outcome, StreamerError):
+            raise outcome
+        self._workspace.registry.borrow(query.resolution.signatures)
+        return outcome
+
+    def _check_sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool) -> None:
+        known = Graph(other for other in self._catalog.tables() if other.uid != table.uid).sources
+        for dependency in query.binding.dependencies:
+            other = known.get(dependency.delta_id)
+            if other and (head := Heads(self._workspace).find(other.location)) and head.id == other.delta_id:
+                check_distinct(dependency, other)
+        # A table that is always recomputed needs versions, but no changes.
+        for dependency in query.binding.dependencies:
+            if table.definition.refresh_mode != "FULL" or enable_change_feed:
+                self._need_feed(dependency.title, dependency.location, enable_change_feed)
+
+    def _need_feed(self, title: str, location: str, enable: bool) -> None:
+        if Heads(self._workspace).of(location).has_change_feed:
+            return
+        if not enable:
+            raise SourceError(
+                "CHANGE_FEED_OFF",
+                f"{title} has no change feed, and Streamer does not alter a source unasked.",
+                "Pass enable_change_feed=True (on the command line, --enable-change-feed) to turn it on.",
+            )
+        set_property(self._workspace.log(location), CHANGE_FEED, "true")
+
+    def _check_child(self, child: StreamTable, table: StreamTable, schemas: Mapping[str, StructType]) -> None:
+        try:
+            with failures.translating():
+                compile_definition(self._workspace, Heads(self._workspace), child.definition, schemas)
+        except StreamerError as error:
+            message = f"The new query of {table.name} would break {child.name}: {error.message}"
+            raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
+
+    def _clear_leftovers(self) -> None:
+        """This process is the one writer, so any table that is being made or dropped was left by a dead one."""
+        for table in self._catalog.tables("CREATING", "DROPPING"):
+            self._clear(table)
+
+    def _clear(self, table: StreamTable) -> None:
+        home = self._workspace.home
+        self._workspace.registry.unregister(TableName.parse(table.name), home.resolved(table.location))
+        for location in (table.location, self._refresher.storage.state_folder(table)):
+            self._workspace.files.delete(home.resolved(location))
+        self._refresher.forget(table.uid)
+        self._catalog.remove(table.uid)
+
+
+def _refresh_mode(text: str) -> RefreshMode:
+    modes: tuple[RefreshMode, ...] = get_args(RefreshMode)
+    for mode in modes:
+        if mode == str(text).strip().upper():
+            return mode
+    raise DefinitionError("INVALID_OPTION", f"{text!r} is not a refresh mode.", f"Use one of {', '.join(modes)}.")

@@ -1,0 +1,116 @@
+"""What the API gives back."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from checkpoints.frontier import Frontier
+
+RefreshMode = Literal["AUTO", "DIFFERENTIAL", "FULL"]
+Mode = Literal["DIFFERENTIAL", "FULL"]
+Action = Literal["DIFFERENTIAL", "FULL", "REINITIALIZE", "NO_DATA"]
+Initiator = Literal["INITIAL", "MANUAL", "STREAM", "SCHEDULER", "CATCH_UP"]
+
+
+class RefreshResult(BaseModel):
+    """One refresh. A row that was updated counts as one deleted and one inserted."""
+
+    name: str
+    action: Action
+    reason: str | None = None
+    """Why, whenever the action is not DIFFERENTIAL or NO_DATA."""
+    rescanned: list[str] = []
+    """The operators that had to read a whole input again."""
+    rows_inserted: int = 0
+    rows_deleted: int = 0
+    duration_ms: float = 0
+    frontier: Frontier
+
+
+class RefreshRecord(BaseModel):
+    """A line of a table's history."""
+
+    refresh_id: int = 0
+    name: str
+    start_time: datetime
+    duration_ms: float
+    status: Literal["COMPLETED", "FAILED"] = "COMPLETED"
+    action: Action | None = None
+    initiated_by: Initiator
+    cause: str | None
+    """The micro-batch, or the table below, that it ran for."""
+    rows_inserted: int = 0
+    rows_deleted: int = 0
+    reason: str | None = None
+    rescanned: list[str] = []
+    error_message: str | None = None
+    frontier: Frontier | None = None
+
+
+class TableStatus(BaseModel):
+    name: str
+    status: Literal["ACTIVE", "ERROR"]
+    refresh_mode: RefreshMode
+    """The mode that was asked for."""
+    mode: Mode
+    """The way in which the query is maintained."""
+    reason: str | None
+    schedule: str
+    effective_schedule_seconds: int
+    is_populated: bool
+    is_volatile: bool
+    data_timestamp: datetime | None
+    """When the table was last found or made equal to its inputs."""
+    staleness_seconds: float | None
+    consecutive_errors: int
+    last_error: str | None
+    sources: list[str]
+    location: str
+    query: str
+    frontier: Frontier | None
+
+
+class OperatorStrategy(BaseModel):
+    stage: int
+    """The stored table that the operator feeds. The last stage is the stream table."""
+    depth: int
+    operator: str
+    strategy: str
+
+
+class Validation(BaseModel):
+    mode: Mode
+    reason: str | None
+    columns: dict[str, str]
+    sources: list[str]
+    operators: list[OperatorStrategy]
+
+
+class StagePlan(BaseModel):
+    stage: int
+    table: str
+    helper_columns: list[str]
+    steps: list[str]
+
+
+class Explanation(Validation):
+    name: str
+    query: str
+    changed: list[str]
+    """The sources that the plans take to have changed: those with changes waiting, or else all."""
+    plans: list[StagePlan]
+
+
+class Verification(BaseModel):
+    name: str
+    ok: bool
+    rows: int = 0
+    missing_rows: int = 0
+    extra_rows: int = 0
+    problem: str | None = None
+    not_compared: list[str] = []
+    """What SQL leaves open, so that a recompute cannot judge it."""
+    frontier: Frontier | None = None

@@ -1,0 +1,147 @@
+"""A definition, resolved and compiled against the tables as they are now."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from operators.dialect import parse, render
+from operators.errors import Unsupported
+from operators.stages import Program, Stage, compile_query, snapshot_stage
+from streamer.catalog.records import Binding, Definition
+from streamer.errors import QueryError
+from streamer.queries.environment import SparkEnvironment, as_source, types_of
+from streamer.queries.outputs import check_outputs
+from streamer.queries.sources import Resolution, Resolver, SourceTable, is_helper
+from streamer.spark import failures, plans
+from streamer.workspace import Heads, Workspace
+
+
+@dataclass(frozen=True)
+class CompiledQuery:
+    definition: Definition
+    resolution: Resolution
+    schema: StructType
+    program: Program | None
+    """How the query can be maintained, whether or not its table asks for that."""
+    obstacle: str | None
+    """Why there is no program."""
+    snapshot: Stage
+    """The stage that stores the result of running the text itself."""
+    unpinned: tuple[SourceTable, ...]
+    """Sources that the text reads at their latest version, because it cannot be told otherwise."""
+    is_volatile: bool
+
+    @property
+    def sources(self) -> list[SourceTable]:
+        return list(self.resolution.sources.values())
+
+    @property
+    def is_differential(self) -> bool:
+        return self.program is not None and self.definition.refresh_mode != "FULL"
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.program.stages if self.program and self.is_differential else (self.snapshot,)
+
+    @property
+    def binding(self) -> Binding:
+        return Binding(
+            mode="DIFFERENTIAL" if self.is_differential else "FULL",
+            reason="its refresh mode is FULL" if self.definition.refresh_mode == "FULL" else self.obstacle,
+            dependencies=tuple(source.dependency for source in self.sources),
+            moves_alone=self.is_volatile,
+        )
+
+    def digest(self, stage: Stage) -> str:
+        """What a stage's frontier records. Under column mapping, a name can come to mean another column."""
+        read = {(scan.source, name) for scan in stage.scans for _, name in scan.fields}
+        physical = [
+            (column.name, stored_as)
+            for source in self.sources
+            for column in source.schema.fields
+            if (stored_as := column.metadata.get("delta.columnMapping.physicalName", column.name)) != column.name
+            and (stage is self.snapshot or (source.view, column.name) in read)
+        ]
+        facts = [stage.digest, self.definition.settings, physical]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def compile_definition(
+    workspace: Workspace, heads: Heads, definition: Definition, schemas: Mapping[str, StructType] | None = None
+) -> CompiledQuery:
+    workspace.enter(definition)
+    resolver = Resolver(workspace, heads, definition, schemas or {})
+    analysed, obstacle = _analyse(workspace, resolver, definition.query)
+    resolution = resolver.resolution
+    leaves = plans.leaves(analysed)
+    unpinned = tuple(resolver.source(leaf) for leaf in leaves if not leaf.is_time_travel)
+    check_outputs(analysed.schema)
+    volatile = plans.volatile_part(analysed)
+    if volatile:
+        obstacle = f"{volatile} can give another result from the same rows"
+    elif leaves and not obstacle:
+        obstacle = f"it reads {leaves[0].title} in a way that cannot follow its changes"
+    sources = {s.view: as_source(s.view, s.dependency.title, s.schema) for s in resolution.sources.values()}
+    environment = SparkEnvironment(workspace.session, sources)
+    program = None
+    if obstacle is None:
+        try:
+            program = _program(workspace, environment, resolution.text, analysed)
+        except Unsupported as error:
+            obstacle = str(error)
+    if program is None and definition.refresh_mode == "DIFFERENTIAL":
+        raise QueryError(
+            "NOT_DIFFERENTIAL",
+            f"The query cannot be maintained from its changes: {obstacle}.",
+            "Rewrite that part, or use refresh_mode AUTO or FULL, which recompute it.",
+        )
+    identity = json.dumps([resolution.text, sorted(resolution.sources), resolution.signatures if unpinned else {}])
+    result = as_source(f"_st_result_{hashlib.sha256(identity.encode()).hexdigest()[:16]}", "the query", analysed.schema)
+    snapshot = snapshot_stage(result, environment)
+    return CompiledQuery(definition, resolution, analysed.schema, program, obstacle, snapshot, unpinned, bool(volatile))
+
+
+def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[DataFrame, str | None]:
+    """Spark's analysis of the text that will be run, and any reason why that is the user's own, unexpanded."""
+    try:
+        resolver.resolution.text = resolver.expand(query)
+        return plans.analyse_query(workspace.session, resolver.resolution.text), None
+    except (Unsupported, RecursionError, *failures.SPARK_FAILURES) as error:
+        expansion_error = error
+    # An error in the user's own words is the clearest.
+    analysed = plans.analyse_query(workspace.session, query)
+    is_sparks = isinstance(expansion_error, failures.SPARK_FAILURES)
+    if is_sparks and "_st_" in query.lower():
+        raise expansion_error
+    resolver.resolution.text = query
+    resolver.resolution.sources.clear()
+    if any(is_helper(name) for name in analysed.columns) and "_st_" not in query.lower():
+        hint = "Name the columns in place of *."
+        raise QueryError("RESERVED_COLUMN", "In this query, * would show a stream table's helper columns.", hint)
+    return analysed, "it uses more of its tables than their columns" if is_sparks else str(expansion_error)
+
+
+def _program(workspace: Workspace, environment: SparkEnvironment, text: str, analysed: DataFrame) -> Program:
+    """Compile the text, and have Spark confirm that the planner read and typed it as Spark does."""
+    program = compile_query(text, analysed.columns, environment)
+    session = workspace.session
+    try:
+        if not plans.mean_the_same(analysed, plans.analyse_query(session, render(parse(text)))):
+            raise Unsupported("the planner and Spark do not read the query in the same way")
+        for stage in program.stages:
+            built = plans.analyse_query(session, render(stage.initial(0)))
+            if types_of(built.schema) != [column.type for column, _ in stage.strategy.fields]:
+                raise Unsupported("the planner and Spark find different types for its state")
+            if stage is not program.stages[-1]:
+                plans.stand_in(session, built.schema).createOrReplaceTempView(stage.name)
+    except failures.SPARK_FAILURES as error:
+        raise Unsupported(f"Spark does not accept the planner's form of it: {failures.describe(error)}") from error
+    if [column.type for column in program.tree.columns] != types_of(analysed.schema):
+        raise Unsupported("the planner and Spark find different types for its columns")
+    return program

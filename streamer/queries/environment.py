@@ -1,0 +1,69 @@
+"""Spark's answers to the planner's questions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pyspark.sql import SparkSession
+from pyspark.sql import types as spark_types
+from sqlglot import exp
+
+from operators import types
+from operators.dialect import render
+from operators.environment import Field, Source
+from operators.errors import Unsupported
+from operators.types import Type
+from streamer.spark import failures, plans
+
+
+def type_of(found: spark_types.DataType) -> Type:
+    match found:
+        case spark_types.DecimalType():
+            return types.decimal(found.precision, found.scale)
+        case spark_types.ArrayType():
+            return types.array(type_of(found.elementType))
+        case spark_types.MapType():
+            return types.mapping(type_of(found.keyType), type_of(found.valueType))
+        case spark_types.StructType():
+            return types.struct((field.name, type_of(field.dataType)) for field in found.fields)
+        case spark_types.CharType() | spark_types.VarcharType():
+            return types.STRING
+        case spark_types.UserDefinedType():
+            return Type(types.Kind.OTHER, found.simpleString())
+    return types.primitive(found.simpleString().upper())
+
+
+def types_of(schema: spark_types.StructType) -> list[Type]:
+    return [type_of(field.dataType) for field in schema.fields]
+
+
+def is_padded(field: spark_types.StructField) -> bool:
+    """Spark pads what is compared with a CHAR(n) column, but only where it sees the column itself."""
+    declared = str(field.metadata.get("__CHAR_VARCHAR_TYPE_STRING", ""))
+    return "char(" in declared.replace("varchar(", "")
+
+
+def as_source(name: str, title: str, schema: spark_types.StructType) -> Source:
+    def obstacle(field: spark_types.StructField) -> str | None:
+        return f"the CHAR column {field.name} is not maintained incrementally" if is_padded(field) else None
+
+    return Source(name, title, tuple(Field(f.name, type_of(f.dataType), obstacle(f)) for f in schema.fields))
+
+
+class SparkEnvironment:
+    def __init__(self, session: SparkSession, sources: Mapping[str, Source]) -> None:
+        self._session = session
+        self._sources = sources
+
+    def source(self, name: str) -> Source | None:
+        return self._sources.get(name)
+
+    def types(self, query: exp.Select, *, row_wise: bool) -> list[Type]:
+        try:
+            analysed = plans.analyse_query(self._session, render(query))
+        except failures.SPARK_FAILURES as error:
+            raise Unsupported(f"Spark does not accept the planner's form of it: {failures.describe(error)}") from error
+        if row_wise and not plans.is_row_wise(analysed):
+            names = sorted({f"{call.name}()" for call in query.find_all(exp.Anonymous)})
+            raise Unsupported(f"one of {', '.join(names)} is not a function of one row, and has no delta rule")
+        return types_of(analysed.schema)

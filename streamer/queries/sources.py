@@ -1,0 +1,157 @@
+"""The Delta tables behind a query's names.
+
+Each name becomes that of a temporary view in the working session, and each view's text is put in its place.
+The text that results runs on whichever versions those temporary views are given.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from operators.errors import Unsupported
+from operators.references import ViewColumn, replace_tables, view_relation
+from operators.strategies.layout import HELPER_PREFIX
+from streamer.catalog.records import Definition, Dependency
+from streamer.errors import SourceError
+from streamer.names import SESSION_CATALOG, TableName, quote
+from streamer.queries.environment import is_padded, type_of
+from streamer.spark import plans
+from streamer.workspace import Heads, Workspace
+
+
+def is_helper(column: str) -> bool:
+    return column.lower().startswith(HELPER_PREFIX)
+
+
+def without_helpers(rows: DataFrame) -> DataFrame:
+    return rows.select(*(quote(name) for name in rows.columns if not is_helper(name)))
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    dependency: Dependency
+    schema: StructType
+    """Without helper columns."""
+    seen_schema: str
+    """The table's own schema when it was resolved."""
+
+    @property
+    def view(self) -> str:
+        return "_st_source_" + re.sub(r"\W", "", self.dependency.delta_id)
+
+
+@dataclass
+class Resolution:
+    text: str = ""
+    sources: dict[str, SourceTable] = field(default_factory=dict)
+    signatures: dict[str, str | None] = field(default_factory=dict)
+    """How each table and view of the session's catalog stood."""
+
+    def is_current(self, workspace: Workspace, heads: Heads) -> bool:
+        """Whether the same names still mean the same tables, with the same columns."""
+        if any(workspace.registry.metastore.signature(name) != seen for name, seen in self.signatures.items()):
+            return False
+        found = [(source, heads.find(source.dependency.location)) for source in self.sources.values()]
+        return all(h and (h.id, h.schema_json) == (s.dependency.delta_id, s.seen_schema) for s, h in found)
+
+
+class Resolver:
+    """`schemas` gives some tables, by location, other columns than they have: those that they are about to get."""
+
+    def __init__(
+        self, workspace: Workspace, heads: Heads, definition: Definition, schemas: Mapping[str, StructType]
+    ) -> None:
+        self._workspace = workspace
+        self._heads = heads
+        self._definition = definition
+        self._schemas = schemas
+        self.resolution = Resolution()
+
+    def expand(self, query: str) -> str:
+        """Raises `Unsupported` if the planner cannot read the text."""
+        return replace_tables(query, lambda parts: self._replacement(parts, ()))
+
+    def source(self, leaf: plans.Leaf) -> SourceTable:
+        if leaf.location is None:
+            raise SourceError(
+                "NOT_A_DELTA_TABLE",
+                f"{leaf.title} is not a Delta table, so its changes and versions cannot be read.",
+                "Convert it with CONVERT TO DELTA, or copy it into a Delta table.",
+            )
+        head, location = self._heads.of(leaf.location), self._workspace.home.portable(leaf.location)
+        shown = StructType([column for column in head.schema.fields if not is_helper(column.name)])
+        dependency = Dependency(delta_id=head.id, title=leaf.title, location=location)
+        source = SourceTable(dependency, self._schemas.get(location, shown), head.schema_json)
+        if source.view not in self.resolution.sources:
+            self.resolution.sources[source.view] = source
+            plans.stand_in(self._workspace.session, source.schema).createOrReplaceTempView(source.view)
+        check_distinct(dependency, self.resolution.sources[source.view].dependency)
+        return self.resolution.sources[source.view]
+
+    def _replacement(self, parts: tuple[str, ...], view_namespace: tuple[str, ...]) -> str | None:
+        """A name in a view's body is relative to the view's own namespace."""
+        if view_namespace and len(parts) == 1:
+            parts = (*view_namespace, *parts)
+        try:
+            table = self._workspace.session.table(quote(*parts))
+        except AnalysisException:
+            # Spark's own analysis of the whole query reports this best.
+            return quote(*parts) if view_namespace else None
+        if len(parts) == 2 and parts[0].lower() == "global_temp":
+            raise temporary_view_error(".".join(parts))
+        self._sign(parts)
+        if view := plans.as_view(table):
+            return self._view(view, table.schema) or quote(*parts)
+        found = plans.leaves(table)
+        if len(found) != 1 or found[0].is_time_travel:
+            return quote(*parts)
+        return self.source(found[0]).view
+
+    def _view(self, view: plans.View, schema: StructType) -> str | None:
+        """The view as a subquery, unless it would mean something else outside its own settings."""
+        own = self._definition.settings
+        if any(view.settings.get(key, own[key]).lower() != own[key].lower() for key in own):
+            return None
+        if any(map(is_padded, schema.fields)):
+            return None
+        try:
+            body = replace_tables(view.text, lambda parts: self._replacement(parts, view.namespace))
+            outputs = [name.lower() for name in plans.analyse_query(self._workspace.session, body).columns]
+        except (Unsupported, AnalysisException):
+            return None
+        shown = [
+            pair for pair in zip(schema.fields, view.outputs or schema.names, strict=True) if not is_helper(pair[1])
+        ]
+        if any(outputs.count(output.lower()) != 1 for _, output in shown):
+            return None
+        columns = [ViewColumn(c.name, outputs.index(output.lower()), type_of(c.dataType)) for c, output in shown]
+        return view_relation(body, len(outputs), columns)
+
+    def _sign(self, parts: tuple[str, ...]) -> None:
+        name = TableName.of(parts, self._definition.namespace)
+        if name.catalog == SESSION_CATALOG and "/" not in name.table:
+            key = f"{name.database}.{name.table}"
+            self.resolution.signatures[key] = self._workspace.registry.metastore.signature(key)
+
+
+def check_distinct(one: Dependency, other: Dependency) -> None:
+    if one.delta_id == other.delta_id and one.location != other.location:
+        raise SourceError(
+            "DUPLICATE_TABLE_ID",
+            f"{one.title} and {other.title} have the same Delta table id: one folder is a copy of the other.",
+            "Make the copy with CREATE TABLE ... AS SELECT, which gives it an id of its own.",
+        )
+
+
+def temporary_view_error(name: str) -> SourceError:
+    return SourceError(
+        "TEMPORARY_VIEW",
+        f"{name} is a temporary view, which another process that refreshes the table would lack.",
+        "Use CREATE VIEW, or put its query in a CTE.",
+    )

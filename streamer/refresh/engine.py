@@ -1,0 +1,123 @@
+"""Runs the steps of a plan on Spark."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import functions as F
+from pyspark.sql import types as spark_types
+from sqlglot import exp
+
+from operators.dialect import render
+from operators.plan import Apply
+from operators.planner import SMALL_TABLE_BYTES
+from streamer.names import quote
+from streamer.refresh.writes import Write
+from streamer.spark import jvm, plans, settings
+from streamer.workspace import Workspace
+
+BROADCAST_BYTES = 64 << 20
+"""A relation up to this size is sent to every task. A larger one is shuffled, and never comes to the driver."""
+
+_ONE_TASK_BYTES = 16 << 20
+_BULK_CHANGE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """Something that a plan may read. `size` is its bytes on disk, or None if they are not known."""
+
+    rows: Callable[[], DataFrame]
+    size: int | None
+    is_changes: bool = False
+
+
+@dataclass(frozen=True)
+class _Materialised:
+    checkpoint: DataFrame
+    size: int
+
+
+class SparkEngine:
+    """With `reads_whole`, the plan reads its tables whole, and no delta bounds the work."""
+
+    def __init__(
+        self, workspace: Workspace, tables: Mapping[str, Table], write: Write | None = None, *, reads_whole: bool
+    ) -> None:
+        self._workspace = workspace
+        self._session = workspace.session
+        self._tables = tables
+        self._write = write
+        self._reads_whole = reads_whole
+        self._named: set[str] = set()
+        self._materialised: dict[str, _Materialised] = {}
+        self._checkpoints: list[DataFrame] = []
+
+    def __enter__(self) -> SparkEngine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in self._named | self._materialised.keys():
+            jvm.drop_view(self._session, name)
+        for checkpoint in self._checkpoints:
+            jvm.release(checkpoint)
+
+    def frame(self, query: exp.Expr) -> DataFrame:
+        """A query's rows, with the session tuned for the amount that it reads."""
+        names = {table.name for table in query.find_all(exp.Table)}
+        for name in (names & self._tables.keys()) - self._named:
+            self._tables[name].rows().createOrReplaceTempView(name)
+            self._named.add(name)
+        self._tune(names)
+        return plans.analyse_query(self._session, render(query))
+
+    def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
+        rows, observation = self.frame(query), Observation()
+        wanted = [_bytes_of(rows), F.expr("count(1)"), *(F.expr(render(measure)) for measure in measures)]
+        observed = rows.observe(observation, *(measure.alias(f"m{n}") for n, measure in enumerate(wanted)))
+        checkpoint = observed.localCheckpoint()
+        self._checkpoints.append(checkpoint)
+        found = observation.get
+        size, *values = (found.get(f"m{n}") for n in range(len(wanted)))
+        self._materialised[name] = made = _Materialised(checkpoint, size or 0)
+        # One partition meets every need for a distribution, so what follows has no shuffle.
+        view = checkpoint.coalesce(1) if made.size <= _ONE_TASK_BYTES else checkpoint
+        (view.hint("broadcast") if made.size <= BROADCAST_BYTES else view).createOrReplaceTempView(name)
+        return values
+
+    def apply(self, step: Apply, *, only_inserts: bool) -> None:
+        assert self._write is not None, "this engine only reads"
+        self._tune({step.relation})
+        changes = self._session.table(step.relation)
+        if only_inserts:
+            self._write.append(changes.select(*(F.col(column.name).alias(field) for column, field in step.fields)))
+        else:
+            self._write.merge(step)
+
+    def _tune(self, names: set[str]) -> None:
+        tables = [self._tables[name] for name in names if name in self._tables]
+        sizes = [self._materialised[name].size for name in names if name in self._materialised]
+        large = [table for table in tables if table.size is None or table.size >= SMALL_TABLE_BYTES]
+        if max(sizes, default=0) > BROADCAST_BYTES or any(
+            self._reads_whole or (table.is_changes and (table.size or _BULK_CHANGE_BYTES) >= _BULK_CHANGE_BYTES)
+            for table in large
+        ):
+            self._workspace.configure(settings.for_bulk(self._workspace.spark))
+        else:
+            is_light = not large and max(sizes, default=0) <= _ONE_TASK_BYTES
+            parallelism = 1 if is_light else self._session.sparkContext.defaultParallelism
+            self._workspace.configure(settings.for_small(parallelism))
+
+
+def _bytes_of(rows: DataFrame) -> Column:
+    """An aggregate that estimates the memory that some rows take."""
+    fixed = (spark_types.NumericType, spark_types.BooleanType, spark_types.DatetimeType, spark_types.NullType)
+    lengths = [
+        f"coalesce(octet_length(CAST({quote(column.name)} AS STRING)), 0)"
+        for column in rows.schema.fields
+        if not isinstance(column.dataType, fixed)
+    ]
+    return F.expr(f"sum({' + '.join([f'{8 * len(rows.schema) + 8}L', *lengths])})")

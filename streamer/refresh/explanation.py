@@ -1,0 +1,57 @@
+"""How a query is maintained, for people."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from operators.explanation import describe, operators_of
+from operators.plan import TARGET
+from streamer.catalog.records import StreamTable
+from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
+from streamer.queries.compilation import CompiledQuery
+from streamer.queries.environment import type_of
+from streamer.queries.sources import is_helper
+from streamer.refresh.refresher import Refresher
+from streamer.workspace import Heads
+
+
+def validation(query: CompiledQuery) -> Validation:
+    notes = operators_of(query.program) if query.program and query.is_differential else []
+    return Validation(
+        mode=query.binding.mode,
+        reason=query.binding.reason,
+        columns={column.name: type_of(column.dataType).sql for column in query.schema.fields},
+        sources=[source.dependency.title for source in query.sources],
+        operators=[OperatorStrategy(**asdict(note)) for note in notes],
+    )
+
+
+def explain(refresher: Refresher, table: StreamTable) -> Explanation:
+    """The plans that the next refresh would run."""
+    workspace = refresher.workspace
+    with workspace.working():
+        heads = Heads(workspace)
+        query = refresher.compiled(table, heads)
+        frontier = refresher.storage.standing(table, table.location, heads).frontier
+        latest = {source.view: heads.of(source.dependency.location) for source in query.sources}
+        waiting = {name for name, head in latest.items() if frontier and frontier.inputs.get(head.id) != head.version}
+        changed = waiting or set(latest)
+        titles = [source.dependency.title for source in query.sources if source.view in changed]
+        sizes = {name: head.size for name, head in latest.items()}
+        plans = []
+        for number, (stage, location) in enumerate(refresher.storage.locations(table, query).items(), 1):
+            head = heads.find(location)
+            sizes[stage.name] = sizes[TARGET] = head.size if head else 0
+            if query.is_differential:
+                steps = describe(stage.differential(changed.intersection(stage.inputs), sizes))
+            else:
+                steps = [f"run the query, and store its rows:\n{query.resolution.text}"]
+            changed |= {stage.name} if steps else set()
+            for source in query.sources:
+                steps = [step.replace(source.view, source.dependency.title) for step in steps]
+            helpers = [name for _, name in stage.strategy.fields if is_helper(name)]
+            plans.append(
+                StagePlan(stage=number, table=workspace.home.shown(location), helper_columns=helpers, steps=steps)
+            )
+        facts = dict(validation(query))
+        return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)

@@ -1,0 +1,37 @@
+"""A query's own text, run on given versions of its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pyspark.sql import DataFrame
+
+from checkpoints.commits import LostRace
+from streamer.queries.compilation import CompiledQuery
+from streamer.queries.sources import without_helpers
+from streamer.refresh.engine import Table
+from streamer.refresh.stored import Version
+from streamer.spark import plans, settings
+from streamer.workspace import Workspace
+
+
+def result_table(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version]) -> dict[str, Table]:
+    """The table that the query's snapshot stage reads."""
+
+    def rows() -> DataFrame:
+        for source in query.sources:
+            without_helpers(versions[source.view].rows()).createOrReplaceTempView(source.view)
+        result = plans.analyse_query(workspace.session, query.resolution.text)
+        if not query.unpinned:
+            return result
+        # The text reads some tables at their latest, so the result counts only if they stood still throughout.
+        workspace.configure(settings.for_bulk(workspace.spark))
+        result = result.localCheckpoint()
+        for version in (versions[source.view] for source in query.unpinned):
+            head = version.log.head()
+            if head is None or (head.id, head.version) != (version.head.id, version.number):
+                raise LostRace(f"{version.title} changed while the query, which cannot be pinned to a version, ran")
+        return result
+
+    size = sum(versions[source.view].head.size for source in query.sources)
+    return {query.snapshot.inputs[0]: Table(rows, size)}

@@ -1,0 +1,88 @@
+"""Checking the one law: a table equals its query on the versions that its frontier records."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from checkpoints.commits import LostRace
+from checkpoints.frontier import Frontier
+from operators import interpreter
+from operators.comparison import compare
+from operators.plan import TARGET
+from operators.stages import Stage
+from streamer import progress
+from streamer.catalog.records import StreamTable
+from streamer.models import Verification
+from streamer.queries.compilation import CompiledQuery
+from streamer.queries.environment import types_of
+from streamer.queries.sources import without_helpers
+from streamer.refresh.engine import SparkEngine, Table
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.results import result_table
+from streamer.refresh.stored import Version
+from streamer.workspace import Heads, Workspace
+
+
+def verify(refresher: Refresher, table: StreamTable) -> Verification:
+    workspace = refresher.workspace
+    with workspace.working():
+        progress.report(f"Verifying {table.name}")
+        heads = Heads(workspace)
+        query = refresher.compiled(table, heads)
+        standing = refresher.storage.standing(table, table.location, heads)
+        # After a write by someone else, the catalog still knows what the table should hold.
+        frontier = standing.frontier or table.frontier
+        report = Verification(name=table.name, ok=False, frontier=frontier, problem=standing.position.problem)
+        if standing.head is None or frontier is None or not frontier.is_populated:
+            report.problem = report.problem or "it is not populated"
+            return report
+        stored = Version(table.name, workspace.log(table.location), standing.head, standing.head.version)
+        shown = without_helpers(stored.rows())
+        report.rows = shown.count()
+        is_shaped = (shown.columns, types_of(shown.schema)) == (query.schema.names, types_of(query.schema))
+        if not is_shaped or frontier.definition != query.digest(query.stages[-1]):
+            report.problem = "it, or a table or a view that it reads, has changed shape since its last refresh"
+        elif query.is_volatile:
+            report.not_compared = [f"its rows, since {query.obstacle}"]
+        else:
+            places = {source.view: source.dependency.location for source in query.sources}
+            locations = refresher.storage.locations(table, query)
+            places |= {stage.name: place for stage, place in locations.items() if place != table.location}
+            versions = _at(frontier, places, workspace, heads) | {query.stages[-1].name: stored}
+            _compare(workspace, query, versions, report)
+        report.ok = not (report.problem or report.missing_rows or report.extra_rows)
+        return report
+
+
+def _at(frontier: Frontier, places: Mapping[str, str], workspace: Workspace, heads: Heads) -> dict[str, Version]:
+    """The recorded version of each table. An internal one may have been lost."""
+    found = {name: head for name, place in places.items() if (head := heads.find(place)) and head.id in frontier.inputs}
+    return {name: Version(name, workspace.log(places[name]), h, frontier.inputs[h.id]) for name, h in found.items()}
+
+
+def _compare(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], report: Verification) -> None:
+    target = {TARGET: versions[query.stages[-1].name].table}
+    try:
+        counts = _differences(workspace, query.snapshot, result_table(workspace, query, versions) | target)
+    except LostRace:
+        report.problem = "its query can read only the latest version of a source, and that has moved on"
+        return
+    stages = query.program.stages if query.program else ()
+    ambiguities = list(dict.fromkeys(stage.strategy.ambiguity for stage in stages if stage.strategy.ambiguity))
+    if any(counts) and ambiguities:
+        report.not_compared = ambiguities
+        if query.is_differential and all(stage.name in versions for stage in stages):
+            # The recompute may have made other choices. So check each stage against what the one before it chose.
+            tables = {name: version.table for name, version in versions.items()}
+            each = [_differences(workspace, stage, tables | {TARGET: tables[stage.name]}) for stage in stages]
+            counts = sum(missing for missing, _ in each), sum(extra for _, extra in each)
+    report.missing_rows, report.extra_rows = counts
+
+
+def _differences(workspace: Workspace, stage: Stage, tables: Mapping[str, Table]) -> tuple[int, int]:
+    missing = extra = 0
+    for comparison in map(compare, stage.strategy.checks()):
+        with SparkEngine(workspace, tables, reads_whole=True) as engine:
+            counts = interpreter.run(comparison.plan, engine).counts
+        missing, extra = missing + counts[comparison.missing], extra + counts[comparison.extra]
+    return missing, extra

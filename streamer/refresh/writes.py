@@ -1,0 +1,95 @@
+"""The one commit of a refresh, in each of its forms."""
+
+from __future__ import annotations
+
+from pyspark.sql import DataFrame, DataFrameWriter
+from pyspark.sql import functions as F
+from sqlglot import exp
+
+from checkpoints.commits import Commit
+from checkpoints.delta_log import CHANGE_FEED, DeltaLog, Head
+from operators import expressions
+from operators.dialect import render
+from operators.plan import DELETE, INSERT, OPERATION, Apply
+from streamer.names import quote
+from streamer.queries.environment import type_of, types_of
+
+_MAPPING = "delta.columnMapping.mode"
+# Parquet cannot have these in a column's name.
+_NEEDS_MAPPING = set(" ,;{}()\n\t=")
+
+
+class Write:
+    def __init__(self, log: DeltaLog, commit: Commit) -> None:
+        self._log = log
+        self._commit = commit
+
+    def append(self, rows: DataFrame) -> None:
+        self._writer(rows).options(**self._commit.options).mode("append").save(self._log.location)
+
+    def overwrite(self, rows: DataFrame, head: Head | None) -> None:
+        """Replace the table's rows, and its columns if they differ. Where there is no table, make one."""
+        # A column can carry its source's metadata, such as a default, a generated value or a maximum length.
+        rows = rows.select(*(F.col(quote(name)).alias(name, metadata={}) for name in rows.columns))
+        options = self._commit.options
+        if head is None or (head.schema.names, types_of(head.schema)) != (rows.columns, types_of(rows.schema)):
+            options |= {"overwriteSchema": "true"}
+            if _needs_mapping(rows) or (head and _MAPPING in head.properties):
+                self._overwrite_mapped(rows, head, options)
+                return
+        properties = {CHANGE_FEED: "true"} if head is None else {}
+        self._writer(rows).options(**options, **properties).mode("overwrite").save(self._log.location)
+        if head is not None and not head.has_change_feed:
+            self._set(CHANGE_FEED, "true")
+
+    def merge(self, step: Apply) -> None:
+        """Apply the temporary view of a relation of changes."""
+        columns = {field: f"s.{column.name}" for column, field in step.fields}
+        pruning = expressions.replace(
+            step.pruning, lambda node: exp.column(node.this, "t") if isinstance(node, exp.Column) else None
+        )
+        operation = f"s.{OPERATION.name}"
+        on = [*(f"t.{quote(field)} <=> {columns[field]}" for field in step.identity), f"({render(pruning)})"]
+        statement = (
+            f"MERGE INTO {self._table} t USING {step.relation} s ON {' AND '.join(on)} "
+            f"WHEN MATCHED AND {operation} = '{DELETE}' THEN DELETE "
+            f"WHEN MATCHED THEN UPDATE SET {', '.join(f't.{quote(f)} = {value}' for f, value in columns.items())} "
+            f"WHEN NOT MATCHED AND {operation} = '{INSERT}' "
+            f"THEN INSERT ({', '.join(map(quote, columns))}) VALUES ({', '.join(columns.values())})"
+        )
+        with self._commit.in_session():
+            self._log.spark.sql(statement)
+
+    def _overwrite_mapped(self, rows: DataFrame, head: Head | None, options: dict[str, str]) -> None:
+        """Delta will not write rows and change mapped columns in one commit while the change feed is on."""
+        if head is None:
+            empty = self._writer(rows.limit(0)).options(**{_MAPPING: "name", CHANGE_FEED: "true"})
+            empty.save(self._log.location)
+            del options["overwriteSchema"]
+            self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
+            return
+        self._set(CHANGE_FEED, "false")
+        try:
+            self._set(_MAPPING, "name")
+            self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
+        finally:
+            self._set(CHANGE_FEED, "true")
+
+    def _set(self, key: str, value: str) -> None:
+        set_property(self._log, key, value)
+
+    @property
+    def _table(self) -> str:
+        return quote("delta", self._log.location)
+
+    @staticmethod
+    def _writer(rows: DataFrame) -> DataFrameWriter:
+        return rows.write.format("delta")
+
+
+def set_property(log: DeltaLog, key: str, value: str) -> None:
+    log.spark.sql(f"ALTER TABLE {quote('delta', log.location)} SET TBLPROPERTIES ('{key}' = '{value}')")
+
+
+def _needs_mapping(rows: DataFrame) -> bool:
+    return any(_NEEDS_MAPPING & set(name) for part in type_of(rows.schema).walk() for name, _ in part.parts)

@@ -1,0 +1,78 @@
+"""Spark's exceptions, without their Java."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.errors.exceptions.captured import CapturedException
+from pyspark.sql import SparkSession
+
+from streamer.errors import QueryError, StreamerError
+
+SPARK_FAILURES = (PySparkException, Py4JJavaError)
+
+_HINTS = {
+    "PARSE_SYNTAX_ERROR": "Correct the SQL at the place shown.",
+    "TABLE_OR_VIEW_NOT_FOUND": "Create the table, name an existing Delta table with add_source, or read delta.`path`.",
+    "UNRESOLVED_COLUMN": "Check the column's spelling against its table.",
+    "UNRESOLVED_ROUTINE": "Check the function's spelling. A UDF must be registered in each process that uses it.",
+}
+
+
+def describe(error: BaseException) -> str:
+    """The cause of a failure in a few lines."""
+    text = _innermost(error)
+    if "Traceback (most recent call last)" in text:
+        return "A Python function raised " + [line for line in text.splitlines() if re.match(r"[\w.]+:", line)][-1]
+    # After the message come the plan, the stack and the stage's retries.
+    text = re.split(r";\n|\n\s+at |\n\nJVM stacktrace|\n\nDriver stacktrace", text, maxsplit=1)[0]
+    return re.sub(r" ?SQLSTATE: \w+;?", "", text).strip()[:1500]
+
+
+def _innermost(error: BaseException) -> str:
+    """The message of the deepest cause that Spark has given an error class, or else of the deepest."""
+    cause = error._origin if isinstance(error, CapturedException) else getattr(error, "java_exception", None)
+    if cause is None:
+        return str(error)
+    messages = []
+    while cause is not None:
+        messages.append(str(cause.getMessage() or cause.getClass().getSimpleName()).strip())
+        cause = cause.getCause()
+    return next((message for message in reversed(messages) if re.match(r"\[[A-Z_.]+\]", message)), messages[-1])
+
+
+def is_conflict(error: BaseException) -> bool:
+    """Whether a Delta write lost to a concurrent one."""
+    return bool(re.match(r"\[DELTA_(CONCURRENT_|METADATA_CHANGED|PROTOCOL_CHANGED)", describe(error)))
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return describe(error).startswith(("[SPARK_JOB_CANCELLED", "InterruptedException"))
+
+
+def is_alive(spark: SparkSession) -> bool:
+    try:
+        return not spark._jsparkSession.sparkContext().isStopped()
+    except (Py4JError, OSError):
+        return False
+
+
+def translated(error: BaseException, kind: type[StreamerError] = QueryError) -> StreamerError:
+    """A Streamer error under Spark's own error class."""
+    message = describe(error)
+    found = re.match(r"\[([A-Z0-9_]+)[A-Z0-9_.]*\] *", message)
+    code = found[1] if found else "SPARK_ERROR"
+    hint = _HINTS.get(code, "The message is Spark's. With --verbose, the command line shows where it arose.")
+    return kind(code, message[found.end() :] if found else message, hint)
+
+
+@contextmanager
+def translating(kind: type[StreamerError] = QueryError) -> Iterator[None]:
+    try:
+        yield
+    except SPARK_FAILURES as error:
+        raise translated(error, kind) from error

@@ -1,0 +1,165 @@
+"""What Spark's analysed plan says about a query."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from streamer.spark.jvm import is_a, items, java_class, optional, state
+
+_PLANS = "org.apache.spark.sql.catalyst.plans"
+# The leaves that read no table. A stand-in for a source is a LogicalRDD.
+_TABLELESS = {"LogicalRDD", "LocalRelation", "OneRowRelation", "Range", "CTERelationRef", "UnionLoopRef"}
+_ROW_WISE = {"Project", "SubqueryAlias", "OneRowRelation"}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A table that a plan reads. `location` is None unless it is a Delta table."""
+
+    title: str
+    location: str | None
+    is_time_travel: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    text: str
+    namespace: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """For each column, the name of the output of `text` that it shows."""
+    settings: dict[str, str]
+    """The session settings that it was made under, and keeps."""
+
+
+def statement_kind(spark: SparkSession, text: str) -> str | None:
+    """The name of the command that the text is, such as CreateTable, or None if it is a query."""
+    plan = state(spark).sqlParser().parsePlan(text)
+    while plan.nodeName() == "UnresolvedWith":
+        plan = plan.child()
+    is_command = any(is_a(plan, f"{_PLANS}.logical.{kind}") for kind in ("Command", "ParsedStatement", "CompoundBody"))
+    return str(plan.nodeName()) if is_command else None
+
+
+def subject(spark: SparkSession, command: str) -> tuple[str, ...]:
+    """The name of the table or the database that a command writes, makes or drops."""
+    plan = state(spark).sqlParser().parsePlan(command)
+    while plan.nodeName() == "UnresolvedWith":
+        plan = plan.child()
+    named = plan.table() if plan.nodeName() == "InsertIntoStatement" else plan.children().head()
+    if named.nodeName() == "UnresolvedIdentifier":
+        return tuple(items(named.nameParts()))
+    has_name = named.nodeName().startswith(("UnresolvedRelation", "UnresolvedTable", "UnresolvedNamespace"))
+    return tuple(items(named.multipartIdentifier())) if has_name else ("",)
+
+
+def analyse_query(spark: SparkSession, text: str) -> DataFrame:
+    """Like `spark.sql`, but the text must be a query, so nothing is ever run."""
+    plan = state(spark).sqlParser().parseQuery(text)
+    return DataFrame(java_class("org.apache.spark.sql.classic.Dataset").ofRows(spark._jsparkSession, plan), spark)
+
+
+def stand_in(spark: SparkSession, schema: StructType) -> DataFrame:
+    """A table with no storage, which the optimiser cannot see is empty."""
+    session = spark._jsparkSession
+    return DataFrame(
+        session.createDataFrame(spark.sparkContext._jsc.emptyRDD(), session.parseDataType(schema.json())), spark
+    )
+
+
+def is_temporary_view(spark: SparkSession, quoted_name: str) -> bool:
+    parts = state(spark).sqlParser().parseMultipartIdentifier(quoted_name)
+    return bool(state(spark).catalog().isTempView(parts))
+
+
+def as_view(table: DataFrame) -> View | None:
+    """The view that `spark.table(name)` gave, if it is one."""
+    node = _analysed(table)
+    while node.nodeName() == "SubqueryAlias":
+        node = node.child()
+    if node.nodeName() != "View":
+        return None
+    entry = node.desc()
+    settings = {pair._1(): pair._2() for pair in items(entry.viewSQLConfigs())}
+    namespace, outputs = items(entry.viewCatalogAndNamespace()), items(entry.viewQueryColumnNames())
+    return View(_title(entry), optional(entry.viewText()) or "", tuple(namespace), tuple(outputs), settings)
+
+
+def leaves(query: DataFrame) -> list[Leaf]:
+    """The tables that a query reads, in its subqueries too."""
+    plan = _analysed(query)
+    found = [leaf for part in [plan, *items(plan.subqueriesAll())] for leaf in items(part.collectLeaves())]
+    return list(dict.fromkeys(_leaf(node) for node in found if node.nodeName() not in _TABLELESS))
+
+
+def _leaf(node: Any) -> Leaf:
+    if node.nodeName() != "LogicalRelation":
+        return Leaf(node.simpleString(3), None)
+    entry, relation = optional(node.catalogTable()), node.relation()
+    if not is_a(relation, "org.apache.spark.sql.execution.datasources.HadoopFsRelation"):
+        return Leaf(_title(entry) if entry else relation.getClass().getSimpleName(), None)
+    index = relation.location()
+    path = str(index.rootPaths().head().toString())
+    if not is_a(index, "org.apache.spark.sql.delta.files.TahoeLogFileIndex"):
+        return Leaf(_title(entry) if entry else path, None)
+    return Leaf(_title(entry) if entry else f"delta.`{path.removeprefix('file:')}`", path, index.isTimeTravelQuery())
+
+
+def _title(entry: Any) -> str:
+    return str(entry.identifier().unquotedString()).removeprefix("spark_catalog.").removeprefix("default.")
+
+
+def is_row_wise(query: DataFrame) -> bool:
+    """Whether a query over no table only projects: no aggregate, generator or window hides in its calls."""
+    node = _analysed(query)
+    while node.nodeName() in _ROW_WISE and node.children().nonEmpty():
+        node = node.child()
+    return node.nodeName() in _ROW_WISE
+
+
+def volatile_part(query: DataFrame) -> str | None:
+    """What can make a query give other rows from the same tables: a function's name, or TABLESAMPLE."""
+    plan = _analysed(query)
+    if not plan.deterministic():
+        return _name(_deepest(plan, lambda node: not node.deterministic()))
+    patterns = java_class("org.apache.spark.sql.catalyst.trees.TreePattern")
+    if plan.containsPattern(patterns.CURRENT_LIKE()):
+        return _name(_deepest(plan, lambda node: node.containsPattern(patterns.CURRENT_LIKE())))
+    return "TABLESAMPLE" if "- Sample " in plan.treeString() or plan.nodeName() == "Sample" else None
+
+
+def _deepest(node: Any, has_it: Any) -> Any:
+    while (part := next(filter(has_it, _parts(node)), None)) is not None:
+        node = part
+    return node
+
+
+def _parts(node: Any) -> Iterator[Any]:
+    yield from items(node.children())
+    if is_a(node, f"{_PLANS}.QueryPlan"):
+        yield from items(node.expressions())
+    elif is_a(node, "org.apache.spark.sql.catalyst.expressions.PlanExpression"):
+        yield node.plan()
+
+
+def _name(node: Any) -> str:
+    if is_a(node, f"{_PLANS}.QueryPlan"):
+        return str(node.nodeName())
+    if node.nodeName() == "ScalaUDF":
+        return f"{optional(node.udfName()) or 'udf'}()"
+    return f"{node.name() if node.nodeName().startswith('Python') else node.prettyName()}()"
+
+
+def mean_the_same(left: DataFrame, right: DataFrame) -> bool:
+    """Whether Spark optimises two queries to the same plan."""
+    plans = [query._jdf.queryExecution().optimizedPlan() for query in (left, right)]
+    return bool(left.sameSemantics(right) or plans[0].sameResult(plans[1]))
+
+
+def _analysed(query: DataFrame) -> Any:
+    return query._jdf.queryExecution().analyzed()

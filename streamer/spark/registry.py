@@ -1,0 +1,165 @@
+"""Names that last. Spark's in-memory catalog ends with its process, so the home's catalog keeps a copy.
+
+A metastore, or a catalog other than the session's, keeps its own names and is simply told in SQL.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from pyspark.sql import SparkSession
+
+from streamer.catalog.store import Catalog
+from streamer.errors import DefinitionError
+from streamer.home import Home
+from streamer.names import SESSION_CATALOG, TableName
+from streamer.spark.metastore import Entry, Key, Metastore, delta_entry
+
+# An entry that the user made outside Streamer, and that a stream table reads.
+_BORROWED = "borrowed"
+# For each in-memory catalog of this process: the names that some home put there, and the home that did so last.
+_PUT_BY_A_HOME: dict[int, set[Key]] = {}
+_LAST_HOME: dict[int, str] = {}
+_LOCK = threading.RLock()
+
+
+class Registry:
+    def __init__(self, spark: SparkSession, home: Home, catalog: Catalog, *, is_handed: bool) -> None:
+        self.metastore = Metastore(spark)
+        self._spark = spark
+        self._home = home
+        self._catalog = catalog
+        self._is_handed = is_handed
+        self._revision = -1
+        self._restored: dict[Key, Entry] = {}
+        self._put = _PUT_BY_A_HOME.setdefault(self.metastore.identity, set())
+
+    def restore(self) -> None:
+        """Bring the session's catalog up to date with the home's."""
+        with _LOCK:
+            revision = self._catalog.revision()
+            is_current = _LAST_HOME.get(self.metastore.identity) == self._home.root
+            if self.metastore.is_durable or (is_current and revision == self._revision):
+                return
+            saved = self._catalog.spark_names()
+            for key in self._restored.keys() - saved.keys():
+                self.metastore.remove(key)
+            for key, entry in sorted(saved.items()):
+                if not (is_current and self._restored.get(key) == entry):
+                    self._restore(key, entry)
+            self._restored, self._revision = saved, revision
+            _LAST_HOME[self.metastore.identity] = self._home.root
+
+    def _restore(self, key: Key, saved: Entry) -> None:
+        # A program that hands in its session names its own tables.
+        if saved.get(_BORROWED) and self._is_handed:
+            return
+        entry = {**saved, "location": saved.get("location") and self._home.resolved(saved["location"])}
+        present = self.metastore.get(key)
+        if present is not None and key not in self._put:
+            if key[0] == "table" and any(present.get(part) != entry.get(part) for part in ("location", "view")):
+                raise DefinitionError(
+                    "NAME_TAKEN",
+                    f"The home {self._home.root} has a table {key[1]}, and the session has another by that name.",
+                    "Drop or rename the session's table, or use a session of its own for this home.",
+                )
+            return
+        database = ("database", key[1].partition(".")[0])
+        if key != database and self.metastore.get(database) is None:
+            self.metastore.put(database, {"location": self.database_folder(database[1])})
+        self.metastore.put(key, entry)
+        self._put.add(key)
+
+    def database_folder(self, database: str) -> str:
+        return self._home.location("warehouse", *([] if database == "default" else [f"{database}.db"]))
+
+    def check_free(self, name: TableName) -> None:
+        """Refuse a name that is taken, or whose database does not exist."""
+        if not self._spark.catalog.databaseExists(name.sql.rpartition(".")[0]):
+            hint = f"Run CREATE DATABASE {name.database} first."
+            raise DefinitionError("SCHEMA_NOT_FOUND", f"There is no database {name.database}.", hint)
+        is_shadowed = name.database == "default" and self._spark.catalog.tableExists(name.table)
+        if self._catalog.find(str(name)) or self._spark.catalog.tableExists(name.sql) or is_shadowed:
+            hint = "Choose another name, or drop what has this one."
+            raise DefinitionError("NAME_TAKEN", f"There is already a table or a view named {name}.", hint)
+
+    def register(self, name: TableName, location: str) -> None:
+        """Give a Delta table a name. Dropping the name leaves the table."""
+        if self._is_copied(name):
+            self._catalog.put_spark_names({_key(name): delta_entry(self._home.portable(location))})
+            self.restore()
+        else:
+            self._spark.sql(f"CREATE TABLE {name.sql} USING delta LOCATION {_literal(location)}")
+
+    def unregister(self, name: TableName, location: str) -> None:
+        if self._is_copied(name):
+            if self._catalog.spark_names().get(_key(name), {}).get("location") == self._home.portable(location):
+                self._catalog.put_spark_names({_key(name): None})
+                self.restore()
+        elif name.catalog != SESSION_CATALOG or (self.metastore.get(_key(name)) or {}).get("location") == location:
+            self._spark.sql(f"DROP TABLE IF EXISTS {name.sql}")
+
+    def borrow(self, names: Iterable[str]) -> None:
+        """Remember tables that were made outside Streamer, so that the command line can find them too."""
+        if not self.metastore.is_durable:
+            saved = self._catalog.spark_names()
+            keys = [("table", name) for name in names if saved.get(("table", name), {_BORROWED: True}).get(_BORROWED)]
+            found = {key: self._portable(entry) for key in keys if (entry := self.metastore.get(key))}
+            entries = {
+                key: {**e, "type": e["type"].replace("MANAGED", "EXTERNAL"), _BORROWED: True}
+                for key, e in found.items()
+            }
+            self._catalog.put_spark_names({key: entry for key, entry in entries.items() if saved.get(key) != entry})
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Save what a statement does to the session's catalog. The tables that it makes go under the home."""
+        if self.metastore.is_durable:
+            yield
+            return
+        with _LOCK:
+            self.restore()
+            before = self.metastore.entries()
+            with self._warehouse_in_home():
+                yield
+            after = self.metastore.entries()
+            changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
+            for key in changed & after.keys():
+                self._put.add(key)
+                if key[0] == "database" and key not in before and after[key]["location"] == self._default_folder(key):
+                    after[key] = {**after[key], "location": self.database_folder(key[1])}
+                    self.metastore.put(key, after[key])
+            self._catalog.put_spark_names(
+                {key: self._portable(after[key]) if key in after else None for key in changed}
+            )
+            self._restored = self._catalog.spark_names()
+
+    def _default_folder(self, database: Key) -> str:
+        return f"{self._spark.conf.get('spark.sql.warehouse.dir')}/{database[1]}.db"
+
+    @contextmanager
+    def _warehouse_in_home(self) -> Iterator[None]:
+        key = ("database", "default")
+        original = self.metastore.get(key) or {}
+        self.metastore.put(key, {**original, "location": self.database_folder("default")})
+        try:
+            yield
+        finally:
+            self.metastore.put(key, original)
+
+    def _portable(self, entry: Entry) -> Entry:
+        return {**entry, "location": self._home.portable(entry["location"])} if entry.get("location") else entry
+
+    def _is_copied(self, name: TableName) -> bool:
+        return name.catalog == SESSION_CATALOG and not self.metastore.is_durable
+
+
+def _key(name: TableName) -> Key:
+    return "table", f"{name.database}.{name.table}"
+
+
+def _literal(text: str) -> str:
+    """A string literal. `${` is split, or Spark would put a variable's value in its place."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\u007b") + "'"

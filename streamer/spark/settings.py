@@ -1,0 +1,79 @@
+"""The session settings that Streamer works under. It sets them on a clone, never on the user's session."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark.sql import SparkSession
+
+SEMANTIC = (
+    "spark.sql.session.timeZone",
+    "spark.sql.ansi.enabled",
+    "spark.sql.caseSensitive",
+    "spark.sql.timestampType",
+    "spark.sql.decimalOperations.allowPrecisionLoss",
+    "spark.sql.legacy.timeParserPolicy",
+    "spark.sql.mapKeyDedupPolicy",
+    "spark.sql.ansi.doubleQuotedIdentifiers",
+    "spark.sql.groupByOrdinal",
+    "spark.sql.orderByOrdinal",
+)
+"""Settings that change what a query means. A table keeps the values that it was created under."""
+
+_DELTA = "spark.databricks.delta."
+
+WORKING = {
+    # A file that VACUUM took must fail the read, and never be passed over.
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    # Delta refuses a version by its age alone, though a quiet table's files are all still there.
+    _DELTA + "vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
+    # The source of each MERGE is a checkpoint already.
+    _DELTA + "merge.materializeSource": "none",
+    # Change feed readers tell a MERGE that changed nothing by its metrics.
+    _DELTA + "history.metricsEnabled": "true",
+    _DELTA + "schema.autoMerge.enabled": "false",
+    _DELTA + "allFilesInCrc.verificationMode.forceOnNonUTC.enabled": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.storeAssignmentPolicy": "ANSI",
+    "spark.sql.analyzer.maxIterations": "2000",
+    "spark.sql.optimizer.maxIterations": "400",
+    "spark.sql.broadcastTimeout": "86400",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
+}
+
+# Another writer's transaction, left on the user's session, would make Delta skip or mislabel Streamer's commits.
+FOREIGN = tuple(_DELTA + key for key in ("write.txnAppId", "write.txnVersion", "commitInfo.userMetadata"))
+
+
+def for_bulk(user: SparkSession) -> dict[str, str]:
+    """For a step that reads whole tables: the user's own settings suit their data and cluster."""
+    keys = ("spark.sql.adaptive.enabled", "spark.sql.shuffle.partitions", "spark.sql.constraintPropagation.enabled")
+    return {key: str(user.conf.get(key)) for key in keys}
+
+
+def for_small(partitions: int) -> dict[str, str]:
+    """For a step that starts from a small delta, where planning and scheduling are most of the cost."""
+    return {
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.shuffle.partitions": str(partitions),
+        "spark.sql.constraintPropagation.enabled": "false",
+    }
+
+
+@contextmanager
+def temporarily(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    before = {key: spark.conf.get(key, None) for key in settings}
+    try:
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, old in before.items():
+            if old is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, old)

@@ -1,0 +1,1 @@
+"""SQL statements: Streamer's own, and the rest, which go to Spark."""

@@ -1,0 +1,110 @@
+"""Running one statement."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from pyspark.sql import DataFrame
+
+from operators.errors import Unsupported
+from operators.references import replace_tables
+from streamer.errors import DefinitionError, QueryError
+from streamer.names import TableName, quote
+from streamer.queries.sources import is_helper
+from streamer.spark import failures, jvm, plans, settings
+from streamer.statements.grammar import Command, parse_command
+from streamer.statements.scanner import split_statements
+from streamer.workspace import Workspace
+
+if TYPE_CHECKING:
+    from streamer.api import Streamer
+
+_NEW_TABLES = {
+    "spark.sql.sources.default": "delta",
+    "spark.sql.legacy.createHiveTableByDefault": "false",
+    "spark.databricks.delta.properties.defaults.enableChangeDataFeed": "true",
+}
+_CHANGES_NAMES = re.compile(r"Create|Replace(Table|View)|Drop|Rename|AlterView|Set\w*Location|Clone|Convert|Compound")
+_READS_A_QUERY = re.compile(r"InsertInto|\w+AsSelect")
+
+
+def execute(streamer: Streamer, workspace: Workspace, script: str) -> DataFrame:
+    found = split_statements(script)
+    if len(found) != 1:
+        hint = "Give one at a time. `streamer sql -f` runs a whole file."
+        raise QueryError("NOT_ONE_STATEMENT", f"The text has {len(found)} statements.", hint)
+    with failures.translating():
+        command = parse_command(found[0])
+        return _run_on_spark(workspace, found[0]) if command is None else _run_own(streamer, command)
+
+
+def _run_own(streamer: Streamer, command: Command) -> DataFrame:
+    calls: dict[str, Callable[..., Any]] = {
+        "create": streamer.create_stream_table,
+        "ensure": streamer.create_stream_table_if_not_exists,
+        "replace": streamer.create_or_replace_stream_table,
+        "alter": streamer.alter_stream_table,
+        "drop": streamer.drop_stream_table,
+    }
+    spark = streamer.spark
+    if command.verb == "show":
+        schema = "name STRING, status STRING, refresh_mode STRING, mode STRING, schedule STRING, is_populated BOOLEAN"
+        return _frame(spark, streamer.status(), f"{schema}, data_timestamp TIMESTAMP")
+    if command.verb == "refresh":
+        schema = "name STRING, action STRING, rows_inserted BIGINT, rows_deleted BIGINT, duration_ms DOUBLE"
+        result = streamer.refresh_stream_table(command.name, **command.arguments)
+        return _frame(spark, [result], f"{schema}, reason STRING, rescanned ARRAY<STRING>")
+    calls[command.verb](command.name, **command.arguments)
+    return spark.range(0).select()
+
+
+def _frame(spark: Any, models: list[Any], schema: str) -> DataFrame:
+    names = [column.split()[0] for column in schema.split(",")]
+    frame: DataFrame = spark.createDataFrame([[getattr(model, name) for name in names] for model in models], schema)
+    return frame
+
+
+def _run_on_spark(workspace: Workspace, text: str) -> DataFrame:
+    spark = workspace.spark
+    workspace.registry.restore()
+    kind = plans.statement_kind(spark, text)
+    if kind is None or _READS_A_QUERY.match(kind):
+        text = _hiding_helpers(workspace, text, writes=kind is not None)
+    if kind is None or not _CHANGES_NAMES.match(kind):
+        return spark.sql(text)
+    if kind in ("DropTable", "RenameTable", "DropNamespace", "ReplaceTable", "ReplaceTableAsSelect"):
+        _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
+    with workspace.registry.recording(), settings.temporarily(spark, _NEW_TABLES):
+        return spark.sql(text)
+
+
+def _hiding_helpers(workspace: Workspace, text: str, *, writes: bool) -> str:
+    """The text with each stream table that it reads narrowed to its query's columns."""
+    spark, namespace = workspace.spark, jvm.current_namespace(workspace.spark)
+    target = TableName.of(plans.subject(spark, text), namespace) if writes else None
+
+    def narrowed(parts: tuple[str, ...]) -> str | None:
+        name = TableName.of(parts, namespace)
+        if name == target or not workspace.catalog.find(str(name)) or plans.is_temporary_view(spark, quote(*parts)):
+            return None
+        columns = [quote(column) for column in spark.table(name.sql).columns if not is_helper(column)]
+        return f"(SELECT {', '.join(columns)} FROM {name.sql})"
+
+    # One who names a helper column wants to see it.
+    if "_st_" not in text.lower() and workspace.catalog.tables():
+        with suppress(Unsupported, RecursionError):
+            return replace_tables(text, narrowed)
+    return text
+
+
+def _refuse_on_stream_tables(workspace: Workspace, subject: tuple[str, ...], kind: str) -> None:
+    parts = (*subject, "*") if kind == "DropNamespace" else subject
+    named = TableName.of(parts, jvm.current_namespace(workspace.spark))
+    for table in workspace.catalog.tables():
+        own = TableName.parse(table.name)
+        if (own.catalog, own.database) == (named.catalog, named.database) and named.table in (own.table, "*"):
+            hint = f"Use DROP STREAM TABLE {table.name}, or CREATE OR REPLACE STREAM TABLE."
+            raise DefinitionError("IS_STREAM_TABLE", f"This would remove the stream table {table.name}.", hint)

@@ -1,0 +1,17 @@
+import pytest
+
+from streamer import Streamer
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """A plain session on the one JVM that a test run starts."""
+    return Streamer(home=tmp_path_factory.mktemp("session")).spark
+
+
+@pytest.fixture
+def st(spark, tmp_path):
+    """A home of its own, whose session has a catalog of its own."""
+    streamer = Streamer(home=tmp_path / "home")
+    yield streamer
+    streamer.stop()
