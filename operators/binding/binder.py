@@ -8,16 +8,33 @@ from sqlglot import exp
 
 from operators.binding.queries import bind_query
 from operators.binding.scope import Bound, Context
+from operators.binding.subqueries import Subqueries
 from operators.environment import Environment, types_of
 from operators.errors import Unsupported
 from operators.expressions import Column, Item, Names, columns_of, passed
 from operators.tree import Filter, Node, Project
+from operators.types import Type
+
+
+class _KnownNames(Names):
+    """Remembers its columns, so that an expression can be typed before it has a node to be computed over."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.columns: dict[str, Column] = {}
+
+    def column(self, hint: str, type: Type) -> Column:
+        column = super().column(hint, type)
+        self.columns[column.name] = column
+        return column
 
 
 class Binder:
     def __init__(self, environment: Environment) -> None:
         self.environment = environment
-        self.names = Names()
+        self.names = _KnownNames()
+        self.subqueries = Subqueries(self)
+        self._parameters: dict[str, Column] = {}
         self.obstacles: dict[str, str] = {}
         """By column name: why a query that reads the column cannot be maintained."""
 
@@ -25,11 +42,26 @@ class Binder:
         """Bind a query. Clauses call this for their subqueries."""
         return bind_query(syntax, context)
 
+    def parameter(self, hint: str, type: Type) -> Column:
+        """A column that stands for a value of an outer query. Any node may read it."""
+        column = self.names.column(hint, type)
+        self._parameters[column.name] = column
+        return column
+
+    def is_outer(self, value: exp.Expr) -> bool:
+        """Whether a value reads an outer query and nothing else, and so is the same for all rows."""
+        return set() < columns_of(value) <= self._parameters.keys()
+
+    def type_of(self, value: exp.Expr) -> Type:
+        value = self.subqueries.as_nulls(value)
+        columns = [self.names.columns[name] for name in columns_of(value)]
+        return types_of(self.environment, columns, [value], row_wise=False)[0]
+
     def items(self, node: Node, values: Sequence[tuple[str, exp.Expr]], *, row_wise: bool = True) -> list[Item]:
         """A new, typed column for each named expression over a node."""
         expressions = [value for _, value in values]
         self.check(node, *expressions)
-        types = types_of(self.environment, node.columns, expressions, row_wise=row_wise)
+        types = types_of(self.environment, [*node.columns, *self._parameters.values()], expressions, row_wise=row_wise)
         return [(self.names.column(name, type), value) for (name, value), type in zip(values, types, strict=True)]
 
     def project(self, node: Node, values: Sequence[tuple[str, exp.Expr]]) -> Project:
@@ -46,7 +78,7 @@ class Binder:
 
     def check(self, node: Node, *expressions: exp.Expr) -> None:
         used = columns_of(*expressions)
-        if stray := sorted(used - node.names):
+        if stray := sorted(used - node.names - self._parameters.keys()):
             raise Unsupported(f"the planner cannot place the column {stray[0].rpartition('__')[0]}")
         for name in sorted(used & self.obstacles.keys()):
             raise Unsupported(self.obstacles[name])

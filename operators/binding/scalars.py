@@ -7,69 +7,111 @@ from collections.abc import Callable, Sequence
 from sqlglot import exp
 
 from operators import functions
-from operators.binding.scope import Scope
+from operators.binding.correlation import Resolver
+from operators.binding.scope import Context, Scope
+from operators.binding.stars import star_of, struct_of
+from operators.binding.subqueries import Form
+from operators.dialect import render
 from operators.errors import Unsupported
+from operators.exactness import each, field
 from operators.expressions import GENERATED_NAME, call, quoted, replace
 
-Resolver = Callable[[Sequence[str], bool], exp.Expr | None]
-"""Gives the meaning of a dotted name. The flag says that the name stands inside an aggregate call."""
+_ZIPPED = exp.to_identifier("_st_zipped")
 
 
-def bind_scalar(syntax: exp.Expr, scope: Scope, resolve: Resolver | None = None) -> exp.Expr:
-    """The expression over the scope's columns, without parentheses and with function names in lower case."""
-    return _Scalar(scope, resolve or (lambda parts, _: scope.find(parts))).bind(syntax, False)
+def bind_scalar(
+    syntax: exp.Expr, scope: Scope, resolve: Resolver | None = None, context: Context | None = None
+) -> exp.Expr:
+    """The expression over the scope's columns, without parentheses and with function names in lower case.
+
+    With a context it may read an outer query, and hold subqueries, which the caller must then attach.
+    """
+    return _Scalar(scope, resolve or (lambda parts, _: scope.find(parts)), context).bind(syntax, False)
 
 
-def star_of(syntax: exp.Expr, scope: Scope) -> list[tuple[str, exp.Expr]] | None:
-    """The names and values of a star, or None if this is not one."""
-    star = syntax.this if isinstance(syntax, exp.Column) else syntax
-    if not isinstance(star, exp.Star):
-        return None
-    qualifier = [part.name for part in syntax.parts[:-1]] if isinstance(syntax, exp.Column) else []
-    expanded = scope.star(qualifier)
-    excepted = [scope.find([*qualifier, column.name]) for column in star.args.get("except_") or []]
-    nested = any(column.args.get("table") for column in star.args.get("except_") or [])
-    if nested or any(value for key, value in star.args.items() if key != "except_"):
-        raise Unsupported("this form of * is not maintained incrementally")
-    return [(name, value) for name, value in expanded if value not in excepted]
+def name_resolver(scope: Scope, context: Context) -> Resolver:
+    """Looks for a name in the scope, and then in the outer query."""
+    return _Scalar(scope, lambda parts, _: scope.find(parts), context).find
 
 
 def output_name(syntax: exp.Expr) -> str:
     """The name that a select item or a struct field can be referred to by, or else the empty string."""
-    syntax = syntax.unnest()
+    while isinstance(syntax, exp.Paren):
+        syntax = syntax.this
     if isinstance(syntax, exp.Alias):
         return syntax.alias
-    return syntax.name if isinstance(syntax, (exp.Column, exp.Dot, exp.Identifier)) else ""
+    is_field = isinstance(syntax, exp.Dot) and not isinstance(syntax.expression, exp.Func)
+    return syntax.name if is_field or isinstance(syntax, (exp.Column, exp.Identifier)) else ""
 
 
 class _Scalar:
-    def __init__(self, scope: Scope, resolve: Resolver) -> None:
+    def __init__(self, scope: Scope, resolve: Resolver, context: Context | None) -> None:
         self._scope = scope
         self._resolve = resolve
+        self._context = context
+        self._outer = context.outer if context else None
 
     def bind(self, syntax: exp.Expr, in_aggregate: bool) -> exp.Expr:
         return replace(syntax, lambda node: self._node(node, in_aggregate))
 
+    def find(self, parts: Sequence[str], in_aggregate: bool) -> exp.Expr | None:
+        value = self._resolve(parts, in_aggregate)
+        return self._outer.find(parts, in_aggregate) if value is None and self._outer else value
+
     def _node(self, node: exp.Expr, in_aggregate: bool) -> exp.Expr | None:
-        if isinstance(node, (exp.Query, exp.Exists)):
-            raise Unsupported("a subquery outside FROM is not maintained incrementally")
+        if isinstance(node, exp.Not) and node.find(exp.Query, exp.Values):
+            return self._signed(node, False, in_aggregate)
+        if _list_query(node):
+            return self._membership(node, Form.IN, in_aggregate)
+        if isinstance(node, exp.Exists):
+            return self._subquery(Form.EXISTS, node.this, [], in_aggregate)
+        if isinstance(node, (exp.Query, exp.Values)):
+            return self._subquery(Form.SCALAR, node, [], in_aggregate)
         if isinstance(node, exp.Window):
             return self._windowed(node)
         if isinstance(node, exp.Paren):
             return self.bind(node.this, in_aggregate)
         if not in_aggregate and functions.is_aggregate(node):
-            return self.bind(node, True)
+            bound = self.bind(node, True)
+            return self._outer.claim(bound) if self._outer else bound
         if isinstance(node, exp.Column):
             return self._column(node, in_aggregate)
         if isinstance(node, exp.Lambda) and any(GENERATED_NAME.fullmatch(v.name) for v in node.expressions):
             raise Unsupported("a lambda variable is named like one of the planner's columns")
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
-            raise Unsupported(f"the qualified function {node.expression.name}() is not maintained incrementally")
+            return self._qualified_call(node, in_aggregate)
         if isinstance(node, exp.Tuple):
-            return call("struct", *self._fields(node.expressions, in_aggregate))
+            return self._struct(node.expressions, in_aggregate)
         if isinstance(node, exp.Anonymous):
             return self._call(node, in_aggregate)
         return None
+
+    def _signed(self, node: exp.Expr, is_negated: bool, in_aggregate: bool) -> exp.Expr:
+        """A condition under some NOTs. An odd number of them makes NOT IN of an IN."""
+        if isinstance(node, exp.Paren):
+            return self._signed(node.this, is_negated, in_aggregate)
+        if isinstance(node, (exp.Not, exp.And, exp.Or)):
+            inside = is_negated != isinstance(node, exp.Not)
+            return self._children(node, lambda child: self._signed(child, inside, in_aggregate))
+        if is_negated and _list_query(node):
+            return self._membership(node, Form.MAYBE_IN, in_aggregate)
+        return self.bind(node, in_aggregate)
+
+    def _membership(self, node: exp.Expr, form: Form, in_aggregate: bool) -> exp.Expr:
+        left, query = self.bind(node.this, in_aggregate), _list_query(node)
+        assert query is not None
+        is_row = isinstance(left, exp.Anonymous) and left.name == "struct"
+        operands = [part.unalias() for part in left.expressions] if is_row else [left]
+        return self._subquery(form, query, operands, in_aggregate)
+
+    def _subquery(self, form: Form, query: exp.Expr, operands: Sequence[exp.Expr], in_aggregate: bool) -> exp.Expr:
+        if self._context is None:
+            raise Unsupported("a subquery in this clause is not maintained incrementally")
+
+        def resolve(parts: Sequence[str], in_inner_aggregate: bool) -> exp.Expr | None:
+            return self.find(parts, in_aggregate or in_inner_aggregate)
+
+        return self._context.binder.subqueries.bind(form, query, operands, resolve, self._context)
 
     def _windowed(self, node: exp.Expr) -> exp.Expr:
         """The call under OVER, FILTER and the like is no aggregate call, though its arguments may be."""
@@ -90,7 +132,7 @@ class _Scalar:
 
     def _column(self, node: exp.Column, in_aggregate: bool) -> exp.Expr:
         parts = [part.name for part in node.parts]
-        value = self._resolve(parts, in_aggregate)
+        value = self.find(parts, in_aggregate)
         if value is None:
             raise Unsupported(f"the planner cannot resolve the name {'.'.join(parts)}")
         return value
@@ -98,11 +140,11 @@ class _Scalar:
     def _call(self, node: exp.Anonymous, in_aggregate: bool) -> exp.Expr:
         name, arguments = node.name.lower(), list(node.expressions)
         if name in functions.GENERATORS:
-            raise Unsupported(f"the generator {name}() is not maintained incrementally")
+            raise Unsupported(f"the generator {name}() inside an expression is not maintained incrementally")
         if name == "arrays_zip":
-            raise Unsupported("arrays_zip(), which names its fields after its columns, is not maintained incrementally")
+            return self._zipped(arguments, in_aggregate)
         if name == "struct":
-            return call(name, *self._fields(arguments, in_aggregate))
+            return self._struct(arguments, in_aggregate)
         if name == "count" and len(arguments) == 1 and isinstance(arguments[0], exp.Star):
             return call(name, 1)
         bound: list[exp.Expr] = []
@@ -113,13 +155,36 @@ class _Scalar:
             bound += [self.bind(argument, in_aggregate)] if star is None else [value for _, value in star]
         return exp.Anonymous(this=node.this if isinstance(node.this, exp.Identifier) else name, expressions=bound)
 
-    def _fields(self, arguments: Sequence[exp.Expr], in_aggregate: bool) -> list[exp.Expr]:
+    def _qualified_call(self, node: exp.Dot, in_aggregate: bool) -> exp.Expr:
+        """The qualifier becomes part of the name, so that `shop.max(x)` is not taken for the aggregate."""
+        qualifier = list(node.this.find_all(exp.Identifier, bfs=False))
+        name = ".".join(render(quoted(part.name)) for part in [*qualifier, node.expression])
+        return self._call(exp.Anonymous(this=name, expressions=node.copy().expression.expressions), in_aggregate)
+
+    def _struct(self, arguments: Sequence[exp.Expr], in_aggregate: bool) -> exp.Expr:
         """A struct names its fields after its columns, so the names that the user knows are spelled out."""
+        fields = self._named(arguments, in_aggregate)
+        return struct_of((name or f"col{position}", value) for position, (name, value) in enumerate(fields, 1))
+
+    def _zipped(self, arguments: Sequence[exp.Expr], in_aggregate: bool) -> exp.Expr:
+        """So does arrays_zip(), which takes no aliases. It numbers those of its arguments that are computed."""
+        fields = self._named(arguments, in_aggregate)
+        numbered = call("arrays_zip", *(call("coalesce", value) for _, value in fields))
+        named = struct_of((name or str(n), field(_ZIPPED.copy(), str(n))) for n, (name, _) in enumerate(fields))
+        return each(numbered, _ZIPPED.copy(), named)
+
+    def _named(self, arguments: Sequence[exp.Expr], in_aggregate: bool) -> list[tuple[str, exp.Expr]]:
         fields: list[tuple[str, exp.Expr]] = []
         for argument in arguments:
             star = star_of(argument, self._scope)
             fields += [(output_name(argument), self.bind(argument.unalias(), in_aggregate))] if star is None else star
-        return [
-            exp.Alias(this=value, alias=quoted(name or f"col{position}"))
-            for position, (name, value) in enumerate(fields, 1)
-        ]
+        return fields
+
+
+def _list_query(node: exp.Expr) -> exp.Expr | None:
+    """The subquery to the right of IN."""
+    if not isinstance(node, exp.In):
+        return None
+    is_values = len(node.expressions) == 1 and isinstance(node.expressions[0], exp.Values)
+    query: exp.Expr | None = node.expressions[0] if is_values else node.args.get("query")
+    return query

@@ -16,6 +16,7 @@ from operators.types import Kind, Type
 
 if TYPE_CHECKING:
     from operators.binding.binder import Binder
+    from operators.binding.correlation import Correlation
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,11 @@ class Bound:
 
 @dataclass(frozen=True)
 class Context:
-    """What surrounds a query: the CTEs that it can read."""
+    """What surrounds a query: the CTEs that it can read, and for a subquery the names of the query round it."""
 
     binder: Binder
     ctes: Mapping[str, Bound] = field(default_factory=dict)
+    outer: Correlation | None = None
 
 
 def allow_only(node: exp.Expr, *understood: str) -> None:

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 
 from sqlglot import exp
 
+from operators.binding.generators import Generator
 from operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
 from operators.binding.limits import LIMITING, SortTerm, bind_limit, sort_terms
-from operators.binding.scalars import bind_scalar, output_name, star_of
-from operators.binding.scope import Bound, Context, Scope, allow_only
+from operators.binding.outputs import Outputs
+from operators.binding.scalars import bind_scalar
+from operators.binding.scope import Bound, Context, allow_only
 from operators.binding.tables import bind_from
 from operators.binding.windows import bind_windows, inline_named_windows
 from operators.errors import Unsupported
-from operators.exactness import field
-from operators.expressions import cast, columns_of, passed
+from operators.expressions import columns_of, passed
 from operators.expressions import replace as replace_nodes
 from operators.tree import Aggregate, Node, Project
-from operators.types import INT
 
 _UNDERSTOOD = (
     "expressions",
     "with_",
     "from_",
     "joins",
+    "laterals",
     "where",
     "group",
     "having",
@@ -37,49 +39,85 @@ _UNDERSTOOD = (
 _IGNORED = ("hint", "sort", "cluster", "distribute")
 
 
+@dataclass(frozen=True)
+class _Pending:
+    """The bound clauses that follow WHERE. Each operator that computes a part of them rewrites them all."""
+
+    values: Sequence[exp.Expr]
+    generators: Sequence[Generator]
+    having: Sequence[exp.Expr]
+    qualify: Sequence[exp.Expr]
+    terms: Sequence[SortTerm]
+
+    @property
+    def expressions(self) -> list[exp.Expr]:
+        arguments = (argument for generator in self.generators for argument in generator.arguments)
+        return [*self.values, *arguments, *self.having, *self.qualify, *(term.value for term in self.terms)]
+
+    def lifted(self, lift: Callable[[exp.Expr], exp.Expr]) -> _Pending:
+        return _Pending(
+            [*map(lift, self.values)],
+            [replace(generator, arguments=tuple(map(lift, generator.arguments))) for generator in self.generators],
+            [*map(lift, self.having)],
+            [*map(lift, self.qualify)],
+            [replace(term, value=lift(term.value)) for term in self.terms],
+        )
+
+
 def bind_select(syntax: exp.Select, context: Context) -> Bound:
     allow_only(syntax, *_UNDERSTOOD, *_IGNORED)
     if syntax.args.get("limit") and (syntax.args.get("sort") or syntax.args.get("cluster")):
         raise Unsupported("LIMIT after SORT BY or CLUSTER BY is not maintained incrementally")
     syntax = inline_named_windows(syntax)
     source = bind_from(syntax, context)
-    node = source.node
+    node, subqueries = source.node, context.binder.subqueries
     if where := syntax.args.get("where"):
-        node = context.binder.filter(node, bind_scalar(where.this, source.scope))
-
-    outputs = _Outputs(syntax.expressions, source.scope)
-    values = [value for _, value in outputs.items]
-    grouping = grouping_of(syntax.args.get("group"), values, outputs.bind_source_first)
-    having = [outputs.bind_having(clause.this, grouping.keys) for clause in [syntax.args.get("having")] if clause]
-    terms = sort_terms(syntax, values, outputs.bind_output_first)
-
-    qualify = [outputs.bind_source_first(clause.this) for clause in [syntax.args.get("qualify")] if clause]
-
-    everything = [*values, *having, *qualify, *(term.value for term in terms)]
-    if syntax.args.get("group") or having or any(any(aggregate_calls(value)) for value in everything):
-        grouped = bind_grouping(node, grouping, everything, context)
-        node = grouped.node
-        for condition in having:
-            node = context.binder.filter(node, grouped.lift(condition))
-        values, qualify, terms = _mapped(grouped.lift, values, qualify, terms)
-    node, lift = bind_windows(node, [*values, *qualify, *(term.value for term in terms)], context)
-    values, qualify, terms = _mapped(lift, values, qualify, terms)
-    for condition in qualify:
-        node = context.binder.filter(node, condition)
-    return _finish(syntax, node, list(zip((name for name, _ in outputs.items), values, strict=True)), terms, context)
+        node = subqueries.filter(node, bind_scalar(where.this, source.scope, context=context))
+    outputs = Outputs(syntax.expressions, source.scope, context)
+    node, pending = _grouped(syntax, node, outputs, context)
+    if pending.generators and any(value.find(exp.Window) for value in pending.expressions):
+        raise Unsupported("a generator and a window in one select list are not maintained incrementally")
+    for generator in pending.generators:
+        node = generator.over(node, context)
+    pending = replace(pending, generators=())
+    node, lift = subqueries.attach(node, [w for value in pending.expressions for w in value.find_all(exp.Window)])
+    pending = pending.lifted(lift)
+    node, lift = bind_windows(node, pending.expressions, context)
+    pending = pending.lifted(lift)
+    for condition in pending.qualify:
+        node = subqueries.filter(node, condition)
+    pending = replace(pending, qualify=())
+    node, lift = subqueries.attach(node, pending.expressions)
+    pending = pending.lifted(lift)
+    values = list(zip((name for name, _ in outputs.items), pending.values, strict=True))
+    terms = [term for term in pending.terms if not context.binder.is_outer(term.value)]
+    return _finish(syntax, node, values, terms, context)
 
 
-def _mapped(
-    lift: Callable[[exp.Expr], exp.Expr],
-    values: list[exp.Expr],
-    qualify: list[exp.Expr],
-    terms: list[SortTerm],
-) -> tuple[list[exp.Expr], list[exp.Expr], list[SortTerm]]:
-    return (
-        [*map(lift, values)],
-        [*map(lift, qualify)],
-        [replace(term, value=lift(term.value)) for term in terms],
+def _grouped(syntax: exp.Select, node: Node, outputs: Outputs, context: Context) -> tuple[Node, _Pending]:
+    """The rows after GROUP BY and HAVING, and the later clauses in terms of them."""
+    group, subqueries = syntax.args.get("group"), context.binder.subqueries
+    values, bind_key = [value for _, value in outputs.items], cache(outputs.bind_source_first)
+    keys = grouping_of(group, values, bind_key).keys
+    pending = _Pending(
+        values,
+        outputs.generators,
+        [outputs.bind_having(clause.this, keys) for clause in [syntax.args.get("having")] if clause],
+        [outputs.bind_source_first(clause.this) for clause in [syntax.args.get("qualify")] if clause],
+        sort_terms(syntax, values, outputs.bind_output_first),
     )
+    calls = [found for value in pending.expressions for found in aggregate_calls(value)]
+    if not (group or pending.having or calls):
+        return node, pending
+    # A subquery in a key or in an aggregate's argument is computed for each row, and any other for each group.
+    node, lift = subqueries.attach(node, [*keys, *calls])
+    pending = pending.lifted(lift)
+    grouping = grouping_of(group, pending.values, lambda key: lift(bind_key(key)))
+    grouped = bind_grouping(node, grouping, pending.expressions, context)
+    node, pending = grouped.node, pending.lifted(grouped.lift)
+    for condition in pending.having:
+        node = subqueries.filter(node, condition)
+    return node, replace(pending, having=())
 
 
 def _finish(
@@ -103,61 +141,3 @@ def _finish(
         extended = Aggregate(extended, tuple(columns), ())
     limited = bind_limit(syntax, extended, terms, context)
     return Bound.of(Project(limited, tuple(passed(columns))), [name for name, _ in values])
-
-
-class _Outputs:
-    """The select list, and the clauses in which a name may mean either an output or an input column."""
-
-    def __init__(self, syntax: Sequence[exp.Expr], scope: Scope) -> None:
-        self._scope = scope
-        self.items: list[tuple[str, exp.Expr]] = []
-        for item in syntax:
-            if isinstance(item, exp.Aliases):
-                raise Unsupported("a select item with several aliases is not maintained incrementally")
-            star = star_of(item, scope)
-            # An item can use the aliases before it.
-            self.items += [(output_name(item), self.bind_source_first(item.unalias()))] if star is None else star
-
-    def bind_source_first(self, syntax: exp.Expr) -> exp.Expr:
-        return bind_scalar(syntax, self._scope, lambda parts, _: self._scope.find(parts) or self._output(parts))
-
-    def bind_having(self, syntax: exp.Expr, keys: Sequence[exp.Expr]) -> exp.Expr:
-        """An input column wins inside an aggregate call or if it is a key; otherwise an output does."""
-
-        def resolve(parts: Sequence[str], in_aggregate: bool) -> exp.Expr | None:
-            column = self._scope.find(parts)
-            if column is not None and (in_aggregate or column in keys):
-                return column
-            output = self._output(parts)
-            if (
-                output is not None
-                and column is not None
-                and output != column
-                and columns_of(column) & columns_of(*keys)
-            ):
-                raise Unsupported(f"{parts[0]} in HAVING names both an output and a column inside a key")
-            return output or column
-
-        return bind_scalar(syntax, self._scope, resolve)
-
-    def bind_output_first(self, syntax: exp.Expr) -> exp.Expr:
-        def resolve(parts: Sequence[str], in_aggregate: bool) -> exp.Expr | None:
-            output = self._output(parts) if len(parts) == 1 else None
-            if output is None or (in_aggregate and any(aggregate_calls(output))):
-                return self._scope.find(parts) or self._output(parts)
-            if in_aggregate and self._scope.find(parts) not in (None, output):
-                raise Unsupported(f"{parts[0]} in an aggregate of ORDER BY names both an output and a column")
-            return output
-
-        return bind_scalar(syntax, self._scope, resolve)
-
-    def _output(self, parts: Sequence[str]) -> exp.Expr | None:
-        matches = {value for name, value in self.items if name.lower() == parts[0].lower()}
-        if len(matches) > 1:
-            raise Unsupported(f"the planner finds the name {parts[0]} ambiguous")
-        value = next(iter(matches), None)
-        if value is not None and value.is_int and abs(value.to_py()) < 2**31:
-            return cast(value, INT)
-        for name in parts[1:]:
-            value = value and field(value, name)
-        return value

@@ -7,19 +7,25 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators import types
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Bound, Context, Entry, Scope, allow_only
+from operators.binding.cardinality import UNIT
+from operators.binding.correlation import Correlation
+from operators.binding.generators import bind_generator
+from operators.binding.joins import bind_join
+from operators.binding.scalars import name_resolver
+from operators.binding.scope import Bound, Context, Scope, allow_only
 from operators.errors import Unsupported
-from operators.expressions import all_of, call, split
-from operators.tree import Constant, Filter, InnerJoin, MarkJoin, Node, OuterJoin, Scan
+from operators.tree import Constant, Scan
+
+_NOTHING = Bound(UNIT, Scope())
 
 
 def bind_from(select: exp.Select, context: Context) -> Bound:
     clause = select.args.get("from_")
-    if clause is None:
-        return Bound(Constant(exp.select("1"), ()), Scope())
-    return _joined(_relation(clause.this, context), select.args.get("joins") or [], context)
+    source = _joined(_relation(clause.this, context), select.args.get("joins") or [], context) if clause else _NOTHING
+    for view in select.args.get("laterals") or []:
+        allow_only(view, "this", "view", "outer", "alias")
+        source = _generated(source, view, context, is_outer=bool(view.args.get("outer")))
+    return source
 
 
 def bind_constant(syntax: exp.Expr, context: Context) -> Bound:
@@ -54,6 +60,11 @@ def _relation(syntax: exp.Expr, context: Context) -> Bound:
         query = syntax.copy()
         query.set("joins", None)
         bound = context.binder.query(query, context).aliased(alias)
+    elif isinstance(syntax, exp.Lateral):
+        allow_only(syntax, "this", "alias")
+        is_query = isinstance(syntax.this, exp.Subquery)
+        bound = _relation(syntax.this, context) if is_query else _generated(_NOTHING, syntax, context)
+        bound = bound.aliased(alias) if alias else bound
     else:
         raise Unsupported(f"{syntax.key.upper()} in FROM is not maintained incrementally")
     return _joined(bound, syntax.args.get("joins") or [], context)
@@ -71,7 +82,7 @@ def _table(syntax: exp.Table, context: Context) -> Bound:
     if not isinstance(syntax.this, exp.Identifier):
         if name.lower() == "range":
             return bind_constant(syntax, context)
-        raise Unsupported(f"the table function {name}() is not maintained incrementally")
+        return _generated(_NOTHING, syntax, context)
     alias = syntax.args.get("alias") or exp.TableAlias(this=syntax.this.copy())
     if cte := context.ctes.get(name.lower()):
         # Each reference gets columns of its own, so that a CTE can be joined to itself.
@@ -90,53 +101,25 @@ def _joined(left: Bound, joins: Sequence[exp.Join], context: Context) -> Bound:
     """Spark joins from left to right, and a comma binds no looser than JOIN."""
     for join in joins:
         allow_only(join, "this", "on", "side", "kind", "using", "method")
-        left = _join(left, _relation(join.this, context), join, context)
+        if isinstance(join.this, exp.Lateral):
+            left = _lateral(left, join, context)
+        else:
+            left = bind_join(left, _relation(join.this, context), join, context)
     return left
 
 
-def _join(left: Bound, right: Bound, join: exp.Join, context: Context) -> Bound:
-    both = Scope(left.scope.entries + right.scope.entries)
-    pairs = _shared_columns(left.scope, right.scope, join)
-    conditions: list[exp.Expr] = [exp.EQ(this=own.column.ref, expression=other.column.ref) for own, other in pairs]
-    if on := join.args.get("on"):
-        conditions += split(bind_scalar(on, both))
-    condition = all_of(conditions)
-    node: Node = InnerJoin((left.node, right.node), tuple(conditions))
-    context.binder.items(node, [("on", condition)])
-    if join.kind in ("SEMI", "ANTI"):
-        mark = context.binder.names.column("matched", types.BOOLEAN)
-        keep = mark.ref if join.kind == "SEMI" else exp.Not(this=mark.ref)
-        # Spark moves USING columns to the front here too.
-        leading = [own for own, _ in pairs]
-        scope = Scope((*leading, *(entry for entry in left.scope.entries if entry not in leading)))
-        return Bound(Filter(MarkJoin(left.node, right.node, condition, mark), keep), scope)
-    if join.side == "RIGHT":
-        node = OuterJoin(right.node, left.node, condition, is_full=False)
-    elif join.side:
-        node = OuterJoin(left.node, right.node, condition, is_full=join.side == "FULL")
-    return _merged(Bound(node, both), pairs, join.side, context) if pairs else Bound(node, both)
+def _lateral(left: Bound, join: exp.Join, context: Context) -> Bound:
+    is_unconditional = join.args.get("on") in (None, exp.true()) and not (join.method or join.args.get("using"))
+    if is_unconditional and not isinstance(join.this.this, exp.Subquery):
+        allow_only(join.this, "this", "alias")
+        return _generated(left, join.this, context, is_outer=join.side == "LEFT")
+    correlation = Correlation(context.binder, name_resolver(left.scope, context))
+    right = _relation(join.this, replace(context, outer=correlation))
+    return bind_join(left, right, join, context, correlation.arguments(right.node))
 
 
-def _shared_columns(left: Scope, right: Scope, join: exp.Join) -> list[tuple[Entry, Entry]]:
-    """The columns that USING names, or that a NATURAL join finds on both sides."""
-    if join.method not in ("", "NATURAL"):
-        raise Unsupported(f"{join.method} JOIN is not maintained incrementally")
-    names = [name.name for name in join.args.get("using") or []]
-    if join.method:
-        names = [own.name for own in left.visible if any(other.is_called(own.name) for other in right.visible)]
-    found = [[entry for entry in (*left.visible, *right.visible) if entry.is_called(name)] for name in names]
-    if any(len(entries) != 2 for entries in found):
-        raise Unsupported("the planner finds a USING or NATURAL column ambiguous")
-    return [(own, other) for own, other in found]
-
-
-def _merged(joined: Bound, pairs: Sequence[tuple[Entry, Entry]], side: str, context: Context) -> Bound:
-    """Each pair of shared columns becomes one, at the front."""
-    node, columns = joined.node, [(other if side == "RIGHT" else own).column for own, other in pairs]
-    if side == "FULL":
-        values = [(own.name, call("coalesce", own.column, other.column)) for own, other in pairs]
-        node, columns = context.binder.extend(node, values)
-    merged = [Entry(own.name, column) for (own, _), column in zip(pairs, columns, strict=True)]
-    copies = {entry for pair in pairs for entry in pair}
-    rest = [replace(entry, is_hidden=True) if entry in copies else entry for entry in joined.scope.entries]
-    return Bound(node, Scope((*merged, *rest)))
+def _generated(left: Bound, syntax: exp.Expr, context: Context, *, is_outer: bool = False) -> Bound:
+    """Each row beside the rows that a table function makes of it."""
+    generator = bind_generator(syntax.this, left.scope, context, is_outer=is_outer)
+    made = Bound(generator.over(left.node, context), generator.scope).aliased(syntax.args.get("alias"))
+    return Bound(made.node, Scope(left.scope.entries + made.scope.entries))

@@ -2,22 +2,26 @@
 
 SELECT * FROM o, c WHERE o.cid = c.id AND c.n > 0
     ->  SELECT * FROM o JOIN (SELECT * FROM c WHERE n > 0) c ON o.cid = c.id
+
+A mark join goes down to the one side of an inner join that it reads, as the condition that it stands for would.
+A left join whose padded rows a condition rejects is an inner join.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import all_of, any_of, columns_of, split, substitute
+from operators.expressions import all_of, any_of, can_fail, columns_of, split, substitute
 from operators.tree import (
     Aggregate,
     BinaryJoin,
     Filter,
     Generate,
     InnerJoin,
+    MarkJoin,
     Node,
     OuterJoin,
     Project,
@@ -27,6 +31,9 @@ from operators.tree import (
 )
 
 Conditions = Sequence[exp.Expr]
+
+_STRICT = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg, exp.Not)
+"""Operators that are NULL if any operand is."""
 
 
 def push_filters(root: Node) -> Node:
@@ -71,30 +78,50 @@ class _Pusher:
             below, above = _partition(conditions, lambda used: used <= node.input.names)
             return _filtered(replace(node, input=self.push(node.input, below)), above)
         if isinstance(node, BinaryJoin) and not (isinstance(node, OuterJoin) and node.is_full):
-            left, above = _partition(conditions, lambda used: used <= node.left.names)
-            right, on = _partition(_terms(node.condition), lambda used: used <= node.right.names)
-            sides = [self.push(node.left, left), self.push(node.right, right)]
-            return _filtered(replace(node, condition=all_of(on)).with_inputs(sides), above)
+            return self._one_sided_join(node, conditions)
         return _filtered(node.with_inputs([self.push(child, []) for child in node.inputs]), conditions)
 
-    def _inner_join(self, join: InnerJoin, conditions: Conditions) -> Node:
-        sides, remaining = self._flattened(join)
-        remaining += conditions
-        pushed = []
-        for side in sides:
-            own, remaining = _partition(remaining, side.names.issuperset)
-            pushed.append(self.push(side, own))
-        return InnerJoin(tuple(pushed), tuple(remaining))
+    def _one_sided_join(self, node: BinaryJoin, conditions: Conditions) -> Node:
+        if isinstance(node, OuterJoin) and any(_is_null_without(node.right.names, c) for c in conditions):
+            return self._inner_join(InnerJoin(node.inputs, (node.condition,)), conditions)
+        below, above = _partition(conditions, lambda used: used <= node.left.names)
+        right, on = _partition(_terms(node.condition), lambda used: used <= node.right.names)
+        left = self.push(node.left, below)
+        node = replace(node, left=left, right=self.push(node.right, right), condition=all_of(on))
+        # On a side alone, the condition would also meet the rows that the inner join drops.
+        if isinstance(node, MarkJoin) and self._is_open(left) and isinstance(left, InnerJoin) and not can_fail(*on):
+            read = columns_of(*on) - node.right.names
+            if side := next((side for side in left.sides if read and read <= side.names), None):
+                marked = replace(node, left=side)
+                own, above = _partition(above, marked.names.issuperset)
+                sides = tuple(_filtered(marked, own) if other is side else other for other in left.sides)
+                return InnerJoin(sides, (*left.conditions, *above))
+        return _filtered(node, above)
 
-    def _flattened(self, join: InnerJoin) -> tuple[list[Node], list[exp.Expr]]:
+    def _inner_join(self, join: InnerJoin, conditions: Conditions) -> Node:
         sides: list[Node] = []
-        conditions: list[exp.Expr] = []
+        nested: list[exp.Expr] = []
+        remaining = [*(term for condition in join.conditions for term in _terms(condition)), *conditions]
         for side in join.sides:
-            nested = isinstance(side, InnerJoin) and side not in self._shared
-            more = self._flattened(side) if nested and isinstance(side, InnerJoin) else ([side], [])
-            sides += more[0]
-            conditions += more[1]
-        return sides, conditions + [term for condition in join.conditions for term in _terms(condition)]
+            own, remaining = _partition(remaining, side.names.issuperset)
+            pushed = self.push(side, own)
+            if isinstance(pushed, InnerJoin) and self._is_open(pushed):
+                sides += pushed.sides
+                nested += pushed.conditions
+            else:
+                sides.append(pushed)
+        return InnerJoin(tuple(sides), (*nested, *remaining))
+
+    def _is_open(self, pushed: Node) -> bool:
+        """Whether a node has one parent, which may then take it apart."""
+        return pushed not in self._done.values()
+
+
+def _is_null_without(padded: Set[str], value: exp.Expr) -> bool:
+    """Whether the value is NULL in a row where these columns all are."""
+    if isinstance(value, exp.Column):
+        return value.name in padded
+    return isinstance(value, _STRICT) and any(_is_null_without(padded, part) for part in value.iter_expressions())
 
 
 def _terms(condition: exp.Expr) -> list[exp.Expr]:

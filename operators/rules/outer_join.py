@@ -2,6 +2,9 @@
 
 Δ(L ⟕ R) = Δ(L ⋈ R) + pad(Δ(L ▷ R))
 Δ(L ⟗ R) = Δ(L ⟕ R) + pad(Δ(R ▷ L))
+
+A key on the padded side cannot find the padded rows. They are read whole, but only if the probe asks for the
+value that its keys have in such a row.
 """
 
 from __future__ import annotations
@@ -11,9 +14,10 @@ from dataclasses import replace
 from sqlglot import exp
 
 from operators import types
-from operators.expressions import split
+from operators.expressions import all_of, null, rename, split
+from operators.functions import name_of
 from operators.plan import WEIGHT
-from operators.planner import Planner, Probe, matching
+from operators.planner import Key, Planner, Probe, equalities, matching
 from operators.relation import Relation, pad, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
 from operators.rules.inner_join import partners_of
@@ -28,13 +32,22 @@ def _(node: OuterJoin) -> Relation:
 
 @lookup_rule.register
 def _(node: OuterJoin, probe: Probe, planner: Planner) -> Relation:
-    if probe.on(node.left).keys and (not node.is_full or _rejects_padding(probe, node.left)):
-        return _from_side(node, node.left, node.right, probe, planner)
-    if not _rejects_padding(probe, node.right):
+    left, right = (_on_side(node, probe, side) for side in node.inputs)
+    if not left.keys and not right.keys:
         return rescan(node, probe)
+    if left.keys and (not node.is_full or _rejects_padding(left)):
+        return _from_side(node, node.left, node.right, left, planner)
+    if node.is_full and _rejects_padding(right):
+        return _from_side(node, node.right, node.left, right, planner)
     if node.is_full:
-        return _from_side(node, node.right, node.left, probe, planner)
-    return lookup(_inner(node), probe.on(node.right), planner)
+        kept, other, found, rest = (*node.inputs, left, right) if left.keys else (node.right, node.left, right, left)
+        return union(
+            [_from_side(node, kept, other, found, planner), _unmatched(node, other, kept, rest, found, planner)]
+        )
+    matched = lookup(_inner(node), right, planner)
+    if _rejects_padding(right):
+        return matched
+    return union([matched, _unmatched(node, node.left, node.right, left, right, planner)])
 
 
 @delta_rule.register
@@ -60,13 +73,51 @@ def _inner(node: OuterJoin) -> InnerJoin:
     return InnerJoin(node.inputs, tuple(split(node.condition)))
 
 
-def _rejects_padding(probe: Probe, side: Node) -> bool:
-    """Whether the probe has no use for a row in which this side is all NULL."""
-    return any(isinstance(key.target, exp.Column) and not key.null_safe for key in probe.on(side).keys)
+def _on_side(node: OuterJoin, probe: Probe, side: Node) -> Probe:
+    """The keys that this side answers for the rows in which it is not padding.
+
+    The merged column of FULL JOIN ... USING is one: where both sides have a row, they have the same value.
+    """
+    types = {column.name: column.type for column in node.columns}
+    merged: dict[frozenset[exp.Expr], exp.Expr] = {
+        frozenset([pair.own, pair.other]): pair.own
+        for pair in equalities(split(node.condition), side.names, node.names - side.names)
+        if isinstance(pair.own, exp.Column) and isinstance(pair.other, exp.Column)
+        if types[pair.own.name] == types[pair.other.name]
+    }
+    keys = [
+        _MergedKey(merged[frozenset(key.target.expressions)], key.value, key.null_safe)
+        for key in probe.keys
+        if name_of(key.target) == "coalesce" and frozenset(key.target.expressions) in merged
+    ]
+    return replace(probe, keys=(*probe.on(side).keys, *keys))
+
+
+class _MergedKey(Key):
+    """A key that, where its side is padding, has the other side's value and not NULL."""
+
+
+def _rejects_padding(probe: Probe) -> bool:
+    """Whether a probe of one side has no use for a row in which that side is all NULL."""
+    own = (key for key in probe.keys if not isinstance(key, _MergedKey))
+    return any(isinstance(key.target, exp.Column) and not key.null_safe for key in own)
+
+
+def _unmatched(node: OuterJoin, kept: Node, other: Node, own: Probe, padded: Probe, planner: Planner) -> Relation:
+    """The rows of one side that have no match. `own` and `padded` are the probes of that side and of the other."""
+    if own.keys:
+        rows = planner.settle("rows", matching(lookup(kept, own, planner), own))
+        rows, partners = partners_of(rows, other, split(node.condition), node.label, planner)
+        return pad(rows.join(partners, node.condition, "ANTI"), node.columns)
+    nulls = {column.name: null(column.type) for column in other.columns}
+    wanted = all_of(rename(key.condition, nulls) for key in padded.keys)
+    guards = planner.materialise("padded", padded.asking.where(wanted).select([])).guards
+    rows = whole(kept).join(whole(other), node.condition, "ANTI")
+    return pad(rows, node.columns).rescanning(padded.operator).only_if(guards)
 
 
 def _from_side(node: OuterJoin, kept: Node, other: Node, probe: Probe, planner: Planner) -> Relation:
-    rows = planner.settle("rows", matching(lookup(kept, probe, planner), probe.on(kept)))
+    rows = planner.settle("rows", matching(lookup(kept, probe, planner), probe))
     rows, partners = partners_of(rows, other, split(node.condition), node.label, planner)
     # The kept side of an outer join cannot be broadcast, so the other is cut down before it is shuffled.
     return rows.join(partners.join(rows, node.condition, "SEMI"), node.condition, "LEFT").keep(node.columns)

@@ -1,0 +1,67 @@
+"""What is known of a subquery's number of rows, whatever its tables hold."""
+
+from __future__ import annotations
+
+from sqlglot import exp
+
+from operators import functions
+from operators.errors import Unsupported
+from operators.expressions import Column, call, cast, passed
+from operators.tree import Aggregate, Constant, Filter, InnerJoin, MarkJoin, Node, Project, TopK, Union, Window
+
+_ZERO = {"approx_count_distinct", "count", "count_if", "regr_count"}
+_EMPTY = {"array_agg", "collect_list", "collect_set"}
+_NULL = frozenset(
+    """
+    any any_value approx_percentile avg bit_and bit_or bit_xor bool_and bool_or corr covar_pop covar_samp every first
+    first_value histogram_numeric kurtosis last last_value listagg max max_by mean median min min_by mode percentile
+    percentile_approx percentile_cont percentile_disc regr_avgx regr_avgy regr_intercept regr_r2 regr_slope regr_sxx
+    regr_sxy regr_syy skewness some std stddev stddev_pop stddev_samp string_agg sum try_avg try_sum var_pop var_samp
+    variance
+    """.split()  # noqa: SIM905
+)
+
+UNIT = Constant(exp.select("1"), ())
+"""One row with no columns: what a SELECT with no FROM reads."""
+
+
+def value_over_no_rows(column: Column, aggregate: exp.Expr) -> exp.Expr:
+    """The column of an aggregate call, or where an outer join found no group, what the call makes of no rows."""
+    name = functions.name_of(aggregate)
+    if name in _NULL:
+        return column.ref
+    if name not in _ZERO | _EMPTY:
+        raise Unsupported(f"the planner does not know what {name}() in a correlated subquery makes of no rows")
+    return call("coalesce", column, cast(0 if name in _ZERO else call("array"), column.type))
+
+
+def has_one_row(node: Node) -> bool:
+    if isinstance(node, (Project, InnerJoin)):
+        return not (isinstance(node, InnerJoin) and node.conditions) and all(map(has_one_row, node.inputs))
+    return node is UNIT or (isinstance(node, Aggregate) and not node.keys)
+
+
+def has_at_most_one_row(node: Node) -> bool:
+    if has_one_row(node) or (isinstance(node, TopK) and node.limit in (0, 1)):
+        return True
+    if isinstance(node, MarkJoin):
+        return has_at_most_one_row(node.left)
+    keeps_count = isinstance(node, (Aggregate, Filter, InnerJoin, Project, TopK, Window))
+    return keeps_count and all(map(has_at_most_one_row, node.inputs))
+
+
+def with_duplicates(node: Node) -> Node:
+    """The same set of rows without the DISTINCT at its top, which would cost a stored table."""
+    if isinstance(node, Aggregate) and node.keys and not node.calls and all(key.type.is_plain for key in node.keys):
+        return Project(with_duplicates(node.input), tuple(passed(node.keys)))
+    if isinstance(node, (Project, Union)):
+        inputs = tuple(map(with_duplicates, node.inputs))
+        return node if inputs == node.inputs else node.with_inputs(inputs)
+    return node
+
+
+def without_limit(node: Node) -> Node:
+    """Rows that are empty just when these are."""
+    while isinstance(node, Project) or (isinstance(node, TopK) and node.limit != 0 and not node.offset):
+        node = node.input
+    return node

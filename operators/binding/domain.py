@@ -1,0 +1,58 @@
+"""The distinct values that the outer rows give to a subquery's parameters.
+
+Joined to its domain, any subquery is computed once for each of them, and reads a column in the parameter's place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+
+from sqlglot import exp
+
+from operators import types
+from operators.errors import Unsupported
+from operators.expressions import Column, Item, Names, cast, columns_of
+from operators.tree import Aggregate, InnerJoin, MarkJoin, Node, OuterJoin, Project
+from operators.types import Kind
+
+
+class Domain:
+    def __init__(self, outer: Node, arguments: Sequence[Item], names: Names) -> None:
+        self._outer = outer
+        self._arguments = arguments
+        self._names = names
+        self._distinct: dict[frozenset[str], Aggregate] = {}
+
+    def rows(self, parameters: Set[str]) -> tuple[Node, dict[Column, Column]]:
+        """A relation with columns of its own, and the one that stands for each of these parameters."""
+        chosen = [item for item in self._arguments if item[0].name in parameters]
+        wanted = frozenset(parameters)
+        if wanted not in self._distinct:
+            items = tuple(self._key(column, value) for column, value in chosen)
+            source = _supplier(self._outer, columns_of(*(value for _, value in chosen)))
+            self._distinct[wanted] = Aggregate(Project(source, items), tuple(key for key, _ in items), ())
+        distinct = self._distinct[wanted]
+        copies = {column: self._names.column(column.name, column.type) for column, _ in chosen}
+        values = (
+            (copy, key.ref if key.type == copy.type else cast(key, copy.type))
+            for copy, key in zip(copies.values(), distinct.keys, strict=True)
+        )
+        return Project(distinct, tuple(values)), copies
+
+    def _key(self, parameter: Column, value: exp.Expr) -> Item:
+        if parameter.type.is_plain:
+            return self._names.column(parameter.name, parameter.type), value
+        if parameter.type.kind is Kind.FLOAT:
+            # Grouping takes -0.0 for 0.0, and the subquery may not. The text of a float gives it back exactly.
+            return self._names.column(parameter.name, types.STRING), cast(value, types.STRING)
+        raise Unsupported(f"this subquery would have to be stored for each outer value of type {parameter.type.sql}")
+
+
+def _supplier(node: Node, used: Set[str]) -> Node:
+    """The part of the outer query that has these columns, without the joins that only repeat its rows."""
+    parts: Sequence[Node] = ()
+    if isinstance(node, InnerJoin) and not node.conditions:
+        parts = node.sides
+    elif isinstance(node, MarkJoin) or (isinstance(node, OuterJoin) and not node.is_full):
+        parts = [node.left]
+    return next((_supplier(part, used) for part in parts if used <= part.names), node)

@@ -1,0 +1,74 @@
+"""explode() and its kin: calls that make rows, in a select list, a LATERAL VIEW or FROM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from operators import functions, types
+from operators.binding.correlation import Resolver
+from operators.binding.scalars import bind_scalar
+from operators.binding.scope import Context, Entry, Scope
+from operators.errors import Unsupported
+from operators.expressions import Column, call
+from operators.tree import Generate, Node
+from operators.types import Kind, Type
+
+
+@dataclass(frozen=True)
+class Generator:
+    """A bound call, and its columns under the names that Spark gives them."""
+
+    name: str
+    arguments: tuple[exp.Expr, ...]
+    scope: Scope
+    is_outer: bool
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(entry.column for entry in self.scope.entries)
+
+    def over(self, node: Node, context: Context) -> Node:
+        node, lift = context.binder.subqueries.attach(node, self.arguments)
+        arguments = [lift(argument) for argument in self.arguments]
+        context.binder.items(node, [("argument", argument) for argument in arguments])
+        return Generate(node, call(self.name, *arguments), self.columns, self.is_outer)
+
+
+def is_generator(syntax: exp.Expr) -> bool:
+    return isinstance(syntax, exp.Anonymous) and syntax.name.lower() in functions.GENERATORS
+
+
+def bind_generator(
+    syntax: exp.Expr, scope: Scope, context: Context, resolve: Resolver | None = None, *, is_outer: bool = False
+) -> Generator:
+    written = syntax.name.lower()
+    name = written.removesuffix("_outer")
+    if not is_generator(syntax) or name == "variant_explode":
+        raise Unsupported(f"the table function {written}() is not maintained incrementally")
+    # Those that take a named argument take only one.
+    given = [argument.expression if isinstance(argument, exp.Kwarg) else argument for argument in syntax.expressions]
+    arguments = tuple(bind_scalar(argument, scope, resolve, context) for argument in given)
+    fields = _fields(name, arguments, [context.binder.type_of(argument) for argument in arguments])
+    entries = tuple(Entry(field, context.binder.names.column(field, type)) for field, type in fields)
+    return Generator(name, arguments, Scope(entries), is_outer or name != written)
+
+
+def _fields(name: str, arguments: Sequence[exp.Expr], found: Sequence[Type]) -> Sequence[tuple[str, Type]]:
+    if name == "json_tuple":
+        return [(f"c{position}", types.STRING) for position in range(len(arguments) - 1)]
+    if name == "stack":
+        if not arguments[0].is_int:
+            raise Unsupported("stack() with a computed number of rows is not maintained incrementally")
+        width = math.ceil(len(found[1:]) / int(arguments[0].name))
+        stacked = [found[1 + position :: width] for position in range(width)]
+        return [(f"col{n}", max(own, key=lambda type: type.kind is not Kind.VOID)) for n, own in enumerate(stacked)]
+    if found[0].kind not in (Kind.ARRAY, Kind.MAP):
+        raise Unsupported(f"{name}() of a value of type {found[0].sql} is not maintained incrementally")
+    if name == "inline":
+        return found[0].parts[0][1].parts
+    elements = found[0].parts if found[0].kind is Kind.MAP else [("col", found[0].parts[0][1])]
+    return [("pos", types.INT), *elements] if name == "posexplode" else elements

@@ -1,0 +1,93 @@
+"""One JOIN of two bound relations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from operators import types
+from operators.binding.decorrelation import decorrelate
+from operators.binding.pulled import extended
+from operators.binding.scalars import bind_scalar
+from operators.binding.scope import Bound, Context, Entry, Scope
+from operators.binding.subqueries import calls_in
+from operators.errors import Unsupported
+from operators.expressions import Item, all_of, call, columns_of, split
+from operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
+
+
+def bind_join(left: Bound, right: Bound, join: exp.Join, context: Context, arguments: Sequence[Item] = ()) -> Bound:
+    """`arguments` are what a LATERAL right side reads of the left."""
+    binder, both = context.binder, Scope(left.scope.entries + right.scope.entries)
+    pairs = _shared_columns(left.scope, right.scope, join)
+    conditions: list[exp.Expr] = [exp.EQ(this=own.column.ref, expression=other.column.ref) for own, other in pairs]
+    if on := join.args.get("on"):
+        conditions += split(bind_scalar(on, both, context=context))
+    is_filter = join.kind in ("SEMI", "ANTI")
+    # The ON of an inner join is a WHERE, in which a subquery can read both sides.
+    later = [] if join.side or is_filter else [term for term in conditions if any(calls_in(term))]
+    own, other, condition = _with_subqueries(left.node, right.node, [c for c in conditions if c not in later], context)
+    node: Node = InnerJoin((own, other), tuple(split(condition)))
+    binder.items(node, [("on", condition)])
+    if is_filter:
+        mark = binder.names.column("matched", types.BOOLEAN)
+        keep = mark.ref if join.kind == "SEMI" else exp.Not(this=mark.ref)
+        # Spark moves USING columns to the front here too.
+        leading = [entry for entry, _ in pairs]
+        scope = Scope((*leading, *(entry for entry in left.scope.entries if entry not in leading)))
+        return Bound(Filter(MarkJoin(own, other, condition, mark), keep), scope)
+    if arguments:
+        rows = decorrelate(other, own, arguments, binder)
+        node = extended(
+            *(rows.left_join(own, condition, binder.names) if join.side else rows.inner_join(own, condition))
+        )
+    elif join.side == "RIGHT":
+        node = OuterJoin(other, own, condition, is_full=False)
+    elif join.side:
+        node = OuterJoin(own, other, condition, is_full=join.side == "FULL")
+    joined = Bound(binder.subqueries.filter(node, all_of(later)), both)
+    return _merged(joined, pairs, join.side, context) if pairs else joined
+
+
+def _with_subqueries(
+    left: Node, right: Node, terms: Sequence[exp.Expr], context: Context
+) -> tuple[Node, Node, exp.Expr]:
+    """The two sides, each joined to the subqueries that read it, and the condition over them."""
+    condition = all_of(terms)
+    while found := next(calls_in(condition), None):
+        used = columns_of(found)
+        if used & left.names and used & right.names:
+            raise Unsupported("a subquery in ON that reads both sides of an outer join is not maintained incrementally")
+        if used & right.names:
+            right, lift = context.binder.subqueries.attach(right, [found])
+        else:
+            left, lift = context.binder.subqueries.attach(left, [found])
+        condition = lift(condition)
+    return left, right, condition
+
+
+def _shared_columns(left: Scope, right: Scope, join: exp.Join) -> list[tuple[Entry, Entry]]:
+    """The columns that USING names, or that a NATURAL join finds on both sides."""
+    if join.method not in ("", "NATURAL"):
+        raise Unsupported(f"{join.method} JOIN is not maintained incrementally")
+    names = [name.name for name in join.args.get("using") or []]
+    if join.method:
+        names = [own.name for own in left.visible if any(other.is_called(own.name) for other in right.visible)]
+    found = [[entry for entry in (*left.visible, *right.visible) if entry.is_called(name)] for name in names]
+    if any(len(entries) != 2 for entries in found):
+        raise Unsupported("the planner finds a USING or NATURAL column ambiguous")
+    return [(own, other) for own, other in found]
+
+
+def _merged(joined: Bound, pairs: Sequence[tuple[Entry, Entry]], side: str, context: Context) -> Bound:
+    """Each pair of shared columns becomes one, at the front."""
+    node, columns = joined.node, [(other if side == "RIGHT" else own).column for own, other in pairs]
+    if side == "FULL":
+        values = [(own.name, call("coalesce", own.column, other.column)) for own, other in pairs]
+        node, columns = context.binder.extend(node, values)
+    merged = [Entry(own.name, column) for (own, _), column in zip(pairs, columns, strict=True)]
+    copies = {entry for pair in pairs for entry in pair}
+    rest = [replace(entry, is_hidden=True) if entry in copies else entry for entry in joined.scope.entries]
+    return Bound(node, Scope((*merged, *rest)))

@@ -1,0 +1,190 @@
+"""EXISTS, IN and scalar subqueries.
+
+While a clause is bound, a subquery is a call whose arguments are the outer values that it reads, so grouping and
+windows treat it as any function. Once the rows that it is computed for are known, it becomes a join to them.
+
+Spark gives an IN subquery two values, not three: it is true if a row matches, and NOT IN is true if no row can,
+whatever its NULLs stand for. In a condition that is SQL's rule. As a value, it is FALSE where SQL has NULL.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from operators import expressions, types
+from operators.binding.cardinality import has_at_most_one_row, has_one_row, with_duplicates, without_limit
+from operators.binding.correlation import Correlation, Resolver
+from operators.binding.decorrelation import decorrelate
+from operators.binding.scope import Context
+from operators.errors import Unsupported
+from operators.expressions import Column, Item, all_of, call, cast, null, split, sql, substitute
+from operators.tree import Aggregate, InnerJoin, Node
+from operators.types import Kind
+
+if TYPE_CHECKING:
+    from operators.binding.binder import Binder
+
+_CALL = "_st_subquery"
+_TOO_MANY = "[SCALAR_SUBQUERY_TOO_MANY_ROWS] More than one row returned by a subquery used as an expression: "
+
+
+class Form(Enum):
+    SCALAR = auto()
+    EXISTS = auto()
+    IN = auto()
+    MAYBE_IN = auto()
+    """IN as it stands under NOT: true unless every row is known to differ."""
+
+
+@dataclass(frozen=True)
+class _Subquery:
+    form: Form
+    node: Node
+    outputs: tuple[Column, ...]
+    parameters: tuple[Column, ...]
+
+
+class Subqueries:
+    """The subqueries of one statement, by the number in their calls."""
+
+    def __init__(self, binder: Binder) -> None:
+        self._binder = binder
+        self._found: list[_Subquery] = []
+
+    def bind(
+        self, form: Form, syntax: exp.Expr, operands: Sequence[exp.Expr], resolve: Resolver, context: Context
+    ) -> exp.Expr:
+        """The call that stands for a subquery. `operands` are the bound values to the left of IN."""
+        correlation = Correlation(self._binder, resolve)
+        bound = self._binder.query(syntax, replace(context, outer=correlation))
+        outputs = tuple(entry.column for entry in bound.scope.visible)
+        if form is not Form.EXISTS and len(outputs) != max(1, len(operands)):
+            raise Unsupported("a subquery that is compared as a struct is not maintained incrementally")
+        node = without_limit(bound.node) if form is Form.EXISTS else bound.node
+        node = node if form is Form.SCALAR else with_duplicates(node)
+        arguments = correlation.arguments(node)
+        parameters = tuple(column for column, _ in arguments)
+        self._found.append(_Subquery(form, node, () if form is Form.EXISTS else outputs, parameters))
+        return call(_CALL, len(self._found) - 1, *(value for _, value in arguments), *operands)
+
+    def as_nulls(self, value: exp.Expr) -> exp.Expr:
+        """An expression of the same type, with no subquery."""
+
+        def typed(node: exp.Expr) -> exp.Expr | None:
+            if not _is_call(node):
+                return None
+            subquery = self._of(node)
+            return null(subquery.outputs[0].type if subquery.form is Form.SCALAR else types.BOOLEAN)
+
+        return expressions.replace(value, typed)
+
+    def attach(self, node: Node, values: Sequence[exp.Expr]) -> tuple[Node, Callable[[exp.Expr], exp.Expr]]:
+        """The node joined to each subquery in the values, and the rewrite of a value to read the joins."""
+        results: dict[exp.Expr, exp.Expr] = {}
+
+        def lift(value: exp.Expr) -> exp.Expr:
+            return expressions.replace(value, lambda part: results.get(part) if _is_call(part) else None)
+
+        for found in dict.fromkeys(found for value in values for found in calls_in(value)):
+            subquery, given = self._of(found), [lift(value) for value in found.expressions[1:]]
+            self._binder.items(node, [("argument", value) for value in given])
+            count = len(subquery.parameters)
+            join = _Join(self._binder, node, list(zip(subquery.parameters, given[:count], strict=True)))
+            results[found] = join.result(subquery, given[count:])
+            node = join.node
+        return node, lift if results else lambda value: value
+
+    def filter(self, node: Node, condition: exp.Expr) -> Node:
+        """The terms with no subquery come first: they hold the join keys, and leave fewer rows to ask about."""
+        terms = split(condition)
+        plain = [term for term in terms if not any(calls_in(term))]
+        node = self._binder.filter(node, all_of(plain)) if plain else node
+        rest = [term for term in terms if term not in plain]
+        node, lift = self.attach(node, rest)
+        return self._binder.filter(node, lift(all_of(rest))) if rest else node
+
+    def _of(self, found: exp.Expr) -> _Subquery:
+        return self._found[int(found.expressions[0].name)]
+
+
+def calls_in(value: exp.Expr) -> Iterator[exp.Expr]:
+    """The subqueries of a bound expression, each after those in its arguments."""
+    return reversed([node for node in value.find_all(exp.Anonymous) if _is_call(node)])
+
+
+def _is_call(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name == _CALL
+
+
+class _Join:
+    """Joins one subquery to `node`, which gains columns and keeps its rows."""
+
+    def __init__(self, binder: Binder, node: Node, arguments: Sequence[Item]) -> None:
+        self.node = node
+        self._binder = binder
+        self._arguments = arguments
+
+    def result(self, subquery: _Subquery, operands: Sequence[exp.Expr]) -> exp.Expr:
+        # Columns of its own let one subquery be joined in several places.
+        rows = self._binder.project(subquery.node, [(column.name, column.ref) for column in subquery.outputs])
+        if subquery.form is Form.SCALAR:
+            return self._scalar(rows)
+        if subquery.form is Form.EXISTS:
+            if self._arguments:
+                return self._any(rows, exp.true())
+            return sql("flag IS NOT NULL", flag=self._flag(rows, exp.true()))
+        pairs = [self._comparable(value, column) for value, column in zip(operands, rows.columns, strict=True)]
+        if subquery.form is Form.IN:
+            return self._any(rows, all_of(sql("x = y", x=x, y=y) for x, y in pairs))
+        if self._arguments or len(pairs) > 1:
+            return self._any(rows, all_of(sql("x = y OR x IS NULL OR y IS NULL", x=x, y=y) for x, y in pairs))
+        # With no correlation to join on, the equality must stay a key, so the NULLs are asked about apart.
+        x, y = pairs[0]
+        matched, has_null = self._any(rows, sql("x = y", x=x, y=y)), self._flag(rows, sql("y IS NULL", y=y))
+        return sql("matched OR (flag IS NOT NULL AND (flag OR x IS NULL))", matched=matched, flag=has_null, x=x)
+
+    def _comparable(self, value: exp.Expr, column: Column) -> tuple[exp.Expr, exp.Expr]:
+        """IN widens a string and another type as UNION does, which is not always as `=` does."""
+        type = self._binder.type_of(value)
+        if (type.kind is Kind.STRING) == (column.type.kind is Kind.STRING):
+            return value, column.ref
+        common = self._binder.type_of(call("coalesce", value, column))
+        return cast(value, common), cast(column, common)
+
+    def _any(self, rows: Node, condition: exp.Expr) -> exp.Expr:
+        pulled = decorrelate(rows, self.node, self._arguments, self._binder)
+        self.node, mark = pulled.mark_join(self.node, condition, self._binder.names)
+        return mark
+
+    def _flag(self, rows: Node, condition: exp.Expr) -> exp.Expr:
+        """Whether any row meets the condition, and NULL if there are none. It is stored, and seldom changes."""
+        calls = self._binder.items(rows, [("any", call("bool_or", condition))], row_wise=False)
+        return self._single(Aggregate(rows, (), tuple(calls)), calls[0][0].ref)
+
+    def _scalar(self, rows: Node) -> exp.Expr:
+        (column,) = rows.columns
+        if has_at_most_one_row(rows):
+            return self._single(rows, column.ref)
+        pick = "any_value" if column.type.contains(Kind.MAP, Kind.VARIANT, Kind.VOID) else "max"
+        count, value = self._binder.items(rows, [("n", call("count", 1)), ("only", call(pick, column))], row_wise=False)
+        checked = sql(
+            "CASE WHEN n > 1 THEN raise_error(concat(message, CAST(n AS STRING))) ELSE v END",
+            n=count[0],
+            message=_TOO_MANY,
+            v=value[0],
+        )
+        return self._single(Aggregate(rows, (), (count, value)), checked)
+
+    def _single(self, rows: Node, value: exp.Expr) -> exp.Expr:
+        """A value over the one row that there is at most."""
+        if not self._arguments and has_one_row(rows):
+            self.node = InnerJoin((self.node, rows), ())
+            return value
+        pulled = decorrelate(rows, self.node, self._arguments, self._binder)
+        self.node, items = pulled.left_join(self.node, exp.true(), self._binder.names)
+        return substitute(value, items)

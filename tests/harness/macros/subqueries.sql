@@ -1,0 +1,1 @@
+CREATE MACRO raise_error(message) AS error(message);
