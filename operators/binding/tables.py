@@ -11,6 +11,7 @@ from operators.binding.cardinality import UNIT
 from operators.binding.correlation import Correlation
 from operators.binding.generators import bind_generator
 from operators.binding.joins import bind_join
+from operators.binding.pivots import bind_pivots
 from operators.binding.scalars import name_resolver
 from operators.binding.scope import Bound, Context, Scope, allow_only
 from operators.errors import Unsupported
@@ -21,7 +22,7 @@ _NOTHING = Bound(UNIT, Scope())
 
 def bind_from(select: exp.Select, context: Context) -> Bound:
     clause = select.args.get("from_")
-    source = _joined(_relation(clause.this, context), select.args.get("joins") or [], context) if clause else _NOTHING
+    source = _with_joins(clause.this, select.args.get("joins") or [], context) if clause else _NOTHING
     for view in select.args.get("laterals") or []:
         allow_only(view, "this", "view", "outer", "alias")
         source = _generated(source, view, context, is_outer=bool(view.args.get("outer")))
@@ -30,11 +31,12 @@ def bind_from(select: exp.Select, context: Context) -> Bound:
 
 def bind_constant(syntax: exp.Expr, context: Context) -> Bound:
     """VALUES or range(): the engine evaluates the text as it stands."""
-    if syntax.find(exp.Column, exp.Query):
-        raise Unsupported("VALUES or range() that reads other relations is not maintained incrementally")
     relation = syntax.copy()
     relation.set("alias", None)
     relation.set("joins", None)
+    relation.set("pivots", None)
+    if relation.find(exp.Column, exp.Query):
+        raise Unsupported("VALUES or range() that reads other relations is not maintained incrementally")
     whole = exp.Select(expressions=[exp.Star()], from_=exp.From(this=relation))
     found = context.binder.environment.types(whole, row_wise=False)
     names = [f"col{n}" for n in range(1, len(found) + 1)] if isinstance(syntax, exp.Values) else ["id"]
@@ -44,21 +46,41 @@ def bind_constant(syntax: exp.Expr, context: Context) -> Bound:
     return Bound.of(Constant(whole, columns), names).aliased(syntax.args.get("alias"))
 
 
+def _with_joins(first: exp.Expr, joins: Sequence[exp.Join], context: Context) -> Bound:
+    """Spark joins from left to right, a comma binds no looser than JOIN, and PIVOT takes all that is to its left."""
+    left = bind_pivots(_relation(first, context), first.args.get("pivots") or [], context)
+    for join in [*(first.args.get("joins") or []), *joins]:
+        allow_only(join, "this", "on", "side", "kind", "using", "method", "pivots")
+        if isinstance(join.this, exp.Lateral):
+            left = _lateral(left, join, context)
+        else:
+            left = bind_join(left, _joined_relation(join.this, context), join, context)
+        left = bind_pivots(left, [*(join.this.args.get("pivots") or []), *(join.args.get("pivots") or [])], context)
+    return left
+
+
+def _joined_relation(syntax: exp.Expr, context: Context) -> Bound:
+    """The right side of a join. In `a JOIN b JOIN c ON x ON y` it has joins of its own."""
+    return _with_joins(syntax, [], context) if syntax.args.get("joins") else _relation(syntax, context)
+
+
 def _relation(syntax: exp.Expr, context: Context) -> Bound:
+    """One relation, without the joins and pivots that follow it."""
     alias = syntax.args.get("alias")
     if isinstance(syntax, exp.Values):
-        allow_only(syntax, "expressions", "alias", "joins")
+        allow_only(syntax, "expressions", "alias", "joins", "pivots")
         bound = bind_constant(syntax, context)
     elif isinstance(syntax, exp.Table):
-        allow_only(syntax, "this", "alias", "joins")
+        allow_only(syntax, "this", "alias", "joins", "pivots")
         bound = _table(syntax, context)
     elif isinstance(syntax, exp.Subquery) and _is_nested_join(syntax.this):
-        allow_only(syntax, "this", "alias", "joins")
-        bound = _relation(syntax.this, context)
+        allow_only(syntax, "this", "alias", "joins", "pivots")
+        bound = _with_joins(syntax.this, [], context)
         bound = bound.aliased(alias) if alias else bound
     elif isinstance(syntax, exp.Subquery):
         query = syntax.copy()
         query.set("joins", None)
+        query.set("pivots", None)
         bound = context.binder.query(query, context).aliased(alias)
     elif isinstance(syntax, exp.Lateral):
         allow_only(syntax, "this", "alias")
@@ -67,13 +89,15 @@ def _relation(syntax: exp.Expr, context: Context) -> Bound:
         bound = bound.aliased(alias) if alias else bound
     else:
         raise Unsupported(f"{syntax.key.upper()} in FROM is not maintained incrementally")
-    return _joined(bound, syntax.args.get("joins") or [], context)
+    return bound
 
 
 def _is_nested_join(syntax: exp.Expr) -> bool:
     """Whether parentheses hold relations, as in `(a JOIN b)`, and no query."""
     if isinstance(syntax, exp.Subquery):
-        return bool(syntax.args.get("joins") or syntax.alias) or _is_nested_join(syntax.this)
+        return bool(syntax.args.get("joins") or syntax.args.get("pivots") or syntax.alias) or _is_nested_join(
+            syntax.this
+        )
     return isinstance(syntax, exp.Table)
 
 
@@ -95,17 +119,6 @@ def _table(syntax: exp.Table, context: Context) -> Bound:
     binder.obstacles.update({column.name: field.obstacle for column, field in columns if field.obstacle})
     scan = Scan(source.name, tuple((column, field.name) for column, field in columns), source.title)
     return Bound.of(scan, [field.name for field in source.fields]).aliased(alias)
-
-
-def _joined(left: Bound, joins: Sequence[exp.Join], context: Context) -> Bound:
-    """Spark joins from left to right, and a comma binds no looser than JOIN."""
-    for join in joins:
-        allow_only(join, "this", "on", "side", "kind", "using", "method")
-        if isinstance(join.this, exp.Lateral):
-            left = _lateral(left, join, context)
-        else:
-            left = bind_join(left, _relation(join.this, context), join, context)
-    return left
 
 
 def _lateral(left: Bound, join: exp.Join, context: Context) -> Bound:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from operators import types
-from operators.expressions import all_of, null, rename, split
+from operators.expressions import all_of, columns_of, null, rename, split
 from operators.functions import name_of
 from operators.plan import WEIGHT
 from operators.planner import Key, Planner, Probe, equalities, matching
@@ -22,7 +22,7 @@ from operators.relation import Relation, pad, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
 from operators.rules.inner_join import partners_of
 from operators.rules.mark_join import marks_delta
-from operators.tree import InnerJoin, MarkJoin, Node, OuterJoin
+from operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
 
 
 @whole.register
@@ -40,10 +40,10 @@ def _(node: OuterJoin, probe: Probe, planner: Planner) -> Relation:
     if node.is_full and _rejects_padding(right):
         return _from_side(node, node.right, node.left, right, planner)
     if node.is_full:
-        kept, other, found, rest = (*node.inputs, left, right) if left.keys else (node.right, node.left, right, left)
-        return union(
-            [_from_side(node, kept, other, found, planner), _unmatched(node, other, kept, rest, found, planner)]
-        )
+        kept, other = (node.left, node.right) if left.keys else (node.right, node.left)
+        found, rest = (left, right) if left.keys else (right, left)
+        rows = _from_side(node, kept, other, found, planner)
+        return union([rows, _unmatched(node, other, kept, rest, found, planner)])
     matched = lookup(_inner(node), right, planner)
     if _rejects_padding(right):
         return matched
@@ -70,7 +70,13 @@ def _(node: OuterJoin, planner: Planner) -> Relation | None:
 
 
 def _inner(node: OuterJoin) -> InnerJoin:
-    return InnerJoin(node.inputs, tuple(split(node.condition)))
+    """The matched rows. An inner join checks a condition only where two sides meet, so the others are filters."""
+    sides, terms = [], split(node.condition)
+    for side in node.inputs:
+        own = [term for term in terms if columns_of(term) <= side.names]
+        terms = [term for term in terms if term not in own]
+        sides.append(Filter(side, all_of(own)) if own else side)
+    return InnerJoin(tuple(sides), tuple(terms))
 
 
 def _on_side(node: OuterJoin, probe: Probe, side: Node) -> Probe:

@@ -1,0 +1,59 @@
+"""What the scenarios cannot show: errors, and the shapes that keep a subquery cheap."""
+
+from contextlib import closing
+
+import duckdb
+import pytest
+
+from operators.tree import InnerJoin, MarkJoin, plain_scan, walk
+from tests.harness.duck import DuckLake
+
+
+@pytest.fixture
+def lake():
+    with closing(DuckLake()) as lake:
+        for table in "tuv":
+            lake.execute(f"CREATE TABLE {table} (k BIGINT, x BIGINT)")
+            lake.execute(f"INSERT INTO {table} VALUES (1, 10), (2, 20)")
+        yield lake
+
+
+@pytest.mark.parametrize("subquery", ["SELECT x FROM u WHERE u.k = t.k", "SELECT x FROM u WHERE k = 1"])
+def test_a_scalar_subquery_fails_when_it_gains_a_second_row(lake, subquery):
+    lake.create("q", f"SELECT k, ({subquery}) AS x FROM t")
+    lake.execute("INSERT INTO u VALUES (1, 10)")
+    with pytest.raises(duckdb.Error, match="More than one row"):
+        lake.refresh("q")
+
+
+def test_a_second_row_is_no_error_when_its_outer_row_goes_in_the_same_batch(lake):
+    query = "SELECT k, (SELECT x FROM u WHERE u.k = t.k) AS x FROM t"
+    lake.create("q", query)
+    lake.execute("INSERT INTO u VALUES (1, 11)")
+    lake.execute("DELETE FROM t WHERE k = 1")
+    lake.refresh("q")
+    assert lake.read("q").rows == [(2, 20)]
+
+
+@pytest.mark.parametrize(
+    ("condition", "internal_tables"),
+    [
+        ("EXISTS (SELECT DISTINCT x FROM u WHERE u.k = t.k AND u.x > t.x LIMIT 1)", 0),
+        ("x IN (SELECT x FROM u UNION SELECT x FROM v)", 0),
+        ("x NOT IN (SELECT x FROM u WHERE u.k = t.k)", 0),
+        ("x NOT IN (SELECT x FROM u)", 1),
+        ("x > (SELECT COUNT(*) FROM u WHERE u.k = t.k)", 1),
+        ("x > (SELECT COUNT(*) FROM u WHERE u.k < t.k)", 2),
+    ],
+)
+def test_a_subquery_stores_no_more_than_it_must(lake, condition, internal_tables):
+    lake.create("q", f"SELECT k FROM t WHERE {condition}")
+    assert len(lake.kept["q"].program.stages) - 1 == internal_tables
+
+
+def test_a_mark_join_moves_onto_the_side_that_it_reads(lake):
+    lake.create("q", "SELECT u.x FROM t, u WHERE t.x IN (SELECT x FROM v) AND t.k = u.k")
+    nodes = walk(lake.kept["q"].program.tree)
+    (mark,), (join,) = ([node for node in nodes if isinstance(node, kind)] for kind in (MarkJoin, InnerJoin))
+    assert plain_scan(mark.left).source == "t"
+    assert len(join.conditions) == 1
