@@ -29,6 +29,8 @@ class _Parser(SparkParser):
 
 
 class _Generator(SparkGenerator):
+    # Spark allows WITH in a subquery, and moving it to the top could change what its names mean.
+    EXPRESSIONS_WITHOUT_NESTED_CTES: ClassVar = set()
     TRANSFORMS: ClassVar = {
         kind: transform for kind, transform in SparkGenerator.TRANSFORMS.items() if kind is not exp.Select
     }
