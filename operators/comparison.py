@@ -43,7 +43,7 @@ def compare(check: Check) -> Comparison:
     columns = check.expected.columns
     if any(column.type.contains(Kind.FLOAT) for column in columns) and not check.is_subset:
         steps.append(_tallied("_st_distant", _distant(Relation.materialised(DIFFERENCE, difference.columns), columns)))
-    return Comparison(tuple(steps), tally_of(steps[-1].name, "missing"), tally_of(steps[-1].name, "extra"))
+    return Comparison((*check.steps, *steps), tally_of(steps[-1].name, "missing"), tally_of(steps[-1].name, "extra"))
 
 
 def _tallied(name: str, rows: Relation) -> Materialise:

@@ -1,4 +1,4 @@
-"""The two ways in which incremental maintenance declines."""
+"""The ways in which incremental maintenance declines or stops."""
 
 
 class Unsupported(Exception):
@@ -7,3 +7,11 @@ class Unsupported(Exception):
 
 class StateMismatch(Exception):
     """The stored rows do not hold what the changes imply, so only a recompute can give the answer."""
+
+
+class TooComplex(Exception):
+    """The query is past one of the stated limits, and is refused in every mode. The message names the limit."""
+
+
+class RunawayRecursion(Exception):
+    """A recursive query has not ended within its limits on this data. The stored table is as it was."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators.dialect import render
-from operators.plan import Apply, Bounds, Materialise, Plan, Require, Step
+from operators.plan import Apply, Bounds, Loop, Materialise, Plan, Require, Step
 from operators.stages import Program
 from operators.tree import Node
 
@@ -50,6 +50,9 @@ def _describe(step: Step) -> str:
             return f"materialise {step.name}{guard}:\n{render(step.query, pretty=True)}"
         case Bounds():
             return f"collect {step.name}: ranges of {step.column.name} in {step.relation}"
+        case Loop():
+            steps = "step" if step.length == 1 else f"{step.length} steps"
+            return f"repeat the next {steps} while {step.relation} has pending rows of {step.name}"
         case Require():
             return f"recompute unless {step.left} = {step.right}"
         case Apply():

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Protocol
 
 from sqlglot import exp
 
-from operators import bounds, expressions
+from operators import bounds, expressions, limits
 from operators.bounds import Ranges
+from operators.clock import instant, is_now
 from operators.errors import StateMismatch
 from operators.plan import (
     ANY_ROWS,
+    BEFORE,
     DELETE,
     INSERT,
+    MEASURED,
     SEQUENCE,
     UPDATE,
     WITHIN,
     Apply,
     Bounds,
     Guards,
+    Loop,
     Materialise,
     Plan,
     Require,
@@ -31,7 +36,10 @@ from operators.relation import Relation
 
 class Engine(Protocol):
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
-        """Compute a query as a table of this name. Give its row count, then the value of each aggregate."""
+        """Compute a query as a table of this name. Give its row count, then the value of each aggregate.
+
+        In a loop the name comes again, and the query may then read the table that it replaces.
+        """
 
     def apply(self, step: Apply, *, only_inserts: bool) -> None:
         """Write the changes to the target, in one commit."""
@@ -48,39 +56,59 @@ class Outcome:
     counts: dict[str, int] = field(default_factory=dict)
 
 
-def run(plan: Plan, engine: Engine, sequence: int = 0) -> Outcome:
-    """Run the plan that writes the frontier with this sequence number. An empty delta writes nothing."""
-    return _Run(plan, engine, sequence).finish()
+def run(plan: Plan, engine: Engine, sequence: int = 0, *, now: int | None = None, before: int | None = None) -> Outcome:
+    """Run the plan that writes the frontier with this sequence number. An empty delta writes nothing.
+
+    `now` is that frontier's evaluation time and `before` the previous one's, in microseconds since the epoch.
+    Only a stage that reads the clock needs them.
+    """
+    return _Run(plan, engine, sequence, now, before).finish()
 
 
 class _Run:
-    def __init__(self, plan: Plan, engine: Engine, sequence: int) -> None:
+    def __init__(self, plan: Plan, engine: Engine, sequence: int, now: int | None, before: int | None) -> None:
         self._plan = plan
         self._engine = engine
         self._sequence = sequence
+        self._now, self._before = now, before
         self._outcome = Outcome()
         self._counts = self._outcome.counts
         self._ranges: dict[str, Ranges] = {}
         self._empty: dict[str, exp.Select] = {}
 
     def finish(self) -> Outcome:
-        for step in self._plan:
+        self._steps(self._plan)
+        return self._outcome
+
+    def _steps(self, steps: Plan) -> None:
+        remaining = iter(steps)
+        for step in remaining:
             if isinstance(step, Materialise):
                 self._materialise(step)
+            elif isinstance(step, Loop):
+                self._loop(step, tuple(islice(remaining, step.length)))
             elif isinstance(step, Require) and self._counts[step.left] != self._counts[step.right]:
                 raise StateMismatch(step.otherwise)
             elif isinstance(step, Apply) and self._counts[step.relation]:
                 self._apply(step)
-        return self._outcome
+
+    def _loop(self, loop: Loop, body: Plan) -> None:
+        rounds = 0
+        while level := self._counts[loop.level]:
+            rounds += 1
+            limits.check_round(loop, rounds, level, self._counts[loop.relation])
+            self._steps(body)
 
     def _materialise(self, step: Materialise) -> None:
         watched = [other for other in self._plan if isinstance(other, Bounds) and other.relation == step.name]
-        self._counts.update(dict.fromkeys([step.name, *step.tallies], 0))
-        self._ranges.update({other.name: Ranges() for other in watched})
         if self._has_rows(step.guards):
             noted = [rescan.operator for rescan in step.rescans if self._has_rows(rescan.guards)]
             self._outcome.rescanned = list(dict.fromkeys([*self._outcome.rescanned, *noted]))
             self._measure(step, {other: bounds.measures(other) for other in watched})
+        else:
+            self._counts.update(dict.fromkeys([step.name, *step.tallies], 0))
+            self._ranges.update({other.name: Ranges() for other in watched})
+        self._empty.pop(step.name, None)
         if not self._counts[step.name]:
             # The engine prunes whatever is joined to a relation that it can see is empty.
             self._empty[step.name] = Relation.empty(step.columns).query
@@ -118,4 +146,8 @@ class _Run:
             return self._ranges[name.name].condition(value, or_null=or_null.this)
         if node.name == ANY_ROWS:
             return exp.convert(self._has_rows(frozenset(name.name for name in node.expressions)))
+        if node.name == MEASURED:
+            return exp.convert(self._counts[node.expressions[0].name])
+        if is_now(node) or node.name == BEFORE:
+            return instant(self._now if is_now(node) else self._before)
         return exp.convert(self._sequence) if node.name == SEQUENCE else None

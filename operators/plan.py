@@ -17,6 +17,9 @@ from operators.expressions import Column, call
 TARGET = "_st_target"
 """The table being refreshed, as it stands before the plan's write."""
 
+CLOCK = "_st_clock"
+"""Among the changed inputs, this says that the evaluation time has moved."""
+
 WEIGHT = Column("_st_w", types.INT)
 """+1 for a row that came, -1 for one that went. Weights stay at one: Spark cannot scale a wide decimal exactly."""
 
@@ -87,11 +90,28 @@ class Apply:
     pruning: exp.Expr
 
 
-Step = Materialise | Bounds | Require | Apply
+@dataclass(frozen=True)
+class Loop:
+    """Run the next `length` steps for as long as the tally `level` is not zero.
+
+    The last of them replaces `relation`, which the tally is taken from. `name` is that of the recursive query.
+    """
+
+    name: str
+    relation: str
+    level: str
+    length: int
+    is_distinct: bool
+
+
+Step = Materialise | Bounds | Require | Apply | Loop
 Plan = tuple[Step, ...]
 
 # Calls that stand for what is known only once the plan runs.
 WITHIN, ANY_ROWS, SEQUENCE = "_st_within", "_st_any_rows", "_st_sequence"
+MEASURED = "_st_measured"
+NOW, BEFORE = "now", "_st_before"
+"""The evaluation times of the frontier being written and of the one before it."""
 
 
 def within(value: exp.Expr, bounds: Bounds, *, or_null: bool) -> exp.Expr:
@@ -102,6 +122,11 @@ def within(value: exp.Expr, bounds: Bounds, *, or_null: bool) -> exp.Expr:
 def any_rows(names: Iterable[str]) -> exp.Expr:
     """Whether any of these relations or tallies is not empty."""
     return call(ANY_ROWS, *sorted(names))
+
+
+def measured(tally: str) -> exp.Expr:
+    """The value of a tally."""
+    return call(MEASURED, tally)
 
 
 def sequence() -> exp.Expr:

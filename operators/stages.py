@@ -14,16 +14,21 @@ from functools import cached_property
 
 from sqlglot import exp
 
+from operators import clock, limits
 from operators.binding import Binder, bind
+from operators.clock_calls import reads_clock, with_one_clock
 from operators.dialect import parse, render
 from operators.environment import Environment, Source
-from operators.errors import Unsupported
-from operators.expressions import Names, call, quoted, replace
-from operators.plan import SEQUENCE, TARGET, Plan
+from operators.errors import TooComplex, Unsupported
+from operators.expressions import Names, quoted, replace
+from operators.plan import CLOCK, SEQUENCE, TARGET, Plan
 from operators.planner import Planner, Situation
 from operators.rewrites import REWRITES
 from operators.strategies import Strategy, strategy_for
-from operators.tree import Aggregate, Node, Project, Scan, TopK, plain_scan, scans, transform
+from operators.tree import Aggregate, Node, Previous, Project, Recursion, Scan, TopK, plain_scan, scans, shared, walk
+
+_COPIED_OPERATORS = 64
+"""SQL repeats a CTE wherever it is read. One that has grown past this is stored, or a chain would grow as 2^n."""
 
 
 class Stage:
@@ -38,7 +43,7 @@ class Stage:
         """Changes whenever what is stored, or how it is computed, does."""
         stored = [f"{name} {column.type.sql}" for column, name in self.strategy.fields]
         read = [f"{scan.source}.{name} {column.type.sql}" for scan in self.scans for column, name in scan.fields]
-        text = "\n".join([render(self.strategy.initial().query), *stored, *read])
+        text = "\n".join([*map(render, self.strategy.definition()), *stored, *read])
         return hashlib.sha256(text.encode()).hexdigest()
 
     @property
@@ -55,15 +60,34 @@ class Stage:
         """The sources and the earlier stages that it reads."""
         return list(dict.fromkeys(scan.source for scan in self.scans))
 
-    def initial(self, sequence: int) -> exp.Expr:
-        """The query of the whole table, under its stored names."""
+    @cached_property
+    def reads_clock(self) -> bool:
+        """Whether the table can change with the evaluation time alone."""
+        return any(map(clock.is_timed, walk(self.strategy.output)))
+
+    @property
+    def is_iterative(self) -> bool:
+        """Whether no one query gives the table. `initial` then has no rows, and `reconciliation` fills it."""
+        return self.strategy.is_iterative
+
+    def initial(self, sequence: int, now: int | None = None) -> exp.Expr:
+        """The query of the whole table, under its stored names. `now` is in microseconds since the epoch."""
         rows = self.strategy.initial()
         names = [exp.Alias(this=column.ref, alias=quoted(name)) for column, name in self.strategy.fields]
         query = exp.Select(expressions=names, from_=exp.From(this=exp.Subquery(this=rows.query)))
-        return replace(query, lambda node: exp.convert(sequence) if node == call(SEQUENCE) else None)
+
+        def resolve(node: exp.Expr) -> exp.Expr | None:
+            if isinstance(node, exp.Anonymous) and node.name == SEQUENCE:
+                return exp.convert(sequence)
+            return clock.instant(now) if clock.is_now(node) else None
+
+        return replace(query, resolve)
 
     def differential(self, changed: Iterable[str], sizes: Mapping[str, int]) -> Plan:
-        """The plan that follows changes to these inputs. `sizes` has the bytes of each input and of `TARGET`."""
+        """The plan that follows changes to these inputs, among which may be `CLOCK`.
+
+        `sizes` has the bytes of each input and of `TARGET`.
+        """
         situation = self._situation(changed, sizes)
         key = situation.changed, tuple(situation.sizes.values())
         if key not in self._plans:
@@ -81,7 +105,7 @@ class Stage:
     def _situation(self, changed: Iterable[str], sizes: Mapping[str, int]) -> Situation:
         # Rounding down to a power of two lets a plan serve until a table has doubled.
         rounded = {name: 1 << max(1, sizes[name]).bit_length() - 1 for name in [*self.inputs, TARGET]}
-        return Situation(frozenset(changed), rounded)
+        return Situation(frozenset(name for name in changed if name != CLOCK or self.reads_clock), rounded)
 
 
 @dataclass(frozen=True)
@@ -93,16 +117,32 @@ class Program:
 
 
 def compile_query(query: str, names: Sequence[str], environment: Environment) -> Program:
-    """The stages that maintain a query whose outputs have these names. Raises `Unsupported` if there are none."""
+    """The stages that maintain a query whose outputs have these names.
+
+    Raises `Unsupported` if there are none, and `TooComplex` if the query is past a limit.
+    """
+    limits.check_limits(query)
     try:
-        tree: Node = bind(parse(query), Binder(environment))
+        tree: Node = bind(_syntax(query, environment), Binder(environment))
         if len(tree.columns) != len(names):
             raise Unsupported("the planner finds other columns in the query than Spark does")
+        limits.check_tree(tree)
+        clock.refuse_coerced_times(tree)
+        tree = clock.clock_below_calls(tree, environment)
         for rewrite in REWRITES:
             tree = rewrite(tree)
+        tree = clock.clock_above_windows(tree)
         return Program(tree, _Cutter(environment).cut(tree, names))
     except RecursionError as error:
-        raise Unsupported("the query is nested too deeply to plan") from error
+        raise TooComplex("the query is nested too deeply to plan") from error
+
+
+def _syntax(query: str, environment: Environment) -> exp.Expr:
+    syntax = parse(query)
+    if not reads_clock(query):
+        return syntax
+    sources = [environment.source(table.name) for table in syntax.find_all(exp.Table)]
+    return parse(with_one_clock(query, {field.name for source in sources if source for field in source.fields}))
 
 
 def snapshot_stage(result: Source, environment: Environment) -> Stage:
@@ -117,13 +157,24 @@ class _Cutter:
         self._environment = environment
         self._stages: list[Stage] = []
         self._stored: dict[Node, Scan] = {}
+        self._sizes: dict[Node, int] = {}
+        """For each node, the operators that its SQL repeats."""
 
     def cut(self, tree: Node, names: Sequence[str]) -> tuple[Stage, ...]:
         # A projection of a stateful operator is stored in that operator's own table, which saves a commit.
-        core = tree.input if isinstance(tree, Project) and tree.input.is_stateful else tree
-        cut = transform(core, self._store_inputs)
-        root = cut if core is tree else tree.with_inputs([cut])
-        return (*self._stages, Stage(strategy_for(root, names, self._environment)))
+        is_merged = isinstance(tree, Project) and tree.input.is_stateful and not clock.is_timed(tree)
+        core = tree.inputs[0] if is_merged else tree
+        twice, done, recurring = shared(core), dict[Node, Node](), set[Node]()
+        for node in walk(core):
+            _refuse_early_stop(node)
+            if isinstance(node, Previous) or (not node.is_stateful and recurring.intersection(node.inputs)):
+                recurring.add(node)
+            cut = self._store_inputs(node.with_inputs([done[child] for child in node.inputs]))
+            self._sizes[cut] = 1 + sum(self._sizes.get(child, 1) for child in cut.inputs)
+            limits.check_plan_size(self._sizes[cut])
+            is_large = node in twice and node not in recurring and self._sizes[cut] > _COPIED_OPERATORS
+            done[node] = self._store(cut) if is_large else cut
+        return (*self._stages, self._stage(tree.with_inputs([done[core]]) if is_merged else done[core], names))
 
     def _store_inputs(self, node: Node) -> Node:
         # A top-K that runs short reads its input again, so anything costlier than a table is stored first.
@@ -132,11 +183,27 @@ class _Cutter:
 
     def _store(self, node: Node) -> Scan:
         if node not in self._stored:
-            stage = Stage(strategy_for(node, [column.name for column in node.columns], self._environment))
+            stage = self._stage(node, [column.name for column in node.columns])
             self._stages.append(stage)
             fields = tuple((column, column.name) for column in node.columns)
             self._stored[node] = Scan(stage.name, fields, f"state {len(self._stages)}", _max_rows(node))
         return self._stored[node]
+
+    def _stage(self, root: Node, names: Sequence[str]) -> Stage:
+        for node in walk(root):
+            if node.is_stateful and clock.is_timed(node):
+                raise Unsupported(f"the clock is not maintained incrementally in {node.label}")
+        return Stage(strategy_for(root, names, self._environment))
+
+
+def _refuse_early_stop(node: Node) -> None:
+    """Spark ends a recursion once a LIMIT over it is met, so the recursion need have no end of its own."""
+    if isinstance(node, TopK) and not node.order:
+        below = node.input
+        while isinstance(below, Project):
+            below = below.input
+        if isinstance(below, Recursion) and not below.is_distinct:
+            raise Unsupported("LIMIT without ORDER BY on a recursive query is not maintained incrementally")
 
 
 def _max_rows(node: Node) -> int | None:

@@ -76,6 +76,13 @@ class Scan(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Previous(Scan):
+    """Inside the step of the `Recursion` whose key is `source`: the rows of the round before."""
+
+    rule: ClassVar[str] = "the rows of the round before"
+
+
+@dataclass(frozen=True, eq=False)
 class Constant(Node):
     """Rows that read no table and never change: VALUES, range(), or a SELECT with no FROM."""
 
@@ -353,6 +360,37 @@ class TopK(Unary):
         return set(needed) | {key.column.name for key in self.order}
 
 
+@dataclass(frozen=True, eq=False)
+class Recursion(Node):
+    """WITH RECURSIVE: the anchor's rows, and what the step makes of each round's new rows until there are none."""
+
+    is_stateful: ClassVar[bool] = True
+    anchor: Node
+    step: Node
+    outputs: tuple[Column, ...]
+    key: str
+    name: str
+    is_distinct: bool
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.outputs
+
+    @property
+    def label(self) -> str:
+        return f"Recursive {'union' if self.is_distinct else 'union all'} {self.name}"
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.anchor, self.step)
+
+    def with_inputs(self, inputs: Sequence[Node]) -> Node:
+        return replace(self, anchor=inputs[0], step=inputs[1])
+
+    def reads(self, needed: Set[str]) -> set[str]:
+        return self.names
+
+
 def _listed(columns: Sequence[Column]) -> str:
     return ", ".join(column.name for column in columns)
 
@@ -389,7 +427,16 @@ def shared(root: Node) -> set[Node]:
 
 
 def scans(root: Node) -> list[Scan]:
-    return [node for node in walk(root) if isinstance(node, Scan)]
+    return [node for node in walk(root) if isinstance(node, Scan) and not isinstance(node, Previous)]
+
+
+def fed_by(step: Node, key: str) -> list[Node]:
+    """The nodes of a recursion's step that depend on the round before, inputs first."""
+    fed: dict[Node, None] = {}
+    for node in walk(step):
+        if (isinstance(node, Previous) and node.source == key) or any(child in fed for child in node.inputs):
+            fed[node] = None
+    return list(fed)
 
 
 def plain_scan(node: Node) -> Scan | None:

@@ -7,12 +7,14 @@ from dataclasses import replace
 from sqlglot import exp
 
 from operators.binding.limits import LIMITING, bind_limit, sort_terms
+from operators.binding.recursion import bind_recursion
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, allow_only
 from operators.binding.select import bind_select
 from operators.binding.set_operations import bind_set_operation
 from operators.binding.tables import bind_constant
 from operators.errors import Unsupported
+from operators.recursive_text import refers_to_itself
 
 
 def bind_query(syntax: exp.Expr, context: Context) -> Bound:
@@ -36,8 +38,9 @@ def bind_query(syntax: exp.Expr, context: Context) -> Bound:
 def _with_ctes(clause: exp.With | None, context: Context) -> Context:
     for cte in clause.expressions if clause else []:
         name = cte.alias.lower()
-        if clause and clause.recursive and any(t.name.lower() == name for t in cte.this.find_all(exp.Table)):
-            raise Unsupported("WITH RECURSIVE is not maintained incrementally")
-        bound = bind_query(cte.this, context).aliased(cte.args["alias"])
+        if clause and clause.recursive and refers_to_itself(cte):
+            bound = bind_recursion(cte, _with_ctes(cte.this.unnest().args.get("with_"), context))
+        else:
+            bound = bind_query(cte.this, context).aliased(cte.args["alias"])
         context = replace(context, ctes={**context.ctes, name: bound})
     return context

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import singledispatch
 
+from operators.clock import is_timed
+from operators.plan import CLOCK
 from operators.planner import Planner, Probe
 from operators.relation import Relation
 from operators.tree import Constant, Filter, Node, Project, Scan
@@ -25,6 +27,12 @@ def delta_rule(node: Node, planner: Planner) -> Relation | None:
     raise NotImplementedError(node.label)
 
 
+@singledispatch
+def timed_rule(node: object, planner: Planner) -> Relation:
+    """The delta of an operator that reads the clock, when that has moved."""
+    raise NotImplementedError
+
+
 def lookup(node: Node, probe: Probe, planner: Planner) -> Relation:
     """Some of the node's rows, among them all that the probe asks for."""
     probe = probe.on(node)
@@ -38,9 +46,10 @@ def rescan(node: Node, probe: Probe) -> Relation:
 
 
 def delta(node: Node, planner: Planner) -> Relation | None:
-    """The signed change in the node's rows, or None if no source under it changed."""
+    """The signed change in the node's rows, or None if nothing under it changed."""
     if node not in planner.deltas:
-        change = delta_rule(node, planner)
+        has_drift = CLOCK in planner.situation.changed and is_timed(node)
+        change = timed_rule(node, planner) if has_drift else delta_rule(node, planner)
         if change is not None and node in planner.shared:
             change = planner.settle("shared", change)
         planner.deltas[node] = change

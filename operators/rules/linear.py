@@ -15,6 +15,9 @@ from operators.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
 from operators.tree import Filter, Generate, Project, Union
 
+# A key can double at each projection that it passes. One this large narrows no read, and is left out.
+_MAX_KEY_SIZE = 500
+
 
 def safe_for(change: Relation, planner: Planner, *expressions: exp.Expr) -> Relation:
     """A row that never existed, such as a new order beside an old zero divisor, must not fail a refresh."""
@@ -45,6 +48,7 @@ def _(node: Project) -> Relation:
 @lookup_rule.register
 def _(node: Project, probe: Probe, planner: Planner) -> Relation:
     keys = tuple(replace(key, target=substitute(key.target, node.items)) for key in probe.keys)
+    keys = tuple(key for key in keys if sum(1 for _ in key.target.walk()) <= _MAX_KEY_SIZE)
     return lookup(node.input, replace(probe, keys=keys), planner).project(node.items)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from sqlglot import exp
 
 from operators.bounds import can_bound
 from operators.expressions import Column, all_of, quoted, sql
-from operators.plan import DELETE, INSERT, OPERATION, TARGET, UPDATE, Apply, within
+from operators.plan import DELETE, INSERT, OPERATION, TARGET, UPDATE, Apply, Plan, within
 from operators.planner import Planner
 from operators.relation import Relation
 from operators.rules import whole
@@ -25,14 +26,21 @@ OPERATION_TALLIES = {
 
 @dataclass(frozen=True)
 class Check:
-    """Two relations that are equal if the stored table is right, or with `is_subset`, one within the other."""
+    """Two relations that are equal if the stored table is right, or with `is_subset`, one within the other.
+
+    `steps` materialise what the two read.
+    """
 
     expected: Relation
     actual: Relation
     is_subset: bool = False
+    steps: Plan = ()
 
 
 class Strategy(ABC):
+    is_iterative: ClassVar[bool] = False
+    """Whether it takes a loop to compute the table, so that `initial` has no rows and `reconcile` fills it."""
+
     def __init__(self, output: Project, layout: Layout) -> None:
         self.output = output
         self.layout = layout
@@ -51,6 +59,10 @@ class Strategy(ABC):
     def ambiguity(self) -> str | None:
         """Where SQL allows the result to come out in more than one way."""
         return None
+
+    def definition(self) -> list[exp.Expr]:
+        """Trees that together fix what the table holds."""
+        return [self.initial().query]
 
     @abstractmethod
     def initial(self) -> Relation:

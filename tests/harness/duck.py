@@ -6,16 +6,18 @@ every statement, so a feed holds the rows that came and went between two refresh
 
 import random
 from dataclasses import dataclass, field
+from functools import partial
 
 import duckdb
 import sqlglot
 from sqlglot import exp
 
 from operators import interpreter
+from operators.clock_calls import pin_clock
 from operators.comparison import compare
 from operators.environment import Field, Source
 from operators.errors import Unsupported
-from operators.plan import DELETE, INSERT, OPERATION, TARGET, changes_of
+from operators.plan import CLOCK, DELETE, INSERT, OPERATION, TARGET, changes_of
 from operators.references import ViewColumn, replace_tables, view_relation
 from operators.stages import compile_query
 from tests.harness.duck_sql import MACROS, to_duckdb, transpiled, type_of
@@ -57,12 +59,14 @@ class Kept:
     columns: list
     sequence: int = 1
     read_up_to: dict = field(default_factory=dict)
+    time: int = 0
 
 
 class DuckLake:
     """Source tables and stream tables in one DuckDB database.
 
     The planner takes other paths for large tables, so each refresh tells it sizes that are drawn from `seed`.
+    Time stands still at `clock`, in microseconds since the epoch, until a test sets that.
     """
 
     def __init__(self, seed=0):
@@ -73,6 +77,7 @@ class DuckLake:
         self.versions = {}
         self.views = {}
         self.kept = {}
+        self.clock = 1_700_000_000_000_000
 
     def close(self):
         self.connection.close()
@@ -103,13 +108,12 @@ class DuckLake:
     def create(self, name, query):
         """Make a stream table. Raises `Unsupported` if it would be FULL."""
         expanded = self._expanded(query)
-        names = self.connection.sql(f"SELECT * FROM ({transpiled(query)})").columns
+        names = self.connection.sql(f"SELECT * FROM ({transpiled(pin_clock(query, self.clock))})").columns
         program = compile_query(expanded, names, self)
-        self.kept[name] = Kept(query, program, names)
+        self.kept[name] = Kept(query, program, names, time=self.clock)
         for stage, table in self._tables(name):
             self._name_inputs(name, stage)
-            create = f"CREATE TABLE {table} AS {to_duckdb(stage.initial(1))}"
-            self._write(table, lambda create=create: self.connection.execute(create))
+            self._write(table, partial(self._build, stage, table))
             self.kept[name].read_up_to[table] = {
                 source: self.versions[self._table(name, source)] for source in stage.inputs
             }
@@ -120,11 +124,13 @@ class DuckLake:
         kept, result = self.kept[name], Refreshed()
         kept.sequence += 1
         for stage, table in self._tables(name):
-            sizes = {source: self.random.choice([1 << 10, 1 << 26, 1 << 32]) for source in [*stage.inputs, TARGET]}
-            changed = self._bind(name, stage, table)
+            sizes = self._sizes(stage)
+            changed = self._bind(name, stage, table) + [CLOCK] * (self.clock != kept.time)
             plan = stage.reconciliation(sizes) if reconcile else stage.differential(changed, sizes)
-            outcome = self._write(table, lambda plan=plan, table=table: self._run(plan, table, kept.sequence))
+            run = partial(self._run, plan, table, kept.sequence, now=self.clock, before=kept.time)
+            outcome = self._write(table, run)
             result.rescanned += outcome.rescanned
+        kept.time = self.clock
         result.rows_inserted, result.rows_deleted = outcome.rows_inserted, outcome.rows_deleted
         return result
 
@@ -132,7 +138,7 @@ class DuckLake:
         return self._fetch(f"SELECT * FROM {name}")
 
     def recompute(self, query):
-        return self._fetch(transpiled(query))
+        return self._fetch(transpiled(pin_clock(query, self.clock)))
 
     def differences(self, name):
         """The rows that each stage lacks or should not have, by the checks that `verify` makes."""
@@ -140,9 +146,18 @@ class DuckLake:
         for stage, table in self._tables(name):
             self._bind(name, stage, table, advance=False)
             for comparison in map(compare, stage.strategy.checks()):
-                counts = self._run(comparison.plan, table, 0).counts
+                counts = self._run(comparison.plan, table, 0, now=self.kept[name].time).counts
                 found += counts[comparison.missing] + counts[comparison.extra]
         return found
+
+    def _sizes(self, stage):
+        return {source: self.random.choice([1 << 10, 1 << 26, 1 << 32]) for source in [*stage.inputs, TARGET]}
+
+    def _build(self, stage, table):
+        self.connection.execute(f"CREATE TABLE {table} AS {to_duckdb(stage.initial(1, self.clock))}")
+        if stage.is_iterative:
+            self.connection.execute(f"CREATE OR REPLACE VIEW {TARGET} AS FROM {table}")
+            self._run(stage.reconciliation(self._sizes(stage)), table, 1, now=self.clock)
 
     def _fetch(self, query):
         relation = self.connection.sql(query)
@@ -186,10 +201,10 @@ class DuckLake:
                 changed.append(source)
         return changed
 
-    def _run(self, plan, table, sequence):
+    def _run(self, plan, table, sequence, **times):
         engine = DuckEngine(self.connection, table)
         try:
-            return interpreter.run(plan, engine, sequence)
+            return interpreter.run(plan, engine, sequence, **times)
         finally:
             engine.drop()
 

@@ -1,0 +1,87 @@
+"""A recursive CTE: an anchor, UNION or UNION ALL, and a step that reads the rows of the round before."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from operators.binding.scope import Bound, Context, allow_only
+from operators.errors import Unsupported
+from operators.expressions import Column, cast, passed
+from operators.recursive_text import mentions
+from operators.tree import (
+    Aggregate,
+    BinaryJoin,
+    Filter,
+    Generate,
+    InnerJoin,
+    Node,
+    OuterJoin,
+    Previous,
+    Project,
+    Recursion,
+    Union,
+    fed_by,
+)
+from operators.types import Kind
+
+
+def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
+    """`context` has the CTEs of the body's own WITH already."""
+    name, alias, body, binder = cte.alias, cte.args["alias"], cte.this.unnest(), context.binder
+    if not isinstance(body, exp.Union) or mentions(body.this, name):
+        raise Unsupported(f"the recursive query {name} is not an anchor, then UNION, then one recursive step")
+    allow_only(body, "this", "expression", "distinct", "with_")
+    is_distinct = bool(body.args.get("distinct"))
+    anchor = binder.query(body.this, context).aliased(alias)
+    names = [entry.name for entry in anchor.scope.visible]
+
+    def fresh() -> tuple[Column, ...]:
+        return tuple(binder.names.column(entry.name, entry.column.type) for entry in anchor.scope.visible)
+
+    outputs = fresh()
+    if is_distinct and any(column.type.contains(Kind.MAP, Kind.VARIANT) for column in outputs):
+        raise Unsupported("a recursive UNION of maps or variants is not maintained incrementally")
+    key = f"_st_previous_{outputs[0].name}"
+    previous = Previous(key, tuple(zip(fresh(), (column.name for column in outputs), strict=True)), name)
+    ctes = {**context.ctes, name.lower(): Bound.of(previous, names).aliased(alias)}
+    step: Node = _typed_as(outputs, binder.query(body.expression, replace(context, ctes=ctes)))
+    if is_distinct:
+        step = _without_distinct(step)
+    for node in (fed := fed_by(step, key)):
+        if not _is_linear(node, [child in fed for child in node.inputs]):
+            raise Unsupported(f"the recursive step of {name} does not treat each row on its own: {node.label}")
+    if not fed:
+        raise Unsupported(f"the planner cannot tell whether {name} is recursive")
+    recursion = Recursion(_typed_as(outputs, anchor), step, outputs, key, name, is_distinct)
+    return Bound.of(recursion, names).aliased(alias)
+
+
+def _typed_as(outputs: tuple[Column, ...], side: Bound) -> Project:
+    """Spark does not widen the two sides as in other unions: it casts the step to the types of the anchor."""
+    columns = [entry.column for entry in side.scope.visible]
+    if len(columns) != len(outputs):
+        raise Unsupported("the anchor and the step of a recursive query differ in their number of columns")
+    pairs = list(zip(outputs, columns, strict=True))
+    if any(to.type != own.type and to.type.contains(Kind.VOID) for to, own in pairs):
+        raise Unsupported("a NULL in the anchor of a recursive query needs a CAST")
+    return Project(side.node, tuple((to, own.ref if own.type == to.type else cast(own, to.type)) for to, own in pairs))
+
+
+def _without_distinct(step: Node) -> Node:
+    """Under UNION, a DISTINCT at the top of the step changes nothing."""
+    if isinstance(step, Project):
+        return step.with_inputs([_without_distinct(step.input)])
+    if isinstance(step, Aggregate) and step.keys and not step.calls:
+        return Project(step.input, tuple(passed(step.keys)))
+    return step
+
+
+def _is_linear(node: Node, fed: list[bool]) -> bool:
+    """Whether f(R + S) = f(R) + f(S), given which of the operator's inputs come from the round before."""
+    if isinstance(node, InnerJoin):
+        return sum(fed) == 1
+    if isinstance(node, BinaryJoin):
+        return fed == [True, False] and not (isinstance(node, OuterJoin) and node.is_full)
+    return isinstance(node, (Previous, Filter, Project, Generate, Union)) and all(fed)
