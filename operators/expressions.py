@@ -9,10 +9,12 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import islice
 
 from sqlglot import exp
 
 from operators.dialect import parse
+from operators.errors import TooComplex
 from operators.types import Kind, Type
 
 
@@ -35,6 +37,8 @@ Item = tuple[Column, exp.Expr]
 """A column, with the expression that computes it."""
 
 Operand = exp.Expr | Column | Type | bool | int | float | str | None
+
+MAX_EXPRESSION = 50_000
 
 GENERATED_NAME = re.compile(r".*__\d+")
 
@@ -109,7 +113,12 @@ def replace(tree: exp.Expr, rule: Callable[[exp.Expr], exp.Expr | None]) -> exp.
 
     def visit(node: exp.Expr) -> exp.Expr:
         replacement = rule(node)
-        return node if replacement is None else replacement.copy()
+        if replacement is None:
+            return node
+        # Aliases that each use the one before twice would otherwise double without end.
+        if not isinstance(replacement, exp.Query) and next(islice(replacement.walk(), MAX_EXPRESSION, None), None):
+            raise TooComplex(f"an expression has more than {MAX_EXPRESSION:,} parts once its aliases are written out")
+        return replacement.copy()
 
     return tree.transform(visit)
 

@@ -17,6 +17,7 @@ from operators.clock_calls import pin_clock
 from operators.comparison import compare
 from operators.environment import Field, Source
 from operators.errors import Unsupported
+from operators.lowering import lower
 from operators.plan import CLOCK, DELETE, INSERT, OPERATION, TARGET, changes_of
 from operators.references import ViewColumn, replace_tables, view_relation
 from operators.stages import compile_query
@@ -107,7 +108,7 @@ class DuckLake:
 
     def create(self, name, query):
         """Make a stream table. Raises `Unsupported` if it would be FULL."""
-        expanded = self._expanded(query)
+        expanded = self._expanded(lower(query, "spark", self._fields))
         names = self.connection.sql(f"SELECT * FROM ({transpiled(pin_clock(query, self.clock))})").columns
         program = compile_query(expanded, names, self)
         self.kept[name] = Kept(query, program, names, time=self.clock)
@@ -149,6 +150,13 @@ class DuckLake:
                 counts = self._run(comparison.plan, table, 0, now=self.kept[name].time).counts
                 found += counts[comparison.missing] + counts[comparison.extra]
         return found
+
+    def _fields(self, parts):
+        """The columns of a table, a view or a stream table."""
+        if not any(parts[-1] in known for known in (self.versions, self.views, self.kept)):
+            return None
+        relation = self.connection.sql(f"FROM {parts[-1]}")
+        return [Field(*pair) for pair in zip(relation.columns, map(type_of, relation.types), strict=True)]
 
     def _sizes(self, stage):
         return {source: self.random.choice([1 << 10, 1 << 26, 1 << 32]) for source in [*stage.inputs, TARGET]}
