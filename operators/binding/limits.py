@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from sqlglot import exp
 
@@ -12,6 +14,20 @@ from operators.errors import Unsupported
 from operators.tree import Node, SortKey, TopK
 
 LIMITING = ("order", "limit", "offset")
+
+# Spark's division and remainder round towards zero.
+_ARITHMETIC: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "intdiv": lambda a, b: int(Fraction(a, b)),
+    "mod": lambda a, b: a - b * int(Fraction(a, b)),
+    "abs": abs,
+    "least": min,
+    "greatest": max,
+    "int": int,
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +89,19 @@ def _count(syntax: exp.Expr, key: str) -> int | None:
     count = clause.expression.unnest()
     if count.name.upper() == "ALL":
         return None
-    if not (isinstance(count, exp.Literal) and count.is_int):
-        raise Unsupported(f"{key.upper()} with a computed count is not maintained incrementally")
-    return int(count.name)
+    return _constant(count, key)
+
+
+def _constant(syntax: exp.Expr, clause: str) -> int:
+    """The value of integer arithmetic on literals. Spark has checked that it is an INT and not negative."""
+    syntax = syntax.unnest()
+    if isinstance(syntax, exp.Cast) and syntax.to.is_type(*exp.DataType.SIGNED_INTEGER_TYPES):
+        inner = syntax.this.unnest()
+        is_digits = inner.is_string and inner.name.isascii() and inner.name.isdigit()
+        return int(inner.name) if is_digits else _constant(inner, clause)
+    if isinstance(syntax, exp.Literal) and syntax.is_int:
+        return int(syntax.name)
+    name = syntax.name.lower() if isinstance(syntax, exp.Anonymous) else syntax.key
+    if name not in _ARITHMETIC:
+        raise Unsupported(f"{clause.upper()} with more than integer arithmetic is not maintained incrementally")
+    return _ARITHMETIC[name](*(_constant(part, clause) for part in syntax.iter_expressions()))
