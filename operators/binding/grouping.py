@@ -7,27 +7,31 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import functions
+from operators import functions, types
+from operators.binding.distinct_calls import aggregate
+from operators.binding.grouping_sets import Keys, check_left_out, grouping_sets, set_numbers
 from operators.binding.limits import ordinal
 from operators.binding.scope import Context, allow_only
-from operators.errors import Unsupported
-from operators.expressions import Column, columns_of
-from operators.tree import Aggregate, Node
+from operators.expand import Expand, Mask
+from operators.expressions import Column, call, cast, columns_of, sql
+from operators.tree import Node
+from operators.types import Kind, Type
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """A GROUP BY clause, over the input's columns."""
+    """A GROUP BY clause, over the input's columns. `sets` is None unless it has GROUPING SETS, ROLLUP or CUBE."""
 
     keys: Sequence[exp.Expr] = ()
+    sets: Sequence[Keys] | None = None
 
 
 @dataclass(frozen=True)
 class Grouped:
-    """An aggregate, and the columns that its keys and calls have become."""
+    """An aggregate, and what its keys, its calls and the grouping functions have become."""
 
     node: Node
-    columns: dict[exp.Expr, Column]
+    values: dict[exp.Expr, exp.Expr]
 
     def lift(self, value: exp.Expr) -> exp.Expr:
         """An expression over the input's rows, in terms of the groups."""
@@ -35,8 +39,8 @@ class Grouped:
         calls = {id(found) for found in aggregate_calls(copy)}
 
         def column(node: exp.Expr) -> exp.Expr:
-            is_lifted = id(node) in calls or (node in self.columns and not functions.is_aggregate(node))
-            return self.columns[node].ref if is_lifted else node
+            is_lifted = id(node) in calls or (node in self.values and not functions.is_aggregate(node))
+            return self.values[node].copy() if is_lifted else node
 
         return copy.transform(column, copy=False)
 
@@ -58,24 +62,78 @@ def grouping_of(
 ) -> Grouping:
     if clause is None:
         return Grouping()
-    allow_only(clause, "expressions", "all")
+    allow_only(clause, "expressions", "all", "rollup", "cube", "grouping_sets")
     if clause.args.get("all"):
         return Grouping([value for value in outputs if not any(aggregate_calls(value))])
-    if sets := clause.find(exp.Rollup, exp.Cube, exp.GroupingSets):
-        name = "GROUPING SETS" if isinstance(sets, exp.GroupingSets) else sets.key.upper()
-        raise Unsupported(f"{name} is not maintained incrementally")
-    positions = [(key, ordinal(key.unnest())) for key in clause.expressions]
-    return Grouping([bind(key) if position is None else outputs[position] for key, position in positions])
+
+    def key(syntax: exp.Expr) -> exp.Expr:
+        position = ordinal(syntax.unnest())
+        return bind(syntax) if position is None else outputs[position]
+
+    found = grouping_sets(clause, key)
+    return Grouping(*found) if found else Grouping([*map(key, clause.expressions)])
 
 
 def bind_grouping(node: Node, grouping: Grouping, values: Sequence[exp.Expr], context: Context) -> Grouped:
     """Group by the keys, and compute each aggregate call that the values hold."""
-    distinct_keys = list(dict.fromkeys(grouping.keys))
+    keys = list(dict.fromkeys(grouping.keys))
     calls = list(dict.fromkeys(found for value in values for found in aggregate_calls(value)))
-    hints = [key.name if isinstance(key, exp.Column) else "key" for key in distinct_keys]
-    keyed, key_columns = context.binder.extend(node, list(zip(hints, distinct_keys, strict=True)))
-    items = context.binder.items(keyed, [(functions.name_of(found), found) for found in calls], row_wise=False)
+    hints = [key.name if isinstance(key, exp.Column) else "key" for key in keys]
+    node, written = context.binder.extend(node, list(zip(hints, keys, strict=True)))
+    items = context.binder.items(node, [(functions.name_of(found), found) for found in calls], row_wise=False)
+    lifted: dict[exp.Expr, exp.Expr] = {found: column.ref for column, found in items}
+    node, columns = _comparable(node, written, context)
+    if grouping.sets is not None:
+        node, columns, number = _expanded(node, keys, columns, grouping.sets, values, context)
+        lifted.update(_grouping_functions(keys, number))
     # A constant stays a constant where it appears again: some functions take nothing else.
-    columns = {key: column for key, column in zip(distinct_keys, key_columns, strict=True) if columns_of(key)}
-    columns.update({found: column for column, found in items})
-    return Grouped(Aggregate(keyed, tuple(key_columns), tuple(items)), columns)
+    shown = zip(keys, written, columns[: len(keys)], strict=True)
+    lifted.update({key: _restored(column, own.type) for key, own, column in shown if columns_of(key)})
+    return Grouped(aggregate(node, columns, items, context), lifted)
+
+
+def _comparable(node: Node, keys: Sequence[Column], context: Context) -> tuple[Node, list[Column]]:
+    """The keys with each map as its sorted entries, since maps have no equality by which to find a stored group."""
+    maps = [key for key in keys if key.type.kind is Kind.MAP and all(part.is_plain for _, part in key.type.parts)]
+    if not maps:
+        return node, list(keys)
+    node, added = context.binder.extend(node, [(key.name, sql("sort_array(map_entries(m))", m=key)) for key in maps])
+    return node, [added[maps.index(key)] if key in maps else key for key in keys]
+
+
+def _restored(key: Column, type: Type) -> exp.Expr:
+    return key.ref if key.type == type else call("map_from_entries", key)
+
+
+def _expanded(
+    node: Node,
+    keys: Sequence[exp.Expr],
+    columns: Sequence[Column],
+    sets: Sequence[Keys],
+    values: Sequence[exp.Expr],
+    context: Context,
+) -> tuple[Node, list[Column], exp.Expr]:
+    """The rows of all the sets, the columns to group them by, and the number of a row's set.
+
+    As on Spark, an empty input has no rows in any set, unless the empty set is the only one.
+    """
+    names, numbers = context.binder.names, set_numbers(keys, sets)
+    if numbers == [0]:
+        return node, list(columns), cast(0, types.BIGINT)
+    masks: dict[Column, Mask] = {}
+    for position, (key, column) in enumerate(zip(keys, columns, strict=True), 1):
+        bit = 1 << len(keys) - position
+        if any(number & bit for number in numbers):
+            check_left_out(key, [*keys, *values])
+            masks[column] = Mask(column, names.column(column.name, column.type), bit)
+    expand = Expand.of(node, names.column("set", types.BIGINT), numbers, [*masks.values()])
+    return expand, [*(masks[c].output if c in masks else c for c in columns), expand.number], expand.number.ref
+
+
+def _grouping_functions(keys: Sequence[exp.Expr], number: exp.Expr) -> dict[exp.Expr, exp.Expr]:
+    identity = sql("n & bits", n=number, bits=(1 << len(keys)) - 1)
+    found = {call("grouping_id"): identity, call("grouping_id", *keys): identity}
+    for position, key in enumerate(reversed(keys)):
+        is_left_out = sql("CASE WHEN (n & b) = 0 THEN 0 ELSE 1 END", n=number, b=1 << position)
+        found[call("grouping", key)] = cast(is_left_out, types.primitive("TINYINT"))
+    return found

@@ -9,20 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from sqlglot import exp
 
 from operators import functions, types
-from operators.environment import Environment, types_of
+from operators.environment import Environment
 from operators.errors import Unsupported
 from operators.exactness import identical
-from operators.expressions import Column, Item, Names, all_of, any_of, call, cast, columns_of, passed, sql
+from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
 from operators.netting import netted
 from operators.plan import DELETE, INSERT, OPERATION, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
 from operators.planner import Equality, Planner, matching
 from operators.relation import Relation, stack, union
-from operators.rules import delta, lookup, whole
-from operators.strategies.accumulators import ACCUMULATORS, ROWS, Accumulator
+from operators.rules import delta, grouping_sets, lookup, whole  # noqa: F401 (registers its rules)
+from operators.strategies.accumulators import ROWS
+from operators.strategies.calls import accumulated
 from operators.strategies.layout import Layout
 from operators.strategies.strategy import OPERATION_TALLIES, Check, Strategy
 from operators.tree import Aggregate, Project
@@ -35,9 +37,11 @@ _UNSURE, _TOUCHED = Column("_st_unsure", types.BOOLEAN), Column("_st_touched", t
 class Accumulate(Strategy):
     def __init__(self, node: Aggregate, output: Project, names: Sequence[str], environment: Environment) -> None:
         if any(key.type.contains(Kind.MAP, Kind.VARIANT) for key in node.keys):
-            raise Unsupported("grouping by a map or a variant is not maintained incrementally")
+            raise Unsupported(
+                "grouping by a variant, or by a map that is nested or holds floats, is not maintained incrementally"
+            )
         self._node = node
-        arguments, self._calls, self._accumulators = _accumulators(node, environment)
+        arguments, self._calls, self._accumulators = accumulated(node, environment)
         self._rescanned = [item for item in node.calls if item[0] not in self._accumulators]
         read = {key.name for key in node.keys} | columns_of(*(value for _, value in self._rescanned))
         self._input = Project(node.input, (*passed(c for c in node.input.columns if c.name in read), *arguments))
@@ -94,7 +98,7 @@ class Accumulate(Strategy):
         return [Check(whole(self.output).keep(firm), self.layout.stored().keep(firm))]
 
     def _order_dependent(self) -> list[Item]:
-        return [item for item in self._rescanned if functions.name_of(item[1]) in functions.ORDER_DEPENDENT]
+        return [item for item in self._rescanned if functions.depends_on_order(item[1])]
 
     @property
     def _values(self) -> list[Column]:
@@ -104,6 +108,10 @@ class Accumulate(Strategy):
     @property
     def _old_columns(self) -> list[Column]:
         return [column.prefixed("old") for column in self.layout.columns]
+
+    @property
+    def _folded_columns(self) -> list[Column]:
+        return [*self._node.keys, *(state.column for state in self._states), *self._old_columns, _EXISTED]
 
     def _groups(self, rows: Relation) -> Relation:
         """The state and the values of the groups of some rows, by the engine's own aggregates."""
@@ -134,15 +142,31 @@ class Accumulate(Strategy):
             parts, probe = planner.probe(parts, pairs, self._node.label)
             stored = matching(planner.bounded(stored, probe), probe)
         old = self._old(stored, (WEIGHT, sql("0")), *passed(state.column for state in self._states))
-        folds = [*((state.column, state.fold) for state in self._states), *self._old_values()]
+        first, *later = self._steps()
+        folds = [*((state.column, state.fold) for state in self._states if state.fold), *first, *self._old_values()]
         folds.append((_TOUCHED, sql("max(abs(w)) > 0", w=WEIGHT)))
         doubts = [accumulator.unsure for accumulator in self._accumulators.values() if accumulator.unsure]
         if self._rescanned:
             doubts = [sql("n > 0", n=ROWS.fold) if keys else exp.true()]
         if doubts:
             folds.append((_UNSURE, sql("coalesce(doubt, FALSE)", doubt=any_of(doubts))))
-        groups = stack([old, parts]).group(keys, [*passed(self._node.keys), *folds])
-        return replace(groups.where(_TOUCHED.ref), guards=parts.guards)
+        groups = stack([old, parts]).group(keys, [*passed(self._node.keys), *folds]).where(_TOUCHED.ref)
+        for step in later:
+            groups = groups.extend(*step)
+        return replace(self._with_doubts(groups), guards=parts.guards)
+
+    def _steps(self) -> list[list[Item]]:
+        """The steps of all the accumulators, side by side. Those that share a state share its items."""
+        steps = zip_longest(*(accumulator.steps for accumulator in self._accumulators.values()), fillvalue=())
+        return [list({column: value for part in step for column, value in part}.items()) for step in steps] or [[]]
+
+    def _with_doubts(self, groups: Relation) -> Relation:
+        """The groups without what only the steps needed, and unsure where the last step says so."""
+        doubts = list(dict.fromkeys(d for accumulator in self._accumulators.values() for d in accumulator.doubts))
+        if not doubts:
+            return groups
+        doubt = any_of([*doubts, *([_UNSURE.ref] if _UNSURE in groups.columns else [])])
+        return groups.select([*passed(self._folded_columns), (_UNSURE, doubt)])
 
     def _answered(self, folded: Relation) -> Relation:
         """Groups whose values follow from their state, in the form of `_paired`."""
@@ -154,8 +178,7 @@ class Accumulate(Strategy):
             for column, _ in self._node.calls
         ]
         exists = sql("n > 0", n=ROWS.column) if self._node.keys else exp.true()
-        kept = [*self._node.keys, *(state.column for state in self._states), *self._old_columns, _EXISTED]
-        return folded.select([*passed(kept), *values, (_EXISTS, exists)])
+        return folded.select([*passed(self._folded_columns), *values, (_EXISTS, exists)])
 
     def _paired(self, groups: Relation, old: Relation) -> Relation:
         """Each group's keys, values and old row, and whether it exists and existed."""
@@ -196,37 +219,3 @@ class Accumulate(Strategy):
         changes = rows.select([*passed(self.layout.columns), (OPERATION, operation)])
         changes = changes.where(sql("op IS NOT NULL", op=OPERATION))
         self.apply(planner.materialise("write", changes, **OPERATION_TALLIES), carriers, planner)
-
-
-def _accumulators(
-    node: Aggregate, environment: Environment
-) -> tuple[list[Item], list[Item], dict[Column, Accumulator]]:
-    """A column for each argument of a call that keeps state, all the calls over those, and the accumulators."""
-    found = {column: argument for column, value in node.calls if (argument := _argument(value)) is not None}
-    distinct = list(dict.fromkeys(found.values()))
-    names = Names("a")
-    arguments = {
-        value: names.column(value.name if isinstance(value, exp.Column) else "value", type)
-        for value, type in zip(distinct, types_of(environment, node.input.columns, distinct), strict=True)
-    }
-    calls = dict(node.calls)
-    accumulators: dict[Column, Accumulator] = {}
-    for column, value in node.calls:
-        name = functions.name_of(value)
-        if value == call("count", 1):
-            accumulators[column] = Accumulator((), ROWS.column.ref)
-        elif column in found and (accumulator := ACCUMULATORS[name](arguments[found[column]], column.type)):
-            accumulators[column], calls[column] = accumulator, call(name, arguments[found[column]])
-    return [(column, value) for value, column in arguments.items()], list(calls.items()), accumulators
-
-
-def _argument(value: exp.Expr) -> exp.Expr | None:
-    """The one argument of a call that has an accumulator. FILTER makes it NULL for the rows left out."""
-    condition = value.expression.this if isinstance(value, exp.Filter) else None
-    plain = value.this if isinstance(value, exp.Filter) else value
-    if not isinstance(plain, exp.Anonymous) or plain.name not in ACCUMULATORS or len(plain.expressions) != 1:
-        return None
-    argument: exp.Expr = plain.expressions[0]
-    if isinstance(argument, exp.Distinct) or value == call("count", 1):
-        return None
-    return sql("CASE WHEN kept THEN x END", kept=condition, x=argument) if condition else argument

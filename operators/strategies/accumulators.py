@@ -13,29 +13,40 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators import types
-from operators.expressions import Column, call, cast, sql, try_cast
+from operators.expressions import Column, Item, Operand, call, cast, sql, try_cast
 from operators.plan import WEIGHT
 from operators.types import Kind, Type
+
+NUMERIC = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+INFINITY, NAN = cast("Infinity", types.DOUBLE), cast("NaN", types.DOUBLE)
 
 
 @dataclass(frozen=True)
 class State:
+    """A stored column. It has no `fold` if one of its accumulator's steps computes it."""
+
     column: Column
     of_rows: exp.Expr
-    fold: exp.Expr
+    fold: exp.Expr | None = None
 
 
 @dataclass(frozen=True)
 class Accumulator:
-    """`value` is over the folded state. `unsure` is a fold that is true where only a rescan can answer."""
+    """`value` is over the folded state. `unsure` is a fold that is true where only a rescan can answer.
+
+    A state that is too involved for one fold is computed in `steps`. The first step's items are folds, and each
+    later one's are over what came before. `doubts` are like `unsure`, but over the last step.
+    """
 
     states: tuple[State, ...]
     value: exp.Expr
     unsure: exp.Expr | None = None
     needs_real_rows: bool = False
+    steps: tuple[tuple[Item, ...], ...] = ()
+    doubts: tuple[exp.Expr, ...] = ()
 
 
-def _counter(column: Column, counted: exp.Expr) -> State:
+def counter(column: Column, counted: exp.Expr) -> State:
     return State(column, call("count", counted), cast(call("sum", _signed(column)), types.BIGINT))
 
 
@@ -48,26 +59,53 @@ def _signed(column: Column) -> exp.Expr:
     return sql("CASE WHEN w < 0 THEN negated ELSE x END", w=WEIGHT, negated=negated, x=column)
 
 
-def _state_column(argument: Column, part: str, type: Type) -> Column:
+def state_column(argument: Column, part: str, type: Type) -> Column:
     return Column(f"{argument.name}_{part}", type)
 
 
-ROWS = _counter(Column("_st_rows", types.BIGINT), sql("1"))
+ROWS = counter(Column("_st_rows", types.BIGINT), sql("1"))
 
 
-def _non_null(argument: Column) -> State:
-    return _counter(_state_column(argument, "count", types.BIGINT), argument.ref)
+def non_null(argument: Column) -> State:
+    return counter(state_column(argument, "count", types.BIGINT), argument.ref)
+
+
+def tagged(column: Column, tag: int, function: str = "max") -> exp.Expr:
+    """A fold that picks a state of the old rows (0), of those that came (+1) or of those that went (-1)."""
+    return call(function, sql("CASE WHEN w = tag THEN x END", w=WEIGHT, tag=tag, x=column))
 
 
 def count(argument: Column, result: Type) -> Accumulator:
-    state = _non_null(argument)
+    state = non_null(argument)
     return Accumulator((state,), state.column.ref)
+
+
+def _trues(argument: Column) -> State:
+    return counter(state_column(argument, "true", types.BIGINT), sql("CASE WHEN x THEN 1 END", x=argument))
+
+
+def truth(template: str) -> Callable[[Column, Type], Accumulator | None]:
+    """A function of how many values there are, `n`, and how many are true, `t`."""
+
+    def accumulator(argument: Column, result: Type) -> Accumulator | None:
+        n, trues = non_null(argument), _trues(argument)
+        value = sql(template, n=n.column, t=trues.column)
+        return Accumulator((n, trues), value) if argument.type == types.BOOLEAN else None
+
+    return accumulator
+
+
+def parity(argument: Column, result: Type) -> Accumulator:
+    """BIT_XOR is its own inverse, so the rows that went are folded in like those that came."""
+    n, column = non_null(argument), state_column(argument, "xor", result)
+    fold = sql("CASE WHEN n > 0 THEN bit_xor(x) END", n=n.fold, x=column)
+    return Accumulator((n, State(column, call("bit_xor", argument), fold)), column.ref)
 
 
 def _exact_total(argument: Column, type: Type) -> Accumulator:
     """The sum of integers or decimals, and NULL when there are none."""
-    n = _non_null(argument)
-    column = _state_column(argument, type.kind.name.lower(), type)
+    n = non_null(argument)
+    column = state_column(argument, type.kind.name.lower(), type)
     summed = argument.ref if argument.type.kind is type.kind else cast(argument, type)
     fold = sql("CASE WHEN n > 0 THEN total END", n=n.fold, total=cast(call("sum", _signed(column)), type))
     # Without ANSI mode, a decimal that overflows becomes NULL.
@@ -91,11 +129,26 @@ def _float_total(argument: Column) -> Accumulator:
 
     `mass` is the sum of the group's magnitudes, and `turnover` that of all the magnitudes that were ever added
     or taken away. The error is about the turnover times 1e-16. When 1e16 leaves a group of small values, the
-    turnover dwarfs the mass, and the group is summed again. So is a group that meets NaN or an infinity.
+    turnover dwarfs the mass, and the group is summed again.
+
+    Infinities are counted and not summed. NaN counts as one of each sign, since that is what their sum is.
     """
-    n = _non_null(argument)
-    value = cast(argument, types.DOUBLE)
-    total, mass, turnover = (_state_column(argument, part, types.DOUBLE) for part in ("sum", "mass", "turnover"))
+    number = cast(argument, types.DOUBLE)
+    # Without ANSI mode, a string that is no number becomes NULL.
+    n = (
+        counter(state_column(argument, "numbers", types.BIGINT), number)
+        if argument.type.kind not in NUMERIC
+        else non_null(argument)
+    )
+    above, below = (
+        counter(state_column(argument, part, types.BIGINT), sql(template, x=number, inf=INFINITY))
+        for part, template in (
+            ("above", "CASE WHEN x >= inf THEN 1 END"),
+            ("below", "CASE WHEN -x >= inf THEN 1 END"),
+        )
+    )
+    value = finite(number)
+    total, mass, turnover = (state_column(argument, part, types.DOUBLE) for part in ("sum", "mass", "turnover"))
 
     def unless_empty(fold: exp.Expr) -> exp.Expr:
         return sql("CASE WHEN n > 0 THEN fold END", n=n.fold, fold=fold)
@@ -106,9 +159,24 @@ def _float_total(argument: Column) -> Accumulator:
         State(total, call("sum", value), unless_empty(call("sum", _signed(total)))),
         State(mass, magnitude, unless_empty(call("sum", _signed(mass)))),
         State(turnover, magnitude, unless_empty(sql("sum(t + m)", t=turnover, m=mass))),
+        above,
+        below,
     )
-    unsure = sql("NOT (t <= 100000 * m AND t < CAST('Infinity' AS DOUBLE))", t=states[3].fold, m=states[2].fold)
-    return Accumulator(states, total.ref, unsure, needs_real_rows=True)
+    unsure = sql("NOT (t <= 100000 * m AND t < inf)", t=states[3].fold, m=states[2].fold, inf=INFINITY)
+    result = sql(
+        "CASE WHEN a > 0 AND b > 0 THEN nan WHEN a > 0 THEN inf WHEN b > 0 THEN -inf ELSE s END",
+        a=above.column,
+        b=below.column,
+        s=total,
+        inf=INFINITY,
+        nan=NAN,
+    )
+    return Accumulator(states, result, unsure, needs_real_rows=True)
+
+
+def finite(number: exp.Expr) -> exp.Expr:
+    """Zero in place of an infinity, or of NaN, which SQL takes to be greater than every number."""
+    return sql("CASE WHEN abs(x) >= inf THEN 0 ELSE x END", x=number, inf=INFINITY)
 
 
 def total(argument: Column, result: Type) -> Accumulator | None:
@@ -124,14 +192,14 @@ def average(argument: Column, result: Type) -> Accumulator | None:
         return None
     n, whole = summed.states[:2]
     if result.kind is Kind.FLOAT:
-        value = sql("s / nullif(n, 0)", s=cast(whole.column, types.DOUBLE), n=n.column)
+        value = sql("s / nullif(n, 0)", s=cast(summed.value, types.DOUBLE), n=n.column)
         return Accumulator(summed.states, value, summed.unsure, summed.needs_real_rows)
     overflowed = sql("n > 0 AND mean IS NULL", n=n.fold, mean=_decimal_mean(whole.fold, n.fold, argument.type, result))
     unsure = exp.Or(this=summed.unsure, expression=overflowed)
     return Accumulator(summed.states, _decimal_mean(whole.column.ref, n.column.ref, argument.type, result), unsure)
 
 
-def _decimal_mean(total: exp.Expr, n: exp.Expr, argument: Type, result: Type) -> exp.Expr:
+def _decimal_mean(total: Operand, n: Operand, argument: Type, result: Type) -> exp.Expr:
     """The mean to its last digit as Spark's AVG gives it, or NULL if the sum is too wide to divide."""
     if argument.precision + 4 <= 15:
         # For a narrow decimal, Spark averages the unscaled integers as doubles.
@@ -146,14 +214,12 @@ def _decimal_mean(total: exp.Expr, n: exp.Expr, argument: Type, result: Type) ->
     return try_cast(sql("q * shift", q=quotient, shift=shift) if shift > 1 else quotient, result)
 
 
-def _extreme(name: str, reaches: str) -> Callable[[Column, Type], Accumulator]:
+def extreme(name: str, reaches: str) -> Callable[[Column, Type], Accumulator]:
     """MIN or MAX. It is lost only if a row that went held it and no row that came matches it."""
 
     def accumulator(argument: Column, result: Type) -> Accumulator:
-        n, column = _non_null(argument), _state_column(argument, name, argument.type)
-        old, came, went = (
-            call(name, sql("CASE WHEN w = tag THEN x END", w=WEIGHT, tag=tag, x=column)) for tag in (0, 1, -1)
-        )
+        n, column = non_null(argument), state_column(argument, name, argument.type)
+        old, came, went = (tagged(column, tag, name) for tag in (0, 1, -1))
         replaced = sql(reaches, a=came, b=old)
         fold = sql(
             "CASE WHEN n = 0 THEN NULL WHEN replaced OR old IS NULL THEN came ELSE old END",
@@ -171,14 +237,3 @@ def _extreme(name: str, reaches: str) -> Callable[[Column, Type], Accumulator]:
         return Accumulator((n, State(column, call(name, argument), fold)), column.ref, lost, needs_real_rows=True)
 
     return accumulator
-
-
-ACCUMULATORS: dict[str, Callable[[Column, Type], Accumulator | None]] = {
-    "count": count,
-    "sum": total,
-    "avg": average,
-    "mean": average,
-    "min": _extreme("min", "a <= b"),
-    "max": _extreme("max", "a >= b"),
-}
-"""The functions of one argument that pass over NULLs and can be kept as state. Any other rescans its group."""
