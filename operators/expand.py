@@ -12,6 +12,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 from operators import types
+from operators.errors import Unsupported
 from operators.expressions import Column, Item, call, cast, sql
 from operators.tree import Generate, Node
 
@@ -31,6 +32,10 @@ class Expand(Generate):
 
     sets: tuple[int, ...] = ()
     masks: tuple[Mask, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not {mask.source.name for mask in self.masks} <= self.input.names:
+            raise Unsupported("a grouping set or DISTINCT over an outer query's value is not maintained incrementally")
 
     @classmethod
     def of(cls, input: Node, number: Column, sets: Sequence[int], masks: Sequence[Mask]) -> Expand:

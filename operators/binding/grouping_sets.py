@@ -12,7 +12,7 @@ from itertools import chain, product
 
 from sqlglot import exp
 
-from operators.errors import Unsupported
+from operators.errors import TooComplex, Unsupported
 from operators.expressions import columns_of
 
 MAX_SETS = 4096
@@ -28,21 +28,32 @@ def grouping_sets(clause: exp.Group, bind: Callable[[exp.Expr], exp.Expr]) -> tu
     """The keys in the order of grouping_id()'s bits, and the sets. None for a plain list of keys."""
     elements: list[exp.Expr] = list(clause.expressions)
     listed: Keys = ()
-    if suffixes := [suffix for key in ("rollup", "cube", "grouping_sets") for suffix in clause.args.get(key) or []]:
+    check_set_count(clause)
+    if suffixes := _suffixes(clause):
         # After WITH ROLLUP, WITH CUBE or GROUPING SETS with no comma, the list only names the keys.
         listed = tuple(map(bind, elements))
-        elements = [s if s.expressions else type(s)(expressions=[e.copy() for e in elements]) for s in suffixes]
+        elements = suffixes
         if any(isinstance(key.unnest(), exp.Tuple) for key in clause.expressions):
             raise Unsupported("a struct in the key list before GROUPING SETS or WITH is not maintained incrementally")
     if not any(isinstance(element, _ANALYTIC) for element in elements):
         return None
-    if math.prod(map(_count, elements)) > MAX_SETS:
-        raise Unsupported(f"GROUP BY with more than {MAX_SETS} grouping sets is not maintained incrementally")
     factors = [_sets(element, bind) if isinstance(element, _ANALYTIC) else [(bind(element),)] for element in elements]
     keys = tuple(dict.fromkeys(chain(listed, *chain(*factors))))
     if len(keys) > MAX_KEYS:
         raise Unsupported(f"grouping sets over more than {MAX_KEYS} keys are not maintained incrementally")
     return keys, [tuple(chain(*parts)) for parts in product(*factors)]
+
+
+def check_set_count(syntax: exp.Expr) -> None:
+    """Refuse a parsed query with too many sets. It lists none of them, so it can come before Spark's analysis."""
+    for clause in syntax.find_all(exp.Group):
+        if math.prod(map(_count, _suffixes(clause) or clause.expressions)) > MAX_SETS:
+            raise TooComplex(f"the query has a GROUP BY with more than {MAX_SETS:,} grouping sets, which is the limit")
+
+
+def _suffixes(clause: exp.Group) -> list[exp.Expr]:
+    found = (suffix for key in ("rollup", "cube", "grouping_sets") for suffix in clause.args.get(key) or [])
+    return [s if s.expressions else type(s)(expressions=[key.copy() for key in clause.expressions]) for s in found]
 
 
 def _count(element: exp.Expr) -> int:

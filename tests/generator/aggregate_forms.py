@@ -73,3 +73,15 @@ def grouping_sets(g):
     having = g.pick("", "", f" HAVING GROUPING({a}) = 0", f" HAVING {aggregate(g, r)} > 1")
     value = g.pick(aggregate(g, r), f"MIN({g.number(r)})")
     return f"SELECT {a} AS a, {value}{level} AS b, {s} AS s FROM {source}{g.where(r)} GROUP BY {sets}{having}"
+
+
+@form()
+def pivot(g):
+    source, r = g.relation()
+    rows = f"(SELECT {g.outputs(r)} FROM {source})"
+    if g.chance(0.5):
+        measure = g.pick("MIN(b)", "MAX(b)", "SUM(b)")
+        cells = "CAST(one AS BIGINT) AS a, CAST(two AS BIGINT) AS b"
+        return f"SELECT {cells}, s FROM {rows} PIVOT ({measure} FOR a IN (1 AS one, 2 AS two))"
+    nulls = g.pick("", "INCLUDE NULLS ")
+    return f"SELECT v AS a, v + 1 AS b, COALESCE(s, k) AS s FROM {rows} UNPIVOT {nulls}(v FOR k IN (a, b))"

@@ -11,11 +11,12 @@ import pytest
 from operators import functions
 from operators.binding import Binder, bind
 from operators.dialect import parse
-from operators.errors import Unsupported
+from operators.errors import TooComplex, Unsupported
 from operators.rewrites.merge_projections import merge_projections
 from operators.stages import compile_query
 from operators.strategies import strategy_for
 from tests.harness.duck import DuckLake
+from tests.harness.rows import assert_same_rows
 
 
 @pytest.fixture
@@ -85,8 +86,8 @@ def test_a_query_stores_few_tables(lake, query, stages):
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        (f"CUBE ({', '.join(f'id + {n}' for n in range(40))})", "more than 4096 grouping sets"),
-        (", ".join(["ROLLUP (id, g, s)"] * 7), "more than 4096 grouping sets"),
+        (f"CUBE ({', '.join(f'id + {n}' for n in range(40))})", "more than 4,096 grouping sets"),
+        (", ".join(["ROLLUP (id, g, s)"] * 7), "more than 4,096 grouping sets"),
         (f"ROLLUP ({', '.join(f'id + {n}' for n in range(51))})", "more than 50 keys"),
         ("GROUPING SETS ((id + g), (g + id))", "written in two ways"),
         ("ROLLUP (id, 'all')", "a constant"),
@@ -95,7 +96,7 @@ def test_a_query_stores_few_tables(lake, query, stages):
 )
 def test_grouping_sets_that_cannot_be_maintained_are_refused_at_once(lake, keys, reason):
     start = time.process_time()
-    with pytest.raises(Unsupported, match=reason):
+    with pytest.raises(TooComplex if "4,096" in reason else Unsupported, match=reason):
         compile_query(f"SELECT COUNT(*) FROM t GROUP BY {keys}", ["n"], lake)
     assert time.process_time() - start < 2
 
@@ -118,3 +119,21 @@ def test_a_user_defined_aggregate_recomputes_the_touched_groups(lake):
 )
 def test_an_order_that_includes_the_value_leaves_one_answer(call, is_open):
     assert functions.depends_on_order(parse(call)) == is_open
+
+
+@pytest.mark.parametrize(
+    ("measures", "empty"), [("COUNT(*) AS n, MAX(x) AS m", None), ("COUNT(*) AS n, MAX(s) AS m", 0)]
+)
+def test_an_empty_cell_of_a_pivot_is_null_unless_a_measure_has_no_fixed_width(lake, measures, empty):
+    lake.execute("INSERT INTO t VALUES (1, 1, 1, 1, 'a')")
+    lake.create("cells", f"SELECT one_n, two_n FROM t PIVOT ({measures} FOR g IN (1 AS one, 2 AS two))")
+    assert lake.read("cells").rows == [(1, empty)]
+
+
+def test_equal_maps_are_one_group_whatever_the_order_of_their_entries(lake):
+    lake.execute("CREATE TABLE maps (m MAP<STRING, INT>)")
+    lake.execute("INSERT INTO maps VALUES (map('b', 2, 'a', 1)), (NULL)")
+    lake.create("by_map", "SELECT m, COUNT(*) AS n FROM maps GROUP BY m")
+    lake.execute("INSERT INTO maps VALUES (map('a', 1, 'b', 2))")
+    lake.refresh("by_map")
+    assert_same_rows(lake.read("by_map").rows, [({"a": 1, "b": 2}, 2), (None, 1)])
