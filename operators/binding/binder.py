@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
+from operators.binding.membership import check_memberships
 from operators.binding.queries import bind_query
 from operators.binding.scope import Bound, Context
 from operators.binding.subqueries import Subqueries
@@ -87,4 +88,5 @@ class Binder:
 def bind(syntax: exp.Expr, binder: Binder) -> Project:
     """The tree of a whole query. Its root has one column for each output, in order."""
     bound = binder.query(syntax, Context(binder))
+    check_memberships(bound.node, binder.subqueries.memberships)
     return binder.project(bound.node, [(entry.name, entry.column.ref) for entry in bound.scope.visible])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from sqlglot import exp
 
 from operators import functions
 from operators.errors import Unsupported
 from operators.expressions import Column, call, cast, passed
-from operators.tree import Aggregate, Constant, Filter, InnerJoin, MarkJoin, Node, Project, TopK, Union, Window
+from operators.tree import Aggregate, Constant, Filter, InnerJoin, MarkJoin, Node, Project, TopK, Union, Window, walk
 
 _ZERO = {"approx_count_distinct", "count", "count_if", "regr_count"}
 _EMPTY = {"array_agg", "collect_list", "collect_set"}
@@ -35,29 +37,39 @@ def value_over_no_rows(column: Column, aggregate: exp.Expr) -> exp.Expr:
     return call("coalesce", column, cast(0 if name in _ZERO else call("array"), column.type))
 
 
-def has_one_row(node: Node) -> bool:
-    if isinstance(node, (Project, InnerJoin)):
-        return not (isinstance(node, InnerJoin) and node.conditions) and all(map(has_one_row, node.inputs))
-    return node is UNIT or (isinstance(node, Aggregate) and not node.keys)
+def has_one_row(root: Node) -> bool:
+    single: set[Node] = {UNIT}
+    for node in walk(root):
+        keeps_one = isinstance(node, Project) or (isinstance(node, InnerJoin) and not node.conditions)
+        if (keeps_one and single.issuperset(node.inputs)) or (isinstance(node, Aggregate) and not node.keys):
+            single.add(node)
+    return root in single
 
 
-def has_at_most_one_row(node: Node) -> bool:
-    if has_one_row(node) or (isinstance(node, TopK) and node.limit in (0, 1)):
-        return True
-    if isinstance(node, MarkJoin):
-        return has_at_most_one_row(node.left)
-    keeps_count = isinstance(node, (Aggregate, Filter, InnerJoin, Project, TopK, Window))
-    return keeps_count and all(map(has_at_most_one_row, node.inputs))
+def has_at_most_one_row(root: Node) -> bool:
+    single: set[Node] = {UNIT}
+    for node in walk(root):
+        adds_none = isinstance(node, (Aggregate, Filter, InnerJoin, MarkJoin, Project, TopK, Window))
+        if (
+            (adds_none and single.issuperset([node.left] if isinstance(node, MarkJoin) else node.inputs))
+            or (isinstance(node, Aggregate) and not node.keys)
+            or (isinstance(node, TopK) and node.limit in (0, 1))
+        ):
+            single.add(node)
+    return root in single
 
 
-def with_duplicates(node: Node) -> Node:
+def with_duplicates(root: Node) -> Node:
     """The same set of rows without the DISTINCT at its top, which would cost a stored table."""
-    if isinstance(node, Aggregate) and node.keys and not node.calls and all(key.type.is_plain for key in node.keys):
-        return Project(with_duplicates(node.input), tuple(passed(node.keys)))
-    if isinstance(node, (Project, Union)):
-        inputs = tuple(map(with_duplicates, node.inputs))
+
+    @cache
+    def relaxed(node: Node) -> Node:
+        if isinstance(node, Aggregate) and node.keys and not node.calls and all(k.type.is_plain for k in node.keys):
+            return Project(relaxed(node.input), tuple(passed(node.keys)))
+        inputs = tuple(map(relaxed, node.inputs)) if isinstance(node, (Project, Union)) else node.inputs
         return node if inputs == node.inputs else node.with_inputs(inputs)
-    return node
+
+    return relaxed(root)
 
 
 def without_limit(node: Node) -> Node:

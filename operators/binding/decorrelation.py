@@ -24,6 +24,7 @@ from sqlglot import exp
 from operators.binding.cardinality import value_over_no_rows
 from operators.binding.domain import Domain
 from operators.binding.pulled import Pulled, extended
+from operators.conditions import terms_of
 from operators.errors import Unsupported
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, call, columns_of, passed, split, sql, substitute
@@ -80,7 +81,7 @@ class _Puller:
         condition = substitute(node.condition, rows.deferred)
         if rows.presence is not None:
             return replace(rows, presence=all_of([*split(rows.presence), condition]))
-        return self._where(rows, split(condition))
+        return self._where(rows, terms_of(condition))
 
     @_through.register
     def _project(self, node: Project) -> Pulled:

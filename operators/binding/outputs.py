@@ -37,10 +37,12 @@ class Outputs:
             return [(name, column.ref) for name, column in zip(names, generator.columns, strict=True)]
         if isinstance(item, exp.Aliases):
             raise Unsupported("a select item with several aliases is not maintained incrementally")
-        star = star_of(item, self._scope)
-        # sqlglot gives the alias of a subquery to the subquery itself.
-        name = item.alias if isinstance(item, exp.Subquery) else output_name(item)
-        return [(name, self.bind_source_first(value))] if star is None else star
+        if (star := star_of(item, self._scope)) is not None:
+            return star
+        bound = self.bind_source_first(value)
+        # Spark names the cast of a column after the column.
+        is_cast = isinstance(item, exp.Cast) and isinstance(bound.this, exp.Column)
+        return [(item.alias or output_name(item.this if is_cast else item), bound)]
 
     def bind_source_first(self, syntax: exp.Expr) -> exp.Expr:
         return bind_scalar(syntax, self._scope, self._source_first, self._context)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from sqlglot import exp
 
@@ -76,8 +77,8 @@ class _Scalar:
             return self._outer.claim(bound) if self._outer else bound
         if isinstance(node, exp.Column):
             return self._column(node, in_aggregate)
-        if isinstance(node, exp.Lambda) and any(GENERATED_NAME.fullmatch(v.name) for v in node.expressions):
-            raise Unsupported("a lambda variable is named like one of the planner's columns")
+        if isinstance(node, exp.Lambda):
+            return self._lambda(node, in_aggregate)
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
             return self._qualified_call(node, in_aggregate)
         if isinstance(node, exp.Tuple):
@@ -100,6 +101,10 @@ class _Scalar:
     def _membership(self, node: exp.Expr, form: Form, in_aggregate: bool) -> exp.Expr:
         left, query = self.bind(node.this, in_aggregate), _list_query(node)
         assert query is not None
+        if isinstance(query.this, exp.Subquery) and not query.this.args.get("limit"):
+            raise Unsupported(
+                "IN ((SELECT ...)) can mean a list of one scalar subquery: write it with one pair of parentheses"
+            )
         is_row = isinstance(left, exp.Anonymous) and left.name == "struct"
         operands = [part.unalias() for part in left.expressions] if is_row else [left]
         return self._subquery(form, query, operands, in_aggregate)
@@ -129,6 +134,20 @@ class _Scalar:
             return bind(value) if isinstance(value, exp.Expr) else value
 
         return type(node)(**{key: bound(value) for key, value in node.args.items()})
+
+    def _lambda(self, node: exp.Lambda, in_aggregate: bool) -> exp.Expr:
+        """The parser knows a variable only where it is spelled in the same case, and leaves the rest as columns."""
+        variables = {variable.name.lower() for variable in node.expressions}
+        if any(GENERATED_NAME.fullmatch(name) for name in variables):
+            raise Unsupported("a lambda variable is named like one of the planner's columns")
+
+        def variable(part: exp.Expr) -> exp.Expr | None:
+            if not isinstance(part, exp.Column) or part.parts[0].name.lower() not in variables:
+                return None
+            first: exp.Expr = part.parts[0].copy()
+            return reduce(field, (name.name for name in part.parts[1:]), first)
+
+        return self._children(node, lambda child: self.bind(replace(child, variable), in_aggregate))
 
     def _column(self, node: exp.Column, in_aggregate: bool) -> exp.Expr:
         parts = [part.name for part in node.parts]

@@ -2,9 +2,6 @@
 
 While a clause is bound, a subquery is a call whose arguments are the outer values that it reads, so grouping and
 windows treat it as any function. Once the rows that it is computed for are known, it becomes a join to them.
-
-Spark gives an IN subquery two values, not three: it is true if a row matches, and NOT IN is true if no row can,
-whatever its NULLs stand for. In a condition that is SQL's rule. As a value, it is FALSE where SQL has NULL.
 """
 
 from __future__ import annotations
@@ -55,6 +52,8 @@ class Subqueries:
     def __init__(self, binder: Binder) -> None:
         self._binder = binder
         self._found: list[_Subquery] = []
+        self.memberships: dict[str, bool] = {}
+        """The columns that say whether an IN found a row, each with whether it was bound as standing under NOT."""
 
     def bind(
         self, form: Form, syntax: exp.Expr, operands: Sequence[exp.Expr], resolve: Resolver, context: Context
@@ -140,12 +139,12 @@ class _Join:
             return sql("flag IS NOT NULL", flag=self._flag(rows, exp.true()))
         pairs = [self._comparable(value, column) for value, column in zip(operands, rows.columns, strict=True)]
         if subquery.form is Form.IN:
-            return self._any(rows, all_of(sql("x = y", x=x, y=y) for x, y in pairs))
+            return self._member(rows, False, all_of(sql("x = y", x=x, y=y) for x, y in pairs))
         if self._arguments or len(pairs) > 1:
-            return self._any(rows, all_of(sql("x = y OR x IS NULL OR y IS NULL", x=x, y=y) for x, y in pairs))
+            return self._member(rows, True, all_of(sql("x = y OR x IS NULL OR y IS NULL", x=x, y=y) for x, y in pairs))
         # With no correlation to join on, the equality must stay a key, so the NULLs are asked about apart.
         x, y = pairs[0]
-        matched, has_null = self._any(rows, sql("x = y", x=x, y=y)), self._flag(rows, sql("y IS NULL", y=y))
+        matched, has_null = self._member(rows, True, sql("x = y", x=x, y=y)), self._flag(rows, sql("y IS NULL", y=y))
         return sql("matched OR (flag IS NOT NULL AND (flag OR x IS NULL))", matched=matched, flag=has_null, x=x)
 
     def _comparable(self, value: exp.Expr, column: Column) -> tuple[exp.Expr, exp.Expr]:
@@ -159,6 +158,14 @@ class _Join:
     def _any(self, rows: Node, condition: exp.Expr) -> exp.Expr:
         pulled = decorrelate(rows, self.node, self._arguments, self._binder)
         self.node, mark = pulled.mark_join(self.node, condition, self._binder.names)
+        return mark
+
+    def _member(self, rows: Node, is_negated: bool, condition: exp.Expr) -> exp.Expr:
+        mark = self._any(rows, condition)
+        if not isinstance(mark, exp.Column):
+            self.node, (column,) = self._binder.extend(self.node, [("matched", mark)])
+            mark = column.ref
+        self._binder.subqueries.memberships[mark.name] = is_negated
         return mark
 
     def _flag(self, rows: Node, condition: exp.Expr) -> exp.Expr:

@@ -29,6 +29,7 @@ def _merge(node: Node) -> Node:
 
 
 def _drop_identity(node: Node) -> Node:
-    if isinstance(node, Project) and node.columns == node.input.columns:
+    # Two readers of one CTE must stay two nodes, even when neither has a column left.
+    if isinstance(node, Project) and node.columns and node.columns == node.input.columns:
         return node.input if all(value == column.ref for column, value in node.items) else node
     return node

@@ -9,12 +9,13 @@ A left join whose padded rows a condition rejects is an inner join.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import all_of, any_of, can_fail, columns_of, split, substitute
+from operators.conditions import is_null_without, terms_of
+from operators.expressions import all_of, can_fail, columns_of, substitute
 from operators.tree import (
     Aggregate,
     BinaryJoin,
@@ -31,9 +32,6 @@ from operators.tree import (
 )
 
 Conditions = Sequence[exp.Expr]
-
-_STRICT = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg, exp.Not)
-"""Operators that are NULL if any operand is."""
 
 
 def push_filters(root: Node) -> Node:
@@ -55,7 +53,7 @@ class _Pusher:
 
     def _through(self, node: Node, conditions: Conditions) -> Node:
         if isinstance(node, Filter):
-            return self.push(node.input, [*_terms(node.condition), *conditions])
+            return self.push(node.input, [*terms_of(node.condition), *conditions])
         if isinstance(node, InnerJoin):
             return self._inner_join(node, conditions)
         if isinstance(node, Union):
@@ -82,10 +80,10 @@ class _Pusher:
         return _filtered(node.with_inputs([self.push(child, []) for child in node.inputs]), conditions)
 
     def _one_sided_join(self, node: BinaryJoin, conditions: Conditions) -> Node:
-        if isinstance(node, OuterJoin) and any(_is_null_without(node.right.names, c) for c in conditions):
+        if isinstance(node, OuterJoin) and any(is_null_without(node.right.names, c) for c in conditions):
             return self._inner_join(InnerJoin(node.inputs, (node.condition,)), conditions)
         below, above = _partition(conditions, lambda used: used <= node.left.names)
-        right, on = _partition(_terms(node.condition), lambda used: used <= node.right.names)
+        right, on = _partition(terms_of(node.condition), lambda used: used <= node.right.names)
         left = self.push(node.left, below)
         node = replace(node, left=left, right=self.push(node.right, right), condition=all_of(on))
         # On a side alone, the condition would also meet the rows that the inner join drops.
@@ -101,7 +99,7 @@ class _Pusher:
     def _inner_join(self, join: InnerJoin, conditions: Conditions) -> Node:
         sides: list[Node] = []
         nested: list[exp.Expr] = []
-        remaining = [*(term for condition in join.conditions for term in _terms(condition)), *conditions]
+        remaining = [*(term for condition in join.conditions for term in terms_of(condition)), *conditions]
         for side in join.sides:
             own, remaining = _partition(remaining, side.names.issuperset)
             pushed = self.push(side, own)
@@ -115,24 +113,6 @@ class _Pusher:
     def _is_open(self, pushed: Node) -> bool:
         """Whether a node has one parent, which may then take it apart."""
         return pushed not in self._done.values()
-
-
-def _is_null_without(padded: Set[str], value: exp.Expr) -> bool:
-    """Whether the value is NULL in a row where these columns all are."""
-    if isinstance(value, exp.Column):
-        return value.name in padded
-    return isinstance(value, _STRICT) and any(_is_null_without(padded, part) for part in value.iter_expressions())
-
-
-def _terms(condition: exp.Expr) -> list[exp.Expr]:
-    """The terms of an AND. What all arms of an OR share is a term too: it is often the join key."""
-    terms = []
-    for term in split(condition):
-        arms = [split(arm) for arm in split(term, exp.Or)]
-        common = [part for part in arms[0] if all(part in arm for arm in arms[1:])] if len(arms) > 1 else []
-        rest = any_of(all_of(part for part in arm if part not in common) for arm in arms)
-        terms += [*common, rest] if common else [term]
-    return terms
 
 
 def _partition(conditions: Conditions, accepts: Callable[[set[str]], bool]) -> tuple[list[exp.Expr], list[exp.Expr]]:

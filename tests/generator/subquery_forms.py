@@ -8,9 +8,15 @@ from tests.generator.basic_forms import aggregate
 from tests.generator.grammar import form
 
 
+def inner_relation(g):
+    """DuckDB cannot run every recursive query inside a correlated subquery."""
+    source, r = g.relation()
+    return inner_relation(g) if "RECURSIVE" in source else (source, r)
+
+
 def correlated(g, outer):
     """A relation with a WHERE clause that mostly reads the outer row, and its alias."""
-    source, r = g.relation()
+    source, r = inner_relation(g)
     if g.chance(0.25):
         return f"{source}{g.where(r)}", r
     return f"{source} WHERE {g.link(outer, r)}", r
@@ -91,7 +97,7 @@ def subquery_with_groups(g):
     source, r = g.relation()
     if g.chance(0.5):
         return f"SELECT {r}.a, MAX({scalar(g, r)}) AS b, {r}.s FROM {source} GROUP BY {r}.a, {r}.s"
-    other, q = g.relation()
+    other, q = inner_relation(g)
     having = g.pick(
         f"COUNT(*) >= (SELECT {aggregate(g, q)} FROM {other})",
         f"{g.pick('', 'NOT ')}EXISTS (SELECT 1 FROM {other} WHERE {g.column(q)} = {r}.a)",

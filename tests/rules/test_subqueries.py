@@ -5,6 +5,8 @@ from contextlib import closing
 import duckdb
 import pytest
 
+from operators.errors import Unsupported
+from operators.stages import compile_query
 from operators.tree import InnerJoin, MarkJoin, plain_scan, walk
 from tests.harness.duck import DuckLake
 
@@ -57,3 +59,29 @@ def test_a_mark_join_moves_onto_the_side_that_it_reads(lake):
     (mark,), (join,) = ([node for node in nodes if isinstance(node, kind)] for kind in (MarkJoin, InnerJoin))
     assert plain_scan(mark.left).source == "t"
     assert len(join.conditions) == 1
+
+
+def test_a_correlation_that_every_arm_of_an_or_has_is_a_key(lake):
+    arms = "(u.k = t.k AND u.x = 1) OR (u.k = t.k AND u.x > 5)"
+    lake.create("q", f"SELECT k FROM t WHERE (SELECT COUNT(*) FROM u WHERE {arms}) > 0")
+    assert [stage.inputs for stage in lake.kept["q"].program.stages[:-1]] == [["u"]]
+
+
+def test_the_cast_of_a_column_hides_the_outer_column_of_that_name(lake):
+    query = "SELECT k FROM t WHERE EXISTS (SELECT 1 FROM (SELECT CAST(x AS INT) FROM u) WHERE x = 10)"
+    (stage, _) = compile_query(query, ["k"], lake).stages
+    assert stage.inputs == ["u"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT k FROM t WHERE (x IN (SELECT x FROM u)) = FALSE",
+        "SELECT k FROM t WHERE NOT CASE WHEN k > 1 THEN x IN (SELECT x FROM u) ELSE FALSE END",
+        "SELECT NOT missing AS found FROM (SELECT x NOT IN (SELECT x FROM u) AS missing FROM t)",
+        "SELECT k FROM t WHERE x NOT IN ((SELECT x FROM u))",
+    ],
+)
+def test_an_in_subquery_whose_nulls_spark_may_treat_either_way_is_refused(lake, query):
+    with pytest.raises(Unsupported, match="IN "):
+        lake.create("q", query)
