@@ -26,12 +26,20 @@ class JoinGraph:
         self._sizes = {side: max(1, size(side)) for side in join.sides}
         self._owners = {name: side for side in join.sides for name in side.names}
         self._classes = _equal_columns(join)
+        self._reads = [(condition, columns_of(condition)) for condition in join.conditions]
+        # A side's fan-out depends only on its neighbours, so the terms of a wide join share their estimates.
+        self._neighbours: dict[Node, set[Node]] = {side: set() for side in join.sides}
+        for names in (*self._classes, *(names for _, names in self._reads)):
+            linked = {self._owners[name] for name in names}
+            for side in linked:
+                self._neighbours[side] |= linked
+        self._fan_outs: dict[tuple[frozenset[Node], Node], float] = {}
 
     def conditions(self, covered: Collection[Node], side: Node) -> list[exp.Expr]:
         """The conditions that can be checked once the side is added, and the equalities that others imply."""
         have = _names(covered)
         known = have | side.names
-        stated = [c for c in self.join.conditions if columns_of(c) <= known and not columns_of(c) <= have]
+        stated = [condition for condition, names in self._reads if names <= known and not names <= have]
         linked = columns_of(*(pair.other for pair in equalities(stated, have, side.names)))
         implied: list[exp.Expr] = []
         for members in self._classes:
@@ -58,6 +66,12 @@ class JoinGraph:
         return True
 
     def _fan_out(self, covered: Collection[Node], side: Node) -> float:
+        key = frozenset(self._neighbours[side].intersection(covered)), side
+        if key not in self._fan_outs:
+            self._fan_outs[key] = self._estimate(*key)
+        return self._fan_outs[key]
+
+    def _estimate(self, covered: Collection[Node], side: Node) -> float:
         estimates = [math.inf]
         for pair in equalities(self.conditions(covered, side), _names(covered), side.names):
             names = columns_of(pair.own, pair.other)

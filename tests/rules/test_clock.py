@@ -1,3 +1,5 @@
+import random
+import re
 from contextlib import closing
 
 import pytest
@@ -8,8 +10,10 @@ from operators.dialect import render
 from operators.errors import Unsupported
 from operators.plan import CLOCK, TARGET
 from operators.stages import compile_query
+from tests.generator import random_case
 from tests.harness import clock_cases
 from tests.harness.duck import DuckEngine, DuckLake
+from tests.harness.rows import assert_same_table
 
 AT = "timestamp_micros(7)"
 HOUR = 3600 * 10**6
@@ -112,3 +116,21 @@ def test_a_column_hides_the_clock_of_the_same_name():
 def test_a_clock_that_cannot_be_told_for_sure_is_refused(lake, query, reason):
     with pytest.raises(Unsupported, match=reason):
         compile_query(query, ["x"], lake)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_generated_query_with_the_clock_for_its_constants(seed):
+    draw, query = random.Random(seed), ""
+    while not reads_clock(query):
+        case = random_case(draw)
+        query = re.sub(r"(?<=[ab] > )[01]\b|(?<=[ab] <> )2\b", "(unix_timestamp() % 3)", case.query)
+    with closing(DuckLake(seed)) as lake:
+        for statement in case.setup:
+            lake.execute(statement)
+        lake.create("generated", query)
+        for batch in [[], *case.batches]:
+            lake.clock += draw.choice([0, 1, 1, 2]) * 10**6
+            for statement in batch:
+                lake.execute(statement)
+            lake.refresh("generated")
+            assert_same_table(lake.read("generated"), lake.recompute(query), query)
