@@ -137,3 +137,11 @@ def test_equal_maps_are_one_group_whatever_the_order_of_their_entries(lake):
     lake.execute("INSERT INTO maps VALUES (map('a', 1, 'b', 2))")
     lake.refresh("by_map")
     assert_same_rows(lake.read("by_map").rows, [({"a": 1, "b": 2}, 2), (None, 1)])
+
+
+def test_a_stored_page_is_never_taken_for_that_of_another_limit(lake):
+    def digest(page):
+        return compile_query(f"SELECT id FROM t ORDER BY id {page}", ["id"], lake).stages[-1].digest
+
+    assert len({digest(page) for page in ("LIMIT 2", "LIMIT 3", "LIMIT 2 OFFSET 1", "LIMIT 1 OFFSET 2")}) == 4
+    assert digest("LIMIT 1 + 1") == digest("LIMIT 2")
