@@ -26,7 +26,7 @@ from operators.types import Kind
 if TYPE_CHECKING:
     from operators.binding.binder import Binder
 
-_CALL = "_st_subquery"
+_CALL = "_st_subquery_"
 _TOO_MANY = "[SCALAR_SUBQUERY_TOO_MANY_ROWS] More than one row returned by a subquery used as an expression: "
 
 
@@ -69,7 +69,7 @@ class Subqueries:
         arguments = correlation.arguments(node)
         parameters = tuple(column for column, _ in arguments)
         self._found.append(_Subquery(form, node, () if form is Form.EXISTS else outputs, parameters))
-        return call(_CALL, len(self._found) - 1, *(value for _, value in arguments), *operands)
+        return call(f"{_CALL}{len(self._found) - 1}", *(value for _, value in arguments), *operands)
 
     def as_nulls(self, value: exp.Expr) -> exp.Expr:
         """An expression of the same type, with no subquery."""
@@ -90,7 +90,7 @@ class Subqueries:
             return expressions.replace(value, lambda part: results.get(part) if _is_call(part) else None)
 
         for found in dict.fromkeys(found for value in values for found in calls_in(value)):
-            subquery, given = self._of(found), [lift(value) for value in found.expressions[1:]]
+            subquery, given = self._of(found), [lift(value) for value in found.expressions]
             self._binder.items(node, [("argument", value) for value in given])
             count = len(subquery.parameters)
             join = _Join(self._binder, node, list(zip(subquery.parameters, given[:count], strict=True)))
@@ -108,7 +108,7 @@ class Subqueries:
         return self._binder.filter(node, lift(all_of(rest))) if rest else node
 
     def _of(self, found: exp.Expr) -> _Subquery:
-        return self._found[int(found.expressions[0].name)]
+        return self._found[int(found.name.removeprefix(_CALL))]
 
 
 def calls_in(value: exp.Expr) -> Iterator[exp.Expr]:
@@ -117,7 +117,7 @@ def calls_in(value: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def _is_call(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Anonymous) and node.name == _CALL
+    return isinstance(node, exp.Anonymous) and node.name.startswith(_CALL)
 
 
 class _Join:
