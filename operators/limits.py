@@ -1,4 +1,7 @@
-"""The limits on a query, and on how far its recursion may run. All are far above what real queries need."""
+"""The limits on a query, and on how far its recursion may run. All are far above what real queries need.
+
+One more, `expressions.MAX_EXPRESSION`, is checked where expressions are built.
+"""
 
 from __future__ import annotations
 

@@ -32,7 +32,9 @@ def for_analysis(query: str) -> str:
     for cte in (cte for clause in clauses for cte in clause.expressions if refers_to_itself(cte)):
         body = cte.this.unnest()
         if isinstance(body, exp.Union) and body.args.get("distinct"):
-            at = _outermost_union(words, words.index("as", positions[cte.args["alias"].this.meta["start"]] + 1) + 1)
+            alias = cte.args["alias"]
+            name = positions[alias.this.meta["start"]]
+            at = _outermost_union(words, words.index("(", words.index(")", name) if alias.columns else name))
             edits.append((tokens[at], tokens[at + (words[at + 1] == "distinct")], "UNION ALL"))
     return edited(query, edits)
 

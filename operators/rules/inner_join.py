@@ -78,10 +78,10 @@ def _joined(
     planner: Planner,
 ) -> Relation:
     """Join rows of the covered sides to the other sides: at their new state, less any change in `undone`."""
-    done = list(covered)
+    done, operator = list(covered), graph.join.label
     for side in graph.order(covered, sides):
         conditions = graph.conditions(done, side)
-        rows, partners = partners_of(rows, side, conditions, graph.join.label, planner)
+        rows, partners = partners_of(rows, side, conditions, operator, planner)
         if side in undone:
             partners = union([partners.signed(+1), undone[side].signed(-1)])
         rows = rows.join(partners, all_of(conditions))

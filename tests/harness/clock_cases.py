@@ -16,7 +16,10 @@ NARROW = {
     f" WHERE n = 1 AND {RECENT}",
     "titled": f"SELECT id, title FROM visit JOIN site USING (page) WHERE {RECENT}",
     "today": "SELECT id FROM visit WHERE day = current_date",
-    "stamp": "SELECT unix_timestamp() AS at",
+    "stamp": "SELECT unix_timestamp() AS seconds",
+    "listed": "SELECT day FROM VALUES (current_date), (DATE '2024-03-02') AS v(day)",
+    "calendar": "WITH RECURSIVE c(day) AS (SELECT DATE '2024-02-28' UNION ALL"
+    " SELECT CAST(date_add(day, 1) AS DATE) FROM c WHERE day < current_date) SELECT day FROM c",
 }
 """However the clock moves, these read only the rows that it passes."""
 DAILY = {

@@ -104,6 +104,7 @@ def test_a_recursion_that_only_a_limit_ends_is_left_to_spark(lake):
     [
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT 2 {} SELECT n FROM r, (SELECT 1 UNION SELECT 2)) FROM r",
         "WITH RECURSIVE p AS (SELECT 1 UNION SELECT 2), `r` AS ((SELECT 1 AS n {} SELECT n FROM R)) SELECT 'union'",
+        "WITH RECURSIVE r(n) (SELECT 1 {} SELECT n AS m FROM r) SELECT * FROM r",
         "SELECT * FROM (WITH RECURSIVE r AS ((SELECT 1) {} (SELECT * FROM r)) SELECT * FROM r UNION SELECT 2)",
     ],
 )
