@@ -14,7 +14,7 @@ from sqlglot import exp
 from operators.clock_calls import names_a_time
 from operators.environment import Environment, types_of
 from operators.errors import Unsupported
-from operators.expressions import Item, Names, all_of, call, passed, replace
+from operators.expressions import Item, Names, all_of, call, passed, replace, sql
 from operators.plan import BEFORE, NOW
 from operators.tree import Aggregate, Filter, Node, Project, Window, transform, walk
 from operators.types import Kind
@@ -88,12 +88,16 @@ def clock_below_calls(root: Node, environment: Environment) -> Node:
     def rule(node: Node) -> Node:
         if not isinstance(node, (Aggregate, Window)) or not is_timed(node):
             return node
-        values = list(dict.fromkeys(found for _, value in node.calls for found in _timed_arguments(value)))
+        arguments = {column: dict(_timed_arguments(value, None)) for column, value in node.calls}
+        values = list(dict.fromkeys(value for found in arguments.values() for value in found.values()))
         types = types_of(environment, node.input.columns, values)
         items: list[Item] = [(names.column("timed", type), value) for value, type in zip(values, types, strict=True)]
         columns = {value: column.ref for column, value in items}
         below = Project(node.input, (*passed(node.input.columns), *items))
-        calls = tuple((column, replace(value, columns.get)) for column, value in node.calls)
+        calls = tuple(
+            (column, replace(value, {old: columns[new] for old, new in arguments[column].items()}.get))
+            for column, value in node.calls
+        )
         # Some arguments must be constants. The engine refuses a column in their place.
         types_of(environment, below.columns, [value for _, value in calls], row_wise=False)
         return Project(dataclasses.replace(node, input=below, calls=calls), tuple(passed(node.columns)))
@@ -113,14 +117,20 @@ def clock_above_windows(root: Node) -> Node:
     return transform(root, rule)
 
 
-def _timed_arguments(value: exp.Expr, is_call: bool = True) -> Iterator[exp.Expr]:
+def _timed_arguments(
+    value: exp.Expr, kept: exp.Expr | None, is_call: bool = True
+) -> Iterator[tuple[exp.Expr, exp.Expr]]:
+    """Each argument that reads the clock, and how to compute it. It must not fail on a row that FILTER leaves out."""
     if isinstance(value, _CLAUSES) or (is_call and isinstance(value, exp.Anonymous)):
-        for part in value.iter_expressions():
-            yield from _timed_arguments(part, is_call and part is value.this)
+        # The call comes first, so that a value which FILTER or OVER reads too ends up computed for every row.
+        for part in sorted(value.iter_expressions(), key=lambda part: part is not value.this):
+            is_filtered = isinstance(value, exp.Filter) and part is value.this
+            condition = value.expression.this if is_filtered else kept
+            yield from _timed_arguments(part, condition, is_call and part is value.this)
     elif has_clock(value):
         if is_call:
             raise Unsupported("the clock inside this aggregate is not maintained incrementally")
-        yield value
+        yield value, value if kept is None else sql("CASE WHEN kept THEN v END", kept=kept, v=value)
 
 
 def _within(value: object) -> Iterator[exp.Expr]:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from operators.clock import as_before, before, expressions_of, has_clock, is_now
-from operators.expressions import any_of, columns_of, sql
+from operators.expressions import any_of, can_fail, columns_of, sql
 from operators.netting import netted
 from operators.plan import Guards
 from operators.planner import Planner
@@ -42,9 +42,12 @@ def _drift(node: Node) -> Relation:
     if isinstance(node, (Filter, Project, Generate)):
         found = [test for value in expressions_of(node) for test in _comparisons(value)]
         tests = list(dict.fromkeys(test for test in found if test is not None))
-        if None not in found:
+        # Taken out of its place, a comparison could meet rows that the rest of the expression keeps from it.
+        if None not in found and not can_fail(*(test.this for test in tests)):
             is_narrow = is_narrow or all(_is_stored(test.this, node.input) for test in tests)
             node = node.with_inputs([Filter(node.input, any_of(map(_turns, tests)))])
+        elif isinstance(node, Filter):
+            node = node.with_inputs([Filter(node.input, _differs(node.condition))])
     rows = union([whole(node).signed(+1), whole(as_before(node)).signed(-1)])
     return rows if is_narrow else rows.rescanning(label)
 
@@ -85,6 +88,10 @@ def _turns(test: exp.Expr) -> exp.Expr:
     return any_of([*crossings, exp.NEQ(this=unknown[0], expression=unknown[1])])
 
 
+def _differs(value: exp.Expr) -> exp.Expr:
+    return sql("NOT a <=> b", a=value, b=before(value))
+
+
 def _is_stored(value: exp.Expr, node: Node) -> bool:
     """Whether the value is a table's own column, whose statistics can answer a comparison."""
     if not isinstance(value, exp.Column):
@@ -103,7 +110,7 @@ def _moved(node: Node, planner: Planner) -> Guards:
     )
     if any(map(is_now, readings)):
         return None
-    moved = any_of(sql("NOT a <=> b", a=reading, b=before(reading)) for reading in readings)
+    moved = any_of(map(_differs, readings))
     return planner.materialise("moved", Relation((), exp.select("1 AS _st_unit")).where(moved)).guards
 
 

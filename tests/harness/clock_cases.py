@@ -29,6 +29,9 @@ DAILY = {
 """These read a whole input when the date changes."""
 WIDE = {
     "alive": "SELECT id, title FROM visit v LEFT JOIN site s ON v.page = s.page AND expiry + grace > unix_timestamp()",
+    "guarded": "SELECT id FROM visit WHERE CASE WHEN page = '1' THEN CAST(page AS BIGINT) < unix_timestamp() END",
+    "filtered": "SELECT MAX(unix_timestamp() - CAST(page AS BIGINT)) FILTER (WHERE page = '1') AS m FROM visit",
+    "converted": "SELECT id FROM visit WHERE CAST(expiry AS DOUBLE) > unix_timestamp()",
     "overdue": "SELECT page, MAX(unix_timestamp() - expiry) AS late FROM visit GROUP BY page",
     "running": "SELECT id, SUM(unix_timestamp() - expiry) OVER (PARTITION BY page ORDER BY id) AS late FROM visit",
 }
