@@ -6,12 +6,9 @@ each of the `PASSES` removes one of them. A pass changes the tree in place, and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 from sqlglot import exp
 
 from operators.dialect import parse, render
-from operators.environment import Field
 from operators.errors import Unsupported
 from operators.lowering.distinct_on import distinct_on
 from operators.lowering.distinct_windows import distinct_windows
@@ -19,23 +16,38 @@ from operators.lowering.errors import Untranslatable
 from operators.lowering.fetch_first import fetch_first
 from operators.lowering.materialized import materialized
 from operators.lowering.ordered_aggregates import ordered_aggregates
+from operators.lowering.postgres import read_postgres
 from operators.lowering.quantifiers import quantifiers
+from operators.lowering.reading import ColumnsOf
+from operators.lowering.transpiling import transpile
 
 __all__ = ["Untranslatable", "lower"]
 
 PASSES = (materialized, ordered_aggregates, distinct_windows, distinct_on, fetch_first, quantifiers)
 
 
-def lower(query: str, dialect: str, columns_of: Callable[[tuple[str, ...]], Sequence[Field] | None]) -> str:
+def lower(query: str, dialect: str, columns_of: ColumnsOf) -> str:
     """Spark SQL for the query. Text that is Spark's already comes back as it was written."""
-    if dialect != "spark":
-        raise Untranslatable(f"{dialect!r} is not a known dialect")
     try:
-        root = exp.Paren(this=parse(query))
-    except Unsupported:
-        return query
-    found = [lowering(root) for lowering in PASSES]
-    try:
-        return render(root.this) if any(found) else query
+        if dialect == "postgres":
+            return _lowered(read_postgres(query, columns_of))
+        return _lowered_text(query if dialect == "spark" else transpile(query, dialect, columns_of))
     except Unsupported as error:
         raise Untranslatable(str(error)) from error
+    except RecursionError:
+        raise Untranslatable("the query is nested too deeply") from None
+
+
+def _lowered(tree: exp.Expr, unchanged: str | None = None) -> str:
+    root = exp.Paren(this=tree)
+    found = [lowering(root) for lowering in PASSES]
+    return render(root.this) if any(found) or unchanged is None else unchanged
+
+
+def _lowered_text(text: str) -> str:
+    try:
+        tree = parse(text)
+    except (Unsupported, RecursionError):
+        # Spark may know syntax that sqlglot does not, and has its own words for what is wrong.
+        return text
+    return _lowered(tree, text)
