@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from pydantic import BaseModel, ConfigDict
 
@@ -39,6 +39,11 @@ class Frontier(BaseModel):
     is_populated: bool = True
     is_volatile: bool = False
     """Whether the same inputs may give other rows, in this table or in one above it."""
+
+    @property
+    def micros(self) -> int:
+        """The evaluation time, in microseconds since the epoch."""
+        return (self.evaluated_at - datetime.fromtimestamp(0, timezone.utc)) // timedelta(microseconds=1)
 
 
 def choose_cut(wanted: Cut, committed: Iterable[Cut], latest: Cut) -> dict[str, int]:

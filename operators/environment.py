@@ -31,6 +31,9 @@ class Source:
 
 
 class Environment(Protocol):
+    aggregates: frozenset[str]
+    """The names of the user-defined aggregate functions that the query calls."""
+
     def source(self, name: str) -> Source | None:
         """The table that a query's FROM clause calls by this name."""
 

@@ -41,8 +41,6 @@ GENERATORS = _names("""
     variant_explode_outer
 """)
 
-CLOCKS = _names("curdate current_date current_time current_timestamp localtimestamp now")
-
 WITH_UNIT = _names("date_add date_diff dateadd datediff timediff timestampadd timestampdiff")
 """With three arguments, the first of these is a keyword such as HOUR, and no column."""
 

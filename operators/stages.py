@@ -14,7 +14,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from operators import clock, limits
+from operators import clock, functions, limits
 from operators.binding import Binder, bind
 from operators.clock_calls import reads_clock, with_one_clock
 from operators.dialect import parse, render
@@ -139,10 +139,10 @@ def compile_query(query: str, names: Sequence[str], environment: Environment) ->
 
 def _syntax(query: str, environment: Environment) -> exp.Expr:
     syntax = parse(query)
-    if not reads_clock(query):
-        return syntax
-    sources = [environment.source(table.name) for table in syntax.find_all(exp.Table)]
-    return parse(with_one_clock(query, {field.name for source in sources if source for field in source.fields}))
+    if reads_clock(query):
+        sources = [environment.source(table.name) for table in syntax.find_all(exp.Table)]
+        syntax = parse(with_one_clock(query, {field.name for source in sources if source for field in source.fields}))
+    return functions.mark_aggregates(syntax, environment.aggregates)
 
 
 def snapshot_stage(result: Source, environment: Environment) -> Stage:

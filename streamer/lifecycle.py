@@ -22,6 +22,7 @@ from streamer.models import RefreshMode, RefreshResult
 from streamer.names import TableName, quote
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import check_distinct, temporary_view_error
+from streamer.queries.text import refuse_too_complex
 from streamer.refresh.refresher import Occasion, Refresher
 from streamer.refresh.writes import set_property
 from streamer.spark import failures, jvm, plans, settings
@@ -39,15 +40,11 @@ class Lifecycle:
         """A definition in the surroundings of the user's session."""
         spark = self._workspace.spark
         statements = split_statements(query) if isinstance(query, str) else []
+        if statements and dialect.lower() != "spark":
+            # Other dialects quote in other ways, and their own readers count the statements.
+            statements = [query.strip()]
         if len(statements) != 1:
             raise QueryError("NOT_A_QUERY", f"The query has {len(statements)} statements.", "Give one SELECT.")
-        if dialect.lower() != "spark":
-            raise DefinitionError("INVALID_OPTION", f"The dialect {dialect!r} is not supported.", "Use 'spark'.")
-        with failures.translating():
-            if kind := plans.statement_kind(spark, statements[0]):
-                raise QueryError(
-                    "NOT_A_QUERY", f"The statement is no query: Spark reads it as {kind}.", "Give a SELECT."
-                )
         return Definition(
             query=statements[0],
             dialect=dialect.lower(),
@@ -67,6 +64,7 @@ class Lifecycle:
                 raise cycle_error([str(name)])
 
         with self._workspace.working():
+            refuse_too_complex(definition.query)
             with suppress(Unsupported, RecursionError):
                 replace_tables(definition.query, check)
             progress.report("Planning the query")

@@ -5,11 +5,12 @@ Every operator answers three questions: what are all its rows (`whole`), which o
 answers only the first, since other operators read its stored result through a scan.
 """
 
-from operators.rules import inner_join, linear, mark_join, outer_join, stateful, tables, time
+from operators.rules import grouping_sets, inner_join, linear, mark_join, outer_join, stateful, tables, time
 from operators.rules.dispatch import delta, lookup, whole
 
 __all__ = [
     "delta",
+    "grouping_sets",
     "inner_join",
     "linear",
     "lookup",

@@ -22,7 +22,7 @@ from operators.netting import netted
 from operators.plan import DELETE, INSERT, OPERATION, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
 from operators.planner import Equality, Planner, matching
 from operators.relation import Relation, stack, union
-from operators.rules import delta, grouping_sets, lookup, whole  # noqa: F401 (registers its rules)
+from operators.rules import delta, lookup, whole
 from operators.strategies.accumulators import ROWS
 from operators.strategies.calls import accumulated
 from operators.strategies.layout import Layout

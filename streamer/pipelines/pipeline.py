@@ -128,7 +128,7 @@ class Pipeline:
             for uid, table in graph.tables.items()
             if (own := {source: cut[source] for source in graph.base_sources(uid) & cut.keys()})
             and (once or policy.is_due(table, intervals[uid], now, batch_interval=self.interval))
-            and policy.has_work(table, own, now)
+            and policy.has_work(table, graph.ancestors(uid), own, now)
         ]
 
     def _shared(self, generation: Generation, rows: DataFrame, batch_id: int) -> DataFrame | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Cut
@@ -20,11 +21,16 @@ def is_due(table: StreamTable, interval: int, now: datetime, *, batch_interval: 
     return waited >= interval or interval <= batch_interval
 
 
-def has_work(table: StreamTable, cut: Cut, now: datetime) -> bool:
+def has_work(table: StreamTable, ancestors: Iterable[StreamTable], cut: Cut, now: datetime) -> bool:
     """Whether a refresh could do anything. `cut` has the table's base sources, and no others."""
     frontier = table.frontier
     if frontier is None or not frontier.is_populated or table.consecutive_errors:
         return True
     if frontier.is_volatile or table.binding.moves_alone or now - frontier.evaluated_at >= REPEAT_FRONTIER_AFTER:
         return True
+    # An ancestor also moves with the clock, a rebuild or a new query, none of which shows in the cut.
+    for ancestor in ancestors:
+        has_moved = ancestor.frontier and table.attempted_at and ancestor.frontier.evaluated_at > table.attempted_at
+        if has_moved or ancestor.binding.moves_alone:
+            return True
     return any(version > frontier.cut.get(source, -1) for source, version in cut.items())

@@ -163,8 +163,8 @@ class Service:
         for table in due:
             sources = graph.base_sources(table.uid)
             if not sources & busy:
-                is_watched = sources <= cut.keys()
-                has_work = not is_watched or policy.has_work(table, {source: cut[source] for source in sources}, now)
+                own = {source: cut[source] for source in sources & cut.keys()}
+                has_work = own.keys() != sources or policy.has_work(table, graph.ancestors(table.uid), own, now)
                 (working if has_work else idle).append(table.uid)
         if idle:
             self._catalog.update(idle, fresh_at=now)

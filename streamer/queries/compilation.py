@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from operators.clock_calls import pin_clock
 from operators.dialect import parse, render
 from operators.errors import Unsupported
+from operators.recursive_text import for_analysis
 from operators.stages import Program, Stage, compile_query, snapshot_stage
 from streamer.catalog.records import Binding, Definition
 from streamer.errors import QueryError
-from streamer.queries.environment import SparkEnvironment, as_source, types_of
+from streamer.queries.environment import SparkEnvironment, as_source, rejected, types_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.sources import Resolution, Resolver, SourceTable, is_helper
+from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
 from streamer.workspace import Heads, Workspace
 
@@ -36,6 +39,17 @@ class CompiledQuery:
     unpinned: tuple[SourceTable, ...]
     """Sources that the text reads at their latest version, because it cannot be told otherwise."""
     is_volatile: bool
+    is_timed: bool
+    """Whether it reads the clock."""
+
+    @property
+    def runs_on_spark(self) -> bool:
+        """Spark itself has no recursive UNION."""
+        return for_analysis(self.resolution.text) == self.resolution.text
+
+    def text_at(self, micros: int) -> str:
+        """The text, with the clock stopped at an instant."""
+        return _pinned(self.resolution, micros)
 
     @property
     def sources(self) -> list[SourceTable]:
@@ -55,7 +69,7 @@ class CompiledQuery:
             mode="DIFFERENTIAL" if self.is_differential else "FULL",
             reason="its refresh mode is FULL" if self.definition.refresh_mode == "FULL" else self.obstacle,
             dependencies=tuple(source.dependency for source in self.sources),
-            moves_alone=self.is_volatile,
+            moves_alone=self.is_volatile or self.is_timed,
         )
 
     def digest(self, stage: Stage) -> str:
@@ -77,24 +91,33 @@ def compile_definition(
 ) -> CompiledQuery:
     workspace.enter(definition)
     resolver = Resolver(workspace, heads, definition, schemas or {})
-    analysed, obstacle = _analyse(workspace, resolver, definition.query)
+    analysed, obstacle = _analyse(workspace, resolver, spark_text(workspace, definition))
     resolution = resolver.resolution
     leaves = plans.leaves(analysed)
     unpinned = tuple(resolver.source(leaf) for leaf in leaves if not leaf.is_time_travel)
     check_outputs(analysed.schema)
-    volatile = plans.volatile_part(analysed)
+    # With the clock stopped, what is left to vary is volatile.
+    stopped = _pinned(resolution, 0)
+    is_timed, runs_on_spark = stopped != resolution.text, for_analysis(stopped) == stopped
+    still = plans.analyse_query(workspace.session, for_analysis(stopped)) if is_timed else analysed
+    volatile = plans.volatile_part(still)
     if volatile:
         obstacle = f"{volatile} can give another result from the same rows"
     elif leaves and not obstacle:
         obstacle = f"it reads {leaves[0].title} in a way that cannot follow its changes"
     sources = {s.view: as_source(s.view, s.dependency.title, s.schema) for s in resolution.sources.values()}
-    environment = SparkEnvironment(workspace.session, sources)
+    environment = SparkEnvironment(workspace.session, sources, plans.aggregate_names(analysed))
     program = None
     if obstacle is None:
         try:
-            program = _program(workspace, environment, resolution.text, analysed)
+            _check_reading(workspace, for_analysis(stopped), still)
+            with refusing_too_complex():
+                program = _program(workspace, environment, resolution.text, analysed)
         except Unsupported as error:
             obstacle = str(error)
+    if not runs_on_spark and (program is None or definition.refresh_mode == "FULL"):
+        message = f"Spark cannot recompute a recursive UNION, and {obstacle or 'the refresh mode is FULL'}."
+        raise QueryError("RECURSIVE_UNION", message, "Use UNION ALL, or a form that is maintained incrementally.")
     if program is None and definition.refresh_mode == "DIFFERENTIAL":
         raise QueryError(
             "NOT_DIFFERENTIAL",
@@ -104,18 +127,35 @@ def compile_definition(
     identity = json.dumps([resolution.text, sorted(resolution.sources), resolution.signatures if unpinned else {}])
     result = as_source(f"_st_result_{hashlib.sha256(identity.encode()).hexdigest()[:16]}", "the query", analysed.schema)
     snapshot = snapshot_stage(result, environment)
-    return CompiledQuery(definition, resolution, analysed.schema, program, obstacle, snapshot, unpinned, bool(volatile))
+    return CompiledQuery(
+        definition, resolution, analysed.schema, program, obstacle, snapshot, unpinned, bool(volatile), is_timed
+    )
+
+
+def _pinned(resolution: Resolution, micros: int) -> str:
+    columns = {name for source in resolution.sources.values() for name in source.schema.names}
+    return pin_clock(resolution.text, micros, columns)
+
+
+def _check_reading(workspace: Workspace, text: str, analysed: DataFrame) -> None:
+    """Have Spark confirm that the planner's syntax tree means what the text does."""
+    try:
+        is_same = plans.mean_the_same(analysed, plans.analyse_query(workspace.session, render(parse(text))))
+    except failures.SPARK_FAILURES as error:
+        raise rejected(error) from error
+    if not is_same:
+        raise Unsupported("the planner and Spark do not read the query in the same way")
 
 
 def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[DataFrame, str | None]:
     """Spark's analysis of the text that will be run, and any reason why that is the user's own, unexpanded."""
     try:
         resolver.resolution.text = resolver.expand(query)
-        return plans.analyse_query(workspace.session, resolver.resolution.text), None
+        return plans.analyse_query(workspace.session, for_analysis(resolver.resolution.text)), None
     except (Unsupported, RecursionError, *failures.SPARK_FAILURES) as error:
         expansion_error = error
     # An error in the user's own words is the clearest.
-    analysed = plans.analyse_query(workspace.session, query)
+    analysed = plans.analyse_query(workspace.session, for_analysis(query))
     is_sparks = isinstance(expansion_error, failures.SPARK_FAILURES)
     if is_sparks and "_st_" in query.lower():
         raise expansion_error
@@ -128,20 +168,18 @@ def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[Data
 
 
 def _program(workspace: Workspace, environment: SparkEnvironment, text: str, analysed: DataFrame) -> Program:
-    """Compile the text, and have Spark confirm that the planner read and typed it as Spark does."""
+    """Compile the text, and have Spark confirm that the planner typed it as Spark does."""
     program = compile_query(text, analysed.columns, environment)
     session = workspace.session
     try:
-        if not plans.mean_the_same(analysed, plans.analyse_query(session, render(parse(text)))):
-            raise Unsupported("the planner and Spark do not read the query in the same way")
         for stage in program.stages:
-            built = plans.analyse_query(session, render(stage.initial(0)))
+            built = plans.analyse_query(session, render(stage.initial(0, 0)))
             if types_of(built.schema) != [column.type for column, _ in stage.strategy.fields]:
                 raise Unsupported("the planner and Spark find different types for its state")
             if stage is not program.stages[-1]:
                 plans.stand_in(session, built.schema).createOrReplaceTempView(stage.name)
     except failures.SPARK_FAILURES as error:
-        raise Unsupported(f"Spark does not accept the planner's form of it: {failures.describe(error)}") from error
+        raise rejected(error) from error
     if [column.type for column in program.tree.columns] != types_of(analysed.schema):
         raise Unsupported("the planner and Spark find different types for its columns")
     return program

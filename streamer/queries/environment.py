@@ -50,8 +50,13 @@ def as_source(name: str, title: str, schema: spark_types.StructType) -> Source:
     return Source(name, title, tuple(Field(f.name, type_of(f.dataType), obstacle(f)) for f in schema.fields))
 
 
+def rejected(error: BaseException) -> Unsupported:
+    return Unsupported(f"Spark does not accept the planner's form of it: {failures.describe(error)}")
+
+
 class SparkEnvironment:
-    def __init__(self, session: SparkSession, sources: Mapping[str, Source]) -> None:
+    def __init__(self, session: SparkSession, sources: Mapping[str, Source], aggregates: frozenset[str]) -> None:
+        self.aggregates = aggregates
         self._session = session
         self._sources = sources
 
@@ -62,7 +67,7 @@ class SparkEnvironment:
         try:
             analysed = plans.analyse_query(self._session, render(query))
         except failures.SPARK_FAILURES as error:
-            raise Unsupported(f"Spark does not accept the planner's form of it: {failures.describe(error)}") from error
+            raise rejected(error) from error
         if row_wise and not plans.is_row_wise(analysed):
             names = sorted({f"{call.name}()" for call in query.find_all(exp.Anonymous)})
             raise Unsupported(f"one of {', '.join(names)} is not a function of one row, and has no delta rule")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from operators.explanation import describe, operators_of
-from operators.plan import TARGET
+from operators.plan import CLOCK, TARGET
 from streamer.catalog.records import StreamTable
 from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
 from streamer.queries.compilation import CompiledQuery
@@ -43,7 +43,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
             head = heads.find(location)
             sizes[stage.name] = sizes[TARGET] = head.size if head else 0
             if query.is_differential:
-                steps = describe(stage.differential(changed.intersection(stage.inputs), sizes))
+                steps = describe(stage.differential([*changed.intersection(stage.inputs), CLOCK], sizes))
             else:
                 steps = [f"run the query, and store its rows:\n{query.resolution.text}"]
             changed |= {stage.name} if steps else set()

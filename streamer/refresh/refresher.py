@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 from cdc.stream import Batch
 from checkpoints.commits import LostRace
 from checkpoints.frontier import Cut, choose_cut
+from operators.errors import RunawayRecursion
 from streamer import progress
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
@@ -47,6 +48,7 @@ class Refresher:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.storage = Storage(workspace)
+        self.clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc)
         self._compiled: dict[str, CompiledQuery] = {}
 
     def compiled(self, table: StreamTable, heads: Heads) -> CompiledQuery:
@@ -156,13 +158,16 @@ class _Round:
         return choose_cut(wanted, committed, {source: h.version for source, h in heads.items() if h and h.id == source})
 
     def _attempt(self, table: StreamTable, cut: Cut, cause: str | None, *, is_target: bool) -> None:
-        start, clock = datetime.now(timezone.utc), time.monotonic()
+        start, clock = self._refresher.clock(), time.monotonic()
         outcome: RefreshResult | StreamerError
         try:
             outcome = self._refresh(table, cut, start, force_full=self._occasion.force_full and is_target)
             outcome.duration_ms = _milliseconds_since(clock)
         except StreamerError as error:
             outcome = error
+        except RunawayRecursion as error:
+            hint = "Look for a cycle in the data. UNION in place of UNION ALL ends on cycles."
+            outcome = RefreshError("RUNAWAY_RECURSION", f"In {table.name}, {error}.", hint)
         except (LostRace, *failures.SPARK_FAILURES) as error:
             if isinstance(error, LostRace) or failures.is_conflict(error):
                 if self._may_retry:

@@ -15,13 +15,15 @@ from streamer.spark import plans, settings
 from streamer.workspace import Workspace
 
 
-def result_table(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version]) -> dict[str, Table]:
+def result_table(
+    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int
+) -> dict[str, Table]:
     """The table that the query's snapshot stage reads."""
 
     def rows() -> DataFrame:
         for source in query.sources:
             without_helpers(versions[source.view].rows()).createOrReplaceTempView(source.view)
-        result = plans.analyse_query(workspace.session, query.resolution.text)
+        result = plans.analyse_query(workspace.session, query.text_at(micros)).toDF(*query.schema.names)
         if not query.unpinned:
             return result
         # The text reads some tables at their latest, so the result counts only if they stood still throughout.

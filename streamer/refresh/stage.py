@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 
 from pyspark.sql import DataFrame
 
 from cdc import feed
 from cdc.stream import Batch
-from checkpoints.commits import Commit
+from checkpoints.commits import Commit, Position
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from operators import interpreter
 from operators.errors import StateMismatch, Unsupported
-from operators.plan import TARGET, WEIGHT, Plan, changes_of
+from operators.plan import CLOCK, TARGET, WEIGHT, Plan, changes_of
 from operators.stages import Stage
 from streamer.catalog.records import StreamTable
 from streamer.models import Action
@@ -77,6 +77,7 @@ class StageRefresh:
         self._stage = stage
         self._location = location
         self._standing = standing
+        self._versions = versions
         self._log = workspace.log(location)
         self._is_snapshot = stage is request.query.snapshot
         self._inputs = dict(versions) if self._is_snapshot else {name: versions[name] for name in stage.inputs}
@@ -100,14 +101,17 @@ class StageRefresh:
         if request.force_full:
             return self._recompute("a full refresh was asked for")
         changes = self._changes(old)
-        if not changes and not request.query.is_volatile:
-            return StageResult("NO_DATA", self._unchanged(old))
+        reads_clock = request.query.is_timed if self._is_snapshot else self._stage.reads_clock
+        clock = [CLOCK] if reads_clock and old.evaluated_at != request.evaluated_at else []
+        if not (changes or clock or request.query.is_volatile):
+            return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
         if self._is_snapshot:
             return self._recompute(request.query.binding.reason or "")
         if request.query.definition.refresh_mode == "AUTO" and (reason := self._why_full_is_cheaper(changes)):
             return self._recompute(reason)
         try:
-            plan = self._stage.differential([name for name in self._inputs if changes_of(name) in changes], self._sizes)
+            changed = [name for name in self._inputs if changes_of(name) in changes]
+            plan = self._stage.differential([*changed, *clock], self._sizes)
             return self._run(plan, changes, "DIFFERENTIAL")
         except StateMismatch as error:
             return self._overwrite("REINITIALIZE", str(error))
@@ -159,34 +163,57 @@ class StageRefresh:
 
     def _recompute(self, reason: str) -> StageResult:
         """Where another table follows this one's changes, write only the rows that differ."""
-        if not self._request.is_read and self._location == self._request.table.location:
+        is_followed = self._request.is_read or self._location != self._request.table.location
+        if not (is_followed or self._stage.is_iterative):
             return self._overwrite("FULL", reason)
         return self._run(self._stage.reconciliation(self._sizes), {}, "FULL", reason)
 
     def _run(self, plan: Plan, changes: Mapping[str, Table], action: Action, reason: str | None = None) -> StageResult:
-        with SparkEngine(self._workspace, self._tables | dict(changes), self._write, reads_whole=not changes) as engine:
-            outcome = interpreter.run(plan, engine, self._frontier.sequence)
+        old = self._standing.frontier
+        assert old is not None
+        with SparkEngine(
+            self._workspace, self._tables | dict(changes), self._write, reads_whole=action != "DIFFERENTIAL"
+        ) as engine:
+            outcome = interpreter.run(
+                plan, engine, self._frontier.sequence, now=self._frontier.micros, before=old.micros
+            )
         if outcome.is_written:
             self._commit.confirm(self._heads.reload(self._location))
-        assert self._standing.frontier is not None
-        frontier = self._frontier if outcome.is_written else self._unchanged(self._standing.frontier, is_new=True)
+        frontier = self._frontier if outcome.is_written else self._unchanged(old, is_new=True)
         return StageResult(action, frontier, reason, outcome.rescanned, outcome.rows_inserted, outcome.rows_deleted)
 
     def _overwrite(self, action: Action, reason: str) -> StageResult:
+        if self._stage.is_iterative and self._request.populate:
+            return self._empty_and_fill(action, reason)
         head = self._standing.head
         deleted = self._log.read(head, head.version).count() if head else 0
         with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine:
-            rows = engine.frame(self._stage.initial(self._frontier.sequence))
+            rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
             self._write.overwrite(rows if self._request.populate else rows.limit(0), head)
         metrics = self._commit.confirm(self._heads.reload(self._location)).get("operationMetrics", {})
         inserted = int(metrics.get("numOutputRows", 0))
         return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
 
+    def _empty_and_fill(self, action: Action, reason: str) -> StageResult:
+        """No one query gives a recursion's rows. So the table is first committed empty, and marked unpopulated."""
+        emptied = self._again(replace(self._request, populate=False), self._standing)._overwrite(action, reason)
+        head, frontier = self._heads.of(self._location), emptied.frontier
+        filling = self._again(
+            self._request, Standing(head, Position(head.version, frontier.sequence, frontier), frontier)
+        )
+        result = filling._run(self._stage.reconciliation(filling._sizes), {}, action, reason)
+        return replace(result, rows_deleted=emptied.rows_deleted)
+
+    def _again(self, request: Request, standing: Standing) -> StageRefresh:
+        return StageRefresh(
+            self._workspace, self._heads, request, self._stage, self._location, standing, self._versions
+        )
+
     def _unchanged(self, old: Frontier, *, is_new: bool = False) -> Frontier:
         """Record that the rows also hold at the new frontier. Losing the note costs only a reread."""
         head, committed = self._standing.head, self._standing.position.frontier
         assert head is not None and committed is not None
-        if datetime.now(timezone.utc) - committed.evaluated_at >= REPEAT_FRONTIER_AFTER:
+        if self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER:
             self._write.append(self._log.read(head, head.version).limit(0))
             self._commit.confirm(self._heads.reload(self._location))
             return self._frontier
@@ -199,7 +226,7 @@ class StageRefresh:
     @property
     def _tables(self) -> dict[str, Table]:
         if self._is_snapshot:
-            tables = result_table(self._workspace, self._request.query, self._inputs)
+            tables = result_table(self._workspace, self._request.query, self._inputs, self._frontier.micros)
         else:
             tables = {name: version.table for name, version in self._inputs.items()}
         if head := self._standing.head:

@@ -49,7 +49,7 @@ def verify(refresher: Refresher, table: StreamTable) -> Verification:
             locations = refresher.storage.locations(table, query)
             places |= {stage.name: place for stage, place in locations.items() if place != table.location}
             versions = _at(frontier, places, workspace, heads) | {query.stages[-1].name: stored}
-            _compare(workspace, query, versions, report)
+            _compare(workspace, query, versions, frontier.micros, report)
         report.ok = not (report.problem or report.missing_rows or report.extra_rows)
         return report
 
@@ -60,29 +60,37 @@ def _at(frontier: Frontier, places: Mapping[str, str], workspace: Workspace, hea
     return {name: Version(name, workspace.log(places[name]), h, frontier.inputs[h.id]) for name, h in found.items()}
 
 
-def _compare(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], report: Verification) -> None:
-    target = {TARGET: versions[query.stages[-1].name].table}
-    try:
-        counts = _differences(workspace, query.snapshot, result_table(workspace, query, versions) | target)
-    except LostRace:
-        report.problem = "its query can read only the latest version of a source, and that has moved on"
-        return
+def _compare(
+    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int, report: Verification
+) -> None:
+    tables = {name: version.table for name, version in versions.items()}
     stages = query.program.stages if query.program else ()
-    ambiguities = list(dict.fromkeys(stage.strategy.ambiguity for stage in stages if stage.strategy.ambiguity))
-    if any(counts) and ambiguities:
-        report.not_compared = ambiguities
-        if query.is_differential and all(stage.name in versions for stage in stages):
-            # The recompute may have made other choices. So check each stage against what the one before it chose.
-            tables = {name: version.table for name, version in versions.items()}
-            each = [_differences(workspace, stage, tables | {TARGET: tables[stage.name]}) for stage in stages]
-            counts = sum(missing for missing, _ in each), sum(extra for _, extra in each)
-    report.missing_rows, report.extra_rows = counts
+    has_state = query.is_differential and all(stage.name in versions for stage in stages)
+
+    def differences(stage: Stage, tables: Mapping[str, Table]) -> tuple[int, int]:
+        found = []
+        for comparison in map(compare, stage.strategy.checks()):
+            with SparkEngine(workspace, tables, reads_whole=True) as engine:
+                counts = interpreter.run(comparison.plan, engine, now=micros).counts
+            found.append((counts[comparison.missing], counts[comparison.extra]))
+        return _summed(found)
+
+    if query.runs_on_spark:
+        result = result_table(workspace, query, versions, micros) | {TARGET: tables[query.stages[-1].name]}
+        try:
+            report.missing_rows, report.extra_rows = differences(query.snapshot, result)
+        except LostRace:
+            report.problem = "its query can read only the latest version of a source, and that has moved on"
+        if not (report.missing_rows or report.extra_rows):
+            return
+    report.not_compared = list(dict.fromkeys(stage.strategy.ambiguity for stage in stages if stage.strategy.ambiguity))
+    if has_state and (report.not_compared or not query.runs_on_spark):
+        # The recompute may have made other choices. So check each stage against what the one before it chose.
+        each = [differences(stage, tables | {TARGET: tables[stage.name]}) for stage in stages]
+        report.missing_rows, report.extra_rows = _summed(each)
+    elif not query.runs_on_spark:
+        report.problem = "one of its internal tables is gone"
 
 
-def _differences(workspace: Workspace, stage: Stage, tables: Mapping[str, Table]) -> tuple[int, int]:
-    missing = extra = 0
-    for comparison in map(compare, stage.strategy.checks()):
-        with SparkEngine(workspace, tables, reads_whole=True) as engine:
-            counts = interpreter.run(comparison.plan, engine).counts
-        missing, extra = missing + counts[comparison.missing], extra + counts[comparison.extra]
-    return missing, extra
+def _summed(counts: list[tuple[int, int]]) -> tuple[int, int]:
+    return sum(missing for missing, _ in counts), sum(extra for _, extra in counts)

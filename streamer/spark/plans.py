@@ -114,6 +114,21 @@ def _title(entry: Any) -> str:
     return str(entry.identifier().unquotedString()).removeprefix("spark_catalog.").removeprefix("default.")
 
 
+def aggregate_names(query: DataFrame) -> frozenset[str]:
+    """The names under which a query calls user-defined aggregate functions."""
+    pattern = java_class("org.apache.spark.sql.catalyst.trees.TreePattern").AGGREGATE_EXPRESSION()
+    names, pending = set(), [_analysed(query)]
+    while pending:
+        node = pending.pop()
+        if node.nodeName() == "AggregateExpression":
+            function = node.aggregateFunction()
+            if function.getClass().getSimpleName() in ("PythonUDAF", "ScalaUDAF", "ScalaAggregator"):
+                names.add(function.name().lower())
+        elif node.containsPattern(pattern):
+            pending += _parts(node)
+    return frozenset(names)
+
+
 def is_row_wise(query: DataFrame) -> bool:
     """Whether a query over no table only projects: no aggregate, generator or window hides in its calls."""
     node = _analysed(query)

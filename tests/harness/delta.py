@@ -1,5 +1,9 @@
 """Scenarios on the product itself: Spark, Delta and the public API."""
 
+import json
+import time
+from pathlib import Path
+
 from tests.harness.rows import Refreshed, Table
 
 
@@ -27,3 +31,28 @@ class DeltaLake:
 
     def recompute(self, query):
         return fetch(self.st.sql(query))
+
+
+TOTALS = "SELECT g, SUM(x) AS total FROM t GROUP BY g"
+
+
+def rows(st, name):
+    return sorted(map(tuple, st.read(name).collect()), key=repr)
+
+
+def commits(location):
+    """The actions of each commit, read from the log's files and not through the product."""
+    files = sorted(Path(location, "_delta_log").glob("*[0-9].json"))
+    return [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+
+
+def actions(commit, kind):
+    return [action[kind] for action in commit if kind in action]
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.2)
+    return value

@@ -70,8 +70,11 @@ class DuckLake:
     Time stands still at `clock`, in microseconds since the epoch, until a test sets that.
     """
 
+    aggregates = frozenset()
+
     def __init__(self, seed=0):
         self.connection = duckdb.connect(config={"threads": 1})
+        self.connection.execute("SET disabled_optimizers = 'deliminator'")  # it keeps rows that `<>` with NULL rejects
         self.connection.execute("SET TimeZone = 'UTC'; CREATE SEQUENCE ids")
         self.connection.execute(MACROS)
         self.random = random.Random(seed)

@@ -1,0 +1,55 @@
+"""A definition's query as Spark SQL, within the limits on its size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from pyspark.errors import AnalysisException
+
+from operators.binding.grouping_sets import check_set_count
+from operators.dialect import parse
+from operators.environment import Field
+from operators.errors import TooComplex, Unsupported
+from operators.limits import check_limits
+from operators.lowering import Untranslatable, lower
+from streamer.catalog.records import Definition
+from streamer.errors import QueryError
+from streamer.names import quote
+from streamer.queries.environment import as_source
+from streamer.queries.sources import without_helpers
+from streamer.spark import plans
+from streamer.workspace import Workspace
+
+
+@contextmanager
+def refusing_too_complex() -> Iterator[None]:
+    try:
+        yield
+    except TooComplex as error:
+        hint = "Split it into several stream tables."
+        raise QueryError("TOO_COMPLEX", f"The query is past a limit: {error}.", hint) from error
+
+
+def refuse_too_complex(query: str) -> None:
+    """Spark would take long over such a text, so this comes before Spark sees it."""
+    with refusing_too_complex(), suppress(Unsupported):
+        check_limits(query)
+        check_set_count(parse(query))
+
+
+def spark_text(workspace: Workspace, definition: Definition) -> str:
+    def columns_of(parts: tuple[str, ...]) -> Sequence[Field] | None:
+        try:
+            return as_source("", "", without_helpers(workspace.session.table(quote(*parts))).schema).fields
+        except AnalysisException:
+            return None
+
+    try:
+        text = lower(definition.query, definition.dialect, columns_of)
+    except Untranslatable as error:
+        message = f"The query cannot be put into Spark SQL with its meaning: {error}."
+        raise QueryError("UNTRANSLATABLE", message, "Rewrite that part, or write the query in Spark SQL.") from error
+    if kind := plans.statement_kind(workspace.session, text):
+        raise QueryError("NOT_A_QUERY", f"The statement is no query: Spark reads it as {kind}.", "Give a SELECT.")
+    return text
