@@ -35,8 +35,9 @@ class Head:
 
     @cached_property
     def size(self) -> int:
-        """The bytes of its data files."""
-        return int(self.snapshot.sizeInBytes())
+        """The bytes of its data files. Only a table with no checksum file needs a job to sum them."""
+        checksum = self.snapshot.checksumOpt()
+        return int(checksum.get().tableSizeBytes() if checksum.isDefined() else self.snapshot.sizeInBytes())
 
     def transaction_version(self, app_id: str) -> int:
         return (

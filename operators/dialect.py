@@ -22,6 +22,8 @@ _KEYWORD_CALLS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTR"
 
 class _Parser(SparkParser):
     STRICT_CAST = True
+    # Otherwise a comma would come back as CROSS JOIN, which Spark plans as another kind of join.
+    JOINS_HAVE_EQUAL_PRECEDENCE = False
     FUNCTIONS: ClassVar = {}
     EXTRACT_FUNCTIONS: ClassVar = {}
     FUNCTION_PARSERS: ClassVar = {name: SparkParser.FUNCTION_PARSERS[name] for name in _KEYWORD_CALLS}

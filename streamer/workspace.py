@@ -28,6 +28,8 @@ class Workspace:
         self.spark = spark or launch.open_session(home.location("warehouse"), home.log)
         launch.check_session(self.spark)
         self.session = jvm.clone(self.spark)
+        jvm.load_catalog(self.spark)
+        jvm.load_catalog(self.session)
         self.files = Files(self.session)
         self.registry = Registry(self.spark, home, catalog, is_handed=spark is not None)
         self._settings: dict[str, str] = {}

@@ -157,7 +157,7 @@ def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[Data
     # An error in the user's own words is the clearest.
     analysed = plans.analyse_query(workspace.session, for_analysis(query))
     is_sparks = isinstance(expansion_error, failures.SPARK_FAILURES)
-    if is_sparks and "_st_" in query.lower():
+    if is_sparks and ("_st_" in query.lower() or resolver.schemas):
         raise expansion_error
     resolver.resolution.text = query
     resolver.resolution.sources.clear()

@@ -70,7 +70,7 @@ class Resolver:
         self._workspace = workspace
         self._heads = heads
         self._definition = definition
-        self._schemas = schemas
+        self.schemas = schemas
         self.resolution = Resolution()
 
     def expand(self, query: str) -> str:
@@ -87,7 +87,7 @@ class Resolver:
         head, location = self._heads.of(leaf.location), self._workspace.home.portable(leaf.location)
         shown = StructType([column for column in head.schema.fields if not is_helper(column.name)])
         dependency = Dependency(delta_id=head.id, title=leaf.title, location=location)
-        source = SourceTable(dependency, self._schemas.get(location, shown), head.schema_json)
+        source = SourceTable(dependency, self.schemas.get(location, shown), head.schema_json)
         if source.view not in self.resolution.sources:
             self.resolution.sources[source.view] = source
             plans.stand_in(self._workspace.session, source.schema).createOrReplaceTempView(source.view)

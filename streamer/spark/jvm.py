@@ -90,6 +90,12 @@ def release(checkpointed: DataFrame) -> None:
     checkpointed._jdf.logicalPlan().rdd().unpersist(False)
 
 
+def load_catalog(session: SparkSession) -> None:
+    """Delta's catalog serves for good whichever session is active when it is first used. Make that its own."""
+    with active(session):
+        state(session).catalogManager().v2SessionCatalog()
+
+
 def forget_tables(session: SparkSession) -> None:
     """A session remembers where tables were, and does not hear when another session moves them."""
     state(session).catalog().invalidateAllCachedTables()

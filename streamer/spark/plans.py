@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -173,7 +174,17 @@ def _name(node: Any) -> str:
 def mean_the_same(left: DataFrame, right: DataFrame) -> bool:
     """Whether Spark optimises two queries to the same plan."""
     plans = [query._jdf.queryExecution().optimizedPlan() for query in (left, right)]
-    return bool(left.sameSemantics(right) or plans[0].sameResult(plans[1]))
+    if left.sameSemantics(right) or plans[0].sameResult(plans[1]):
+        return True
+    # Each analysis numbers a recursion afresh, and Spark's own comparison keeps those numbers.
+    texts = [_renumbered(plan.treeString()) for plan in plans]
+    return "UnionLoop" in texts[0] and texts[0] == texts[1]
+
+
+def _renumbered(tree: str) -> str:
+    seen: dict[str, int] = {}
+    tree = re.sub(r"ExprId\(.*?\)|(?<=UnionLoop )\d+|(?<=UnionLoopRef )\d+", "", tree)
+    return re.sub(r"#\d+", lambda found: f"#{seen.setdefault(found[0], len(seen))}", tree)
 
 
 def _analysed(query: DataFrame) -> Any:

@@ -40,6 +40,8 @@ WORKING = {
     "spark.sql.storeAssignmentPolicy": "ANSI",
     "spark.sql.analyzer.maxIterations": "2000",
     "spark.sql.optimizer.maxIterations": "400",
+    # Plans are compared as text.
+    "spark.sql.debug.maxToStringFields": "100000",
     "spark.sql.broadcastTimeout": "86400",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",

@@ -53,7 +53,7 @@ def home(spark, tmp_path_factory):
         ("s", f"SELECT {'(' * 500}1{')' * 500}", {}, "TOO_COMPLEX", "nesting"),
         ("s", "SELECT id / x AS ratio FROM t", {}, "DIVIDE_BY_ZERO", "Division by zero"),
     ],
-    ids=lambda value: value if isinstance(value, str) and value.isupper() and "_" in value[:20] else "",
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_input_gets_one_clear_error_and_leaves_nothing(home, name, query, options, code, named):
     st, folder = home
@@ -118,7 +118,7 @@ def test_names_are_there_for_the_next_session_even_in_a_moved_home(spark, tmp_pa
         "CREATE DATABASE shop",
         "USE shop",
         "CREATE TABLE kinds (id BIGINT, label STRING)",
-        "CREATE VIEW labelled (label, twice) AS SELECT label, id * 2 FROM kinds JOIN default.events USING (id)",
+        "CREATE VIEW labelled (label, twice) AS SELECT label, id * 2 AS n FROM kinds JOIN default.events USING (id)",
         "CREATE STREAM TABLE seen AS SELECT * FROM labelled",
     ]:
         first.sql(statement)

@@ -115,15 +115,22 @@ def test_an_error_in_the_data_is_the_users_and_loses_nothing(shop):
 
 
 def test_columns_with_odd_names_are_kept_through_a_change_of_shape(shop):
-    query = "SELECT *, x + 1, g AS `a b,c`, id AS `d.e``f`, named_struct('k v', x) AS `größe` FROM t WHERE id = 1"
+    query = "SELECT *, x + 1, g AS `a b,c`, id AS `d.e`, named_struct('k v', x) AS `größe` FROM t WHERE id = 1"
     shop.create_stream_table("odd", query)
     shop.sql("UPDATE t SET x = 5")
-    assert shop.refresh_stream_table("odd").action == "DIFFERENTIAL"
+    assert shop.refresh_stream_table("odd").reason is None
     assert rows(shop, "odd") == [(1, "a", 5, 6, "a", 1, (5,))]
     shop.sql("ALTER TABLE t ADD COLUMN y INT")
     assert shop.refresh_stream_table("odd").action == "REINITIALIZE"
     assert shop.read("odd").columns == shop.sql(query).columns
     assert rows(shop, "odd") == [(1, "a", 5, None, 6, "a", 1, (5,))]
+
+
+def test_a_backtick_in_a_name_which_deltas_merge_cannot_take_gives_a_recompute_with_its_reason(shop):
+    shop.create_stream_table("ticked", "SELECT x AS `a``b` FROM t")
+    shop.sql("DELETE FROM t WHERE id > 1")
+    assert "INVALID_ATTRIBUTE_NAME_SYNTAX" in shop.refresh_stream_table("ticked").reason
+    assert (shop.read("ticked").columns, rows(shop, "ticked")) == (["a`b"], [(10,)])
 
 
 def test_a_large_table_is_read_by_key_bounds_and_only_the_touched_file_is_rewritten(st):

@@ -1,0 +1,57 @@
+"""The command line end to end, with a process that is killed at the worst moment."""
+
+import signal
+import subprocess
+import sys
+
+from tests.harness.command import COMMAND, as_json, environment, streamer
+from tests.harness.delta import commits, eventually
+
+SHOP = """
+CREATE TABLE t (g STRING, x INT);
+INSERT INTO t VALUES ('a', 1), ('b', 2);
+CREATE STREAM TABLE totals AS SELECT g, SUM(x) AS total FROM t GROUP BY g;
+CREATE STREAM TABLE overall AS SELECT SUM(total) AS total FROM totals;
+INSERT INTO t VALUES ('a', 10);
+"""
+
+# The first table's MERGE commits. Neither the catalog, the table below nor the checkpoint hears of it.
+DYING = """
+import os, signal
+from streamer import Streamer
+from streamer.refresh.writes import Write
+
+merge = Write.merge
+
+def merge_and_die(self, step):
+    merge(self, step)
+    os.killpg(0, signal.SIGKILL)
+
+Write.merge = merge_and_die
+Streamer().run()
+"""
+
+
+def test_a_kill_between_a_merge_and_its_checkpoint_commit_loses_and_doubles_nothing(tmp_path):
+    streamer(tmp_path, "sql", input=SHOP)
+    locations = {table["name"]: table["location"] for table in as_json(tmp_path, "list")}
+
+    own = environment(STREAMER_HOME=tmp_path)
+    dying = subprocess.run([sys.executable, "-c", DYING], env=own, start_new_session=True, timeout=600)
+    (checkpoint,) = tmp_path.glob("checkpoints/*/*")
+    assert dying.returncode == -signal.SIGKILL
+    assert (checkpoint / "offsets/0").exists() and not (checkpoint / "commits/0").exists()
+    assert [len(commits(locations[name])) for name in ("totals", "overall")] == [2, 1]
+
+    with subprocess.Popen([*COMMAND, "run"], env=own, stdout=subprocess.PIPE, text=True) as service:
+        try:
+            eventually((checkpoint / "commits/0").exists)
+        finally:
+            service.terminate()
+        printed = service.communicate(timeout=120)[0]
+    assert (service.returncode, "overall  DIFFERENTIAL  +1 -1" in printed) == (0, True)
+    assert [len(commits(locations[name])) for name in ("totals", "overall")] == [2, 2]
+    assert as_json(tmp_path, "history", "overall")[0]["initiated_by"] == "STREAM"
+
+    query = "SELECT g, total FROM totals UNION ALL SELECT 'all', total FROM overall ORDER BY g"
+    assert streamer(tmp_path, "sql", query, "--format", "csv").stdout == "g,total\na,11\nall,13\nb,2\n"
