@@ -48,7 +48,7 @@ def measures(bounds: Bounds) -> dict[str, exp.Expr]:
             v=cast(value, types.DOUBLE),
             per_log=_BUCKETS_PER_LOG,
         )
-        found["buckets"] = sql("array_join(collect_set(CAST(b AS STRING)), ',')", b=bucket)
+        found["buckets"] = sql("array_join(CAST(collect_set(b) AS ARRAY<STRING>), ',')", b=bucket)
     for name in ("min", "max"):
         extreme = call(name, value)
         # A string may hold bytes that are not UTF-8, which would not survive the trip as text.

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from operators.bounds import can_bound
-from operators.expressions import Column, Names, all_of, columns_of, passed
+from operators.expressions import Column, Names, all_of, columns_of, only_compares, passed, split, substitute
 from operators.netting import netted
 from operators.plan import WEIGHT, Bounds, Materialise, Step, changes_of, tally_of, within
 from operators.relation import Relation
-from operators.tree import Node, Scan, scans, shared
+from operators.tree import Filter, Node, Scan, scans, shared, walk
 from operators.types import Kind, Type
 
 SMALL_TABLE_BYTES = 8 << 20
@@ -65,6 +65,7 @@ class Planner:
         self.names = Names("p")
         self.deltas: dict[Node, Relation | None] = {}
         self.shared = shared(root)
+        self._nodes = walk(root)
         self._scans = scans(root)
         self._changes: dict[str, tuple[Relation, dict[str, Column]]] = {}
 
@@ -102,9 +103,18 @@ class Planner:
                 for column, field in other.fields
             }
             raw = Relation.table(changes_of(scan.source), [*((c, f) for f, c in fields.items()), (WEIGHT, WEIGHT.name)])
-            self._changes[scan.source] = self.materialise("changes", netted(raw)), fields
+            self._changes[scan.source] = self.materialise("changes", netted(self._sifted(raw, scan, fields))), fields
         changes, fields = self._changes[scan.source]
         return changes.project((column, fields[field].ref) for column, field in scan.fields)
+
+    def _sifted(self, changes: Relation, scan: Scan, fields: Mapping[str, Column]) -> Relation:
+        """Less the rows that the source's one reader will drop, as far as finding them cannot fail."""
+        readers = [node for node in self._nodes for child in node.inputs if getattr(child, "source", "") == scan.source]
+        if len(readers) != 1 or not isinstance(readers[0], Filter):
+            return changes
+        copies = [(column, fields[field].ref) for column, field in scan.fields]
+        safe = [term for term in split(readers[0].condition) if only_compares(term, scan.columns)]
+        return changes.where(*(substitute(term, copies) for term in safe))
 
     def bounded(self, rows: Relation, probe: Probe) -> Relation:
         """A table's rows, narrowed to the ranges of those keys that are plain columns of it."""

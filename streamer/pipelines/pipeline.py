@@ -63,6 +63,7 @@ class Pipeline:
 
     def start(self, report: Callable[[Outcomes], None], *, once: bool, afresh: bool) -> None:
         """Resume from the checkpoint, or `afresh` from the sources' latest versions on a new one."""
+        self._is_stopping = False
         files, home = self._workspace.files, self._workspace.home
         folder = home.location("checkpoints", self.name)
         generation = None if afresh else Generation.resume(files, folder)

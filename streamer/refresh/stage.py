@@ -14,7 +14,7 @@ from cdc.stream import Batch
 from checkpoints.commits import Commit, Position
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from operators import interpreter
-from operators.errors import StateMismatch, Unsupported
+from operators.errors import StateMismatch, TooComplex, Unsupported
 from operators.plan import CLOCK, TARGET, WEIGHT, Plan, changes_of
 from operators.stages import Stage
 from streamer.catalog.records import StreamTable
@@ -115,7 +115,7 @@ class StageRefresh:
             return self._run(plan, changes, "DIFFERENTIAL")
         except StateMismatch as error:
             return self._overwrite("REINITIALIZE", str(error))
-        except (Unsupported, *failures.SPARK_FAILURES) as error:
+        except (Unsupported, TooComplex, *failures.SPARK_FAILURES) as error:
             if failures.is_conflict(error) or failures.is_cancellation(error):
                 raise
             # The changes may be gone, or hold a row that no version ever had. Only a recompute's error is the user's.

@@ -88,6 +88,8 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         "spark.sql.ui.explainMode": "simple",
         # One machine has no use for an executor per session, and sessions then share generated code.
         "spark.sql.artifact.isolation.enabled": "false",
+        # One refresh generates dozens of classes. With the default of 100, a few tables evict each other's.
+        "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "1",
     }

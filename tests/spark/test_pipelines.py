@@ -50,6 +50,12 @@ def test_catching_up_survives_a_replayed_batch_a_manual_refresh_and_a_lost_check
     assert (generation / "commits/0").exists()
     assert (rows(shop, "weighted"), len(commits(shop.location("weighted")))) == ([(2260,)], 3)
 
+    # A damaged checkpoint gives way to a new generation, and the stream still does the work.
+    max((generation / "offsets").glob("[0-9]")).write_text("damaged")
+    shop.sql("INSERT INTO t VALUES (6, 'b', 1)")
+    shop.run(once=True)
+    assert (shop.get_refresh_history()[0].initiated_by, generation.exists()) == ("STREAM", False)
+
     shutil.rmtree(tmp_path / "home/checkpoints")
     shop.sql("DELETE FROM t WHERE id = 4")
     assert [result.action for result in shop.run(once=True)] == ["DIFFERENTIAL"]
