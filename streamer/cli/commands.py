@@ -145,14 +145,20 @@ def run(once: Annotated[bool, typer.Option("--once", help="Catch up, then exit."
         signal.signal(number, lambda *_: stopping.set())
     try:
         while not stopping.wait(0.5):
-            for record in reversed([r for r in streamer.get_refresh_history(max_rows=200) if r.refresh_id > seen]):
-                terminal.say(
-                    record.model_dump_json() if options.format is Format.json else reports.refresh_line(record)
-                )
-                seen = record.refresh_id
+            seen = _show_refreshes(streamer, seen)
             streamer.check_running()
     finally:
         streamer.stop()
+    _show_refreshes(streamer, seen)
+
+
+def _show_refreshes(streamer: Streamer, seen: int) -> int:
+    """Print the refreshes after one, and give the last."""
+    for record in reversed(streamer.get_refresh_history(max_rows=200)):
+        if record.refresh_id > seen:
+            terminal.say(record.model_dump_json() if options.format is Format.json else reports.refresh_line(record))
+            seen = record.refresh_id
+    return seen
 
 
 @app.command("list")

@@ -37,7 +37,7 @@ def test_jars_that_cannot_be_fetched_leave_no_half_cache(tmp_path):
         f'<artifact pattern="{tmp_path}/[artifact].[ext]"/></filesystem></resolvers></ivysettings>'
     )
     done = streamer(tmp_path, "sql", "SELECT 1", status=1, STREAMER_CACHE=tmp_path, STREAMER_IVY_SETTINGS=settings)
-    assert "JARS_UNAVAILABLE" in done.stderr and "unresolved" in (tmp_path / "logs/spark.log").read_text()
+    assert "JARS_UNAVAILABLE" in done.stderr and "unresolved" in (tmp_path / "logs/spark.log").read_text().lower()
     assert [path for path in (tmp_path / "jars").iterdir() if path.is_dir()] == []
 
 
