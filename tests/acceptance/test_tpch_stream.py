@@ -27,6 +27,8 @@ def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
         with st._catalog.locks.writing():
             tpch_changes.replace_orders(st, 1, number)
             tpch_changes.update_tables(st, 1, number)
+            # Changes to a thousandth of the keys miss Q3's top ten, so one of those goes too.
+            st.sql(f"DELETE FROM orders WHERE o_orderkey = {st.read('q3').first().l_orderkey}")
         eventually(is_caught_up, seconds=900)
         for name, text in texts.items():
             assert_same_table(fetch(st.read(name)), fetch(st.sql(text)), f"{name} in round {number}")
