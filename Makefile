@@ -17,7 +17,7 @@ $(INSTALLED): pyproject.toml
 
 # Needs only Python and Java.
 test: $(INSTALLED)
-	$(BIN)/pytest tests/unit tests/rules tests/spark -m 'not conformance' $(ARGS)
+	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not conformance' $(ARGS)
 
 # Real processes, killed and restarted. Also needs PostgreSQL's server programs.
 test-system: $(INSTALLED)

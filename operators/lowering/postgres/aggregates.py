@@ -148,9 +148,13 @@ def _string(c: _Call) -> Value:
         raise Untranslatable("string_agg() takes two arguments")
     x, separator = (coerce(argument, STRING) for argument in c.arguments)
     separator.text("the separator of string_agg()")
-    if c.is_distinct and not c.order:
-        c = _Call(c.name, c.arguments, True, [exp.Ordered(this=x.tree.copy(), nulls_first=True)], [], c.clauses)
-    return c.over(STRING, "string_agg", x, separator, in_order=True)
+    if not c.is_distinct:
+        return c.over(STRING, "string_agg", x, separator, in_order=True)
+    # Spark cannot plan an ordered string_agg(DISTINCT ...) beside another DISTINCT aggregate.
+    order = c.order or [exp.Ordered(this=x.tree.copy(), nulls_first=True)]
+    values = sorted_values(c.clauses, exp.Distinct(expressions=[x.tree]), order)
+    count = with_call(c.clauses, call("count", x.tree))
+    return make(STRING, "CASE WHEN n > 0 THEN array_join(xs, sep) END", n=count, xs=values, sep=separator.tree)
 
 
 def _ordered_set(c: _Call) -> Value:
