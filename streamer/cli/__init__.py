@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import traceback
 
@@ -10,6 +11,9 @@ from streamer.errors import StreamerError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # In a locale that lacks a character, an escape is better than a failure halfway through the rows.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands.app(args=_global_options_first(sys.argv[1:]), prog_name="streamer")
     except Exception as error:
