@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators import functions, types
+from operators.binding import map_keys
 from operators.binding.distinct_calls import aggregate
 from operators.binding.grouping_sets import Keys, check_left_out, grouping_sets, set_numbers
 from operators.binding.limits import ordinal
@@ -16,7 +17,7 @@ from operators.binding.scope import Context, allow_only
 from operators.expand import Expand, Mask
 from operators.expressions import Column, call, cast, columns_of, sql
 from operators.tree import Node
-from operators.types import Kind, Type
+from operators.types import Kind
 
 
 @dataclass(frozen=True)
@@ -91,21 +92,16 @@ def bind_grouping(node: Node, grouping: Grouping, values: Sequence[exp.Expr], co
         lifted.update(_grouping_functions(keys, number))
     # A constant stays a constant where it appears again: some functions take nothing else.
     shown = zip(keys, written, columns[: len(keys)], strict=True)
-    lifted.update({key: _restored(column, own.type) for key, own, column in shown if columns_of(key)})
+    lifted.update({key: map_keys.restored(column.ref, own.type) for key, own, column in shown if columns_of(key)})
     return Grouped(aggregate(node, columns, items, context), lifted)
 
 
 def _comparable(node: Node, keys: Sequence[Column], context: Context) -> tuple[Node, list[Column]]:
-    """The keys with each map as its sorted entries, since maps have no equality by which to find a stored group."""
-    maps = [key for key in keys if key.type.kind is Kind.MAP and all(part.is_plain for _, part in key.type.parts)]
+    maps = [key for key in keys if key.type.contains(Kind.MAP)]
     if not maps:
         return node, list(keys)
-    node, added = context.binder.extend(node, [(key.name, sql("sort_array(map_entries(m))", m=key)) for key in maps])
+    node, added = context.binder.extend(node, [(key.name, map_keys.comparable(key.ref, key.type)) for key in maps])
     return node, [added[maps.index(key)] if key in maps else key for key in keys]
-
-
-def _restored(key: Column, type: Type) -> exp.Expr:
-    return key.ref if key.type == type else call("map_from_entries", key)
 
 
 def _expanded(

@@ -17,10 +17,10 @@ from sqlglot import exp
 from operators import types
 from operators.binding.limits import LIMITING
 from operators.binding.scope import Bound, Context, allow_only
-from operators.errors import Unsupported
 from operators.expressions import Column, cast, null, passed, sql
+from operators.storage import stored_type
 from operators.tree import Aggregate, Filter, Generate, Node, Project, Union
-from operators.types import Type
+from operators.types import Kind, Type
 
 _COPIES = {
     "union all": "l + r",
@@ -50,8 +50,9 @@ def bind_set_operation(syntax: exp.SetOperation, context: Context) -> Bound:
         operator = link.key if link.args.get("distinct") else f"{link.key} all"
         operand = _operand(operator, context.binder.query(link.expression, context))
         wider = widened(common, [column.type for column in operand.columns], context)
-        if wider != common:
-            # Spark widens pair by pair, so the operands so far are compared in the types that they share.
+        # Spark widens pair by pair, so the operands so far are compared in the types that they share.
+        # Under a collation, each pair also chooses the spellings that the next one sees.
+        if wider != common or (len(operands) > 1 and any(type.contains(Kind.COLLATED) for type in common)):
             node, columns = _combined(operands, common, context)
             operands, common = [_Operand("union all", node, columns)], wider
         operands.append(operand)
@@ -109,8 +110,6 @@ def _aligned(operand: _Operand, columns: Sequence[Column]) -> Project:
 
 def _counted(branches: Sequence[Node], operators: Sequence[str], context: Context) -> Node:
     names, columns = context.binder.names, branches[0].columns
-    if any(column.type.contains(types.Kind.COLLATED) for column in columns):
-        raise Unsupported("INTERSECT and EXCEPT of collated strings are not maintained incrementally")
     side = names.column("side", types.INT)
     tagged: list[Node] = []
     sides: list[tuple[str, Column]] = []
@@ -125,10 +124,18 @@ def _counted(branches: Sequence[Node], operators: Sequence[str], context: Contex
     copies: exp.Expr = sides[0][1].ref
     for operator, count in sides[1:]:
         copies = sql(_COPIES[operator], l=copies, r=count)
-    node: Node = Filter(Aggregate(Union(tuple(tagged), (*columns, side)), columns, counts), sql("n > 0", n=copies))
+    # A collated value is shown in the least spelling that the left operand has.
+    least = {c: names.column("spelling", stored_type(c.type)) for c in columns if c.type.contains(Kind.COLLATED)}
+    spellings = [(to, sql("min(CASE WHEN s = 1 THEN v END)", s=side, v=cast(c, to.type))) for c, to in least.items()]
+    node: Node = Aggregate(Union(tuple(tagged), (*columns, side)), columns, (*counts, *spellings))
+    node = Filter(node, sql("n > 0", n=copies))
     if operators[-1].endswith("all"):
         # Two levels keep the arrays small when a row has millions of copies.
         chunk, copy = names.column("chunk", types.BIGINT), names.column("copy", types.BIGINT)
         node = Generate(node, sql("explode(sequence(0, (n - 1) DIV 65536))", n=copies), (chunk,))
         node = Generate(node, sql("explode(sequence(1, least(n - c * 65536, 65536)))", n=copies, c=chunk), (copy,))
+    if least:
+        shown = {c: names.column(c.name, c.type) for c in columns}
+        node = Project(node, tuple((shown[c], cast(least[c], c.type) if c in least else c.ref) for c in columns))
+        return Project(node, tuple((c, shown[c].ref) for c in columns))
     return Project(node, tuple(passed(columns)))

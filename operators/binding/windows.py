@@ -11,7 +11,6 @@ from operators.binding.scope import Context
 from operators.errors import Unsupported
 from operators.expressions import Column, replace
 from operators.tree import Node, Window
-from operators.types import Kind
 
 
 def inline_named_windows(select: exp.Select) -> exp.Select:
@@ -64,8 +63,6 @@ def _with_calls(node: Node, found: Sequence[exp.Window], columns: dict[exp.Expr,
         node, added = context.binder.extend(node, [("partition", key) for key in computed])
         known = {column.ref: column for column in node.columns} | dict(zip(computed, added, strict=True))
         partition = tuple(known[key] for key in keys)
-        if any(key.type.contains(Kind.MAP, Kind.VARIANT) for key in partition):
-            raise Unsupported("partitioning by a map or a variant is not maintained incrementally")
         items = context.binder.items(node, [(functions.name_of(call.this), call) for call in calls], row_wise=False)
         node = Window(node, partition, tuple(items))
         columns.update({call: column for column, call in items})

@@ -15,7 +15,6 @@ from sqlglot import exp
 
 from operators import functions, types
 from operators.environment import Environment
-from operators.errors import Unsupported
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
 from operators.netting import netted
@@ -36,10 +35,6 @@ _UNSURE, _TOUCHED = Column("_st_unsure", types.BOOLEAN), Column("_st_touched", t
 
 class Accumulate(Strategy):
     def __init__(self, node: Aggregate, output: Project, names: Sequence[str], environment: Environment) -> None:
-        if any(key.type.contains(Kind.MAP, Kind.VARIANT) for key in node.keys):
-            raise Unsupported(
-                "grouping by a variant, or by a map that is nested or holds floats, is not maintained incrementally"
-            )
         self._node = node
         arguments, self._calls, self._accumulators = accumulated(node, environment)
         self._rescanned = [item for item in node.calls if item[0] not in self._accumulators]

@@ -77,3 +77,13 @@ def test_a_diamond_moves_when_one_arm_filters_a_commit_out_and_waits_when_one_fa
     with pytest.raises(RefreshError, match="both waits for small"):
         shop.refresh_stream_table("both")
     assert (rows(shop, "both"), len(rows(shop, "every")), shop.verify("both").ok) == ([(4, 1)], 5, True)
+
+
+def test_a_char_column_is_padded_and_compared_alike_in_a_streaming_batch(st):
+    st.sql("CREATE TABLE codes (id INT, c CHAR(3), v VARCHAR(5))")
+    st.create_stream_table("short", "SELECT id, c, c = v AS same FROM codes WHERE c = 'a'", refresh_mode="DIFFERENTIAL")
+    st.sql("INSERT INTO codes VALUES (1, 'a', 'a'), (2, 'a', 'a  '), (3, 'ab', 'a')")
+    st.run(once=True)
+    record = st.get_refresh_history()[0]
+    assert (record.initiated_by, record.action) == ("STREAM", "DIFFERENTIAL")
+    assert (rows(st, "short"), st.verify("short").ok) == ([(1, "a  ", False), (2, "a  ", True)], True)
