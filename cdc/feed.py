@@ -6,36 +6,140 @@ So its rows are only ever summed: +1 for a row that came, -1 for one that went.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
 
-from checkpoints.delta_log import DeltaLog
+from checkpoints.delta_log import DeltaLog, Head
+from checkpoints.entries import DataFile, Entry
+from checkpoints.scans import read_plain
 
-FEED_COLUMNS = ("_change_type", "_commit_version", "_commit_timestamp")
-# Past this many commits, reading the log to size a range costs more than knowing the size saves.
-_MOST_COMMITS_SIZED = 100
+CHANGE_TYPE = "_change_type"
+FEED_COLUMNS = (CHANGE_TYPE, "_commit_version", "_commit_timestamp")
+
+_INSERTED = ("numTargetRowsInserted",)
+_REPLACED = ("numTargetRowsUpdated", "numTargetRowsDeleted", "numUpdatedRows", "numDeletedRows")
 
 
-def read_changes(log: DeltaLog, after: int, through: int) -> DataFrame:
-    """The feed of the versions after one, through another."""
+@dataclass(frozen=True)
+class Changes:
+    """What the log says of the versions after one, through another.
+
+    `commits` has those that change rows, by version. It is None if the range is too long to look through.
+    """
+
+    after: int
+    through: int
+    commits: dict[int, Entry] | None
+
+    @classmethod
+    def between(cls, log: DeltaLog, after: int, through: int) -> Changes:
+        entries = log.entries(after, through)
+        if entries is None:
+            return cls(after, through, None)
+        return cls(after, through, {n: e for n, e in enumerate(entries, after + 1) if _has_changes(e)})
+
+    @property
+    def is_empty(self) -> bool:
+        return self.commits == {}
+
+    @property
+    def size(self) -> int | None:
+        """The bytes of the files that the changes are read from."""
+        return None if self.commits is None else sum(map(_bytes, self.commits.values()))
+
+    @property
+    def only_inserts(self) -> bool:
+        """Whether it is certain that no row went."""
+        return self.commits is not None and not any(e.recorded or _changed(e.removed) for e in self.commits.values())
+
+    @property
+    def has_removals(self) -> bool:
+        """Whether the log says that a row was updated or deleted."""
+        return any(_removes(entry) for entry in (self.commits or {}).values())
+
+    @property
+    def may_cancel(self) -> bool:
+        """Whether a commit both removes rows and adds some, as an update or an overwrite does."""
+        return self.commits is None or any(
+            _removes(entry) and entry.info.get("operation") != "DELETE" for entry in self.commits.values()
+        )
+
+    def rows(self, bytes_per_row: float) -> float | None:
+        """An estimate of the rows that were inserted, updated or deleted."""
+        return None if self.commits is None else sum(_rows(e, bytes_per_row) for e in self.commits.values())
+
+
+def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:
+    """The feed of a range. Only the table's columns and the type of change are sure to be there."""
+    if (rows := _from_files(log, head, changes)) is not None:
+        return rows
     reader = log.spark.read.format("delta").option("readChangeFeed", "true")
-    return reader.option("startingVersion", after + 1).option("endingVersion", through).load(log.location)
+    return reader.options(startingVersion=changes.after + 1, endingVersion=changes.through).load(log.location)
 
 
 def signed(feed: DataFrame, weight: str) -> DataFrame:
     """The feed's rows, with a weight column in place of the feed's own."""
-    sign = F.expr("CASE WHEN _change_type IN ('insert', 'update_postimage') THEN 1 ELSE -1 END")
-    return feed.withColumn(weight, sign).drop(*FEED_COLUMNS)
+    sign = f"CASE WHEN {CHANGE_TYPE} IN ('insert', 'update_postimage') THEN 1 ELSE -1 END AS {weight}"
+    own = [name for name in feed.columns if name in FEED_COLUMNS]
+    return feed.selectExpr(f"* EXCEPT ({', '.join(own)})", sign)
 
 
-def changed_bytes(log: DeltaLog, after: int, through: int, enough: int) -> int | None:
-    """The size of a range's change files, up to `enough`: zero if no row changed, None if it is not known."""
-    versions = range(after + 1, through + 1)
-    if len(versions) > _MOST_COMMITS_SIZED or not all(map(log.has_commit, versions[:1])):
+def _from_files(log: DeltaLog, head: Head, changes: Changes) -> DataFrame | None:
+    """The feed as plain Parquet. Delta's reader loads two more snapshots, and passes every column through an RDD."""
+    if not changes.commits or not head.has_change_feed or not log.keeps_shape(head, changes.after):
         return None
-    total = 0
-    for version in versions:
-        total += log.changed_bytes(version, enough - total)
-        if total >= enough:
-            break
-    return total
+    inferred = [entry for entry in changes.commits.values() if not entry.recorded]
+    kinds = {
+        None: [file for entry in changes.commits.values() for file in entry.recorded],
+        "insert": [file for entry in inferred for file in _changed(entry.added)],
+        "delete": [file for entry in inferred for file in _changed(entry.removed)],
+    }
+    typed = StructType([*head.schema.fields, StructField(CHANGE_TYPE, StringType())])
+    parts = []
+    for kind, files in kinds.items():
+        if not files:
+            continue
+        # A RESTORE can bring a file twice, and Parquet would read it once.
+        is_distinct = len({file.path for file in files}) == len(files)
+        rows = read_plain(log, head, files, head.schema if kind else typed) if is_distinct else None
+        if rows is None:
+            return None
+        parts.append(rows.selectExpr("*", f"'{kind}' AS {CHANGE_TYPE}") if kind else rows)
+    return reduce(lambda left, right: left.union(right), parts)
+
+
+def _has_changes(entry: Entry) -> bool:
+    """A MERGE that matches rows and changes none still rewrites their files."""
+    counts = [entry.metrics.get(f"numTargetRows{kind}") for kind in ("Inserted", "Updated", "Deleted")]
+    is_idle = entry.info.get("operation") == "MERGE" and counts == [0, 0, 0] and not entry.recorded
+    return entry.changes_rows and not is_idle
+
+
+def _changed(files: Iterable[DataFile]) -> list[DataFile]:
+    return [file for file in files if file.action["dataChange"]]
+
+
+def _bytes(entry: Entry) -> int:
+    if entry.recorded:
+        return max(1, sum(file.size for file in entry.recorded))
+    sizes = {file.path: float(file.size) for file in _changed(entry.removed)}
+    # A file that comes back with a deletion vector has changed only in the rows that the vector marks.
+    sizes |= {file.path: file.size * (file.dead_share or 1) for file in _changed(entry.added)}
+    return max(1, int(sum(sizes.values())))
+
+
+def _rows(entry: Entry, bytes_per_row: float) -> float:
+    if counted := sum(entry.metrics.get(name, 0) for name in (*_INSERTED, *_REPLACED)):
+        return counted
+    if not entry.recorded and not entry.removed and all(file.written_rows for file in entry.added):
+        return sum(file.written_rows or 0 for file in entry.added)
+    return _bytes(entry) / bytes_per_row
+
+
+def _removes(entry: Entry) -> bool:
+    counts = [entry.metrics[name] for name in _REPLACED if name in entry.metrics]
+    return any(counts) if counts else bool(_changed(entry.removed))

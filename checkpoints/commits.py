@@ -12,7 +12,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,6 +19,7 @@ from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.frontier import FORMAT, Frontier, NewerFormat
 
 _KEY = "streamer"
+_METADATA_SETTING = "spark.databricks.delta.commitInfo.userMetadata"
 
 
 class LostRace(Exception):
@@ -57,7 +57,7 @@ def recover(log: DeltaLog, head: Head, app_id: str) -> Position:
             break
         if stamp is None and (stamp := _stamp(log, version, app_id)):
             continue
-        if log.changed_bytes(version, enough=1):
+        if log.entry(version).changes_rows:
             return _broken(head, app_id, f"another writer changed its rows in version {version}")
     if stamp is None:
         return _broken(head, app_id, "it has no frontier")
@@ -70,7 +70,7 @@ def _broken(head: Head, app_id: str, problem: str) -> Position:
 
 def _stamp(log: DeltaLog, version: int, app_id: str) -> _Stamp | None:
     try:
-        found = json.loads(log.commit_info(version).get("userMetadata") or "{}")[_KEY]
+        found = json.loads(log.entry(version).info.get("userMetadata") or "{}")[_KEY]
         if found["format"] > FORMAT:
             raise NewerFormat(f"Version {version} of {log.location}", found["format"])
         stamp = _Stamp.model_validate(found)
@@ -100,24 +100,16 @@ class Commit:
 
     @contextmanager
     def in_session(self) -> Iterator[None]:
-        """For a MERGE, which takes these only as session settings. No other writer may be using the session."""
-        conf = self._log.spark.conf
-        settings = {
-            f"spark.databricks.delta.{'commitInfo' if key == 'userMetadata' else 'write'}.{key}": value
-            for key, value in self.options.items()
-        }
+        """For a MERGE, which takes its metadata only as a setting. No other writer may be using the session."""
+        self._log.spark.conf.set(_METADATA_SETTING, self.options["userMetadata"])
         try:
-            for key, value in settings.items():
-                conf.set(key, value)
             yield
         finally:
-            for key in settings:
-                conf.unset(key)
+            self._log.spark.conf.unset(_METADATA_SETTING)
 
-    def confirm(self, head: Head) -> dict[str, Any]:
-        """This write's own commit record. Raises `LostRace` if Delta skipped it."""
+    def confirm(self, head: Head) -> int:
+        """The version that this write made. Raises `LostRace` if Delta skipped it."""
         for version in range(self._stamp.after + 1, head.version + 1):
-            info = self._log.commit_info(version)
-            if self._stamp.token in (info.get("userMetadata") or ""):
-                return info
+            if self._stamp.token in (self._log.entry(version).info.get("userMetadata") or ""):
+                return version
         raise LostRace(f"sequence number {self._stamp.frontier.sequence} was taken by another writer")

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from checkpoints.entries import MOST_FILES, DataFile, Entry
 from checkpoints.files import Files
 
+DELTA = "org.apache.spark.sql.delta"
 CHANGE_FEED = "delta.enableChangeDataFeed"
+DELETION_VECTORS = "delta.enableDeletionVectors"
+COLUMN_MAPPING = "delta.columnMapping.mode"
+PHYSICAL_NAME = "delta.columnMapping.physicalName"
+
+MOST_COMMITS = 100
+"""Past this many commits, Delta's own jobs read the log faster than the driver does."""
+
+_ENTRIES_KEPT, _FILES_IN_A_KEPT_ENTRY = 16, 200
 
 
 @dataclass(frozen=True)
@@ -23,15 +34,24 @@ class Head:
     version: int
     schema_json: str
     properties: dict[str, str]
+    partition_columns: tuple[str, ...]
+    comment: str | None
     snapshot: Any = field(repr=False, compare=False)
 
     @cached_property
     def schema(self) -> StructType:
         return StructType.fromJson(json.loads(self.schema_json))
 
+    @cached_property
+    def protocol(self) -> dict[str, Any]:
+        return dict(json.loads(self.snapshot.protocol().json())["protocol"])
+
+    def has(self, flag: str) -> bool:
+        return self.properties.get(flag, "").lower() == "true"
+
     @property
     def has_change_feed(self) -> bool:
-        return self.properties.get(CHANGE_FEED, "").lower() == "true"
+        return self.has(CHANGE_FEED)
 
     @cached_property
     def size(self) -> int:
@@ -40,11 +60,24 @@ class Head:
         return int(checksum.get().tableSizeBytes() if checksum.isDefined() else self.snapshot.sizeInBytes())
 
     @cached_property
-    def files(self) -> Any:
-        """Its data files as a Scala sequence, if they are few enough for its checksum file to list. Else None."""
+    def file_count(self) -> int:
         checksum = self.snapshot.checksumOpt()
-        listed = checksum.get().allFiles() if checksum.isDefined() else checksum
-        return listed.get().toVector() if listed.isDefined() else None
+        return int(checksum.get().numFiles() if checksum.isDefined() else self.snapshot.numOfFiles())
+
+    @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        if "clustering" not in self.protocol.get("writerFeatures", ()):
+            return ()
+        jvm: Any = SparkSession.active()._jvm
+        names = getattr(jvm, f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self.snapshot)
+        return tuple(names.apply(position) for position in range(names.size()))
+
+    @property
+    def retention(self) -> timedelta:
+        """How long VACUUM keeps a file that the table no longer has."""
+        jvm: Any = SparkSession.active()._jvm
+        milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self.snapshot.metadata())
+        return timedelta(milliseconds=milliseconds)
 
     def transaction_version(self, app_id: str) -> int:
         return (
@@ -53,69 +86,117 @@ class Head:
 
 
 class DeltaLog:
+    """It remembers what it has read, for as long as the commit that it last saw is still the same file."""
+
     def __init__(self, spark: SparkSession, location: str, files: Files) -> None:
         self.location = location
         self.spark = spark
         self.files = files
-        self._class = getattr(spark._jvm, "org.apache.spark.sql.delta.DeltaLog")
-        self._none = getattr(spark._jvm, "scala.Option").empty()
+        self._none = self.java("scala.Option").empty()
+        self._seen: tuple[Head, object] | None = None
+        self._entries: dict[int, Entry] = {}
+        self._listed: tuple[int, dict[str, DataFile]] | None = None
+
+    def java(self, name: str) -> Any:
+        return getattr(self.spark._jvm, name)
 
     def head(self) -> Head | None:
         """The table as it is now, or None if there is none here."""
-        # Delta keeps one log object for a path, and replaces it if the table is made anew.
-        log = self._class.forTable(self.spark._jsparkSession, self.location)
-        snapshot = log.update(False, self._none, self._none)
-        version = snapshot.version()
-        if version < 0:
-            return None
-        metadata = json.loads(snapshot.metadata().json())["metaData"]
-        return Head(metadata["id"], version, metadata["schemaString"], metadata["configuration"], snapshot)
+        known, mark = self._seen or (None, None)
+        if known is None or mark is None or self.files.mark(self._commit_file(known.version)) != mark:
+            known, self._entries, self._listed = None, {}, None
+        elif not self.has_commit(known.version + 1) and not _is_coordinated(known):
+            # Delta would list the whole log to find that out.
+            return known
+        head = self._load()
+        if known and (head is None or head.id != known.id):
+            self._entries, self._listed = {}, None
+        self._seen = (head, self.files.mark(self._commit_file(head.version))) if head else None
+        return head
 
     def read(self, head: Head, version: int) -> DataFrame:
         """The rows of one version, whatever is committed later."""
         if version != head.version:
             return self.spark.read.format("delta").option("versionAsOf", version).load(self.location)
         # The snapshot is at hand, and time travel would list the log to find it again.
-        jvm: Any = self.spark._jvm
-        no_filters, pinned = self._none.toList(), getattr(jvm, "scala.Some")
-        relation = head.snapshot.deltaLog().createRelation(no_filters, pinned(head.snapshot), self._none, True)
+        pinned = self.java("scala.Some")(head.snapshot)
+        relation = head.snapshot.deltaLog().createRelation(self._none.toList(), pinned, self._none, True)
         return DataFrame(self.spark._jsparkSession.baseRelationToDataFrame(relation), self.spark)
-
-    def read_files(self, head: Head, files: Any) -> DataFrame:
-        """The rows of some of the head's files. Delta then runs no job to list them, and skips none."""
-        return DataFrame(head.snapshot.deltaLog().createDataFrame(head.snapshot, files, False, self._none), self.spark)
 
     def has_commit(self, version: int) -> bool:
         return self.files.exists(self._commit_file(version))
 
-    def commit_info(self, version: int) -> dict[str, Any]:
-        for line in self.files.lines(self._commit_file(version)):
-            if line.startswith('{"commitInfo"'):
-                return dict(json.loads(line)["commitInfo"])
-        return {}
+    def entry(self, version: int) -> Entry:
+        found = self._entries.get(version) or Entry.parse(self.files.lines(self._commit_file(version)))
+        if found.file_count <= _FILES_IN_A_KEPT_ENTRY:
+            self._entries[version] = found
+            if len(self._entries) > _ENTRIES_KEPT:
+                del self._entries[next(iter(self._entries))]
+        return found
 
-    def changed_bytes(self, version: int, enough: int) -> int:
-        """The size of the files that a commit's changes are read from, counted up to `enough`. Zero if it has none."""
-        change_files = 0
-        data_files: dict[str, int] = {}
-        for line in self.files.lines(self._commit_file(version)):
-            kind, action = next(iter(json.loads(line or '{"blank": {}}').items()))
-            if kind == "cdc":
-                change_files += max(1, action["size"])
-                if change_files >= enough:
-                    break
-            elif kind == "add" and action["dataChange"]:
-                data_files[action["path"]] = _touched_bytes(action)
-            elif kind == "remove" and action["dataChange"]:
-                data_files.setdefault(action["path"], max(1, action.get("size") or 0))
-        return min(enough, change_files or sum(data_files.values()))
+    def entries(self, after: int, through: int) -> list[Entry] | None:
+        """The commits after one version through another, unless they are too many, too large, or cleaned away."""
+        versions = range(after + 1, through + 1)
+        if len(versions) > MOST_COMMITS or not all(n in self._entries or self.has_commit(n) for n in versions[:1]):
+            return None
+        found, files = [], 0
+        for version in versions:
+            found.append(entry := self.entry(version))
+            files += entry.file_count
+            if files >= MOST_FILES:
+                return None
+        return found
+
+    def keeps_shape(self, head: Head, after: int) -> bool:
+        """Whether a version is known to have the head's columns and properties, as all since do."""
+        since = self.entries(after, head.version)
+        return since is not None and not any(entry.changes_metadata for entry in since)
+
+    def data_files(self, head: Head, version: int) -> list[DataFile]:
+        """The files of a version. They are listed once, and from then on follow from each commit."""
+        at, files = self._listed or (version + 1, {})
+        since = self.entries(at, version) if at <= version else None
+        if since is None:
+            files = {file.path: file for file in self._list(head, version)}
+        for entry in since or ():
+            for file in entry.removed:
+                files.pop(file.path, None)
+            files.update((file.path, file) for file in entry.added)
+        self._listed = version, files
+        return list(files.values())
+
+    def _list(self, head: Head, version: int) -> list[DataFile]:
+        snapshot = head.snapshot
+        if version != head.version:
+            snapshot = snapshot.deltaLog().getSnapshotAt(version, self._none, self._none, False)
+        checksum = snapshot.checksumOpt()
+        listed = checksum.get().allFiles() if checksum.isDefined() else checksum
+        files = listed.get() if listed.isDefined() else snapshot.allFiles().collect()
+        text = self.java(f"{DELTA}.util.JsonUtils").mapper().writeValueAsString(files)
+        return [DataFile(action) for action in json.loads(text)]
+
+    def _load(self) -> Head | None:
+        # Delta keeps one log object for a path, and replaces it if the table is made anew.
+        log = self.java(f"{DELTA}.DeltaLog").forTable(self.spark._jsparkSession, self.location)
+        snapshot = log.update(False, self._none, self._none)
+        version = snapshot.version()
+        if version < 0:
+            return None
+        about = json.loads(snapshot.metadata().json())["metaData"]
+        return Head(
+            about["id"],
+            version,
+            about["schemaString"],
+            about["configuration"],
+            tuple(about["partitionColumns"]),
+            about.get("description"),
+            snapshot,
+        )
 
     def _commit_file(self, version: int) -> str:
         return f"{self.location}/_delta_log/{version:020}.json"
 
 
-def _touched_bytes(add: dict[str, Any]) -> int:
-    """A file that comes back with a deletion vector has changed only in the rows that the vector marks."""
-    rows = json.loads(add.get("stats") or "{}").get("numRecords")
-    share = add["deletionVector"]["cardinality"] / rows if add.get("deletionVector") and rows else 1
-    return max(1, int(add["size"] * share))
+def _is_coordinated(head: Head) -> bool:
+    """Whether a commit can be made before its file is in the log."""
+    return any(name.startswith(("catalog", "coordinatedCommits")) for name in head.protocol.get("writerFeatures", ()))

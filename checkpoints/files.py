@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
+
+_PIECE_BYTES = 1 << 20
 
 
 class Files:
@@ -27,15 +30,31 @@ class Files:
         system, path = self._open(location)
         return sorted(entry.getPath().getName() for entry in system.listStatus(path)) if system.exists(path) else []
 
-    def lines(self, location: str) -> Iterator[str]:
-        """The lines of a file. Only those that are asked for are read."""
+    def mark(self, location: str) -> tuple[int, int] | None:
+        """What tells a file from another that takes its place, or None if there is none."""
         system, path = self._open(location)
-        decoded = getattr(self._jvm, "java.io.InputStreamReader")(system.open(path), "UTF-8")
-        reader = getattr(self._jvm, "java.io.BufferedReader")(decoded)
         try:
-            yield from iter(reader.readLine, None)
+            status = system.getFileStatus(path)
+        except Py4JJavaError:
+            if system.exists(path):
+                raise
+            return None
+        return status.getModificationTime(), status.getLen()
+
+    def lines(self, location: str) -> Iterator[str]:
+        """The lines of a file, which is read a piece at a time."""
+        system, path = self._open(location)
+        stream, rest = system.open(path), b""
+        try:
+            while True:
+                piece = bytes(stream.readNBytes(_PIECE_BYTES))
+                *whole, rest = (rest + piece).split(b"\n")
+                yield from map(bytes.decode, whole)
+                if len(piece) < _PIECE_BYTES:
+                    break
         finally:
-            reader.close()
+            stream.close()
+        yield from [rest.decode()] if rest else []
 
     def write(self, location: str, text: str) -> None:
         system, path = self._open(location)

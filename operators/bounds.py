@@ -16,7 +16,7 @@ from typing import Any
 from sqlglot import exp
 
 from operators import types
-from operators.expressions import any_of, call, cast, sql
+from operators.expressions import any_of, call, cast, quoted, sql
 from operators.plan import Bounds
 from operators.types import Kind, Type
 
@@ -58,33 +58,46 @@ def measures(bounds: Bounds) -> dict[str, exp.Expr]:
 
 @dataclass(frozen=True)
 class Ranges:
-    """Closed ranges that cover the values of a column. `spans` is None where none could be written."""
+    """Closed ranges that cover the values of a column. `spans` is None where none could be written.
 
-    spans: tuple[tuple[exp.Expr, exp.Expr], ...] | None = ()
+    An end is an integer for the kinds that have buckets, in days or microseconds for times, and else it is text.
+    """
+
+    type: Type
+    spans: tuple[tuple[int, int], ...] | tuple[tuple[str, str]] | None = ()
     has_nulls: bool = False
 
     @classmethod
     def measured(cls, type: Type, values: Mapping[str, Any]) -> Ranges:
         low, high, has_nulls = values["min"], values["max"], bool(values["nulls"])
         if low is None:
-            return cls((), has_nulls)
+            return cls(type, (), has_nulls)
         if type.kind in _ORDINALS:
             buckets = sorted(int(bucket) for bucket in values["buckets"].split(","))
-            spans = cover(buckets, int(low), int(high))
-            return cls(tuple((_ordinal(start, type), _ordinal(end, type)) for start, end in spans), has_nulls)
-        if type.kind is not Kind.STRING:
-            return cls(((cast(low, type), cast(high, type)),), has_nulls)
-        texts = [bytes.fromhex(text).decode(errors="replace") for text in (low, high)]
-        # Past ASCII, the order of Delta's and Parquet's statistics is not everywhere that of the bytes.
-        if not all(text.isascii() and text.isprintable() for text in texts):
-            return cls(None, has_nulls)
-        return cls(((exp.convert(texts[0]), exp.convert(texts[1])),), has_nulls)
+            return cls(type, tuple(cover(buckets, int(low), int(high))), has_nulls)
+        if type.kind is Kind.STRING:
+            low, high = (bytes.fromhex(text).decode(errors="replace") for text in (low, high))
+            # Past ASCII, the order of Delta's and Parquet's statistics is not everywhere that of the bytes.
+            if not all(text.isascii() and text.isprintable() for text in (low, high)):
+                return cls(type, None, has_nulls)
+        return cls(type, ((low, high),), has_nulls)
 
-    def condition(self, value: exp.Expr, *, or_null: bool) -> exp.Expr:
+    def condition(self, field: str) -> exp.Expr:
+        """True for each row whose field is in the ranges."""
         if self.spans is None:
             return exp.true()
-        arms = [sql("v >= low AND v <= high", v=value, low=low, high=high) for low, high in self.spans]
-        return any_of([*arms, *([sql("v IS NULL", v=value)] if or_null and self.has_nulls else [])])
+        value = exp.Column(this=quoted(field))
+        arms = [
+            sql("v >= low AND v <= high", v=value, low=self._literal(low), high=self._literal(high))
+            for low, high in self.spans
+        ]
+        return any_of([*arms, *([sql("v IS NULL", v=value)] if self.has_nulls else [])])
+
+    def _literal(self, end: int | str) -> exp.Expr:
+        if isinstance(end, str):
+            return exp.convert(end) if self.type.kind is Kind.STRING else cast(end, self.type)
+        restore = _ORDINALS[self.type.kind][1]
+        return call(restore, end) if restore else sql("n", n=end)
 
 
 def cover(buckets: list[int], low: int, high: int) -> list[tuple[int, int]]:
@@ -103,8 +116,3 @@ def _span(bucket: int) -> tuple[int, int]:
     near = math.floor(math.expm1(abs(bucket) / _BUCKETS_PER_LOG) * (1 - 1e-9))
     far = math.ceil(math.expm1((abs(bucket) + 1) / _BUCKETS_PER_LOG) * (1 + 1e-9))
     return (near, far) if bucket > 0 else (-far, -near) if bucket < 0 else (0, 0)
-
-
-def _ordinal(number: int, type: Type) -> exp.Expr:
-    restore = _ORDINALS[type.kind][1]
-    return call(restore, number) if restore else sql("n", n=number)

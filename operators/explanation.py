@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlglot import exp
-
 from operators.dialect import render
-from operators.plan import Apply, Bounds, Loop, Materialise, Plan, Require, Step
+from operators.plan import Apply, Bounds, Loop, Materialise, Narrow, Plan, Require, Step
 from operators.stages import Program
 from operators.tree import Node
 
@@ -50,11 +48,13 @@ def _describe(step: Step) -> str:
             return f"materialise {step.name}{guard}:\n{render(step.query, pretty=True)}"
         case Bounds():
             return f"collect {step.name}: ranges of {step.column.name} in {step.relation}"
+        case Narrow():
+            keys = " and ".join(f"{key.field} is within {key.bounds}" for key in step.keys)
+            return f"let {step.name} be the files and pages of {step.table} where {keys}"
         case Loop():
             steps = "step" if step.length == 1 else f"{step.length} steps"
             return f"repeat the next {steps} while {step.relation} has pending rows of {step.name}"
         case Require():
             return f"recompute unless {step.left} = {step.right}"
         case Apply():
-            pruning = "" if step.pruning == exp.true() else f", where {render(step.pruning)}"
-            return f"merge {step.relation} into the table on ({', '.join(step.identity)}){pruning}"
+            return f"merge {step.relation} into the table"

@@ -13,25 +13,40 @@ from operators import bounds, expressions, limits
 from operators.bounds import Ranges
 from operators.clock import instant, is_now
 from operators.errors import StateMismatch
+from operators.expressions import sql
 from operators.plan import (
     ANY_ROWS,
     BEFORE,
     DELETE,
+    FILE,
     INSERT,
     MEASURED,
     SEQUENCE,
     UPDATE,
-    WITHIN,
     Apply,
     Bounds,
     Guards,
     Loop,
     Materialise,
+    Narrow,
     Plan,
     Require,
     tally_of,
 )
 from operators.relation import Relation
+
+_FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=FILE)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a relation of changes does. `files` are those that hold a row which it updates, restates or deletes."""
+
+    inserts: int
+    updates: int
+    deletes: int
+    restates: int
+    files: frozenset[int]
 
 
 class Engine(Protocol):
@@ -41,7 +56,10 @@ class Engine(Protocol):
         In a loop the name comes again, and the query may then read the table that it replaces.
         """
 
-    def apply(self, step: Apply, *, only_inserts: bool) -> None:
+    def narrow(self, name: str, table: str, keys: Sequence[tuple[str, Ranges]]) -> None:
+        """Give this name to a part of a table that has all the rows whose fields lie in these ranges."""
+
+    def apply(self, step: Apply, effect: Effect) -> None:
         """Write the changes to the target, in one commit."""
 
 
@@ -74,6 +92,7 @@ class _Run:
         self._outcome = Outcome()
         self._counts = self._outcome.counts
         self._ranges: dict[str, Ranges] = {}
+        self._files: dict[str, frozenset[int]] = {}
         self._empty: dict[str, exp.Select] = {}
 
     def finish(self) -> Outcome:
@@ -85,6 +104,8 @@ class _Run:
         for step in remaining:
             if isinstance(step, Materialise):
                 self._materialise(step)
+            elif isinstance(step, Narrow):
+                self._narrow(step)
             elif isinstance(step, Loop):
                 self._loop(step, tuple(islice(remaining, step.length)))
             elif isinstance(step, Require) and self._counts[step.left] != self._counts[step.right]:
@@ -107,26 +128,35 @@ class _Run:
             self._measure(step, {other: bounds.measures(other) for other in watched})
         else:
             self._counts.update(dict.fromkeys([step.name, *step.tallies], 0))
-            self._ranges.update({other.name: Ranges() for other in watched})
+            self._ranges.update({other.name: Ranges(other.column.type) for other in watched})
         self._empty.pop(step.name, None)
         if not self._counts[step.name]:
             # The engine prunes whatever is joined to a relation that it can see is empty.
             self._empty[step.name] = Relation.empty(step.columns).query
 
     def _measure(self, step: Materialise, watched: Mapping[Bounds, Mapping[str, exp.Expr]]) -> None:
+        is_applied = any(isinstance(other, Apply) and other.relation == step.name for other in self._plan)
         measures = [
             *step.tallies.values(),
             *(value for group in watched.values() for value in group.values()),
+            *([_FILES] if is_applied else []),
         ]
         values = iter(self._engine.materialise(step.name, self._resolved(step.query), measures))
         self._counts.update({name: int(next(values) or 0) for name in [step.name, *step.tallies]})
         for other, group in watched.items():
             self._ranges[other.name] = Ranges.measured(other.column.type, {name: next(values) for name in group})
+        if is_applied:
+            self._files[step.name] = frozenset(int(number) for number in (next(values) or "").split(",") if number)
+
+    def _narrow(self, step: Narrow) -> None:
+        found = [(key, self._ranges[key.bounds]) for key in step.keys]
+        keys = [(key.field, ranges if key.or_null else replace(ranges, has_nulls=False)) for key, ranges in found]
+        self._engine.narrow(step.name, step.table, keys)
 
     def _apply(self, step: Apply) -> None:
         inserts, updates, deletes = (self._counts[tally_of(step.relation, op)] for op in (INSERT, UPDATE, DELETE))
-        only_inserts = inserts == self._counts[step.relation]
-        self._engine.apply(replace(step, pruning=self._resolved(step.pruning)), only_inserts=only_inserts)
+        restates = self._counts[step.relation] - inserts - updates - deletes
+        self._engine.apply(step, Effect(inserts, updates, deletes, restates, self._files[step.relation]))
         self._outcome.is_written = True
         self._outcome.rows_inserted, self._outcome.rows_deleted = inserts + updates, deletes + updates
 
@@ -141,9 +171,6 @@ class _Run:
             return exp.Subquery(this=self._empty[node.name])
         if not isinstance(node, exp.Anonymous):
             return None
-        if node.name == WITHIN:
-            value, name, or_null = node.expressions
-            return self._ranges[name.name].condition(value, or_null=or_null.this)
         if node.name == ANY_ROWS:
             return exp.convert(self._has_rows(frozenset(name.name for name in node.expressions)))
         if node.name == MEASURED:

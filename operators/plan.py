@@ -15,7 +15,13 @@ from operators import types
 from operators.expressions import Column, call
 
 TARGET = "_st_target"
-"""The table being refreshed, as it stands before the plan's write."""
+"""The table being refreshed, as it stands before the plan's write. Beside its fields, it has each row's `PLACE`."""
+
+FILE, ROW = PLACE = Column("_st_in_file", types.BIGINT), Column("_st_at_row", types.BIGINT)
+"""A stored row's file, by number, and its index there.
+
+The step that finds the rows to change notes their places, so the write need not find them again.
+"""
 
 CLOCK = "_st_clock"
 """Among the changed inputs, this says that the evaluation time has moved."""
@@ -68,6 +74,24 @@ class Bounds:
 
 
 @dataclass(frozen=True)
+class Within:
+    """A field of a table lies in some bounds, or with `or_null`, is NULL where a value of the bounds was."""
+
+    field: str
+    bounds: str
+    or_null: bool
+
+
+@dataclass(frozen=True)
+class Narrow:
+    """Name a part of a table: the rows that meet all the keys, and perhaps others. It is read where it is used."""
+
+    name: str
+    table: str
+    keys: tuple[Within, ...]
+
+
+@dataclass(frozen=True)
 class Require:
     """Two tallies agree, or else the stored table is not what its frontier says."""
 
@@ -80,14 +104,13 @@ class Require:
 class Apply:
     """Write a relation of changes to the target in one commit. Each row's `OPERATION` says what to do.
 
-    `fields` gives each field of the target the column that fills it. Rows match on the `identity` fields,
-    and `pruning` is a condition on the target's fields that every matching row meets.
+    `fields` gives each field of the target the column that fills it. Unless it is an insert, a row also has the
+    `PLACE` of a stored row, and that row's values in the columns `before`.
     """
 
     relation: str
     fields: tuple[tuple[Column, str], ...]
-    identity: tuple[str, ...]
-    pruning: exp.Expr
+    before: tuple[Column, ...]
 
 
 @dataclass(frozen=True)
@@ -104,19 +127,13 @@ class Loop:
     is_distinct: bool
 
 
-Step = Materialise | Bounds | Require | Apply | Loop
+Step = Materialise | Bounds | Narrow | Require | Apply | Loop
 Plan = tuple[Step, ...]
 
 # Calls that stand for what is known only once the plan runs.
-WITHIN, ANY_ROWS, SEQUENCE = "_st_within", "_st_any_rows", "_st_sequence"
-MEASURED = "_st_measured"
+ANY_ROWS, SEQUENCE, MEASURED = "_st_any_rows", "_st_sequence", "_st_measured"
 NOW, BEFORE = "now", "_st_before"
 """The evaluation times of the frontier being written and of the one before it."""
-
-
-def within(value: exp.Expr, bounds: Bounds, *, or_null: bool) -> exp.Expr:
-    """True for each value that the bounds were collected from, and perhaps for others."""
-    return call(WITHIN, value, bounds.name, or_null)
 
 
 def any_rows(names: Iterable[str]) -> exp.Expr:

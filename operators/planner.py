@@ -10,7 +10,7 @@ from sqlglot import exp
 from operators.bounds import can_bound
 from operators.expressions import Column, Names, all_of, columns_of, only_compares, passed, split, substitute
 from operators.netting import netted
-from operators.plan import WEIGHT, Bounds, Materialise, Step, changes_of, tally_of, within
+from operators.plan import WEIGHT, Bounds, Materialise, Narrow, Step, Within, changes_of, tally_of
 from operators.relation import Relation
 from operators.traversal import scans, shared, walk
 from operators.tree import Filter, Node, Scan
@@ -28,6 +28,14 @@ class Situation:
 
     changed: frozenset[str]
     sizes: Mapping[str, int]
+    laid_out_by: tuple[str, ...] = ()
+    """The fields by which the user has partitioned or clustered the target."""
+    unnetted: frozenset[str] = frozenset()
+    """The sources whose changes are taken as they are. A row that came and went again may then fail the plan."""
+    is_direct: bool = False
+    """Whether all changes go as they are into the one step that reads them, which nets them itself."""
+    only_inserts: bool = False
+    """Whether the changes are direct, and no row went."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,10 @@ class Planner:
                 for column, field in other.fields
             }
             raw = Relation.table(changes_of(scan.source), [*((c, f) for f, c in fields.items()), (WEIGHT, WEIGHT.name)])
-            self._changes[scan.source] = self.materialise("changes", netted(self._sifted(raw, scan, fields))), fields
+            if not self.situation.is_direct:
+                raw = self._sifted(raw, scan, fields)
+                raw = self.materialise("changes", raw if scan.source in self.situation.unnetted else netted(raw))
+            self._changes[scan.source] = raw, fields
         changes, fields = self._changes[scan.source]
         return changes.project((column, fields[field].ref) for column, field in scan.fields)
 
@@ -117,17 +128,22 @@ class Planner:
         safe = [term for term in split(readers[0].condition) if only_compares(term, scan.columns)]
         return changes.where(*(substitute(term, copies) for term in safe))
 
-    def bounded(self, rows: Relation, probe: Probe) -> Relation:
+    def bounded(self, table: str, fields: Sequence[tuple[Column, str]], probe: Probe) -> Relation:
         """A table's rows, narrowed to the ranges of those keys that are plain columns of it."""
-        columns = {column.name: column for column in rows.columns}
-        direct = [key for key in probe.keys if isinstance(key.target, exp.Column)]
-        return rows.where(
-            *(
-                within(key.target, self.bounds(probe.asking, key.value), or_null=key.null_safe)
-                for key in direct
-                if can_bound(columns[key.target.name].type, key.value.type)
-            )
-        )
+        read = {column.name: (column, field) for column, field in fields}
+        direct = [(key, *read[key.target.name]) for key in probe.keys if isinstance(key.target, exp.Column)]
+        keys = [
+            Within(field, self.bounds(probe.asking, key.value).name, key.null_safe)
+            for key, column, field in direct
+            if can_bound(column.type, key.value.type)
+        ]
+        return self.narrowed(table, fields, keys)
+
+    def narrowed(self, table: str, fields: Sequence[tuple[Column, str]], keys: Sequence[Within]) -> Relation:
+        if not keys:
+            return Relation.table(table, fields)
+        self.steps.append(step := Narrow(f"_st_part_{len(self.steps) + 1}", table, tuple(keys)))
+        return Relation.table(step.name, fields)
 
     def bounds(self, settled: Relation, column: Column, among: exp.Expr | None = None) -> Bounds:
         assert settled.origin is not None, "only a materialised relation has bounds"

@@ -8,7 +8,7 @@ sum or a LIMIT over ties, is computed once and then read, and the operators in b
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,8 +27,9 @@ from operators.rewrites import REWRITES
 from operators.storage import encoded
 from operators.strategies import Strategy, strategy_for
 from operators.traversal import plain_scan, scans, shared, walk
-from operators.tree import Aggregate, Node, Previous, Project, Recursion, Scan, TopK
+from operators.tree import Aggregate, Constant, Filter, Generate, Node, Previous, Project, Recursion, Scan, TopK, Union
 
+_PLANS_KEPT = 32
 _COPIED_OPERATORS = 64
 """SQL repeats a CTE wherever it is read. One that has grown past this is stored, or a chain would grow as 2^n."""
 
@@ -38,7 +39,7 @@ class Stage:
 
     def __init__(self, strategy: Strategy) -> None:
         self.strategy = strategy
-        self._plans: dict[tuple[frozenset[str], tuple[int, ...]], Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -104,29 +105,50 @@ class Stage:
 
         return replace(query, resolve)
 
-    def differential(self, changed: Iterable[str], sizes: Mapping[str, int]) -> Plan:
+    @cached_property
+    def can_be_direct(self) -> bool:
+        """Whether each change would be read once, on its way through operators that treat each row on its own."""
+        nodes = [node for node in walk(self.strategy.output) if not node.is_stateful]
+        is_linear = all(isinstance(node, (Scan, Constant, Filter, Project, Generate, Union)) for node in nodes)
+        is_read_once = len(self.scans) == len(self.inputs) and not shared(self.strategy.output)
+        return self.strategy.nets_its_input and is_linear and is_read_once and not self.reads_clock
+
+    def differential(
+        self,
+        changed: Iterable[str],
+        sizes: Mapping[str, int],
+        *,
+        laid_out_by: tuple[str, ...] = (),
+        unnetted: Iterable[str] = (),
+        direct: bool = False,
+        only_inserts: bool = False,
+    ) -> Plan:
         """The plan that follows changes to these inputs, among which may be `CLOCK`.
 
-        `sizes` has the bytes of each input and of `TARGET`.
+        `sizes` has the bytes of each input and of `TARGET`. `Situation` explains the rest.
         """
-        situation = self._situation(changed, sizes)
-        key = situation.changed, tuple(situation.sizes.values())
+        moved = frozenset(name for name in changed if name != CLOCK or self.reads_clock)
+        direct = direct and self.can_be_direct
+        raw = frozenset(() if self.is_iterative else unnetted)
+        situation = Situation(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts)
+        key = moved, tuple(situation.sizes.values()), laid_out_by, raw, direct, situation.only_inserts
         if key not in self._plans:
             planner = Planner(self.strategy.output, situation)
             self.strategy.maintain(planner)
+            if len(self._plans) >= _PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
             self._plans[key] = tuple(planner.steps)
         return self._plans[key]
 
     def reconciliation(self, sizes: Mapping[str, int]) -> Plan:
         """The plan that recomputes the table and writes only the difference."""
-        planner = Planner(self.strategy.output, self._situation((), sizes))
+        planner = Planner(self.strategy.output, Situation(frozenset(), self._rounded(sizes)))
         self.strategy.reconcile(planner)
         return tuple(planner.steps)
 
-    def _situation(self, changed: Iterable[str], sizes: Mapping[str, int]) -> Situation:
+    def _rounded(self, sizes: Mapping[str, int]) -> dict[str, int]:
         # Rounding down to a power of two lets a plan serve until a table has doubled.
-        rounded = {name: 1 << max(1, sizes[name]).bit_length() - 1 for name in [*self.inputs, TARGET]}
-        return Situation(frozenset(name for name in changed if name != CLOCK or self.reads_clock), rounded)
+        return {name: 1 << max(1, sizes[name]).bit_length() - 1 for name in [*self.inputs, TARGET]}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from streamer.errors import (
     StreamerError,
 )
 from streamer.models import Explanation, RefreshRecord, RefreshResult, TableStatus, Validation, Verification
+from streamer.options import TableOptions
 
 __all__ = [
     "DefinitionError",
@@ -29,6 +30,7 @@ __all__ = [
     "SourceError",
     "Streamer",
     "StreamerError",
+    "TableOptions",
     "TableStatus",
     "Validation",
     "Verification",

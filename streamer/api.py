@@ -13,9 +13,11 @@ from streamer.errors import DefinitionError
 from streamer.home import Home
 from streamer.models import Explanation, RefreshRecord, RefreshResult, TableStatus, Validation, Verification
 from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.options import OptionArguments, TableOptions, change_ratio
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
 
     from streamer.runtime import Runtime
 
@@ -25,6 +27,7 @@ class Streamer:
 
     `spark` is a session with Delta Lake, or None for a tuned local one. `home` is a folder or a URI, by default
     `STREAMER_HOME` or `lake`. `catalog` is the URL of the catalog's database, by default a file in the home.
+    `differential_max_change_ratio` is that of each table that has none of its own.
     """
 
     def __init__(
@@ -33,7 +36,11 @@ class Streamer:
         home: str | os.PathLike[str] | None = None,
         *,
         catalog: str | None = None,
+        differential_max_change_ratio: float | None = None,
     ) -> None:
+        given: object = differential_max_change_ratio
+        given = os.environ.get("STREAMER_DIFFERENTIAL_MAX_CHANGE_RATIO") or None if given is None else given
+        self._change_ratio = None if given is None else change_ratio(given)
         self._home = Home(os.environ.get("STREAMER_HOME") or "lake" if home is None else home)
         url = catalog or os.environ.get("STREAMER_CATALOG")
         self._catalog = Catalog(catalog_file(url) if url else self._home.default_catalog())
@@ -65,10 +72,11 @@ class Streamer:
         *,
         dialect: str = "spark",
         enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
     ) -> TableStatus:
         """Make a Delta table that is kept equal to a query."""
         table, lifecycle = self._name(name), self._runtime.lifecycle
-        definition = lifecycle.define(query, schedule, refresh_mode, dialect)
+        definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
         lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
         return self.status(name)[0]
 
@@ -82,12 +90,20 @@ class Streamer:
         *,
         dialect: str = "spark",
         enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
     ) -> TableStatus:
         """Make a stream table, unless there is one of this name."""
         if self._catalog.find(str(self._name(name))):
             return self.status(name)[0]
         return self.create_stream_table(
-            name, query, schedule, refresh_mode, initialize, dialect=dialect, enable_change_feed=enable_change_feed
+            name,
+            query,
+            schedule,
+            refresh_mode,
+            initialize,
+            dialect=dialect,
+            enable_change_feed=enable_change_feed,
+            **options,
         )
 
     def create_or_replace_stream_table(
@@ -100,10 +116,11 @@ class Streamer:
         *,
         dialect: str = "spark",
         enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
     ) -> TableStatus:
         """Make a stream table, or give the one of this name a new definition."""
         table, lifecycle = self._name(name), self._runtime.lifecycle
-        definition = lifecycle.define(query, schedule, refresh_mode, dialect)
+        definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
         if self._catalog.find(str(table)):
             lifecycle.redefine(table, definition, enable_change_feed=enable_change_feed)
         else:
@@ -119,10 +136,11 @@ class Streamer:
         *,
         dialect: str | None = None,
         enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
     ) -> TableStatus:
         """Change the parts of a definition that are given. The table keeps its path and its Delta id."""
         changes = {"query": query, "schedule": schedule, "refresh_mode": refresh_mode, "dialect": dialect}
-        self._runtime.lifecycle.alter(self._name(name), changes, enable_change_feed=enable_change_feed)
+        self._runtime.lifecycle.alter(self._name(name), changes, options, enable_change_feed=enable_change_feed)
         return self.status(name)[0]
 
     def drop_stream_table(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
@@ -206,7 +224,7 @@ class Streamer:
         from streamer.runtime import Runtime
 
         with self._starting:
-            self._started = self._started or Runtime(spark, self._home, self._catalog)
+            self._started = self._started or Runtime(spark, self._home, self._catalog, self._change_ratio)
         return self._started
 
     def _name(self, name: str) -> TableName:

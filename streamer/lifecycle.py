@@ -20,11 +20,12 @@ from streamer.catalog.records import Definition, StreamTable
 from streamer.errors import DefinitionError, QueryError, SourceError, StreamerError
 from streamer.models import RefreshMode, RefreshResult
 from streamer.names import TableName, quote
+from streamer.options import TableOptions
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import check_distinct, temporary_view_error
 from streamer.queries.text import refuse_too_complex
+from streamer.refresh.properties import Storing, conform, set_properties
 from streamer.refresh.refresher import Occasion, Refresher
-from streamer.refresh.writes import set_property
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements.scanner import split_statements
 from streamer.workspace import Heads
@@ -36,7 +37,9 @@ class Lifecycle:
         self._workspace = refresher.workspace
         self._catalog = refresher.workspace.catalog
 
-    def define(self, query: str, when: str | None, refresh_mode: str, dialect: str) -> Definition:
+    def define(
+        self, query: str, when: str | None, refresh_mode: str, dialect: str, options: TableOptions
+    ) -> Definition:
         """A definition in the surroundings of the user's session."""
         spark = self._workspace.spark
         statements = split_statements(query) if isinstance(query, str) else []
@@ -45,6 +48,9 @@ class Lifecycle:
             statements = [query.strip()]
         if len(statements) != 1:
             raise QueryError("NOT_A_QUERY", f"The query has {len(statements)} statements.", "Give one SELECT.")
+        if options.append_only and _refresh_mode(refresh_mode) == "FULL":
+            message = "A table that is always recomputed cannot be append_only."
+            raise DefinitionError("INVALID_OPTION", message, "Use refresh_mode AUTO or DIFFERENTIAL.")
         return Definition(
             query=statements[0],
             dialect=dialect.lower(),
@@ -52,6 +58,7 @@ class Lifecycle:
             settings={key: str(spark.conf.get(key)) for key in settings.SEMANTIC},
             schedule=schedule.normalised(when),
             refresh_mode=_refresh_mode(refresh_mode),
+            options=options,
         )
 
     def compile(self, definition: Definition, name: TableName | None = None) -> CompiledQuery:
@@ -77,6 +84,8 @@ class Lifecycle:
             self._workspace.registry.check_free(name)
             query = self.compile(definition, name)
             location = home.portable(home.location("tables", f"{name.table.lstrip('_')[:60]}-{uid[:8]}"))
+            if query.options.location is not None:
+                location = self._free_location(query.options.location)
             table = StreamTable(
                 uid=uid,
                 name=str(name),
@@ -89,6 +98,7 @@ class Lifecycle:
             self._catalog.add(table)
             try:
                 self._build(table, query, Occasion("INITIAL", populate=initialize))
+                self._conform(table, query)
                 self._workspace.registry.register(name, home.resolved(location))
                 self._catalog.update(uid, phase="READY")
             except BaseException:
@@ -101,23 +111,34 @@ class Lifecycle:
             old = self._catalog.table(str(name))
             query = self.compile(definition, name)
             table = old.model_copy(update={"definition": definition, "binding": query.binding})
+            if (asked := query.options.location) and self._workspace.home.portable(
+                self._located(asked)
+            ) != old.location:
+                message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
+                raise DefinitionError("INVALID_OPTION", message, "Drop it, and make it again at the new location.")
             for child in Graph(self._catalog.tables()).with_table(table).children(table.uid):
                 self._check_child(child, table, {table.location: query.schema})
             self._check_sources(table, query, enable_change_feed)
-            if old.frontier is None or old.frontier.definition != query.digest(query.stages[-1]):
+            is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
+            if not is_same or old.definition.options.partition_by != definition.options.partition_by:
                 is_populated = old.frontier is None or old.frontier.is_populated
                 try:
                     self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
                 except StreamerError:
                     self._catalog.update(old.uid, consecutive_errors=old.consecutive_errors, last_error=old.last_error)
                     raise
+            self._conform(table, query, old.definition.options)
             self._catalog.update(table.uid, definition=definition, binding=query.binding)
 
-    def alter(self, name: TableName, changes: Mapping[str, Any], *, enable_change_feed: bool) -> None:
-        """Change some of `query`, `dialect`, `schedule` and `refresh_mode`."""
+    def alter(
+        self, name: TableName, changes: Mapping[str, Any], options: Mapping[str, Any], *, enable_change_feed: bool
+    ) -> None:
+        """Change some of `query`, `dialect`, `schedule` and `refresh_mode`, and some options."""
         old = self._catalog.table(str(name)).definition
         new = dict(old) | {key: value for key, value in changes.items() if value is not None}
-        definition = self.define(new["query"], new["schedule"], new["refresh_mode"], new["dialect"])
+        definition = self.define(
+            new["query"], new["schedule"], new["refresh_mode"], new["dialect"], old.options.changed(options)
+        )
         kept = {"settings": old.settings} | ({} if changes.get("query") else {"namespace": old.namespace})
         self.redefine(name, definition.model_copy(update=kept), enable_change_feed=enable_change_feed)
 
@@ -137,13 +158,39 @@ class Lifecycle:
             return [other.name for other in doomed]
 
     def add_source(self, name: TableName, path: str | os.PathLike[str], *, enable_change_feed: bool) -> None:
-        text = os.fspath(path)
         with self._workspace.working():
             self._workspace.registry.check_free(name)
-            is_uri = "://" in text or text.startswith("file:")
-            location = self._workspace.files.qualified(text if is_uri else f"file:{Path(text).expanduser().resolve()}")
+            location = self._located(os.fspath(path))
             self._need_feed(str(name), location, enable_change_feed)
             self._workspace.registry.register(name, location)
+
+    def _located(self, path: str) -> str:
+        is_uri = "://" in path or path.startswith("file:")
+        return self._workspace.files.qualified(path if is_uri else f"file:{Path(path).expanduser().resolve()}")
+
+    def _free_location(self, path: str) -> str:
+        """The folder goes with the table and is vacuumed, so it must hold nothing else, now or later."""
+        home, files, location = self._workspace.home, self._workspace.files, self._located(path)
+        above = [
+            location[:end] for end in range(len(location)) if location[end] == "/" and location[end - 1] not in ":/"
+        ]
+        own = (home.location(folder, "") for folder in ("tables", "state", "checkpoints", "warehouse", "logs"))
+        if files.children(location):
+            problem = "is not an empty folder"
+        elif f"{location}/".startswith(tuple(own)):
+            problem = "is in a folder that Streamer manages"
+        elif table := next((folder for folder in above if files.exists(f"{folder}/_delta_log")), None):
+            problem = f"is inside the Delta table {home.shown(table)}"
+        else:
+            return home.portable(location)
+        raise DefinitionError("LOCATION_TAKEN", f"{home.shown(location)} {problem}.", "Give a new or empty folder.")
+
+    def _conform(self, table: StreamTable, query: CompiledQuery, before: TableOptions | None = None) -> None:
+        """A refresh only warns of a property that Delta refuses. Here it is the user's error."""
+        if head := Heads(self._workspace).find(table.location):
+            storing = Storing.of(query.stages[-1], query.options, is_internal=False)
+            with failures.translating(DefinitionError):
+                conform(self._workspace.log(table.location), head, storing, before.table_properties if before else ())
 
     def _build(self, table: StreamTable, query: CompiledQuery, occasion: Occasion) -> RefreshResult:
         self._refresher.remember(table.uid, query)
@@ -173,7 +220,7 @@ class Lifecycle:
                 f"{title} has no change feed, and Streamer does not alter a source unasked.",
                 "Pass enable_change_feed=True (on the command line, --enable-change-feed) to turn it on.",
             )
-        set_property(self._workspace.log(location), CHANGE_FEED, "true")
+        set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
 
     def _check_child(self, child: StreamTable, table: StreamTable, schemas: Mapping[str, StructType]) -> None:
         try:
@@ -192,7 +239,7 @@ class Lifecycle:
         home = self._workspace.home
         self._workspace.registry.unregister(TableName.parse(table.name), home.resolved(table.location))
         for location in (table.location, self._refresher.storage.state_folder(table)):
-            self._workspace.files.delete(home.resolved(location))
+            self._workspace.delete(location)
         self._refresher.forget(table.uid)
         self._catalog.remove(table.uid)
 

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from checkpoints.frontier import Frontier
+from streamer.options import TableOptions
 
 RefreshMode = Literal["AUTO", "DIFFERENTIAL", "FULL"]
 Mode = Literal["DIFFERENTIAL", "FULL"]
@@ -70,6 +71,7 @@ class TableStatus(BaseModel):
     sources: list[str]
     location: str
     query: str
+    options: TableOptions
     frontier: Frontier | None
 
 

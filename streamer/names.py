@@ -17,6 +17,11 @@ def quote(*parts: str) -> str:
     return ".".join(f"`{part.replace('`', '``')}`" for part in parts)
 
 
+def literal(text: str) -> str:
+    """A string literal. `${` is split, or Spark would put a variable's value in its place."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\u007b") + "'"
+
+
 @dataclass(frozen=True)
 class TableName:
     """A full name, in lower case."""

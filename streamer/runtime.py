@@ -13,6 +13,7 @@ from streamer.home import Home
 from streamer.lifecycle import Lifecycle
 from streamer.models import Explanation, RefreshResult, Validation, Verification
 from streamer.names import TableName
+from streamer.options import TableOptions
 from streamer.pipelines.service import Service
 from streamer.queries.sources import without_helpers
 from streamer.refresh import explanation, verification
@@ -26,9 +27,9 @@ if TYPE_CHECKING:
 
 
 class Runtime:
-    def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog) -> None:
+    def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog, change_ratio: float | None) -> None:
         self.workspace = Workspace(spark, home, catalog)
-        self.refresher = Refresher(self.workspace)
+        self.refresher = Refresher(self.workspace, change_ratio)
         self.lifecycle = Lifecycle(self.refresher)
         self.service = Service(self.refresher)
 
@@ -57,7 +58,8 @@ class Runtime:
         return verification.verify(self.refresher, table)
 
     def validate(self, query: str, dialect: str) -> Validation:
-        return explanation.validation(self.lifecycle.compile(self.lifecycle.define(query, None, "AUTO", dialect)))
+        definition = self.lifecycle.define(query, None, "AUTO", dialect, TableOptions())
+        return explanation.validation(self.lifecycle.compile(definition))
 
     def explain(self, table: StreamTable) -> Explanation:
         return explanation.explain(self.refresher, table)

@@ -31,6 +31,7 @@ def statuses(catalog: Catalog, home: Home) -> list[TableStatus]:
             sources=[dependency.title for dependency in table.binding.dependencies],
             location=home.shown(table.location),
             query=table.definition.query,
+            options=table.definition.options,
             frontier=table.frontier,
         )
         for table in tables

@@ -30,9 +30,11 @@ class Workspace:
         self.session = jvm.clone(self.spark)
         jvm.load_catalog(self.spark)
         jvm.load_catalog(self.session)
+        self.parallelism = self.spark.sparkContext.defaultParallelism
         self.files = Files(self.session)
         self.registry = Registry(self.spark, home, catalog, is_handed=spark is not None)
         self._settings: dict[str, str] = {}
+        self._logs: dict[str, DeltaLog] = {}
         self._namespace: tuple[str, ...] = ()
         self._users_tuning: dict[str, str] = {}
         self.configure(settings.WORKING)
@@ -48,6 +50,7 @@ class Workspace:
             jvm.copy_functions(self.spark, self.session)
             jvm.forget_tables(self.session)
             self._users_tuning = settings.tuning_of(self.spark)
+            self.parallelism = self.spark.sparkContext.defaultParallelism
             try:
                 yield
             except NewerFormat as error:
@@ -72,7 +75,16 @@ class Workspace:
 
     def log(self, location: str) -> DeltaLog:
         """The log of a table, given its location as it is stored or in full."""
-        return DeltaLog(self.session, self.home.resolved(location), self.files)
+        location = self.home.resolved(location)
+        if location not in self._logs:
+            self._logs[location] = DeltaLog(self.session, location, self.files)
+        return self._logs[location]
+
+    def delete(self, location: str) -> None:
+        """Remove a folder, with the tables in it."""
+        location = self.home.resolved(location)
+        self.files.delete(location)
+        self._logs = {place: log for place, log in self._logs.items() if not f"{place}/".startswith(f"{location}/")}
 
 
 class Heads:

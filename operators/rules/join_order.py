@@ -17,7 +17,7 @@ from operators.planner import equalities
 from operators.tree import InnerJoin, Node
 
 # The most rows that one row is expected to join to, along an edge that is no detour.
-_MODEST_FAN_OUT = 64
+_MODEST_FAN_OUT = 12
 
 
 class JoinGraph:

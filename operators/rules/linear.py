@@ -5,18 +5,22 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import can_fail, substitute
-from operators.planner import Planner, Probe
+from operators.expressions import can_fail, only_compares, split, substitute
+from operators.functions import name_of
+from operators.planner import Planner, Probe, matching
 from operators.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
+from operators.traversal import plain_scan
 from operators.tree import Filter, Generate, Project, Union
 
 # A key can double at each projection that it passes. One this large narrows no read, and is left out.
 _MAX_KEY_SIZE = 500
+_HUGE_TABLE_BYTES = 128 << 20
 
 
 def safe_for(change: Relation, planner: Planner, *expressions: exp.Expr) -> Relation:
@@ -31,7 +35,24 @@ def _(node: Filter) -> Relation:
 
 @lookup_rule.register
 def _(node: Filter, probe: Probe, planner: Planner) -> Relation:
-    return lookup(node.input, probe, planner).where(node.condition)
+    rows, terms = lookup(node.input, probe, planner), split(node.condition)
+    if not plain_scan(node) or planner.size(node) < _HUGE_TABLE_BYTES or not any(map(_is_costly, terms)):
+        return rows.where(node.condition)
+    # The engine would test every row of the table before it looks for the few that are asked for.
+    cheap = [term for term in terms if only_compares(term, node.columns)]
+    found = planner.materialise("found", matching(rows.where(*cheap), probe))
+    return found.where(*(term for term in terms if term not in cheap))
+
+
+def _is_costly(condition: exp.Expr) -> bool:
+    """Whether it takes a regular expression, or parses a document."""
+
+    def is_costly(node: exp.Expr) -> bool:
+        if isinstance(node, (exp.Like, exp.ILike)):
+            return not node.expression.is_string or bool(re.search("[%_]", node.expression.name.strip("%")))
+        return isinstance(node, exp.RegexpLike) or bool(re.search("regexp|rlike|json|xpath", name_of(node)))
+
+    return any(map(is_costly, condition.walk()))
 
 
 @delta_rule.register

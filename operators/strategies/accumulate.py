@@ -18,14 +18,14 @@ from operators.environment import Environment
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
 from operators.netting import netted
-from operators.plan import DELETE, INSERT, OPERATION, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
+from operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
 from operators.planner import Equality, Planner, matching
 from operators.relation import Relation, stack, union
 from operators.rules import delta, lookup, whole
 from operators.strategies.accumulators import ROWS
 from operators.strategies.calls import accumulated
-from operators.strategies.layout import Layout
-from operators.strategies.strategy import OPERATION_TALLIES, Check, Strategy
+from operators.strategies.layout import PLACE_FIELDS, Layout
+from operators.strategies.strategy import Check, Strategy
 from operators.tree import Aggregate, Project
 from operators.types import Kind
 
@@ -57,6 +57,10 @@ class Accumulate(Strategy):
         return "accumulate"
 
     @property
+    def keys(self) -> Sequence[Column]:
+        return [self.layout.carrier(key) for key in self._node.keys]
+
+    @property
     def ambiguity(self) -> str | None:
         if any(key.type.contains(Kind.COLLATED) for key in self._node.keys):
             return "which spelling of a collated key is shown"
@@ -67,7 +71,8 @@ class Accumulate(Strategy):
         return self._groups(whole(self._input)).select(self.layout.items)
 
     def reconcile(self, planner: Planner) -> None:
-        self._write(self._paired(self._groups(whole(self._input)), self._old(self.layout.stored())), planner)
+        stored = Relation.table(TARGET, self._placed_fields)
+        self._write(self._paired(self._groups(whole(self._input)), self._old(stored)), planner)
 
     def maintain(self, planner: Planner) -> None:
         change = delta(self._input, planner)
@@ -104,8 +109,18 @@ class Accumulate(Strategy):
         return [*(state.column for state in self._states), *(column for column, _ in self._node.calls)]
 
     @property
+    def _placed_fields(self) -> list[tuple[Column, str]]:
+        return [*self.layout.fields, *PLACE_FIELDS]
+
+    @property
+    def _before(self) -> list[Column]:
+        """The stored row's old values. A key of text that stood here twice would make Spark sort to aggregate."""
+        same = {key for key in self.keys if key.type.is_plain}
+        return [column if column in same else column.prefixed("old") for column in self.layout.columns]
+
+    @property
     def _old_columns(self) -> list[Column]:
-        return [column.prefixed("old") for column in self.layout.columns]
+        return [*(column for column in self._before if column not in self.layout.columns), *PLACE]
 
     @property
     def _folded_columns(self) -> list[Column]:
@@ -125,10 +140,10 @@ class Accumulate(Strategy):
         return rows.group([key.ref for key in self._node.keys], [*passed(self._node.keys), *items])
 
     def _old(self, stored: Relation, *more: Item) -> Relation:
-        """Stored rows as their keys, and each column's old value."""
+        """Stored rows as their keys, and each column's old value, and their place."""
         keys = [(key, self.layout.carrier(key).ref) for key in self._node.keys]
-        old = [(column.prefixed("old"), column.ref) for column in self.layout.columns]
-        return stored.select([*keys, *old, (_EXISTED, exp.true()), *more])
+        old = [(old, own.ref) for old, own in zip(self._before, self.layout.columns, strict=True) if old != own]
+        return stored.select([*keys, *old, *passed(PLACE), (_EXISTED, exp.true()), *more])
 
     def _old_values(self) -> list[Item]:
         """Aggregates that pick the stored row out of a group."""
@@ -141,11 +156,11 @@ class Accumulate(Strategy):
             change = netted(change)
         states = [(state.column, state.of_rows) for state in self._states]
         parts = change.group([*keys, WEIGHT.ref], [*passed([*self._node.keys, WEIGHT]), *states])
-        stored = self.layout.stored()
+        stored = Relation.table(TARGET, self._placed_fields)
         if keys and not planner.is_small(TARGET):
             pairs = [Equality(key.ref, self.layout.carrier(key).ref, True) for key in self._node.keys]
             parts, probe = planner.probe(parts, pairs, self._node.label)
-            stored = matching(planner.bounded(stored, probe), probe)
+            stored = matching(planner.bounded(TARGET, self._placed_fields, probe), probe)
         old = self._old(stored, (WEIGHT, sql("0")), *passed(state.column for state in self._states))
         first, *later = self._steps()
         folds = [*((state.column, state.fold) for state in self._states if state.fold), *first, *self._old_values()]
@@ -192,7 +207,7 @@ class Accumulate(Strategy):
 
     def _write(self, pairs: Relation, planner: Planner) -> None:
         """Insert, update or delete each group whose stored row would differ."""
-        carriers = [self.layout.carrier(key) for key in self._node.keys]
+        carriers = self.keys
         # The outputs of a group that is gone, such as a ratio of its counts, may not be computable.
         items = [
             (column, value if column in carriers else sql("CASE WHEN e THEN v END", e=_EXISTS, v=value))
@@ -215,9 +230,8 @@ class Accumulate(Strategy):
             u=UPDATE,
             r=RESTATE,
         )
-        changes = rows.select([*passed(self.layout.columns), (OPERATION, operation)])
-        changes = changes.where(sql("op IS NOT NULL", op=OPERATION))
-        self.apply(planner.materialise("write", changes, **OPERATION_TALLIES), carriers, planner)
+        changes = rows.select([*passed([*self.layout.columns, *self._old_columns]), (OPERATION, operation)])
+        self.apply(changes.where(sql("op IS NOT NULL", op=OPERATION)), self._before, planner)
 
 
 def _picked(columns: Sequence[Column]) -> list[Item]:

@@ -1,7 +1,7 @@
 """A result with no key. Each copy of a row is a stored row with an identity of its own.
 
 A row that came n times is appended n times. A row that went n times is found by its exact values, and
-n of its copies are deleted by identity. No hash ever stands for a row.
+n of its copies are deleted, the oldest first. No hash ever stands for a row.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ from sqlglot import exp
 from operators import types
 from operators.bounds import can_bound
 from operators.exactness import exact, identical
-from operators.expressions import Column, Item, all_of, call, cast, passed, sql
+from operators.expressions import Column, Item, all_of, call, cast, null, passed, sql
 from operators.netting import COPIES, counted, repeated
-from operators.plan import DELETE, INSERT, OPERATION, TARGET, Require, sequence, tally_of, within
+from operators.plan import DELETE, INSERT, OPERATION, PLACE, TARGET, Within, sequence, tally_of
 from operators.planner import Planner
 from operators.relation import Relation, union
 from operators.rules import delta, whole
-from operators.strategies.layout import Layout
-from operators.strategies.strategy import OPERATION_TALLIES, Strategy
+from operators.strategies.layout import PLACE_FIELDS, Layout
+from operators.strategies.strategy import Strategy
 from operators.tree import Project
 
 # The refresh that wrote the row, and a number that is unique within that refresh.
@@ -36,17 +36,24 @@ class Bag(Strategy):
 
     @property
     def description(self) -> str:
-        return "append the rows that came, and delete by identity those that went"
+        return "append the rows that came, and find and delete those that went"
 
     @property
     def fields(self) -> Sequence[tuple[Column, str]]:
         return [*self.layout.fields, *((column, column.name) for column in IDENTITY)]
 
+    @property
+    def keys(self) -> Sequence[Column]:
+        return [column for column in self.layout.columns if can_bound(column.type, column.type)][:_BOUNDED_COLUMNS]
+
     def initial(self) -> Relation:
         return self._recomputed().extend(*_new_identity())
 
     def maintain(self, planner: Planner) -> None:
-        if change := delta(self.output, planner):
+        change = delta(self.output, planner)
+        if change and planner.situation.only_inserts:
+            self.apply(self._inserts(change), self._stored_columns, planner)
+        elif change:
             self.write(change, planner)
 
     def reconcile(self, planner: Planner) -> None:
@@ -59,23 +66,28 @@ class Bag(Strategy):
         net = planner.materialise("delta", counted(change), lost=lost)
         assert net.origin is not None
         lost_rows = tally_of(net.origin.relation, "lost")
-        inserts = repeated(net.where(sql("n > 0", n=COPIES)), COPIES.ref).select(
-            [*passed(self.layout.columns), *_new_identity(), (OPERATION, exp.convert(INSERT))]
-        )
+        inserts = self._inserts(repeated(net.where(sql("n > 0", n=COPIES)), COPIES.ref))
         deletes = self._copies(net, went, planner).only_if(frozenset([lost_rows]))
-        changes = planner.materialise("write", union([inserts, deletes]), **OPERATION_TALLIES)
-        assert changes.origin is not None
-        found = tally_of(changes.origin.relation, DELETE)
-        planner.steps.append(Require(lost_rows, found, "a row that the changes remove is not in the stored table"))
-        self.apply(changes, IDENTITY, planner)
+        self.apply(union([inserts, deletes]), self._stored_columns, planner, deleting=lost_rows)
+
+    @property
+    def _stored_columns(self) -> list[Column]:
+        return [column for column, _ in self.fields]
+
+    def _inserts(self, rows: Relation) -> Relation:
+        nowhere = [(column, null(column.type)) for column in PLACE]
+        return rows.select([*passed(self.layout.columns), *_new_identity(), *nowhere, (OPERATION, exp.convert(INSERT))])
 
     def _copies(self, net: Relation, went: exp.Expr, planner: Planner) -> Relation:
         """As many stored copies of each row as went."""
-        columns = self.layout.columns
-        stored = Relation.table(TARGET, self.fields)
-        if not planner.is_small(TARGET):
-            bounded = [column for column in columns if can_bound(column.type, column.type)][:_BOUNDED_COLUMNS]
-            stored = stored.where(*(within(c.ref, planner.bounds(net, c, went), or_null=True) for c in bounded))
+        columns, sought = self.layout.columns, {*self.keys}
+        keys = [
+            Within(field, planner.bounds(net, column, went).name, or_null=True)
+            for column, field in self.layout.fields
+            if column in sought or field in planner.situation.laid_out_by
+            if can_bound(column.type, column.type) and not planner.is_small(TARGET)
+        ]
+        stored = planner.narrowed(TARGET, [*self.fields, *PLACE_FIELDS], keys)
         gone = net.where(went).select([*((c.prefixed("gone"), c.ref) for c in columns), *passed([COPIES])])
         comparable = [column for column in columns if column.type.kind is not types.Kind.VOID]
         copies = stored.join(gone, all_of(identical(column, column.prefixed("gone")) for column in comparable))
@@ -86,7 +98,7 @@ class Bag(Strategy):
             over="OVER",
         )
         chosen = copies.extend((_RANK, rank)).where(sql("r <= -n", r=_RANK, n=COPIES))
-        return chosen.select([*passed([*columns, *IDENTITY]), (OPERATION, exp.convert(DELETE))])
+        return chosen.select([*passed([*columns, *IDENTITY, *PLACE]), (OPERATION, exp.convert(DELETE))])
 
     def _recomputed(self) -> Relation:
         return whole(self.output.input).select(self.layout.items)

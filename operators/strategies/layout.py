@@ -8,12 +8,13 @@ from sqlglot import exp
 
 from operators.errors import Unsupported
 from operators.expressions import Column, Item
-from operators.plan import TARGET
+from operators.plan import PLACE, TARGET
 from operators.relation import Relation
 from operators.storage import stored_type
 from operators.tree import Project
 
 HELPER_PREFIX = "_st_"
+PLACE_FIELDS = tuple((column, column.name) for column in PLACE)
 
 
 class Layout:

@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from operators import functions
 from operators.environment import Environment
-from operators.expressions import columns_of, passed, sql
+from operators.expressions import Column, columns_of, passed, sql
 from operators.netting import COPIES, counted
 from operators.plan import TARGET
 from operators.planner import Equality, Planner, matching
@@ -38,6 +38,10 @@ class RedoPartitions(Bag):
         return "recompute the touched partitions" if self._node.partition else "recompute the one partition"
 
     @property
+    def keys(self) -> Sequence[Column]:
+        return list(dict.fromkeys([*map(self.layout.carrier, self._node.partition), *super().keys]))
+
+    @property
     def ambiguity(self) -> str | None:
         names = sorted({functions.name_of(call.this) for call in self._loose.values()})
         return f"the values of {', '.join(names)}, which depend on the order of tied rows" if names else None
@@ -53,7 +57,7 @@ class RedoPartitions(Bag):
         new = windowed(node, matching(lookup(node.input, inputs, planner), inputs)).select(self.layout.items)
         carried = [Equality(key.ref, self.layout.carrier(key).ref, True) for key in node.partition]
         _, rows = planner.probe(touched, carried, node.label)
-        stored = self.layout.stored() if planner.is_small(TARGET) else planner.bounded(self.layout.stored(), rows)
+        stored = self.layout.stored() if planner.is_small(TARGET) else planner.bounded(TARGET, self.layout.fields, rows)
         self.write(union([new.signed(+1), matching(stored, rows).signed(-1)]).only_if(touched.guards), planner)
 
     def open_choices(self) -> list[Relation]:

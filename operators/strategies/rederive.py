@@ -93,7 +93,7 @@ class Rederive(Rounds):
             return rows, self.stored()
         pairs = [Equality(column.ref, column.ref, True) for column in self.node.columns]
         rows, probe = planner.probe(rows, pairs, self.node.label)
-        return rows, matching(planner.bounded(self.stored(), probe), probe)
+        return rows, matching(planner.bounded(TARGET, list(self.field_names().items()), probe), probe)
 
 
 def _among(rows: Relation, others: Relation, columns: Sequence[Column], kind: str) -> Relation:

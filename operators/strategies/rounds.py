@@ -33,6 +33,7 @@ _PREMISE = Column("_st_premise", types.INT)
 
 class Rounds(Bag):
     is_iterative = True
+    nets_its_input = False
 
     def __init__(self, node: Recursion, output: Project, names: Sequence[str]) -> None:
         self.node = node
@@ -75,7 +76,7 @@ class Rounds(Bag):
         """What the step makes of some signed rows, with every other input at its new state."""
         quiet = copy.copy(planner)
         quiet.situation = replace(planner.situation, changed=frozenset())
-        columns = {name: column for column, name in self._field_names().items()}
+        columns = {name: column for column, name in self.field_names().items()}
         quiet.deltas = {
             leaf: rows.project((column, columns[name].ref) for column, name in leaf.fields) for leaf in self._leaves
         }
@@ -101,13 +102,13 @@ class Rounds(Bag):
         planner.steps[position] = replace(loop, length=len(planner.steps) - position - 1)
         return rows
 
-    def _field_names(self) -> dict[Column, str]:
+    def field_names(self) -> dict[Column, str]:
         names = dict(self.fields)
         return {column: names[self.layout.carrier(column)] for column in self.columns}
 
     def _over_table(self) -> Node:
         """The step with the stored table for the round before, and each row with the level that it came from."""
-        stored = {column.name: name for column, name in self._field_names().items()}
+        stored = {column.name: name for column, name in self.field_names().items()}
         done: dict[Node, Node] = {}
         for node in fed_by(self.node.step, self.node.key):
             rebuilt = node.with_inputs([done.get(child, child) for child in node.inputs])

@@ -9,16 +9,15 @@ from typing import ClassVar
 
 from sqlglot import exp
 
-from operators.bounds import can_bound
-from operators.expressions import Column, all_of, quoted, sql
-from operators.plan import DELETE, INSERT, OPERATION, TARGET, UPDATE, Apply, Plan, within
+from operators.expressions import Column, sql
+from operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require, tally_of
 from operators.planner import Planner
 from operators.relation import Relation
 from operators.rules import whole
 from operators.strategies.layout import Layout
 from operators.tree import Project
 
-OPERATION_TALLIES = {
+_TALLIES = {
     operation: sql("count(CASE WHEN op = name THEN 1 END)", op=OPERATION, name=operation)
     for operation in (INSERT, UPDATE, DELETE)
 }
@@ -40,6 +39,8 @@ class Check:
 class Strategy(ABC):
     is_iterative: ClassVar[bool] = False
     """Whether it takes a loop to compute the table, so that `initial` has no rows and `reconcile` fills it."""
+    nets_its_input = True
+    """Whether it reads its input's delta once, and does no more for rows that cancel than to cancel them."""
 
     def __init__(self, output: Project, layout: Layout) -> None:
         self.output = output
@@ -54,6 +55,11 @@ class Strategy(ABC):
     def fields(self) -> Sequence[tuple[Column, str]]:
         """Every column of the stored table, with its name there."""
         return self.layout.fields
+
+    @property
+    @abstractmethod
+    def keys(self) -> Sequence[Column]:
+        """The stored columns by which a refresh looks for the rows to change, and so those to sort the files by."""
 
     @property
     def ambiguity(self) -> str | None:
@@ -84,19 +90,11 @@ class Strategy(ABC):
         """Comparisons with a recompute that every right answer passes."""
         return [Check(whole(self.output), self.layout.stored().keep(self.layout.visible))]
 
-    def apply(self, changes: Relation, identity: Sequence[Column], planner: Planner) -> None:
-        """Write changes that were materialised with `OPERATION_TALLIES`."""
-        assert changes.origin is not None
-        names = dict(self.fields)
-        existing = sql("op <> name", op=OPERATION, name=INSERT)
-        pruning = [
-            within(
-                exp.Column(this=quoted(names[column])),
-                planner.bounds(changes, column, existing),
-                or_null=True,
-            )
-            for column in identity
-            if can_bound(column.type, column.type) and not planner.is_small(TARGET)
-        ]
-        matched = tuple(names[column] for column in identity)
-        planner.steps.append(Apply(changes.origin.relation, tuple(self.fields), matched, all_of(pruning)))
+    def apply(self, changes: Relation, before: Sequence[Column], planner: Planner, deleting: str | None = None) -> None:
+        """Materialise and write some changes. `deleting` is a tally of the stored rows that they must have found."""
+        origin = planner.materialise("write", changes, **_TALLIES).origin
+        assert origin is not None
+        if deleting is not None:
+            lacking = "a row that the changes remove is not in the stored table"
+            planner.steps.append(Require(deleting, tally_of(origin.relation, DELETE), lacking))
+        planner.steps.append(Apply(origin.relation, tuple(self.fields), tuple(before)))

@@ -31,6 +31,7 @@ class KeepTop(Bag):
     def __init__(self, node: TopK, output: Project, names: Sequence[str], environment: Environment) -> None:
         super().__init__(output, names, node.columns)
         self._node = node
+        self.nets_its_input = not node.offset and node.limit is not None
 
     @property
     def description(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from checkpoints.frontier import Frontier
 from streamer.models import Mode, RefreshMode
+from streamer.options import TableOptions
 
 
 class Definition(BaseModel):
@@ -22,6 +23,7 @@ class Definition(BaseModel):
     settings: dict[str, str]
     schedule: str
     refresh_mode: RefreshMode
+    options: TableOptions = TableOptions()
 
 
 class Dependency(BaseModel):
@@ -61,5 +63,6 @@ class StreamTable(BaseModel):
     """A copy for those who have no Spark. The table's own commit is the truth."""
     fresh_at: datetime | None = None
     attempted_at: datetime | None = None
+    vacuumed_at: datetime | None = None
     consecutive_errors: int = 0
     last_error: str | None = None

@@ -56,6 +56,7 @@ stream_tables = Table(
     Column("frontier", JSON),
     Column("fresh_at", Moment),
     Column("attempted_at", Moment),
+    Column("vacuumed_at", Moment),
     Column("consecutive_errors", Integer, nullable=False),
     Column("last_error", Text),
 )
@@ -67,6 +68,15 @@ notes = Table(
     Column("uid", String(32), primary_key=True),
     Column("delta_id", String(64), primary_key=True),
     Column("frontier", JSON, nullable=False),
+)
+
+# The times by which AUTO chooses, for each stored table. Losing them costs only a few choices.
+costs = Table(
+    "costs",
+    metadata,
+    Column("uid", String(32), primary_key=True),
+    Column("delta_id", String(64), primary_key=True),
+    Column("costs", JSON, nullable=False),
 )
 
 refreshes = Table(

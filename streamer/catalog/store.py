@@ -13,7 +13,7 @@ from checkpoints.frontier import Frontier
 from streamer.catalog.database import open_database
 from streamer.catalog.locks import Locks
 from streamer.catalog.records import StreamTable
-from streamer.catalog.schema import header, notes, refreshes, spark_names, stream_tables
+from streamer.catalog.schema import costs, header, notes, refreshes, spark_names, stream_tables
 from streamer.errors import NotFoundError
 from streamer.models import RefreshRecord
 
@@ -55,7 +55,7 @@ class Catalog:
 
     def remove(self, uid: str) -> None:
         self._write(
-            *(table.delete().where(table.c.uid == uid) for table in (notes, refreshes, stream_tables)), _REVISED
+            *(table.delete().where(table.c.uid == uid) for table in (notes, costs, refreshes, stream_tables)), _REVISED
         )
 
     def note(self, delta_id: str) -> Frontier | None:
@@ -65,6 +65,14 @@ class Catalog:
     def put_note(self, uid: str, delta_id: str, frontier: Frontier) -> None:
         row = _plain({"uid": uid, "delta_id": delta_id, "frontier": frontier})
         self._write(notes.delete().where(notes.c.delta_id == delta_id), notes.insert().values(row))
+
+    def costs(self, delta_id: str) -> dict[str, Any]:
+        rows = self._rows(sa.select(costs.c.costs).where(costs.c.delta_id == delta_id))
+        return dict(rows[0]["costs"]) if rows else {}
+
+    def put_costs(self, uid: str, delta_id: str, known: BaseModel) -> None:
+        row = _plain({"uid": uid, "delta_id": delta_id, "costs": known})
+        self._write(costs.delete().where(costs.c.delta_id == delta_id), costs.insert().values(row))
 
     def record(self, uid: str, refresh: RefreshRecord) -> None:
         own = refreshes.c.uid == uid

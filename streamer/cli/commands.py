@@ -102,11 +102,35 @@ def create(
     enable_change_feed: Annotated[
         bool, typer.Option("--enable-change-feed", help="Turn on the change feed of sources that lack one.")
     ] = False,
+    location: Annotated[str | None, typer.Option(help="A new or empty folder for it.")] = None,
+    comment: Annotated[str | None, typer.Option(help="The Delta table's comment.")] = None,
+    table_property: Annotated[list[str] | None, typer.Option(help="KEY=VALUE. It can be repeated.")] = None,
+    partition_by: Annotated[str | None, typer.Option(help="Columns, with commas between them.")] = None,
+    cluster_by: Annotated[str | None, typer.Option(help="Columns, with commas between them.")] = None,
+    append_only: Annotated[bool, typer.Option("--append-only", help="Warn if a source ever loses a row.")] = False,
+    differential_max_change_ratio: Annotated[
+        float | None, typer.Option(help="The share of changed rows past which AUTO starts by recomputing.")
+    ] = None,
 ) -> None:
     """Make a stream table."""
-    text = read_sql(query, file)
+    text, properties = read_sql(query, file), [pair.partition("=") for pair in table_property or []]
+    if not all(key and mark for key, mark, _ in properties):
+        raise typer.BadParameter("Write it as KEY=VALUE.", param_hint="--table-property")
     made = _streamer().create_stream_table(
-        name, text, schedule, refresh_mode.value, initialize, dialect=dialect, enable_change_feed=enable_change_feed
+        name,
+        text,
+        schedule,
+        refresh_mode.value,
+        initialize,
+        dialect=dialect,
+        enable_change_feed=enable_change_feed,
+        location=location,
+        comment=comment,
+        table_properties={key.strip(): value.strip() for key, _, value in properties},
+        partition_by=partition_by,
+        cluster_by=cluster_by,
+        append_only=append_only,
+        differential_max_change_ratio=differential_max_change_ratio,
     )
     output.show_models([made], (*_LISTED, "reason"), options.format)
 

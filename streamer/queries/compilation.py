@@ -6,10 +6,12 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from checkpoints.delta_log import PHYSICAL_NAME
 from operators.clock_calls import pin_clock
 from operators.errors import Unsupported
 from operators.lowering.quantifiers import EXTREME
@@ -17,6 +19,7 @@ from operators.recursive_text import for_analysis
 from operators.stages import Program, Stage, snapshot_stage
 from streamer.catalog.records import Binding, Definition
 from streamer.errors import QueryError
+from streamer.options import TableOptions
 from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
@@ -56,6 +59,11 @@ class CompiledQuery:
     def sources(self) -> list[SourceTable]:
         return list(self.resolution.sources.values())
 
+    @cached_property
+    def options(self) -> TableOptions:
+        """Raises if they name a column that the query lacks."""
+        return self.definition.options.spelled_as(self.schema.names)
+
     @property
     def is_differential(self) -> bool:
         return self.program is not None and self.definition.refresh_mode != "FULL"
@@ -80,7 +88,7 @@ class CompiledQuery:
             (column.name, stored_as)
             for source in self.sources
             for column in source.schema.fields
-            if (stored_as := column.metadata.get("delta.columnMapping.physicalName", column.name)) != column.name
+            if (stored_as := column.metadata.get(PHYSICAL_NAME, column.name)) != column.name
             and (stage is self.snapshot or (source.view, column.name) in read)
         ]
         facts = [stage.digest, self.definition.settings, physical, self.resolution.functions]

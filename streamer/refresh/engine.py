@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pyspark.sql import Column, DataFrame, Observation
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
 from operators.dialect import render
-from operators.plan import TARGET, Apply
+from operators.expressions import all_of
+from operators.interpreter import Effect
+from operators.plan import Apply
 from operators.planner import SMALL_TABLE_BYTES
 from streamer.names import quote
+from streamer.refresh.skipping import Keys
 from streamer.refresh.writes import Write
 from streamer.spark import jvm, plans, settings
 from streamer.workspace import Workspace
@@ -22,7 +24,7 @@ from streamer.workspace import Workspace
 BROADCAST_BYTES = 64 << 20
 """A relation up to this size is sent to every task. A larger one is shuffled, and never comes to the driver."""
 
-_ONE_TASK_BYTES = 16 << 20
+ONE_TASK_BYTES = 16 << 20
 _BULK_CHANGE_BYTES = 16 << 20
 
 
@@ -33,12 +35,25 @@ class Table:
     rows: Callable[[], DataFrame]
     size: int | None
     is_changes: bool = False
+    skip_files: Callable[[Keys], tuple[Table, Keys]] | None = None
+    """Gives the part that may have rows within some keys, and the keys that are still worth testing there."""
+
+    def within(self, keys: Keys) -> Table:
+        part, left = self.skip_files(keys) if self.skip_files else (self, keys)
+        condition = all_of(ranges.condition(field) for field, ranges in left)
+        return replace(part, rows=lambda: part.rows().where(render(condition))) if left else part
 
 
 @dataclass(frozen=True)
-class _Materialised:
+class Materialised:
+    """A local checkpoint, and an estimate of the memory that its rows take."""
+
     checkpoint: DataFrame
     size: int
+
+    def rows(self) -> DataFrame:
+        # One partition meets every need for a distribution, so what follows has no shuffle.
+        return self.checkpoint.coalesce(1) if self.size <= ONE_TASK_BYTES else self.checkpoint
 
 
 class SparkEngine:
@@ -49,13 +64,15 @@ class SparkEngine:
     ) -> None:
         self._workspace = workspace
         self._session = workspace.session
-        self._tables = tables
+        self._tables = dict(tables)
         self._write = write
         self._reads_whole = reads_whole
+        self._parts: dict[str, tuple[str, Keys]] = {}
+        """The parts of tables that are named, and whose files have not been chosen yet."""
         self._opened: dict[str, DataFrame] = {}
         self._views: dict[str, bool] = {}
         """The views that are defined, and whether each is in its form for a light step."""
-        self._materialised: dict[str, _Materialised] = {}
+        self._materialised: dict[str, Materialised] = {}
         self._checkpoints: list[DataFrame] = []
 
     def __enter__(self) -> SparkEngine:
@@ -69,32 +86,53 @@ class SparkEngine:
 
     def frame(self, query: exp.Expr) -> DataFrame:
         """A query's rows, with the session tuned for the amount that it reads."""
-        self._prepare({table.name for table in query.find_all(exp.Table)})
+        names = {table.name for table in query.find_all(exp.Table)}
+        for name in names & self._parts.keys():
+            table, keys = self._parts.pop(name)
+            self._tables[name] = self._tables[table].within(keys)
+        made = [self._materialised[name] for name in names & self._materialised.keys()]
+        is_light = self._tune([self._tables[name] for name in names & self._tables.keys()], made)
+        for name in names & (self._tables.keys() | self._materialised.keys()):
+            if self._views.get(name) != is_light:
+                self._rows(name, is_light=is_light).createOrReplaceTempView(name)
+                self._views[name] = is_light
         return plans.analyse_query(self._session, render(query))
 
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
-        rows, observation = self.frame(query), Observation()
-        wanted = [_bytes_of(rows), F.expr("count(1)"), *(F.expr(render(measure)) for measure in measures)]
-        observed = rows.observe(observation, *(measure.alias(f"m{n}") for n, measure in enumerate(wanted)))
-        checkpoint = observed.localCheckpoint()
+        rows = self.frame(query)
+        checkpoint, (size, *values) = jvm.checkpoint(rows, [_bytes_of(rows), "count(1)", *map(render, measures)])
         self._checkpoints.append(checkpoint)
-        found = observation.get
-        size, *values = (found.get(f"m{n}") for n in range(len(wanted)))
-        self._materialised[name] = _Materialised(checkpoint, size or 0)
-        if self._views.pop(name, None) is not None:
-            jvm.drop_view(self._session, name)
+        self._forget(name)
+        self._materialised[name] = Materialised(checkpoint, size or 0)
         return values
 
-    def apply(self, step: Apply, *, only_inserts: bool) -> None:
-        assert self._write is not None, "this engine only reads"
-        self._prepare({step.relation} if only_inserts else {step.relation, TARGET})
-        is_small = self._materialised[step.relation].size <= _ONE_TASK_BYTES
-        self._write.apply(step, only_inserts=only_inserts, is_small=is_small)
+    def narrow(self, name: str, table: str, keys: Keys) -> None:
+        self._forget(name)
+        self._parts[name] = table, keys
 
-    def _prepare(self, names: set[str]) -> None:
-        """Tune the session for the amount that a step reads, and define the views that it reads."""
-        tables = [self._tables[name] for name in names if name in self._tables]
-        largest = max((self._materialised[name].size for name in names if name in self._materialised), default=0)
+    def apply(self, step: Apply, effect: Effect) -> None:
+        assert self._write is not None, "this engine only reads"
+        changes, copied = self._materialised[step.relation], self._write.copied_bytes(effect)
+        is_light = self._tune([Table(changes.rows, copied, is_changes=True)], [changes])
+        broadcasts = changes.size <= BROADCAST_BYTES and not is_light
+        is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES
+        self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
+
+    def keep(self, name: str) -> Materialised:
+        """A relation that is to outlive the engine. The caller releases it."""
+        made = self._materialised[name]
+        self._checkpoints = [checkpoint for checkpoint in self._checkpoints if checkpoint is not made.checkpoint]
+        return made
+
+    def _forget(self, name: str) -> None:
+        """In a loop, a name comes again."""
+        self._opened.pop(name, None)
+        if self._views.pop(name, None) is not None:
+            jvm.drop_view(self._session, name)
+
+    def _tune(self, tables: Sequence[Table], made: Iterable[Materialised]) -> bool:
+        """Tune the session for the amount that a step reads, and say whether the step is light."""
+        largest = max((relation.size for relation in made), default=0)
         large = [table for table in tables if table.size is None or table.size >= SMALL_TABLE_BYTES]
         is_light = not large and max([largest, *(table.size or 0 for table in tables)]) <= settings.LIGHT_BYTES
         if is_light:
@@ -102,29 +140,23 @@ class SparkEngine:
         elif largest > BROADCAST_BYTES or any(self._reads_whole or _is_bulk_change(table) for table in large):
             self._workspace.tune({})
         else:
-            is_one_task = not large and largest <= _ONE_TASK_BYTES
-            parallelism = 1 if is_one_task else self._session.sparkContext.defaultParallelism
-            self._workspace.tune(settings.for_small(parallelism))
-        for name in names & (self._tables.keys() | self._materialised.keys()):
-            if self._views.get(name) != is_light:
-                self._rows(name, is_light=is_light).createOrReplaceTempView(name)
-                self._views[name] = is_light
+            is_one_task = not large and largest <= ONE_TASK_BYTES
+            self._workspace.tune(settings.for_small(1 if is_one_task else self._workspace.parallelism))
+        return is_light
 
     def _rows(self, name: str, *, is_light: bool) -> DataFrame:
-        # One partition meets every need for a distribution, so what follows has no shuffle.
         if made := self._materialised.get(name):
-            rows = made.checkpoint.coalesce(1) if made.size <= _ONE_TASK_BYTES else made.checkpoint
-            return rows.hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else rows
+            return made.rows().hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else made.rows()
         if name not in self._opened:
             self._opened[name] = self._tables[name].rows()
         return self._opened[name].coalesce(1) if is_light else self._opened[name]
 
 
 def _is_bulk_change(table: Table) -> bool:
-    return table.is_changes and (table.size or _BULK_CHANGE_BYTES) >= _BULK_CHANGE_BYTES
+    return table.is_changes and (table.size is None or table.size >= _BULK_CHANGE_BYTES)
 
 
-def _bytes_of(rows: DataFrame) -> Column:
+def _bytes_of(rows: DataFrame) -> str:
     """An aggregate that estimates the memory that some rows take."""
     fixed = (spark_types.NumericType, spark_types.BooleanType, spark_types.DatetimeType, spark_types.NullType)
     lengths = [
@@ -132,4 +164,4 @@ def _bytes_of(rows: DataFrame) -> Column:
         for column in rows.schema.fields
         if not isinstance(column.dataType, fixed)
     ]
-    return F.expr(f"sum({' + '.join([f'{8 * len(rows.schema) + 8}L', *lengths])})")
+    return f"sum({' + '.join([f'{8 * len(rows.schema) + 8}L', *lengths])})"

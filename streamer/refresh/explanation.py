@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
+from checkpoints.delta_log import Head
 from operators.explanation import describe, operators_of
 from operators.plan import CLOCK, TARGET
 from streamer.catalog.records import StreamTable
@@ -11,8 +12,10 @@ from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import type_of
 from streamer.queries.sources import is_helper
+from streamer.refresh.properties import Storing
 from streamer.refresh.refresher import Refresher
-from streamer.workspace import Heads
+from streamer.refresh.stored import Version
+from streamer.workspace import Heads, Workspace
 
 
 def validation(query: CompiledQuery) -> Validation:
@@ -37,13 +40,16 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
         waiting = {name for name, head in latest.items() if frontier and frontier.inputs.get(head.id) != head.version}
         changed = waiting or set(latest)
         titles = [source.dependency.title for source in query.sources if source.view in changed]
-        sizes = {name: head.size for name, head in latest.items()}
+        places = {source.view: source.dependency.location for source in query.sources}
+        sizes = {name: _size(workspace, places[name], head) for name, head in latest.items()}
         plans = []
         for number, (stage, location) in enumerate(refresher.storage.locations(table, query).items(), 1):
             head = heads.find(location)
-            sizes[stage.name] = sizes[TARGET] = head.size if head else 0
+            sizes[stage.name] = sizes[TARGET] = _size(workspace, location, head) if head else 0
             if query.is_differential:
-                steps = describe(stage.differential([*changed.intersection(stage.inputs), CLOCK], sizes))
+                laid_out_by = Storing.of(stage, query.options, is_internal=location != table.location).laid_out_by
+                moved = [*changed.intersection(stage.inputs), CLOCK]
+                steps = describe(stage.differential(moved, sizes, laid_out_by=laid_out_by, direct=True))
             else:
                 steps = [f"run the query, and store its rows:\n{query.resolution.text}"]
             changed |= {stage.name} if steps else set()
@@ -55,3 +61,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
             )
         facts = dict(validation(query))
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
+
+
+def _size(workspace: Workspace, location: str, head: Head) -> int:
+    return Version("", workspace.log(location), head, head.version).size

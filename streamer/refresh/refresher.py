@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
@@ -19,6 +19,8 @@ from streamer.errors import RefreshError, StreamerError
 from streamer.models import Initiator, RefreshResult
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.refresh import history
+from streamer.refresh.changes import ChangeReader
+from streamer.refresh.maintenance import Maintenance
 from streamer.refresh.stage import Request, StageRefresh, StageResult
 from streamer.refresh.stored import Storage, Version
 from streamer.spark import failures
@@ -45,8 +47,11 @@ class Occasion:
 
 
 class Refresher:
-    def __init__(self, workspace: Workspace) -> None:
+    """`change_ratio` is the `differential_max_change_ratio` of the tables that have none."""
+
+    def __init__(self, workspace: Workspace, change_ratio: float | None = None) -> None:
         self.workspace = workspace
+        self.change_ratio = change_ratio
         self.storage = Storage(workspace)
         self.clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc)
         self._compiled: dict[str, CompiledQuery] = {}
@@ -72,8 +77,8 @@ class Refresher:
         outcomes: Outcomes = {}
         with self.workspace.working():
             for attempts_left in reversed(range(_ATTEMPTS)):
-                with suppress(LostRace):
-                    _Round(self, occasion, draft, outcomes, may_retry=attempts_left > 0).run(uids)
+                with suppress(LostRace), closing(ChangeReader(occasion.batch)) as reader:
+                    _Round(self, occasion, reader, draft, outcomes, may_retry=attempts_left > 0).run(uids)
                     break
         return outcomes
 
@@ -85,6 +90,7 @@ class _Round:
         self,
         refresher: Refresher,
         occasion: Occasion,
+        reader: ChangeReader,
         draft: StreamTable | None,
         outcomes: Outcomes,
         *,
@@ -94,6 +100,7 @@ class _Round:
         self._workspace = refresher.workspace
         self._storage = refresher.storage
         self._occasion = occasion
+        self._reader = reader
         self._draft = draft
         self._outcomes = outcomes
         self._may_retry = may_retry
@@ -186,20 +193,37 @@ class _Round:
     def _refresh(self, table: StreamTable, cut: Cut, now: datetime, *, force_full: bool) -> RefreshResult:
         query = self._rebind(table)
         versions, own_cut, is_volatile = self._inputs(table, query, cut)
-        is_read = bool(self._graph.children(table.uid))
-        occasion = self._occasion
+        children, ratio = self._graph.children(table.uid), query.options.differential_max_change_ratio
+        ratio = self._refresher.change_ratio if ratio is None else ratio
         request = Request(
-            table, query, own_cut, now, is_volatile, is_read, force_full, occasion.populate, occasion.batch
+            table,
+            query,
+            own_cut,
+            now,
+            is_volatile,
+            bool(children),
+            self._reader,
+            ratio,
+            force_full,
+            self._occasion.populate,
         )
+        maintenance, locations = Maintenance(self._workspace, self._heads, table), self._storage.locations(table, query)
         results: list[StageResult] = []
+        shrunk: list[str] = []
+        sources = set(versions)
         progress.report(f"Refreshing {table.name}")
-        for number, (stage, location) in enumerate(self._storage.locations(table, query).items(), 1):
+        for number, (stage, location) in enumerate(locations.items(), 1):
             standing = self._storage.standing(table, location, self._heads)
-            results.append(
-                StageRefresh(self._workspace, self._heads, request, stage, location, standing, versions).run()
-            )
+            refresh = StageRefresh(self._workspace, self._heads, request, stage, location, standing, versions)
+            results.append(refresh.run())
+            shrunk += [versions[n].title for n, found in refresh.changes.items() if n in sources and found.has_removals]
+            if self._heads.of(location) != standing.head:
+                maintenance.after_commit(location, refresh.storing)
             head = self._heads.of(location)
             versions[stage.name] = Version(f"state {number}", self._workspace.log(location), head, head.version)
+        if shrunk and query.options.append_only:
+            maintenance.clear_append_only(shrunk[0])
+        maintenance.vacuum_if_due(list(locations.values()), {child.name: child.frontier for child in children}, now)
         if head.id != table.delta_id:
             self._workspace.catalog.update(table.uid, delta_id=head.id)
         worst = max(reversed(results), key=lambda result: _SEVERITY.index(result.action))

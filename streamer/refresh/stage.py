@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 
-from pyspark.sql import DataFrame
-
-from cdc import feed
-from cdc.stream import Batch
+from cdc.feed import Changes
 from checkpoints.commits import Commit, Position
+from checkpoints.entries import live_rows
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from operators import interpreter
 from operators.errors import StateMismatch, TooComplex, Unsupported
-from operators.plan import CLOCK, TARGET, WEIGHT, Plan, changes_of
+from operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
+from operators.planner import SMALL_TABLE_BYTES
 from operators.stages import Stage
 from streamer.catalog.records import StreamTable
 from streamer.models import Action
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.environment import as_plans_read
+from streamer.refresh import costs, upkeep
+from streamer.refresh.changes import ChangeReader, changed_bytes
 from streamer.refresh.engine import SparkEngine, Table
+from streamer.refresh.properties import Storing
 from streamer.refresh.results import result_table
 from streamer.refresh.stored import Standing, Storage, Version
 from streamer.refresh.writes import Write
 from streamer.spark import failures
 from streamer.workspace import Heads, Workspace
-
-# AUTO recomputes when the changes are this large a share of the inputs, and large enough for that to matter.
-_FULL_ABOVE_SHARE = 0.5
-_FULL_ABOVE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,11 @@ class Request:
     is_volatile: bool
     is_read: bool
     """Whether a stream table reads this one."""
+    reader: ChangeReader
+    change_ratio: float | None
+    """The `differential_max_change_ratio` of the table or of the service, if either has one."""
     force_full: bool = False
     populate: bool = True
-    batch: Batch | None = None
 
 
 @dataclass
@@ -92,40 +92,44 @@ class StageRefresh:
             is_volatile=request.is_volatile,
         )
         self._commit = Commit(self._log, Storage.app_id(request.table), standing.position, self._frontier)
-        self._write = Write(self._log, standing.head, self._commit)
+        self.storing = Storing.of(stage, request.query.options, is_internal=location != request.table.location)
+        self._write = Write(self._log, standing.head, self._commit, self.storing)
+        self._is_followed = request.is_read or self.storing.is_internal
+        self.changes: dict[str, Changes] = {}
+        """After `run`, those of each input whose rows had changed."""
 
     def run(self) -> StageResult:
-        request, old = self._request, self._standing.frontier
+        request, old, start = self._request, self._standing.frontier, time.monotonic()
         if rebuild := self._why_rebuild():
-            return self._overwrite(*rebuild)
+            return self._timed(self._overwrite(*rebuild, sort=True), "LOAD", start)
         assert old is not None
+        for name, version in self._inputs.items():
+            if not (found := Changes.between(version.log, old.inputs[version.head.id], version.number)).is_empty:
+                self.changes[name] = found
         if request.force_full:
-            return self._recompute("a full refresh was asked for")
-        changes = self._changes(old)
+            return self._timed(self._recompute("a full refresh was asked for"), "FULL", start)
         reads_clock = request.query.is_timed if self._is_snapshot else self._stage.reads_clock
         clock = [CLOCK] if reads_clock and old.evaluated_at != request.evaluated_at else []
-        if not (changes or clock or request.query.is_volatile):
+        if not (self.changes or clock or request.query.is_volatile):
             return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
         if self._is_snapshot:
             return self._recompute(request.query.binding.reason or "")
-        if request.query.definition.refresh_mode == "AUTO" and (reason := self._why_full_is_cheaper(changes)):
-            return self._recompute(reason)
+        if self._work and (reason := costs.why_full(self._costs, self._work, request.change_ratio)):
+            return self._timed(self._recompute(reason), "FULL", start)
         try:
-            changed = [name for name in self._inputs if changes_of(name) in changes]
-            plan = self._stage.differential([*changed, *clock], self._sizes)
-            return self._run(plan, changes, "DIFFERENTIAL")
+            return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
         except StateMismatch as error:
-            return self._overwrite("REINITIALIZE", str(error))
+            return self._overwrite("REINITIALIZE", str(error), sort=True)
         except (Unsupported, TooComplex, *failures.SPARK_FAILURES) as error:
-            if failures.is_conflict(error) or failures.is_cancellation(error):
+            if failures.is_interruption(error):
                 raise
             # The changes may be gone, or hold a row that no version ever had. Only a recompute's error is the user's.
             return self._recompute(f"the changes could not give the answer: {failures.describe(error)}")
 
     def _why_rebuild(self) -> tuple[Action, str] | None:
-        old = self._standing.frontier
-        if self._standing.head is None:
-            is_lost = self._location == self._request.table.location and self._request.table.delta_id is not None
+        head, old = self._standing.head, self._standing.frontier
+        if head is None:
+            is_lost = not self.storing.is_internal and self._request.table.delta_id is not None
             return ("REINITIALIZE", "its Delta table is gone") if is_lost else ("FULL", "this is its first load")
         if old is None:
             return "REINITIALIZE", self._standing.position.problem or ""
@@ -133,6 +137,8 @@ class StageRefresh:
             return "FULL", "this is its first load"
         if old.definition != self._frontier.definition:
             return "REINITIALIZE", "its query, or a table or a view that it reads, was replaced or changed shape"
+        if head.partition_columns != self.storing.options.partition_by:
+            return "REINITIALIZE", "it is to be partitioned by other columns"
         for version in self._inputs.values():
             if version.head.id not in old.inputs:
                 return "REINITIALIZE", f"{version.title} was replaced"
@@ -140,34 +146,52 @@ class StageRefresh:
                 return "REINITIALIZE", f"{version.title} has gone back to version {version.number}"
         return None
 
-    def _changes(self, old: Frontier) -> dict[str, Table]:
-        """The feed of each input whose rows have changed."""
-        found = {}
-        for name, version in self._inputs.items():
-            after = old.inputs[version.head.id]
-            size = feed.changed_bytes(version.log, after, version.number, max(version.head.size, _FULL_ABOVE_BYTES))
-            if size != 0:
-                found[changes_of(name)] = Table(partial(self._feed, version, after), size, is_changes=True)
-        return found
+    def _follow(self, changed: list[str]) -> StageResult:
+        reader = self._request.reader
+        tables = {changes_of(name): reader.table(self._inputs[name], found) for name, found in self.changes.items()}
+        plan = partial(self._stage.differential, changed, self._sizes, laid_out_by=self.storing.laid_out_by)
+        # Netting the changes first takes time. It is worth that where they may cancel, or fail the plan without it.
+        unnetted = [name for name, found in self.changes.items() if not found.may_cancel]
+        if unnetted or self._stage.can_be_direct:
+            only_inserts = all(found.only_inserts for found in self.changes.values())
+            try:
+                quick = plan(unnetted=unnetted, direct=True, only_inserts=only_inserts)
+                return self._run(quick, tables, "DIFFERENTIAL")
+            except failures.SPARK_FAILURES as error:
+                if only_inserts or failures.is_interruption(error):
+                    raise
+        return self._run(plan(), tables, "DIFFERENTIAL")
 
-    def _feed(self, version: Version, after: int) -> DataFrame:
-        batch = self._request.batch
-        rows = batch.feed(version.head.id, after, version.number) if batch else None
-        rows = feed.read_changes(version.log, after, version.number) if rows is None else rows
-        return feed.signed(as_plans_read(rows), WEIGHT.name)
+    @cached_property
+    def _work(self) -> costs.Work | None:
+        """What AUTO weighs. None if there is no choice to make, or nothing to make it by."""
+        request, size = self._request, sum(version.head.size for version in self._inputs.values())
+        if request.query.definition.refresh_mode != "AUTO" or self._is_snapshot or not request.populate:
+            return None
+        if size < costs.WEIGHED_BYTES and request.change_ratio is None:
+            return None
+        changed = [changed_bytes(self._inputs[name], found) for name, found in self.changes.items()]
+        if None in changed:
+            return None
+        share = sum(filter(None, changed)) / max(1, size)
+        return costs.Work(share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self._is_followed)
 
-    def _why_full_is_cheaper(self, changes: Mapping[str, Table]) -> str | None:
-        changed = sum(table.size or 0 for table in changes.values())
-        whole = sum(version.head.size for version in self._inputs.values())
-        if changed >= max(_FULL_ABOVE_BYTES, whole * _FULL_ABOVE_SHARE):
-            return f"the changes come to at least {changed >> 20} MB, and the tables that it reads to {whole >> 20} MB"
-        return None
+    @cached_property
+    def _costs(self) -> costs.Costs:
+        head = self._standing.head
+        return costs.Costs.model_validate(self._workspace.catalog.costs(head.id) if head else {})
+
+    def _timed(self, result: StageResult, way: costs.Way, start: float) -> StageResult:
+        if self._work and self._work.input_bytes >= costs.WEIGHED_BYTES:
+            timing = costs.Timing(way=way, work=self._work, seconds=time.monotonic() - start)
+            known = (costs.Costs() if way == "LOAD" else self._costs).after(timing)
+            self._workspace.catalog.put_costs(self._request.table.uid, self._heads.of(self._location).id, known)
+        return result
 
     def _recompute(self, reason: str) -> StageResult:
         """Where another table follows this one's changes, write only the rows that differ."""
-        is_followed = self._request.is_read or self._location != self._request.table.location
-        if not (is_followed or self._stage.is_iterative):
-            return self._overwrite("FULL", reason)
+        if not (self._is_followed or self._stage.is_iterative):
+            return self._overwrite("FULL", reason, sort=bool(self.storing.laid_out_by))
         return self._run(self._stage.reconciliation(self._sizes), {}, "FULL", reason)
 
     def _run(self, plan: Plan, changes: Mapping[str, Table], action: Action, reason: str | None = None) -> StageResult:
@@ -179,26 +203,32 @@ class StageRefresh:
             outcome = interpreter.run(
                 plan, engine, self._frontier.sequence, now=self._frontier.micros, before=old.micros
             )
-        if outcome.is_written:
-            self._commit.confirm(self._heads.reload(self._location))
+            if outcome.is_written:
+                version = self._commit.confirm(head := self._heads.reload(self._location))
+                if self._is_followed and isinstance(plan[-1], Apply):
+                    self._request.reader.hand_down(head, version, plan[-1], engine)
         frontier = self._frontier if outcome.is_written else self._unchanged(old, is_new=True)
         return StageResult(action, frontier, reason, outcome.rescanned, outcome.rows_inserted, outcome.rows_deleted)
 
-    def _overwrite(self, action: Action, reason: str) -> StageResult:
+    def _overwrite(self, action: Action, reason: str, *, sort: bool) -> StageResult:
         if self._stage.is_iterative and self._request.populate:
             return self._empty_and_fill(action, reason)
-        head = self._standing.head
-        deleted = Version("", self._log, head, head.version).rows().count() if head else 0
+        deleted = self._target.count() if self._target else 0
         with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine:
             rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
-            self._write.overwrite(rows if self._request.populate else rows.limit(0))
-        metrics = self._commit.confirm(self._heads.reload(self._location)).get("operationMetrics", {})
-        inserted = int(metrics.get("numOutputRows", 0))
+            if not self._request.populate:
+                rows = rows.limit(0)
+            elif sort and sum(version.head.size for version in self._inputs.values()) >= SMALL_TABLE_BYTES:
+                rows = upkeep.arranged(rows, self.storing.order)
+            self._write.overwrite(rows)
+        entry = self._log.entry(self._commit.confirm(self._heads.reload(self._location)))
+        inserted = entry.metrics.get("numOutputRows", live_rows(entry.added) or 0)
         return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
 
     def _empty_and_fill(self, action: Action, reason: str) -> StageResult:
         """No one query gives a recursion's rows. So the table is first committed empty, and marked unpopulated."""
-        emptied = self._again(replace(self._request, populate=False), self._standing)._overwrite(action, reason)
+        emptying = self._again(replace(self._request, populate=False), self._standing)
+        emptied = emptying._overwrite(action, reason, sort=False)
         head, frontier = self._heads.of(self._location), emptied.frontier
         filling = self._again(
             self._request, Standing(head, Position(head.version, frontier.sequence, frontier), frontier)
@@ -216,7 +246,7 @@ class StageRefresh:
         head, committed = self._standing.head, self._standing.position.frontier
         assert head is not None and committed is not None
         if self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER:
-            self._write.append(self._log.read(head, head.version).limit(0))
+            self._write.repeat_frontier()
             self._commit.confirm(self._heads.reload(self._location))
             return self._frontier
         if not is_new and (old.cut, old.inputs) == (self._frontier.cut, self._frontier.inputs):
@@ -226,14 +256,17 @@ class StageRefresh:
         return noted
 
     @property
+    def _target(self) -> Version | None:
+        head = self._standing.head
+        return Version("", self._log, head, head.version, is_target=True) if head else None
+
+    @cached_property
     def _tables(self) -> dict[str, Table]:
         if self._is_snapshot:
             tables = result_table(self._workspace, self._request.query, self._inputs, self._frontier.micros)
         else:
             tables = {name: version.table for name, version in self._inputs.items()}
-        if head := self._standing.head:
-            tables[TARGET] = Version("", self._log, head, head.version).table
-        return tables
+        return tables | ({TARGET: self._target.table} if self._target else {})
 
     @property
     def _sizes(self) -> dict[str, int]:

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 
 from checkpoints.commits import Position, recover
-from checkpoints.delta_log import DeltaLog, Head
+from checkpoints.delta_log import COLUMN_MAPPING, PHYSICAL_NAME, DeltaLog, Head
+from checkpoints.entries import MOST_FILES, DataFile, live_rows
 from checkpoints.frontier import Frontier
+from checkpoints.scans import MOST_PLAIN_FILES, read_files, with_places
+from operators.plan import FILE, ROW
 from operators.planner import SMALL_TABLE_BYTES
 from operators.stages import Stage
 from streamer.catalog.records import StreamTable
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.environment import as_plans_read
+from streamer.queries.environment import as_plans_read, is_padded
+from streamer.refresh import skipping
 from streamer.refresh.engine import Table
+from streamer.refresh.skipping import Keys
 from streamer.workspace import Heads, Workspace
+
+_ROW_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -26,15 +34,51 @@ class Version:
     log: DeltaLog
     head: Head
     number: int
+    is_target: bool = False
+    """Whether it is the one about to be written, whose rows are read with their places."""
+
+    def files(self) -> list[DataFile] | None:
+        """Its files, if they are few enough to keep on the driver and can be read with the head's columns."""
+        if (self.is_target or self.head.file_count <= MOST_FILES) and self.log.keeps_shape(self.head, self.number):
+            return self.log.data_files(self.head, self.number)
+        return None
+
+    @cached_property
+    def size(self) -> int:
+        """Its bytes, as plans weigh them. Narrow rows compress so well that a small file can hold a million."""
+        files = self.files() if _ROW_BYTES << 10 < self.head.size < SMALL_TABLE_BYTES else None
+        return max(self.head.size, _ROW_BYTES * (live_rows(files or ()) or 0))
 
     def rows(self) -> DataFrame:
-        if self.number == self.head.version and self.head.size < SMALL_TABLE_BYTES and self.head.files is not None:
-            return self.log.read_files(self.head, self.head.files)
+        # Delta skips a large table's files by the query's own conditions, which is worth its jobs.
+        if self.head.size < SMALL_TABLE_BYTES and (files := self.files()) is not None:
+            return read_files(self.log, self.head, files)
         return self.log.read(self.head, self.number)
+
+    def count(self) -> int:
+        files = self.files()
+        known = None if files is None else live_rows(files)
+        return self.rows().count() if known is None else known
 
     @property
     def table(self) -> Table:
-        return Table(lambda: as_plans_read(self.rows()), self.head.size)
+        return Table(lambda: self._for_plans(self.rows()), self.size, skip_files=self._skip_files)
+
+    def _skip_files(self, keys: Keys) -> tuple[Table, Keys]:
+        if (files := self.files()) is None:
+            return self.table, keys
+        # A CHAR column's statistics may lack its padding.
+        fields = [field for field in self.head.schema.fields if not is_padded(field)]
+        is_mapped = self.head.properties.get(COLUMN_MAPPING, "none") != "none"
+        stored_as = {f.name: f.metadata[PHYSICAL_NAME] if is_mapped else f.name for f in fields}
+        chosen, left = skipping.choose(files, keys, stored_as)
+        if len(chosen) > MOST_PLAIN_FILES:
+            return self.table, keys
+        size = max(sum(file.size for file in chosen), _ROW_BYTES * (live_rows(chosen) or 0))
+        return Table(lambda: self._for_plans(read_files(self.log, self.head, chosen)), size), left
+
+    def _for_plans(self, rows: DataFrame) -> DataFrame:
+        return with_places(self.log, self.head, rows, FILE.name, ROW.name) if self.is_target else as_plans_read(rows)
 
 
 @dataclass(frozen=True)
@@ -78,7 +122,7 @@ class Storage:
         return Standing(head, position, noted if holds else committed)
 
     def drop_unused_state(self, table: StreamTable, query: CompiledQuery) -> None:
-        folder, files = self._workspace.home.resolved(self.state_folder(table)), self._workspace.files
+        folder = self._workspace.home.resolved(self.state_folder(table))
         used = {location.rpartition("/")[2] for location in self.locations(table, query).values()}
-        for name in set(files.children(folder)) - used:
-            files.delete(f"{folder}/{name}")
+        for name in set(self._workspace.files.children(folder)) - used:
+            self._workspace.delete(f"{folder}/{name}")

@@ -6,20 +6,25 @@ from pyspark.sql import DataFrame, DataFrameWriter
 from pyspark.sql import functions as F
 from sqlglot import exp
 
+from cdc.feed import CHANGE_TYPE
 from checkpoints.commits import Commit
-from checkpoints.delta_log import CHANGE_FEED, DeltaLog, Head
-from checkpoints.rewrite import rewrite
-from operators import expressions
+from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING, DELETION_VECTORS, DeltaLog, Head
+from checkpoints.entries import DataFile
+from checkpoints.scans import read_files, with_places
+from checkpoints.transaction import Transaction
 from operators.dialect import render
-from operators.plan import DELETE, INSERT, OPERATION, Apply
-from operators.planner import SMALL_TABLE_BYTES
-from operators.storage import decoded, encoded
+from operators.errors import StateMismatch
+from operators.expressions import Column
+from operators.interpreter import Effect
+from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
+from operators.storage import encoded
 from streamer.names import quote
 from streamer.queries.environment import type_of, types_of
-from streamer.spark import jvm, plans, settings
+from streamer.refresh.properties import Storing, set_properties
 
-_STORED = "_st_stored"
-_MAPPING = "delta.columnMapping.mode"
+REWRITTEN_BYTES = 512 << 10
+"""Copying a file up to this size costs less than the job that makes a deletion vector."""
+
 # Parquet cannot have these in a column's name.
 _NEEDS_MAPPING = set(" ,;{}()\n\t=")
 
@@ -27,111 +32,127 @@ _NEEDS_MAPPING = set(" ,;{}()\n\t=")
 class Write:
     """`head` is the version that the write was planned on, or None if there is no table yet."""
 
-    def __init__(self, log: DeltaLog, head: Head | None, commit: Commit) -> None:
+    def __init__(self, log: DeltaLog, head: Head | None, commit: Commit, storing: Storing) -> None:
         self._log = log
         self._head = head
         self._commit = commit
+        self._storing = storing
 
-    def apply(self, step: Apply, *, only_inserts: bool, is_small: bool) -> None:
-        """Write the temporary view of a relation of changes. If it `is_small`, one task can take it."""
-        head, most = self._head, settings.LIGHT_BYTES if only_inserts else SMALL_TABLE_BYTES
-        if head and head.size < most and is_small and head.has_change_feed and head.files is not None:
-            self._rewrite(step, head)
-        elif only_inserts:
-            listed = ", ".join(f"{value} AS {field}" for field, value in _new_values(step).items())
-            self.append(plans.analyse_query(self._log.spark, f"SELECT {listed} FROM {step.relation} s"))
+    def copied_bytes(self, effect: Effect) -> int:
+        """The size of the files that `apply` will write again."""
+        return sum(file.size for file in self._touched(effect)[0])
+
+    def apply(self, step: Apply, effect: Effect, changes: DataFrame, *, broadcasts: bool, is_one_task: bool) -> None:
+        """Write a relation of changes, which is small enough to send to every task if it `broadcasts`."""
+        head = self._head
+        assert head is not None
+        transaction = Transaction(self._log, head)
+        new_values = [f"{_stored(column)} AS {quote(field)}" for column, field in step.fields]
+        if not effect.files:
+            transaction.write(changes.selectExpr(*new_values))
+            transaction.save(self._commit, "Append")
+            return
+        copied, struck = self._touched(effect)
+        if struck and not head.has(DELETION_VECTORS):
+            transaction.set_property(DELETION_VECTORS, "true")
+        places = changes.where(f"{FILE.name} IS NOT NULL").select(FILE.name, ROW.name)
+        # The one reader of an internal table is handed its changes. After a crash, Delta infers them from the files.
+        has_feed = head.has_change_feed and not (self._storing.is_internal and is_one_task)
+        if has_feed:
+            rows = with_feed(step, changes)
         else:
-            self._merge(step)
+            rows = changes.where(f"{OPERATION.name} <> '{DELETE}'").selectExpr(*new_values)
+        if copied:
+            stored = with_places(self._log, head, read_files(self._log, head, copied), FILE.name, ROW.name)
+            stored = stored.coalesce(1) if is_one_task else stored
+            kept = stored.join(places.hint("broadcast") if broadcasts else places, [FILE.name, ROW.name], "left_anti")
+            listed = [*(quote(field) for _, field in step.fields), *([f"NULL AS {CHANGE_TYPE}"] if has_feed else [])]
+            rows = kept.selectExpr(*listed).union(rows)
+        transaction.write(rows.coalesce(1) if is_one_task else rows)
+        transaction.remove(copied)
+        if struck:
+            numbers = [file.number for file in struck]
+            transaction.strike(struck, places.where(F.col(FILE.name).isin(numbers)) if copied else places)
+        updated = effect.updates + effect.restates
+        transaction.merge(self._commit, inserted=effect.inserts, updated=updated, deleted=effect.deletes)
 
-    def append(self, rows: DataFrame) -> None:
-        self._writer(rows).options(**self._commit.options).mode("append").save(self._log.location)
+    def repeat_frontier(self) -> None:
+        assert self._head is not None
+        Transaction(self._log, self._head).save(self._commit, "Append")
 
     def overwrite(self, rows: DataFrame) -> None:
         """Replace the table's rows, and its columns if they differ. Where there is no table, make one."""
-        head = self._head
+        head, partitioning = self._head, self._storing.options.partition_by
         # A column can carry its source's metadata, such as a default, a generated value or a maximum length.
         rows = rows.select(*(F.col(quote(name)).alias(name, metadata={}) for name in rows.columns))
-        options = self._commit.options
-        if head is None or (head.schema.names, types_of(head.schema)) != (rows.columns, types_of(rows.schema)):
-            options |= {"overwriteSchema": "true"}
-            if _needs_mapping(rows) or (head and _MAPPING in head.properties):
-                self._overwrite_mapped(rows, head, options)
-                return
-        properties = {CHANGE_FEED: "true"} if head is None else {}
-        self._writer(rows).options(**options, **properties).mode("overwrite").save(self._log.location)
-        if head is not None and not head.has_change_feed:
-            set_property(self._log, CHANGE_FEED, "true")
+        shape = rows.columns, types_of(rows.schema), partitioning
+        if head and (head.schema.names, types_of(head.schema), head.partition_columns) == shape:
+            transaction = Transaction(self._log, head)
+            transaction.write(rows)
+            transaction.remove(self._log.data_files(head, head.version))
+            transaction.save(self._commit, "Overwrite")
+            return
+        options = self._commit.options | {"overwriteSchema": "true"}
+        if head is not None and head.cluster_columns:
+            self._log.spark.sql(f"ALTER TABLE {quote('delta', self._log.location)} CLUSTER BY NONE")
+        if _needs_mapping(rows) or (head and COLUMN_MAPPING in head.properties):
+            self._overwrite_mapped(rows, options)
+        else:
+            self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
 
-    def _rewrite(self, step: Apply, head: Head) -> None:
-        columns, operation = _new_values(step), f"s.{OPERATION.name}"
-        statement = (
-            f"SELECT {', '.join(f't.{field}' for field in columns)}, "
-            f"CASE WHEN {operation} = '{DELETE}' THEN 'delete' WHEN {operation} IS NOT NULL THEN 'update_preimage' END "
-            f"AS _change_type FROM {_STORED} t "
-            f"LEFT JOIN {step.relation} s ON {' AND '.join([*_matches(step), f'{operation} <> {INSERT!r}'])} "
-            f"UNION ALL SELECT {', '.join(columns.values())}, "
-            f"explode(array(NULL, CASE {operation} WHEN '{INSERT}' THEN 'insert' ELSE 'update_postimage' END)) "
-            f"FROM {step.relation} s WHERE {operation} <> '{DELETE}'"
-        )
-        self._log.read_files(head, head.files).coalesce(1).createOrReplaceTempView(_STORED)
-        try:
-            rewrite(head, head.files, plans.analyse_query(self._log.spark, statement).coalesce(1), self._commit)
-        finally:
-            jvm.drop_view(self._log.spark, _STORED)
+    def _touched(self, effect: Effect) -> tuple[list[DataFile], list[DataFile]]:
+        """The files to copy without their changed rows, and those to give deletion vectors."""
+        head = self._head
+        if head is None or not effect.files:
+            return [], []
+        files = self._log.data_files(head, head.version)
+        touched = [file for file in files if file.number in effect.files]
+        if sorted(file.number for file in touched) != sorted(effect.files):
+            raise StateMismatch("its files cannot be told apart by their names and sizes")
+        if head.size <= REWRITTEN_BYTES:
+            return files, []
+        if not self._storing.takes_vectors(head) or sum(file.size for file in touched) <= REWRITTEN_BYTES:
+            return touched, []
+        return [f for f in touched if f.written_rows is None], [f for f in touched if f.written_rows is not None]
 
-    def _merge(self, step: Apply) -> None:
-        columns, operation = _new_values(step), f"s.{OPERATION.name}"
-        pruning = expressions.replace(
-            step.pruning, lambda node: exp.column(node.this, "t") if isinstance(node, exp.Column) else None
-        )
-        on = [*_matches(step), f"({render(pruning)})"]
-        statement = (
-            f"MERGE INTO {self._table} t USING {step.relation} s ON {' AND '.join(on)} "
-            f"WHEN MATCHED AND {operation} = '{DELETE}' THEN DELETE "
-            f"WHEN MATCHED THEN UPDATE SET {', '.join(f't.{f} = {value}' for f, value in columns.items())} "
-            f"WHEN NOT MATCHED AND {operation} = '{INSERT}' "
-            f"THEN INSERT ({', '.join(columns)}) VALUES ({', '.join(columns.values())})"
-        )
-        with self._commit.in_session():
-            self._log.spark.sql(statement)
-
-    def _overwrite_mapped(self, rows: DataFrame, head: Head | None, options: dict[str, str]) -> None:
+    def _overwrite_mapped(self, rows: DataFrame, options: dict[str, str]) -> None:
         """Delta will not write rows and change mapped columns in one commit while the change feed is on."""
-        if head is None:
-            empty = self._writer(rows.limit(0)).options(**{_MAPPING: "name", CHANGE_FEED: "true"})
-            empty.save(self._log.location)
+        if self._head is None:
+            self._writer(rows.limit(0)).options(**{COLUMN_MAPPING: "name"}).save(self._log.location)
             del options["overwriteSchema"]
             self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
             return
-        set_property(self._log, CHANGE_FEED, "false")
+        set_properties(self._log, {CHANGE_FEED: "false"})
         try:
-            set_property(self._log, _MAPPING, "name")
+            set_properties(self._log, {COLUMN_MAPPING: "name"})
             self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
         finally:
-            set_property(self._log, CHANGE_FEED, "true")
+            set_properties(self._log, {CHANGE_FEED: "true"})
 
-    @property
-    def _table(self) -> str:
-        return quote("delta", self._log.location)
-
-    @staticmethod
-    def _writer(rows: DataFrame) -> DataFrameWriter:
-        return rows.write.format("delta")
+    def _writer(self, rows: DataFrame) -> DataFrameWriter:
+        writer = rows.write.format("delta").partitionBy(*self._storing.options.partition_by)
+        wanted = {key: value for key, value in self._storing.properties.items() if key.startswith("delta.")}
+        return writer.options(**wanted) if self._head is None else writer
 
 
-def set_property(log: DeltaLog, key: str, value: str) -> None:
-    log.spark.sql(f"ALTER TABLE {quote('delta', log.location)} SET TBLPROPERTIES ('{key}' = '{value}')")
+def with_feed(step: Apply, changes: DataFrame) -> DataFrame:
+    """The new rows, whose type of change is NULL, and the rows of the change feed."""
+    kinds = (
+        f"explode(CASE {OPERATION.name} WHEN '{INSERT}' THEN array(NULL, 'insert') "
+        f"WHEN '{DELETE}' THEN array('delete') ELSE array(NULL, 'update_preimage', 'update_postimage') END)"
+    )
+
+    def value(new: Column, old: Column) -> str:
+        either = f"IF({CHANGE_TYPE} IN ('delete', 'update_preimage'), {_stored(old)}, {_stored(new)})"
+        return _stored(new) if old == new else either
+
+    pairs = zip(step.fields, step.before, strict=True)
+    listed = [f"{value(new, old)} AS {quote(field)}" for (new, field), old in pairs]
+    return changes.selectExpr("*", f"{kinds} AS {CHANGE_TYPE}").selectExpr(*listed, CHANGE_TYPE)
 
 
-def _new_values(step: Apply) -> dict[str, str]:
-    """Each quoted field of the target, with its value in the changes `s`."""
-    return {quote(field): render(encoded(exp.column(c.name, "s"), c.type)) for c, field in step.fields}
-
-
-def _matches(step: Apply) -> list[str]:
-    """The conditions on which a row of the target `t` is the one that a row of the changes `s` is about."""
-    stored = [(c, exp.column(expressions.quoted(field), "t")) for c, field in step.fields if field in step.identity]
-    return [f"{render(decoded(value, column.type))} <=> s.{column.name}" for column, value in stored]
+def _stored(column: Column) -> str:
+    return column.name if column.type.is_storable else render(encoded(exp.column(column.name), column.type))
 
 
 def _needs_mapping(rows: DataFrame) -> bool:

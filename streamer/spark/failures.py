@@ -54,6 +54,11 @@ def is_cancellation(error: BaseException) -> bool:
     return describe(error).startswith(("[SPARK_JOB_CANCELLED", "InterruptedException"))
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether work was stopped from outside, so that doing it in another way would not help."""
+    return is_conflict(error) or is_cancellation(error)
+
+
 def is_alive(spark: SparkSession) -> bool:
     try:
         return not spark._jsparkSession.sparkContext().isStopped()

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
+
+_LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
+_MEASURES = "streamer"
 
 
 def running_context() -> SparkContext | None:
@@ -86,6 +90,22 @@ def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
     """The same rows, as a DataFrame of another session."""
     datasets = java_class("org.apache.spark.sql.classic.Dataset")
     return DataFrame(datasets.ofRows(session._jsparkSession, frame._jdf.logicalPlan()), session)
+
+
+def checkpoint(rows: DataFrame, measures: Sequence[str]) -> tuple[DataFrame, list[Any]]:
+    """A local checkpoint of the rows, and the values of some aggregates over them, from one job.
+
+    An `Observation` would wait for the listener bus, and take several round trips for each aggregate.
+    """
+    session = rows.sparkSession
+    listed = ", ".join(f"{measure} AS m{position}" for position, measure in enumerate(measures))
+    aggregates = state(session).sqlParser().parseQuery(f"SELECT {listed}").projectList()
+    plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, aggregates, rows._jdf.logicalPlan(), 0)
+    observed = java_class("org.apache.spark.sql.classic.Dataset").ofRows(session._jsparkSession, plan)
+    made = DataFrame(observed.localCheckpoint(), session)
+    found = optional(observed.queryExecution().observedMetrics().get(_MEASURES))
+    values = {} if found is None else json.loads(found.json())
+    return made, [values.get(f"m{position}") for position in range(len(measures))]
 
 
 def release(checkpointed: DataFrame) -> None:

@@ -81,9 +81,9 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        # With no UI, nothing reads what these would retain.
+        # With no UI, only a benchmark reads what these retain.
         "spark.ui.retainedJobs": "50",
-        "spark.ui.retainedStages": "50",
+        "spark.ui.retainedStages": "200",
         "spark.sql.ui.retainedExecutions": "10",
         "spark.sql.ui.explainMode": "simple",
         # One machine has no use for an executor per session, and sessions then share generated code.

@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError
 from streamer.home import Home
-from streamer.names import SESSION_CATALOG, TableName
+from streamer.names import SESSION_CATALOG, TableName, literal
 from streamer.spark.metastore import Entry, Key, Metastore, delta_entry
 
 # An entry that the user made outside Streamer, and that a stream table reads.
@@ -91,7 +91,7 @@ class Registry:
             self._catalog.put_spark_names({_key(name): delta_entry(self._home.portable(location))})
             self.restore()
         else:
-            self._spark.sql(f"CREATE TABLE {name.sql} USING delta LOCATION {_literal(location)}")
+            self._spark.sql(f"CREATE TABLE {name.sql} USING delta LOCATION {literal(location)}")
 
     def unregister(self, name: TableName, location: str) -> None:
         if self._is_copied(name):
@@ -158,8 +158,3 @@ class Registry:
 
 def _key(name: TableName) -> Key:
     return "table", f"{name.database}.{name.table}"
-
-
-def _literal(text: str) -> str:
-    """A string literal. `${` is split, or Spark would put a variable's value in its place."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\u007b") + "'"

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
+from checkpoints.scans import MOST_PLAIN_FILES
+
 SEMANTIC = (
     "spark.sql.session.timeZone",
     "spark.sql.ansi.enabled",
@@ -29,9 +31,13 @@ WORKING = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     # Delta refuses a version by its age alone, though a quiet table's files are all still there.
     _DELTA + "vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
-    # The source of each MERGE is a checkpoint already.
-    _DELTA + "merge.materializeSource": "none",
-    # Change feed readers tell a MERGE that changed nothing by its metrics.
+    # Chosen files are read once, so their sizes are neither worth a job to find nor worth keeping.
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": str(MOST_PLAIN_FILES),
+    "spark.sql.hive.filesourcePartitionFileCacheSize": "0",
+    # VACUUM would make two commits, and list a table's folder in thousands of tasks.
+    _DELTA + "vacuum.logging.enabled": "false",
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": "16",
+    # AUTO sizes a change by its commit's metrics.
     _DELTA + "history.metricsEnabled": "true",
     _DELTA + "schema.autoMerge.enabled": "false",
     _DELTA + "allFilesInCrc.verificationMode.forceOnNonUTC.enabled": "false",

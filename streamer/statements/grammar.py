@@ -9,14 +9,17 @@ SHOW STREAM TABLES
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamer import options
 from streamer.errors import DefinitionError
 from streamer.statements.scanner import Token, tokens
 
-_TEXT_OPTIONS = ("schedule", "refresh_mode", "dialect")
-_FLAG_OPTIONS = ("initialize", "enable_change_feed")
+_ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *options.NAMES)
+_FLAGS = ("initialize", "enable_change_feed", "append_only")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _USAGE = {line.split()[0]: line for line in (__doc__ or "").splitlines()[2:]}
 
 
@@ -38,13 +41,13 @@ def parse_command(text: str) -> Command | None:
         if keeps and replaces:
             raise reader.error("OR REPLACE or IF NOT EXISTS, not both")
         command = Command("replace" if replaces else "ensure" if keeps else "create", reader.name())
-        command.arguments = reader.definition(_TEXT_OPTIONS + _FLAG_OPTIONS)
+        command.arguments = reader.definition((*_ALTERED, "initialize"))
         if "query" not in command.arguments:
             raise reader.error("AS and a query")
     elif reader.take("ALTER STREAM TABLE"):
         command = Command("alter", reader.name())
         reader.take("SET")
-        command.arguments = reader.definition((*_TEXT_OPTIONS, "enable_change_feed"))
+        command.arguments = reader.definition(_ALTERED)
         if not command.arguments:
             raise reader.error("SCHEDULE, OPTIONS or AS")
     elif reader.take("REFRESH STREAM TABLE"):
@@ -102,23 +105,59 @@ class _Reader:
         return DefinitionError("PARSE_SYNTAX_ERROR", f"The statement needs {wanted} at {found}.", f"Write: {usage}")
 
     def _options(self, known: tuple[str, ...]) -> dict[str, Any]:
-        options: dict[str, Any] = {}
-        while not self.take(")"):
-            if options and not self.take(","):
-                raise self.error("a comma or a closing parenthesis")
+        found: dict[str, Any] = {}
+        while self._has_item(is_first=not found):
             key = self._value().lower()
             if key not in known:
                 raise DefinitionError("INVALID_OPTION", f"{key} is not an option here.", f"Use {', '.join(known)}.")
             self.take("=")
-            value = self._value()
-            if key in _FLAG_OPTIONS and value.lower() not in ("true", "false"):
-                raise DefinitionError("INVALID_OPTION", f"{key} cannot be {value!r}.", "Use true or false.")
-            options[key] = value.lower() == "true" if key in _FLAG_OPTIONS else value
-        return options
+            found[key] = self._option(key)
+        return found
+
+    def _option(self, key: str) -> object:
+        if key == "table_properties":
+            return self._properties()
+        if key in ("partition_by", "cluster_by") and self.take("("):
+            names: list[str] = []
+            while self._has_item(is_first=not names):
+                names.append(self._value())
+            return names
+        value = self._value()
+        if key in _FLAGS and value.lower() not in ("true", "false"):
+            raise DefinitionError("INVALID_OPTION", f"{key} cannot be {value!r}.", "Use true or false.")
+        return value.lower() == "true" if key in _FLAGS else value
+
+    def _properties(self) -> dict[str, str]:
+        if not self.take("("):
+            raise self.error("('key' = 'value', ...)")
+        found: dict[str, str] = {}
+        while self._has_item(is_first=not found):
+            key = self._value()
+            self.take("=")
+            found[key] = self._value()
+        return found
+
+    def _has_item(self, *, is_first: bool) -> bool:
+        """Whether a list in parentheses goes on."""
+        if self.take(")"):
+            return False
+        if not is_first and not self.take(","):
+            raise self.error("a comma or a closing parenthesis")
+        return True
 
     def _value(self) -> str:
-        token = self._expect("a value", "word", "string")
-        return token.text[1:-1] if token.kind == "string" else token.text
+        """A string, or words with dots between them, as in 0.15 and delta.appendOnly."""
+        text = "." if self.take(".") else ""
+        token = self._expect("a value", "word", *([] if text else ["string"]))
+        if token.kind == "string":
+            is_raw = token.text[0] in "rR"
+            return (
+                token.text[2:-1] if is_raw else re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[1]), token.text[1:-1])
+            )
+        text += token.text
+        while self.take("."):
+            text += "." + self._expect("a value", "word").text
+        return text
 
     def _expect(self, wanted: str, *kinds: str) -> Token:
         if (token := self.next) is None or token.kind not in kinds:

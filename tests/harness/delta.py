@@ -12,6 +12,7 @@ from operators.clock_calls import pin_clock
 from operators.lowering import lower
 from operators.recursive_text import for_analysis
 from streamer import StreamerError
+from streamer.refresh import costs, writes
 from streamer.spark import failures, settings
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
@@ -64,10 +65,17 @@ class DeltaLake:
             return fetch(self.st.sql(pin_clock(lowered(query), self.clock)))
 
 
+@contextmanager
 def as_if_large(is_large=True):
-    """Every Delta table says that it holds a gigabyte more than it does."""
+    """Every Delta table says that it holds a gigabyte more than it does, and no file is small enough to copy."""
     size = Head.size.func
-    return patch.object(Head, "size", property(lambda head: size(head) + (is_large << 30)))
+    with (
+        patch.object(Head, "size", property(lambda head: size(head) + (is_large << 30))),
+        patch.object(writes, "REWRITTEN_BYTES", writes.REWRITTEN_BYTES * (not is_large)),
+        # AUTO would go by the clock.
+        patch.object(costs, "WEIGHED_BYTES", 1 << 60),
+    ):
+        yield
 
 
 TOTALS = "SELECT g, SUM(x) AS total FROM t GROUP BY g"
@@ -77,10 +85,24 @@ def rows(st, name):
     return sorted(map(tuple, st.read(name).collect()), key=repr)
 
 
+def jobs(st, name):
+    """The Spark jobs that a refresh takes."""
+    scheduler = st.spark.sparkContext._jsc.sc().dagScheduler()
+    before = scheduler.numTotalJobs()
+    reason = st.refresh_stream_table(name).reason
+    assert reason is None, reason
+    return scheduler.numTotalJobs() - before
+
+
 def commits(location):
     """The actions of each commit, read from the log's files and not through the product."""
     files = sorted(Path(location, "_delta_log").glob("*[0-9].json"))
     return [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+
+
+def refreshes(location):
+    """The commits that hold a frontier."""
+    return [commit for commit in commits(location) if actions(commit, "txn")]
 
 
 def actions(commit, kind):

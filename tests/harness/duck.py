@@ -5,8 +5,9 @@ an overwrite does on Delta. So a feed also holds the rows that came and went bet
 """
 
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import duckdb
 import sqlglot
@@ -17,8 +18,9 @@ from operators.clock_calls import pin_clock
 from operators.comparison import compare
 from operators.environment import Field, Source
 from operators.errors import Unsupported
+from operators.expressions import all_of
 from operators.lowering import lower
-from operators.plan import CLOCK, DELETE, INSERT, OPERATION, TARGET, changes_of
+from operators.plan import CLOCK, DELETE, FILE, INSERT, OPERATION, ROW, TARGET, changes_of
 from operators.references import ViewColumn, replace_tables, view_relation
 from operators.stages import compile_query
 from tests.harness.duck_sql import MACROS, to_duckdb, transpiled, type_of
@@ -40,16 +42,21 @@ class DuckEngine:
         listed = ", ".join(["count(*)", *map(to_duckdb, measures)])
         return self.connection.execute(f"SELECT {listed} FROM {name}").fetchone()
 
-    def apply(self, step, *, only_inserts):
+    def narrow(self, name, table, keys):
+        condition = to_duckdb(all_of(ranges.condition(field) for field, ranges in keys))
+        self.connection.execute(f"CREATE OR REPLACE VIEW {name} AS FROM {table} WHERE {condition}")
+
+    def apply(self, step, effect):
         operation, execute = OPERATION.name, self.connection.execute
-        columns = {name: column.name for column, name in step.fields}
-        same = [f't."{name}" IS NOT DISTINCT FROM s.{columns[name]}' for name in step.identity]
-        match = " AND ".join([f"s.{operation} <> '{INSERT}'", *same])
-        listed = ", ".join(columns.values())
+        replaced = f"FROM {step.relation} WHERE {operation} <> '{INSERT}'"
+        listed = ", ".join(column.name for column, _ in step.fields)
         with self.writing(self.target):
-            if not only_inserts:
-                exists = f"EXISTS (SELECT 1 FROM {step.relation} s WHERE {match})"
-                execute(f"DELETE FROM {self.target} t WHERE ({to_duckdb(step.pruning)}) AND {exists}")
+            gone = execute(f"DELETE FROM {self.target} WHERE rowid IN (SELECT {ROW.name} {replaced}) RETURNING *")
+            gone = gone.fetchall()
+            # On Delta, the change feed is made of the old values that the plan gives.
+            claimed = execute(f"SELECT {', '.join(column.name for column in step.before)} {replaced}").fetchall()
+            assert sorted(map(repr, gone)) == sorted(map(repr, claimed))
+            assert (len(gone), bool(gone)) == (effect.updates + effect.deletes + effect.restates, bool(effect.files))
             execute(f"INSERT INTO {self.target} SELECT {listed} FROM {step.relation} WHERE {operation} <> '{DELETE}'")
 
     def drop(self):
@@ -140,8 +147,13 @@ class DuckLake:
         for stage, table in self._tables(name):
             sizes = self._sizes(stage)
             changed = self._bind(name, stage, table) + [CLOCK] * (self.clock != kept.time)
-            plan = stage.reconciliation(sizes) if reconcile else stage.differential(changed, sizes)
-            outcome = self._run(plan, table, kept.sequence, now=self.clock, before=kept.time)
+            run = partial(self._run, table=table, sequence=kept.sequence, now=self.clock, before=kept.time)
+            outcome = None
+            if not reconcile and self.random.random() < 0.4:
+                # As in the product, a plan that does not net its changes may fail on a row that came and went.
+                with suppress(duckdb.DataError, duckdb.InvalidInputException):
+                    outcome = run(stage.differential(changed, sizes, unnetted=changed, direct=True))
+            outcome = outcome or run(stage.reconciliation(sizes) if reconcile else stage.differential(changed, sizes))
             result.rescanned += outcome.rescanned
         kept.time = self.clock
         result.rows_inserted, result.rows_deleted = outcome.rows_inserted, outcome.rows_deleted
@@ -179,7 +191,7 @@ class DuckLake:
     def _build(self, stage, table):
         self.change(table, f"CREATE TABLE {table} AS {to_duckdb(stage.initial(1, self.clock))}")
         if stage.is_iterative:
-            self.connection.execute(f"CREATE OR REPLACE VIEW {TARGET} AS FROM {table}")
+            self._name_target(table)
             self._run(stage.reconciliation(self._sizes(stage)), table, 1, now=self.clock)
 
     def _fetch(self, query):
@@ -204,6 +216,10 @@ class DuckLake:
     def _table(self, name, source):
         return f"{name}{source}" if source.startswith("_st_state") else source
 
+    def _name_target(self, table):
+        place = f"0::BIGINT AS {FILE.name}, rowid AS {ROW.name}"
+        self.connection.execute(f"CREATE OR REPLACE VIEW {TARGET} AS SELECT *, {place} FROM {table}")
+
     def _name_inputs(self, name, stage):
         for source in stage.inputs:
             if (stored := self._table(name, source)) != source:
@@ -212,7 +228,7 @@ class DuckLake:
     def _bind(self, name, stage, table, advance=True):
         """Define the tables that a stage's plans read, and give the inputs that changed."""
         execute, positions = self.connection.execute, self.kept[name].read_up_to[table]
-        execute(f"CREATE OR REPLACE VIEW {TARGET} AS FROM {table}")
+        self._name_target(table)
         self._name_inputs(name, stage)
         changed = []
         for source in stage.inputs:

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from operators import interpreter
 from operators.clock_calls import pin_clock
-from operators.plan import CLOCK, DELETE, INSERT, OPERATION, TARGET, WEIGHT, changes_of
+from operators.plan import CLOCK, DELETE, FILE, OPERATION, ROW, TARGET, WEIGHT, changes_of
 from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.planning import check_reading, checked_program
 from streamer.refresh.engine import SparkEngine, Table
@@ -110,7 +110,7 @@ class MemoryLake:
             went, came = (t.withColumn(WEIGHT.name, F.lit(w)) for t, w in ((self.old[name], -1), (found[name], 1)))
             found[changes_of(name)] = went.union(came)
         if stage.name in self.tables:
-            found[TARGET] = self.tables[stage.name]
+            found[TARGET] = placed(self.tables[stage.name])
         return {name: Table(lambda rows=rows: rows, self.size) for name, rows in found.items()}
 
     def _run(self, stage, plan):
@@ -122,13 +122,16 @@ class _Write:
     def __init__(self, lake, name):
         self.lake, self.name = lake, name
 
-    def apply(self, step, **_):
-        stored, changes = self.lake.tables[self.name], self.lake.session.table(step.relation)
-        operation = changes[OPERATION.name]
-        same = [
-            stored[field].eqNullSafe(changes[column.name]) for column, field in step.fields if field in step.identity
-        ]
-        kept = stored.join(changes, [operation != INSERT, *same], "left_anti")
-        self.lake._put(
-            self.name, kept.union(changes.where(operation != DELETE).select(*(c.name for c, _ in step.fields)))
-        )
+    def copied_bytes(self, effect):
+        return 0
+
+    def apply(self, step, effect, changes, **_):
+        stored = placed(self.lake.tables[self.name])
+        kept = stored.join(changes.select(ROW.name), ROW.name, "left_anti").select(*(name for _, name in step.fields))
+        new = changes.where(changes[OPERATION.name] != DELETE).select(*(column.name for column, _ in step.fields))
+        self.lake._put(self.name, kept.union(new))
+
+
+def placed(rows):
+    """The rows are a checkpoint of one partition, so they get the same numbers each time."""
+    return rows.withColumns({FILE.name: F.lit(0).cast("bigint"), ROW.name: F.monotonically_increasing_id()})

@@ -13,6 +13,6 @@ def shop(st):
 
 @pytest.fixture
 def tables(request):
-    """With the parameter "large", tables of a few rows are read by key bounds and written by MERGE."""
+    """With the parameter "large", tables of a few rows are read by key bounds and written with deletion vectors."""
     with as_if_large(request.param == "large"):
         yield

@@ -7,7 +7,7 @@ import pytest
 from streamer import Streamer
 from streamer.catalog.locks import Locks
 from streamer.refresh.writes import Write
-from tests.harness.delta import TOTALS, commits, rows
+from tests.harness.delta import TOTALS, refreshes, rows
 
 
 @pytest.mark.parametrize("tables", ["small", "large"], indirect=True)
@@ -18,37 +18,38 @@ def test_a_writer_that_froze_before_its_commit_plans_again(shop, tables, tmp_pat
     # As if the lock had failed: the commit alone must keep the table right.
     monkeypatch.setattr(Locks, "writing", lambda self: nullcontext())
 
-    def freeze(self, step, **how):
+    def freeze(self, *arguments, **how):
         monkeypatch.setattr(Write, "apply", apply)
         rival.refresh_stream_table("totals")
         shop.sql("INSERT INTO t VALUES (5, 'a', 1000)")
-        apply(self, step, **how)
+        apply(self, *arguments, **how)
 
     monkeypatch.setattr(Write, "apply", freeze)
     result = shop.refresh_stream_table("totals")
     assert (result.action, result.frontier.sequence) == ("DIFFERENTIAL", 3)
-    assert (rows(shop, "totals"), len(commits(shop.location("totals")))) == ([("a", 1130), ("b", 30)], 3)
+    assert (rows(shop, "totals"), len(refreshes(shop.location("totals")))) == ([("a", 1130), ("b", 30)], 3)
 
 
-def test_a_crash_between_an_internal_table_and_its_reader_loses_nothing(shop, tmp_path, monkeypatch):
+@pytest.mark.parametrize("tables", ["small", "large"], indirect=True)
+def test_a_crash_between_an_internal_table_and_its_reader_loses_nothing(shop, tables, tmp_path, monkeypatch):
     shop.create_stream_table("large", f"{TOTALS} HAVING SUM(x) > 100")
     shop.sql("INSERT INTO t VALUES (4, 'b', 100)")
     apply = Write.apply
 
-    def die(self, step, **how):
+    def die(self, *arguments, **how):
         if "/state/" not in self._log.location:
             raise KeyboardInterrupt
-        apply(self, step, **how)
+        apply(self, *arguments, **how)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Write, "apply", die)
         shop.refresh_stream_table("large")
     (state,) = (tmp_path / "home/state").glob("*/*")
-    assert (len(commits(state)), rows(shop, "large"), shop.verify("large").ok) == (2, [], True)
+    assert (len(refreshes(state)), rows(shop, "large"), shop.verify("large").ok) == (2, [], True)
 
     restarted = Streamer(home=tmp_path / "home")
     assert restarted.refresh_stream_table("large").action == "DIFFERENTIAL"
-    assert (len(commits(state)), rows(restarted, "large")) == (2, [("b", 130)])
+    assert (len(refreshes(state)), rows(restarted, "large")) == (2, [("b", 130)])
 
 
 def test_a_handed_session_keeps_its_settings_and_its_transaction_skips_no_write(shop, tmp_path):

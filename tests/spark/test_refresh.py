@@ -129,14 +129,14 @@ def test_columns_with_odd_names_are_kept_through_a_change_of_shape(shop):
 
 
 @pytest.mark.parametrize("tables", ["large"], indirect=True)
-def test_a_backtick_in_a_name_which_deltas_merge_cannot_take_gives_a_recompute_with_its_reason(shop, tables):
-    shop.create_stream_table("ticked", "SELECT x AS `a``b` FROM t")
+def test_a_backtick_or_sparks_own_metadata_name_can_be_a_column(shop, tables):
+    shop.create_stream_table("ticked", "SELECT x AS `a``b`, id AS _metadata FROM t")
     shop.sql("DELETE FROM t WHERE id > 1")
-    assert "INVALID_ATTRIBUTE_NAME_SYNTAX" in shop.refresh_stream_table("ticked").reason
-    assert (shop.read("ticked").columns, rows(shop, "ticked")) == (["a`b"], [(10,)])
+    assert shop.refresh_stream_table("ticked").reason is None
+    assert (shop.read("ticked").columns, rows(shop, "ticked")) == (["a`b", "_metadata"], [(10, 1)])
 
 
-def test_a_large_table_is_read_by_key_bounds_and_only_the_touched_file_is_rewritten(st):
+def test_a_large_table_is_read_by_key_bounds_and_one_file_gets_a_deletion_vector(st):
     st.sql("CREATE TABLE big AS SELECT id, sha2(CAST(id AS STRING), 256) AS text FROM range(0, 200000, 1, 2)")
     st.sql("CREATE TABLE picks AS SELECT 5L AS id")
     st.create_stream_table("picked", "SELECT id, text FROM picks JOIN big USING (id)")
@@ -145,8 +145,8 @@ def test_a_large_table_is_read_by_key_bounds_and_only_the_touched_file_is_rewrit
     st.sql("DELETE FROM big WHERE id = 150001")
     assert st.refresh_stream_table("copied").rows_deleted == 1
     first, merge = commits(st.location("copied"))
-    assert (len(actions(first, "add")), len(actions(merge, "remove"))) == (2, 1)
-    assert actions(merge, "commitInfo")[0]["operationMetrics"]["numTargetRowsCopied"] == "99999"
+    assert (len(actions(first, "add")) > 1, len(actions(merge, "remove"))) == (True, 1)
+    assert [add["deletionVector"]["cardinality"] for add in actions(merge, "add")] == [1]
 
     # With the file of the low keys unreadable, a refresh that needs only a high key must not notice.
     source = Path(st.location("picked")).parents[1] / "warehouse/big"

@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.Column("frontier", sa.JSON),
         sa.Column("fresh_at", sa.DateTime),
         sa.Column("attempted_at", sa.DateTime),
+        sa.Column("vacuumed_at", sa.DateTime),
         sa.Column("consecutive_errors", sa.Integer, nullable=False),
         sa.Column("last_error", sa.Text),
     )
@@ -34,6 +35,12 @@ def upgrade() -> None:
         sa.Column("uid", sa.String(32), primary_key=True),
         sa.Column("delta_id", sa.String(64), primary_key=True),
         sa.Column("frontier", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "costs",
+        sa.Column("uid", sa.String(32), primary_key=True),
+        sa.Column("delta_id", sa.String(64), primary_key=True),
+        sa.Column("costs", sa.JSON, nullable=False),
     )
     op.create_table(
         "refreshes",

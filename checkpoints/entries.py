@@ -1,0 +1,110 @@
+"""The entries of a Delta log: what one commit did, and to which files."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+MOST_FILES = 10_000
+"""The most files of one commit, or of one source, that are held on the driver."""
+
+NUMBER = "shiftleft({0}.file_size % 2147483648L, 32) | crc32({0}.file_name)"
+"""A file's number, from a scan's metadata column. Whoever relies on it checks that no two files have the same."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file of rows, from the action that adds or removes it."""
+
+    action: dict[str, Any]
+
+    @property
+    def path(self) -> str:
+        """Encoded as in a URI, and usually relative to the table."""
+        return str(self.action["path"])
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def number(self) -> int:
+        """What `NUMBER` gives for its rows. A number, unlike a name, lets Spark aggregate by hashing."""
+        return (self.size % 2**31) << 32 | zlib.crc32(self.name.encode())
+
+    @property
+    def size(self) -> int:
+        return int(self.action.get("size") or 0)
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        return dict(self.action.get("partitionValues") or {})
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.action.get("stats") or "{}", parse_float=Decimal))
+        except (ValueError, TypeError):
+            return {}
+
+    @property
+    def written_rows(self) -> int | None:
+        return self.statistics.get("numRecords")
+
+    @property
+    def dead_rows(self) -> int:
+        """The rows that its deletion vector marks."""
+        return int((self.action.get("deletionVector") or {}).get("cardinality", 0))
+
+    @property
+    def dead_share(self) -> float:
+        return self.dead_rows / self.written_rows if self.written_rows else 0
+
+
+def live_rows(files: Iterable[DataFile]) -> int | None:
+    """The rows of some files, if each has statistics."""
+    counts = [(file.written_rows, file.dead_rows) for file in files]
+    return None if any(n is None for n, _ in counts) else sum((n or 0) - dead for n, dead in counts)
+
+
+@dataclass
+class Entry:
+    """One commit. Unless it `is_whole`, it names more than `MOST_FILES`, and the lists lack some."""
+
+    info: dict[str, Any] = field(default_factory=dict)
+    added: list[DataFile] = field(default_factory=list)
+    removed: list[DataFile] = field(default_factory=list)
+    recorded: list[DataFile] = field(default_factory=list)
+    """The files of its change feed. A commit with none changed all the rows of the files that it adds and removes."""
+    changes_rows: bool = False
+    changes_metadata: bool = False
+    is_whole: bool = True
+
+    @classmethod
+    def parse(cls, lines: Iterable[str]) -> Entry:
+        entry = cls()
+        lists = {"add": entry.added, "remove": entry.removed, "cdc": entry.recorded}
+        for line in filter(str.strip, lines):
+            kind, action = next(iter(json.loads(line).items()))
+            if kind in lists:
+                entry.changes_rows |= kind == "cdc" or action["dataChange"]
+                entry.is_whole &= entry.file_count < MOST_FILES
+                lists[kind] += [DataFile(action)] if entry.is_whole else []
+            elif kind == "commitInfo":
+                entry.info = action
+            entry.changes_metadata |= kind in ("metaData", "protocol")
+        return entry
+
+    @property
+    def file_count(self) -> int:
+        return len(self.added) + len(self.removed) + len(self.recorded)
+
+    @property
+    def metrics(self) -> dict[str, int]:
+        found = self.info.get("operationMetrics") or {}
+        return {name: int(value) for name, value in found.items() if str(value).isdecimal()}

@@ -1,0 +1,93 @@
+"""Reading chosen files of a Delta table, with no job to list them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from checkpoints.delta_log import COLUMN_MAPPING, DELTA, DeltaLog, Head
+from checkpoints.entries import NUMBER, DataFile
+
+MOST_PLAIN_FILES = 200
+"""The Parquet reader asks the file system about each file, which Delta's does not."""
+
+_NEEDS_NO_HELP = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+
+
+def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
+    """The live rows of some files that were written with the head's columns."""
+    if (rows := read_plain(log, head, files, head.schema)) is not None:
+        return rows
+    none = log.java("scala.Option").empty()
+    frame = head.snapshot.deltaLog().createDataFrame(head.snapshot, as_actions(log, files), False, none)
+    return DataFrame(frame, log.spark)
+
+
+def read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: StructType) -> DataFrame | None:
+    """The files as Parquet, if that is all they are. It takes half the time to plan."""
+    if not 0 < len(files) <= MOST_PLAIN_FILES or not _is_plain(head) or not all(map(_is_plain_file, files)):
+        return None
+    paths = [
+        unquote(f.path) if re.match(r"/|[\w+.-]+:/", f.path) else f"{log.location}/{unquote(f.path)}" for f in files
+    ]
+    rows = log.spark.read.schema(schema).option("__globPaths__", "false").parquet(*paths)
+    # Spark passes over a file that was cut to nothing, where Delta fails.
+    return rows if _relation(rows).location().sizeInBytes() == sum(file.size for file in files) else None
+
+
+def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str) -> DataFrame:
+    """The rows of a scan of the head, with two more columns: each one's file's number, and its index there."""
+    relation = _relation(scan)
+    is_deltas = relation.fileFormat().getClass().getSimpleName().startswith("Delta")
+    if is_deltas and "deletionVectors" not in head.protocol.get("readerFeatures", ()):
+        # Delta shows a row's index only where the protocol allows deletion vectors. Only this read is told that.
+        feature = getattr(log.java(f"{DELTA}.DeletionVectorsTableFeature$"), "MODULE$")
+        protocol = head.snapshot.protocol().merge(
+            log.java("scala.Option").apply(log.java(f"{DELTA}.actions.Protocol").forTableFeature(feature)).toList()
+        )
+        format = head.snapshot.deltaLog().fileFormat(protocol, head.snapshot.metadata())
+        parts = relation.location(), relation.partitionSchema(), relation.dataSchema(), relation.bucketSpec()
+        session = log.spark._jsparkSession
+        relation = relation.copy(*parts, format, relation.options(), session)
+        scan = DataFrame(session.baseRelationToDataFrame(relation), log.spark)
+    metadata = "_metadata"
+    if metadata in map(str.lower, head.schema.names):
+        scan, metadata = scan.select("*", scan.metadataColumn(metadata).alias(file)), file
+    own = f"* EXCEPT ({file})" if metadata == file else "*"
+    return scan.selectExpr(own, f"{NUMBER.format(metadata)} AS {file}", f"{metadata}.row_index AS {row}")
+
+
+def as_action(log: DeltaLog, action: dict[str, Any]) -> Any:
+    return log.java(f"{DELTA}.actions.Action").fromJson(json.dumps({"add": action}))
+
+
+def as_actions(log: DeltaLog, files: Sequence[DataFile]) -> Any:
+    """A Scala sequence of Delta's own AddFile."""
+    lines = log.java("scala.collection.mutable.ArrayBuffer")()
+    parse = log.java(f"{DELTA}.actions.Action").fromJson
+    for file in files:
+        lines.addOne(parse(json.dumps({"add": file.action})))
+    return lines.toVector()
+
+
+def _relation(scan: DataFrame) -> Any:
+    return scan._jdf.logicalPlan().collectLeaves().head().relation()
+
+
+def _is_plain(head: Head) -> bool:
+    return (
+        not head.partition_columns
+        and head.properties.get(COLUMN_MAPPING, "none") == "none"
+        and set(head.protocol.get("readerFeatures", ())) <= _NEEDS_NO_HELP
+        and not re.search(r'"void"|"udt"|EXISTS_DEFAULT', head.schema_json)
+    )
+
+
+def _is_plain_file(file: DataFile) -> bool:
+    return not file.action.get("deletionVector") and file.name[:1].isalnum() and file.name.endswith(".parquet")

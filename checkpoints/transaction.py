@@ -1,0 +1,116 @@
+"""One Delta commit, put together from its parts through Delta's private API.
+
+Delta's MERGE takes five to nine Spark jobs, most of them to find rows whose places a refresh already knows. Given
+those, one job writes the new rows and the change feed, and one more the deletion vectors.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from checkpoints.commits import Commit
+from checkpoints.delta_log import DELTA, DeltaLog, Head
+from checkpoints.entries import DataFile
+from checkpoints.scans import as_action
+
+
+class Transaction:
+    """It starts at `head` and reads all of it, so Delta refuses it if a file or the frontier has changed since."""
+
+    def __init__(self, log: DeltaLog, head: Head) -> None:
+        self._log = log
+        self._head = head
+        self._none, self._some = log.java("scala.Option").empty(), log.java("scala.Some")
+        self._open = head.snapshot.deltaLog().startTransaction(self._none, self._some(head.snapshot))
+        self._open.readWholeTable()
+        self._actions = log.java("scala.collection.mutable.ArrayBuffer")()
+
+    def set_property(self, key: str, value: str) -> None:
+        """Before any write. Delta raises the table's protocol if the property needs it."""
+        action = json.loads(self._head.snapshot.metadata().json())
+        action["metaData"]["configuration"][key] = value
+        self._open.updateMetadata(self._log.java(f"{DELTA}.actions.Action").fromJson(json.dumps(action)), False)
+
+    def write(self, rows: DataFrame) -> None:
+        """Add files of these rows. Those whose `_change_type`, if there is one, is not NULL go to the feed alone."""
+        self._actions.addAll(self._open.writeFiles(rows._jdf))
+
+    def remove(self, files: Sequence[DataFile]) -> None:
+        for file in files:
+            self._actions.addOne(as_action(self._log, file.action).remove())
+
+    def strike(self, files: Sequence[DataFile], places: DataFrame) -> None:
+        """Mark some rows of these files as deleted. `places` has two columns: a file's number, and a row's index."""
+        added = {str(file.number): as_action(self._log, file.action) for file in files}
+        marked = (str(file.number) for file in files if file.dead_rows)
+        earlier = json.dumps({number: added[number].deletionVector().serializeToBase64() for number in marked})
+        file, row = places.columns
+        key = f"CAST({file} AS STRING)"
+        rows = places.selectExpr(
+            f"{key} AS filePath",
+            f"{row} AS rowIndexCol",
+            f"try_element_at(from_json(r'{earlier}', 'MAP<STRING, STRING>'), {key}) AS deletionVectorId",
+        )
+        generator = self._log.java(f"{DELTA}.commands.DeletionVectorBitmapGenerator")
+        made = generator.buildDeletionVectors(
+            self._log.spark._jsparkSession, rows._jdf, self._head.snapshot.deltaLog(), 0
+        ).iterator()
+        rows_of = {str(file.number): file.written_rows for file in files}
+        while made.hasNext():
+            result = made.next()
+            number, vector = result.filePath(), result.deletionVector()
+            if vector.cardinality() == rows_of[number]:
+                self._actions.addOne(added[number].remove())
+            else:
+                pair = added[number].removeRows(vector, True, True)
+                self._actions.addOne(pair._1()).addOne(pair._2())
+
+    def merge(self, commit: Commit, *, inserted: int, updated: int, deleted: int) -> None:
+        """Commit as a MERGE with these counts."""
+        counts = {"numTargetRowsInserted": inserted, "numTargetRowsUpdated": updated, "numTargetRowsDeleted": deleted}
+        self._report(counts | dict.fromkeys(("numSourceRows", "operationNumSourceRows"), sum(counts.values())))
+        nothing = self._none.toList()
+        self._commit(commit, self._operation("Merge", *[self._none] * 4, nothing, nothing, nothing))
+
+    def save(self, commit: Commit, mode: str) -> None:
+        """Commit as a write of a DataFrame does, in the mode Append or Overwrite."""
+        how = self._log.java("org.apache.spark.sql.SaveMode").valueOf(mode)
+        self._commit(commit, self._operation("Write", how, *[self._none] * 8))
+
+    def rearrange(self, files: Sequence[DataFile], rows: DataFrame) -> None:
+        """Commit the files' own rows in their place. Readers of the feed and of a stream see nothing of it."""
+        written = self._open.writeFiles(rows._jdf).iterator()
+        while written.hasNext():
+            action = json.loads(written.next().json())["add"]
+            self._actions.addOne(as_action(self._log, action | {"dataChange": False}))
+        now = self._log.java("java.lang.System").currentTimeMillis()
+        for file in files:
+            self._actions.addOne(as_action(self._log, file.action).removeWithTimestamp(now, False))
+        nothing = self._none.toList()
+        self._open.commit(
+            self._actions.toVector(), self._operation("Optimize", nothing, nothing, True, self._none, False)
+        )
+
+    def _report(self, counts: Mapping[str, int]) -> None:
+        metrics = self._log.java("scala.collection.immutable.HashMap")()
+        for name, count in counts.items():
+            metric = self._log.java("org.apache.spark.sql.execution.metric.SQLMetric")("sum", 0)
+            metric.add(count)
+            metrics = metrics.updated(name, metric)
+        self._open.registerSQLMetrics(self._log.spark._jsparkSession, metrics)
+
+    def _operation(self, name: str, *arguments: object) -> Any:
+        return self._log.java(f"{DELTA}.DeltaOperations${name}")(*arguments)
+
+    def _commit(self, commit: Commit, operation: Any) -> None:
+        options = commit.options
+        # Asking for the transaction version would do the same, after a job that reads the whole log.
+        self._open.readTxn().addOne(options["txnAppId"])
+        mark = self._log.java(f"{DELTA}.actions.SetTransaction")
+        self._actions.addOne(mark(options["txnAppId"], int(options["txnVersion"]), self._none))
+        with commit.in_session():
+            self._open.commit(self._actions.toVector(), operation)

@@ -1,0 +1,114 @@
+"""How a stream table is stored and refreshed, beside its query, its schedule and its mode."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypedDict
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from streamer.errors import DefinitionError
+
+_MOST_CLUSTER_COLUMNS = 4
+# Properties that a stream table cannot do without, or that Streamer sets when a column's name needs it.
+_FIXED = {"delta.enablechangedatafeed": "true", "delta.appendonly": "false"}
+_OWN = "delta.columnmapping."
+
+
+class OptionArguments(TypedDict, total=False):
+    """The keyword arguments of the calls that make or alter a table. None leaves an option as it is."""
+
+    location: str | os.PathLike[str] | None
+    comment: str | None
+    table_properties: Mapping[str, str | bool | int] | None
+    partition_by: str | Sequence[str] | None
+    cluster_by: str | Sequence[str] | None
+    append_only: bool | None
+    differential_max_change_ratio: float | None
+
+
+def _names(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _texts(value: object) -> object:
+    if not isinstance(value, Mapping):
+        return value
+    return {key: str(v).lower() if isinstance(v, (bool, int)) else v for key, v in value.items()}
+
+
+def _path(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Ratio = Annotated[float, Field(ge=0, le=1)]
+
+
+class TableOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    location: Annotated[str | None, BeforeValidator(_path)] = None
+    comment: str | None = None
+    table_properties: Annotated[dict[str, str], BeforeValidator(_texts)] = {}
+    partition_by: Names = ()
+    cluster_by: Names = ()
+    append_only: bool = False
+    """That the sources are expected only to grow. The first update or delete clears it, with a warning."""
+    differential_max_change_ratio: Ratio | None = None
+
+    def changed(self, changes: Mapping[str, Any]) -> TableOptions:
+        """These options, with those that are given in their place."""
+        given = {name: value for name, value in changes.items() if value is not None or name not in NAMES}
+        try:
+            options = TableOptions.model_validate(dict(self) | given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0])
+            if name not in NAMES:
+                raise _invalid(f"{name} is not an option.", f"Use {', '.join(NAMES)}.") from None
+            raise _invalid(f"{name} cannot be {given[name]!r}.", f"{problem['msg']}.") from None
+        options._check()
+        return options
+
+    def spelled_as(self, columns: Sequence[str]) -> TableOptions:
+        """The options, with each column that they name spelled as the query does."""
+
+        def spelled(option: str, name: str) -> str:
+            bare = name[1:-1].replace("``", "`") if len(name) > 1 and name[0] == name[-1] == "`" else name
+            found = [c for c in columns if c in (name, bare)] or [c for c in columns if c.lower() == bare.lower()]
+            if not found:
+                raise _invalid(f"{option} names {name}, which the query lacks.", f"It has {', '.join(columns)}.")
+            return found[0]
+
+        named = {"partition_by": self.partition_by, "cluster_by": self.cluster_by}
+        fixed = {key: tuple(dict.fromkeys(spelled(key, name) for name in names)) for key, names in named.items()}
+        if self.partition_by and len(fixed["partition_by"]) == len(columns):
+            raise _invalid("partition_by names every column.", "Leave out at least one.")
+        return self.model_copy(update=fixed)
+
+    def _check(self) -> None:
+        if self.partition_by and self.cluster_by:
+            raise _invalid("A Delta table is partitioned or clustered, not both.", "Give an empty list for one.")
+        if len(self.cluster_by) > _MOST_CLUSTER_COLUMNS:
+            raise _invalid(f"cluster_by has more than {_MOST_CLUSTER_COLUMNS} columns.", "Delta takes no more.")
+        if self.location is not None and not self.location.strip():
+            raise _invalid("The location is empty.", "Give a folder or a URI.")
+        for key, value in self.table_properties.items():
+            if key.lower().startswith(_OWN) or _FIXED.get(key.lower(), value.lower()) != value.lower():
+                raise _invalid(f"A stream table cannot have {key} = {value}.", "Leave that property out.")
+
+
+NAMES = tuple(TableOptions.model_fields)
+
+
+def change_ratio(value: object) -> float:
+    try:
+        return TypeAdapter(Ratio).validate_python(value)
+    except ValidationError:
+        raise _invalid(f"differential_max_change_ratio cannot be {value!r}.", "Give a number from 0 to 1.") from None
+
+
+def _invalid(message: str, hint: str) -> DefinitionError:
+    return DefinitionError("INVALID_OPTION", message, hint)

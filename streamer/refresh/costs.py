@@ -1,0 +1,117 @@
+"""AUTO's choice between following the changes and recomputing. Pure: the caller gives sizes and times.
+
+Noise only ever slows a refresh, so each way is judged by its best recent time. A differential time speaks only for
+changes of about its own size, to the same inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Way = Literal["DIFFERENTIAL", "FULL", "LOAD"]
+
+DEFAULT_RATIO = 0.15
+WEIGHED_BYTES = 8 << 20
+"""With less input than this, both ways cost what a commit does, and no times are kept."""
+
+_KEPT = {"DIFFERENTIAL": 8, "FULL": 3, "LOAD": 1}
+# Changes this large a share of the inputs take as long to read as the inputs do.
+_HOPELESS_SHARE = 0.75
+# A first load also starts cold, makes the table and sorts it. A recompute may take as little as this part of its time.
+_LOAD_TO_FULL = 0.3
+# Finding the difference for the tables below, against overwriting.
+_FOLLOWED_TO_PLAIN = 2.0
+_MARGIN = 1.1
+# The loser runs again once that costs at most a tenth of the time that the winner has had, and no sooner than this.
+_RETRY_AFTER = 10
+
+
+class Work(BaseModel):
+    """What a refresh has to do, as far as the logs tell before any scan."""
+
+    model_config = ConfigDict(frozen=True)
+
+    share: float
+    """The changed part of all the inputs, each weighted by its bytes."""
+    changed: tuple[str, ...]
+    input_bytes: int
+    is_followed: bool
+    """Whether tables below read its changes, so that a recompute must find and write only the difference."""
+
+
+class Timing(BaseModel):
+    way: Way
+    work: Work
+    seconds: float
+
+
+class Costs(BaseModel):
+    """The recent refreshes of one stored table, oldest first."""
+
+    timings: list[Timing] = []
+    streak: int = 0
+    """How many refreshes in a row have gone the way of the last."""
+
+    def after(self, timing: Timing) -> Costs:
+        every = [*self.timings, timing]
+        kept = {id(t) for way, count in _KEPT.items() for t in [t for t in every if t.way == way][-count:]}
+        goes_on = bool(self.timings) and self.timings[-1].way == timing.way
+        return Costs(timings=[t for t in every if id(t) in kept], streak=self.streak * goes_on + 1)
+
+
+def why_full(costs: Costs, work: Work, ratio: float | None) -> str | None:
+    """The reason to recompute, or None to follow the changes. `ratio` is the guard that the user has set, if any."""
+    guard = DEFAULT_RATIO if ratio is None else ratio
+    is_past_guard = work.share > guard
+    guarded = f"{work.share:.0%} of its input changed, and differential_max_change_ratio is {guard:g}"
+    if guard == 0:
+        return None
+    if work.input_bytes < WEIGHED_BYTES:
+        return guarded if is_past_guard and ratio is not None else None
+
+    last = costs.timings[-1] if costs.timings else None
+    full, is_timed = _full_seconds(costs.timings, work)
+    followed = [t for t in costs.timings if t.way == "DIFFERENTIAL" and t.work.changed == work.changed]
+    alike = [t.seconds for t in followed if _is_alike(t.work, work)]
+    if full is None or not alike:
+        # No more than in proportion to a smaller change, and no more than a larger one.
+        at_most = [t.seconds * max(1, work.share / t.work.share) for t in followed if t.work.share]
+        has_had_its_turn = last is not None and last.way == "FULL" and _is_alike(last.work, work)
+        is_worth_trying = full is not None and has_had_its_turn and work.share < _HOPELESS_SHARE
+        is_cheap = full is not None and min(at_most, default=full) < full
+        return guarded if is_past_guard and not (is_cheap or is_worth_trying) else None
+
+    differential = min(alike)
+    times = f"changes of this size took {differential:.1f} s"
+    if differential > full * _MARGIN:
+        if len(alike) < 2 and not is_past_guard:
+            return None
+        if last and last.way == "FULL" and _is_time_to_retry(costs.streak, full, differential):
+            return None
+        return f"{times}, and a recompute {f'{full:.1f} s' if is_timed else 'has not been timed'}"
+    if last and last.way != "FULL" and full < 2 * differential and _is_time_to_retry(costs.streak, differential, full):
+        return f"{times}, and a recompute was close enough to be timed again"
+    return None
+
+
+def _full_seconds(timings: Sequence[Timing], work: Work) -> tuple[float | None, bool]:
+    """What a recompute would take, and whether one like it was timed."""
+
+    def scaled(timing: Timing) -> float:
+        return timing.seconds * work.input_bytes / max(1, timing.work.input_bytes)
+
+    if alike := [t for t in timings if t.way == "FULL" and t.work.is_followed == work.is_followed]:
+        return min(map(scaled, alike)), True
+    guesses = [scaled(t) * (_LOAD_TO_FULL if t.way == "LOAD" else 1) for t in timings if t.way != "DIFFERENTIAL"]
+    return (min(guesses) * (_FOLLOWED_TO_PLAIN if work.is_followed else 1) if guesses else None), False
+
+
+def _is_alike(one: Work, other: Work) -> bool:
+    return one.share <= 2 * other.share and other.share <= 2 * one.share
+
+
+def _is_time_to_retry(streak: int, winner: float, loser: float) -> bool:
+    return streak >= _RETRY_AFTER and streak * winner >= _RETRY_AFTER * (loser - winner)

@@ -1,0 +1,70 @@
+"""What follows a table's refresh: each of its stored tables is kept in shape, and a broken promise is reported."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+from checkpoints.frontier import Frontier
+from streamer.catalog.records import StreamTable
+from streamer.refresh import upkeep
+from streamer.refresh.properties import Storing, conform
+from streamer.spark import failures
+from streamer.workspace import Heads, Workspace
+
+logger = logging.getLogger("streamer")
+
+
+class Maintenance:
+    def __init__(self, workspace: Workspace, heads: Heads, table: StreamTable) -> None:
+        self._workspace = workspace
+        self._heads = heads
+        self._table = table
+
+    def after_commit(self, location: str, storing: Storing) -> None:
+        log = self._workspace.log(location)
+        with self._sparing_the_refresh("set the properties of", location):
+            if conform(log, self._heads.of(location), storing):
+                self._heads.reload(location)
+        with self._sparing_the_refresh("compact", location):
+            if upkeep.compact(self._workspace, log, self._heads.of(location), storing):
+                self._heads.reload(location)
+
+    def vacuum_if_due(self, locations: Sequence[str], readers: Mapping[str, Frontier | None], now: datetime) -> None:
+        """`readers` has the frontier of each stream table that reads this one, by name."""
+        table = self._table
+        if table.vacuumed_at is not None and now - table.vacuumed_at < upkeep.VACUUM_EVERY:
+            return
+        self._workspace.catalog.update(table.uid, vacuumed_at=now)
+        for location in locations if table.vacuumed_at else ():
+            log, head = self._workspace.log(location), self._heads.of(location)
+            stands = {name: at.inputs[head.id] for name, at in readers.items() if at and head.id in at.inputs}
+            with self._sparing_the_refresh("vacuum", location):
+                if upkeep.is_held(log, head, stands.values()):
+                    slowest = min(stands, key=stands.__getitem__)
+                    logger.warning("%s keeps its old files, which %s has yet to read.", table.name, slowest)
+                else:
+                    upkeep.vacuum(self._workspace, log)
+
+    def clear_append_only(self, source: str) -> None:
+        definition = self._table.definition
+        options = definition.options.model_copy(update={"append_only": False})
+        self._workspace.catalog.update(self._table.uid, definition=definition.model_copy(update={"options": options}))
+        logger.warning(
+            "%s is no longer append_only: rows of %s were updated or deleted. The changes were applied.",
+            self._table.name,
+            source,
+        )
+
+    @contextmanager
+    def _sparing_the_refresh(self, verb: str, location: str) -> Iterator[None]:
+        """The rows are committed, and the next refresh will try this again."""
+        try:
+            yield
+        except failures.SPARK_FAILURES as error:
+            if failures.is_cancellation(error):
+                raise
+            logger.warning("Could not %s %s: %s", verb, self._table.name, failures.describe(error))
+            self._heads.reload(location)

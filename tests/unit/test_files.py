@@ -1,0 +1,77 @@
+"""Which files a refresh reads, and which are compacted."""
+
+import json
+import random
+
+import pytest
+
+from checkpoints.entries import DataFile
+from operators import types
+from operators.bounds import Ranges
+from streamer.refresh import upkeep
+from streamer.refresh.skipping import choose
+
+DATE, TIMESTAMP = types.primitive("DATE"), types.primitive("TIMESTAMP")
+
+
+def file(least, greatest, nulls=0, rows=10):
+    ends = {} if least is None else {"minValues": {"k": least}, "maxValues": {"k": greatest}}
+    return DataFile({"path": "f", "stats": json.dumps({"numRecords": rows, "nullCount": {"k": nulls}} | ends)})
+
+
+@pytest.mark.parametrize(
+    ("candidate", "ranges", "is_read"),
+    [
+        (file(1, 5), Ranges(types.INT, ((5, 9),)), True),
+        (file(1, 5), Ranges(types.INT, ((-3, 0), (6, 9))), False),
+        (file(2**62, 2**62), Ranges(types.BIGINT, ((2**62 + 1, 2**62 + 1),)), False),
+        (file(1, 5, nulls=1), Ranges(types.INT, (), has_nulls=True), True),
+        (file(1, 5), Ranges(types.INT, (), has_nulls=True), False),
+        (file(None, None, nulls=10), Ranges(types.INT, ((1, 1),)), False),
+        (file(None, None), Ranges(types.INT, ((1, 1),)), True),
+        (DataFile({"path": "no statistics"}), Ranges(types.INT, (), has_nulls=True), True),
+        (file(1.5, 2.25), Ranges(types.decimal(9, 2), (("2.25", "3.00"),)), True),
+        (file(1.5, 2.25), Ranges(types.decimal(9, 2), (("2.26", "3.00"),)), False),
+        (file("1970-01-02", "1970-01-03"), Ranges(DATE, ((2, 2),)), True),
+        (file("1970-01-02", "1970-01-03"), Ranges(DATE, ((3, 9),)), False),
+        (file("1970-01-02", "+10000-01-01"), Ranges(DATE, ((3, 9),)), True),
+        (file("1970-01-01T09:00:00.000+09:00", "1970-01-01T00:00:00.000Z"), Ranges(TIMESTAMP, ((999, 999),)), True),
+        (file("1970-01-01T00:00:00.000Z", "1970-01-01T00:00:00.000Z"), Ranges(TIMESTAMP, ((10**9, 10**9),)), False),
+        (file("a", "cut"), Ranges(types.STRING, (("cut short", "d"),)), True),
+        (file("a", "cut"), Ranges(types.STRING, (("cv", "d"),)), False),
+        (file("a", "b"), Ranges(types.STRING, None), True),
+        (DataFile({"path": "f", "partitionValues": {"k": "7"}}), Ranges(types.INT, ((7, 7),)), True),
+        (DataFile({"path": "f", "partitionValues": {"k": "7"}}), Ranges(types.INT, ((8, 9),), True), False),
+        (DataFile({"path": "f", "partitionValues": {"k": None}}), Ranges(types.INT, (), True), True),
+    ],
+)
+def test_a_file_is_skipped_only_if_its_statistics_rule_it_out(candidate, ranges, is_read):
+    assert choose([candidate], [("key", ranges)], {"key": "k"})[0] == [candidate] * is_read
+    assert choose([candidate], [("key", ranges)], {})[0] == [candidate]
+
+
+def test_a_key_is_tested_on_the_rows_only_if_it_leaves_most_of_them_out():
+    narrow, wide = (("k", Ranges(types.INT, (span,))) for span in [(10, 20), (10, 990)])
+    assert choose([file(0, 1000)], [narrow, wide], {"k": "k"})[1] == [narrow]
+
+
+def test_compaction_keeps_the_files_few_and_copies_each_row_a_few_times():
+    draw, files, written, copied, most = random.Random(0), [], 0, 0, 0
+    for number in range(3000):
+        files.append(DataFile({"path": str(number), "size": draw.randint(1, 40_000)}))
+        written += files[-1].size
+        if chosen := upkeep.to_compact(files):
+            merged = DataFile({"path": f"merged {number}", "size": sum(file.size for file in chosen)})
+            files, copied = [*(file for file in files if file not in chosen), merged], copied + merged.size
+        most = max(most, len(files))
+    assert most <= 3 * upkeep.FILES_MERGED
+    assert copied <= 5 * written
+
+
+def test_a_mostly_deleted_file_is_compacted_and_partitions_are_not_mixed():
+    def large(dead):
+        action = {"path": "f", "size": 1 << 27, "stats": '{"numRecords": 100}', "deletionVector": {"cardinality": dead}}
+        return DataFile(action)
+
+    apart = [DataFile({"path": str(n), "size": 1, "partitionValues": {"p": str(n)}}) for n in range(50)]
+    assert upkeep.to_compact([large(10), large(60), *apart]) == [large(60)]
