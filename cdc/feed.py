@@ -6,6 +6,7 @@ So its rows are only ever summed: +1 for a row that came, -1 for one that went.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -20,6 +21,7 @@ from checkpoints.scans import read_plain
 CHANGE_TYPE = "_change_type"
 FEED_COLUMNS = (CHANGE_TYPE, "_commit_version", "_commit_timestamp")
 
+_SAMPLED = 20
 _INSERTED = ("numTargetRowsInserted",)
 _REPLACED = ("numTargetRowsUpdated", "numTargetRowsDeleted", "numUpdatedRows", "numDeletedRows")
 
@@ -34,13 +36,16 @@ class Changes:
     after: int
     through: int
     commits: dict[int, Entry] | None
+    sample: tuple[Entry, ...]
+    """Commits from all over the range, to estimate by. If it is short enough, all of them."""
 
     @classmethod
     def between(cls, log: DeltaLog, after: int, through: int) -> Changes:
         entries = log.entries(after, through)
         if entries is None:
-            return cls(after, through, None)
-        return cls(after, through, {n: e for n, e in enumerate(entries, after + 1) if _has_changes(e)})
+            versions = range(through, after, -math.ceil((through - after) / _SAMPLED))
+            return cls(after, through, None, tuple(log.entry(n) for n in versions if log.has_commit(n)))
+        return cls(after, through, {n: e for n, e in enumerate(entries, after + 1) if _has_changes(e)}, tuple(entries))
 
     @property
     def is_empty(self) -> bool:
@@ -57,20 +62,23 @@ class Changes:
         return self.commits is not None and not any(e.recorded or _changed(e.removed) for e in self.commits.values())
 
     @property
-    def has_removals(self) -> bool:
-        """Whether the log says that a row was updated or deleted."""
-        return any(_removes(entry) for entry in (self.commits or {}).values())
-
-    @property
     def may_cancel(self) -> bool:
         """Whether a commit both removes rows and adds some, as an update or an overwrite does."""
         return self.commits is None or any(
             _removes(entry) and entry.info.get("operation") != "DELETE" for entry in self.commits.values()
         )
 
-    def rows(self, bytes_per_row: float) -> float | None:
+    def rows(self, bytes_per_row: float) -> float:
         """An estimate of the rows that were inserted, updated or deleted."""
-        return None if self.commits is None else sum(_rows(e, bytes_per_row) for e in self.commits.values())
+        counted = sum(_rows(entry, bytes_per_row) for entry in self.sample if _has_changes(entry))
+        return counted * (self.through - self.after) / max(1, len(self.sample))
+
+
+def has_removals(log: DeltaLog, head: Head, changes: Changes) -> bool:
+    """Whether a row was updated or deleted. Only a range that is too long to look through takes a job."""
+    if changes.commits is not None:
+        return any(map(_removes, changes.commits.values()))
+    return not read_changes(log, head, changes).where(f"{CHANGE_TYPE} <> 'insert'").isEmpty()
 
 
 def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:

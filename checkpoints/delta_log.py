@@ -69,8 +69,9 @@ class Head:
         if "clustering" not in self.protocol.get("writerFeatures", ()):
             return ()
         jvm: Any = SparkSession.active()._jvm
-        names = getattr(jvm, f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self.snapshot)
-        return tuple(names.apply(position) for position in range(names.size()))
+        found = getattr(jvm, f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self.snapshot)
+        names = (found.apply(position) for position in range(found.size()))
+        return tuple(name[1:-1].replace("``", "`") if name[0] == name[-1] == "`" else name for name in names)
 
     @property
     def retention(self) -> timedelta:
@@ -156,12 +157,9 @@ class DeltaLog:
         """The files of a version. They are listed once, and from then on follow from each commit."""
         at, files = self._listed or (version + 1, {})
         since = self.entries(at, version) if at <= version else None
-        if since is None:
+        self._listed = None
+        if since is None or not all(_follow(files, entry) for entry in since):
             files = {file.path: file for file in self._list(head, version)}
-        for entry in since or ():
-            for file in entry.removed:
-                files.pop(file.path, None)
-            files.update((file.path, file) for file in entry.added)
         self._listed = version, files
         return list(files.values())
 
@@ -195,6 +193,14 @@ class DeltaLog:
 
     def _commit_file(self, version: int) -> str:
         return f"{self.location}/_delta_log/{version:020}.json"
+
+
+def _follow(files: dict[str, DataFile], entry: Entry) -> bool:
+    """Apply a commit to a list of files. False if it removes one that is not there, as under another spelling."""
+    if not all(files.pop(file.path, None) for file in entry.removed):
+        return False
+    files.update((file.path, file) for file in entry.added)
+    return True
 
 
 def _is_coordinated(head: Head) -> bool:

@@ -90,7 +90,7 @@ class Entry:
         entry = cls()
         lists = {"add": entry.added, "remove": entry.removed, "cdc": entry.recorded}
         for line in filter(str.strip, lines):
-            kind, action = next(iter(json.loads(line).items()))
+            kind, action = next((pair for pair in json.loads(line).items() if pair[1] is not None), ("", {}))
             if kind in lists:
                 entry.changes_rows |= kind == "cdc" or action["dataChange"]
                 entry.is_whole &= entry.file_count < MOST_FILES

@@ -6,15 +6,14 @@ import os
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, get_args
 
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructField, StructType
 
-from checkpoints.delta_log import CHANGE_FEED
+from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from operators.errors import Unsupported
 from operators.references import replace_tables
-from streamer import progress, schedule
+from streamer import locations, progress, schedule
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import Definition, StreamTable
 from streamer.errors import DefinitionError, QueryError, SourceError, StreamerError
@@ -51,6 +50,8 @@ class Lifecycle:
         if options.append_only and _refresh_mode(refresh_mode) == "FULL":
             message = "A table that is always recomputed cannot be append_only."
             raise DefinitionError("INVALID_OPTION", message, "Use refresh_mode AUTO or DIFFERENTIAL.")
+        if options.location is not None:
+            options = options.model_copy(update={"location": locations.stored(self._workspace, options.location)})
         return Definition(
             query=statements[0],
             dialect=dialect.lower(),
@@ -85,7 +86,7 @@ class Lifecycle:
             query = self.compile(definition, name)
             location = home.portable(home.location("tables", f"{name.table.lstrip('_')[:60]}-{uid[:8]}"))
             if query.options.location is not None:
-                location = self._free_location(query.options.location)
+                location = locations.free(self._workspace, query.options.location)
             table = StreamTable(
                 uid=uid,
                 name=str(name),
@@ -97,6 +98,8 @@ class Lifecycle:
             self._check_sources(table, query, enable_change_feed)
             self._catalog.add(table)
             try:
+                locations.claim(self._workspace, table)
+                self._try_options(table, query)
                 self._build(table, query, Occasion("INITIAL", populate=initialize))
                 self._conform(table, query)
                 self._workspace.registry.register(name, home.resolved(location))
@@ -109,16 +112,19 @@ class Lifecycle:
         """Give a table a new definition. If that changes its rows, they change in one commit."""
         with self._workspace.working():
             old = self._catalog.table(str(name))
+            if definition.options.location is None:
+                options = definition.options.model_copy(update={"location": old.definition.options.location})
+                definition = definition.model_copy(update={"options": options})
             query = self.compile(definition, name)
             table = old.model_copy(update={"definition": definition, "binding": query.binding})
-            if (asked := query.options.location) and self._workspace.home.portable(
-                self._located(asked)
-            ) != old.location:
+            if definition.options.location not in (None, old.location):
                 message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
                 raise DefinitionError("INVALID_OPTION", message, "Drop it, and make it again at the new location.")
             for child in Graph(self._catalog.tables()).with_table(table).children(table.uid):
                 self._check_child(child, table, {table.location: query.schema})
             self._check_sources(table, query, enable_change_feed)
+            if (definition.query, definition.options) != (old.definition.query, old.definition.options):
+                self._try_options(table, query)
             is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
             if not is_same or old.definition.options.partition_by != definition.options.partition_by:
                 is_populated = old.frontier is None or old.frontier.is_populated
@@ -136,9 +142,9 @@ class Lifecycle:
         """Change some of `query`, `dialect`, `schedule` and `refresh_mode`, and some options."""
         old = self._catalog.table(str(name)).definition
         new = dict(old) | {key: value for key, value in changes.items() if value is not None}
-        definition = self.define(
-            new["query"], new["schedule"], new["refresh_mode"], new["dialect"], old.options.changed(options)
-        )
+        # The stored location is no longer a path as users write one.
+        changed = old.options.model_copy(update={"location": None}).changed(options)
+        definition = self.define(new["query"], new["schedule"], new["refresh_mode"], new["dialect"], changed)
         kept = {"settings": old.settings} | ({} if changes.get("query") else {"namespace": old.namespace})
         self.redefine(name, definition.model_copy(update=kept), enable_change_feed=enable_change_feed)
 
@@ -160,37 +166,31 @@ class Lifecycle:
     def add_source(self, name: TableName, path: str | os.PathLike[str], *, enable_change_feed: bool) -> None:
         with self._workspace.working():
             self._workspace.registry.check_free(name)
-            location = self._located(os.fspath(path))
+            location = locations.qualified(self._workspace, os.fspath(path))
             self._need_feed(str(name), location, enable_change_feed)
             self._workspace.registry.register(name, location)
 
-    def _located(self, path: str) -> str:
-        is_uri = "://" in path or path.startswith("file:")
-        return self._workspace.files.qualified(path if is_uri else f"file:{Path(path).expanduser().resolve()}")
-
-    def _free_location(self, path: str) -> str:
-        """The folder goes with the table and is vacuumed, so it must hold nothing else, now or later."""
-        home, files, location = self._workspace.home, self._workspace.files, self._located(path)
-        above = [
-            location[:end] for end in range(len(location)) if location[end] == "/" and location[end - 1] not in ":/"
-        ]
-        own = (home.location(folder, "") for folder in ("tables", "state", "checkpoints", "warehouse", "logs"))
-        if files.children(location):
-            problem = "is not an empty folder"
-        elif f"{location}/".startswith(tuple(own)):
-            problem = "is in a folder that Streamer manages"
-        elif table := next((folder for folder in above if files.exists(f"{folder}/_delta_log")), None):
-            problem = f"is inside the Delta table {home.shown(table)}"
-        else:
-            return home.portable(location)
-        raise DefinitionError("LOCATION_TAKEN", f"{home.shown(location)} {problem}.", "Give a new or empty folder.")
+    def _try_options(self, table: StreamTable, query: CompiledQuery) -> None:
+        """Let Delta refuse a property or a clustering on an empty table, before any row of the real one changes."""
+        if not (query.options.table_properties or query.options.cluster_by):
+            return
+        trial = f"{self._refresher.storage.state_folder(table)}/trial"
+        log, storing = self._workspace.log(trial), Storing.of(query.stages[-1], query.options, is_internal=False)
+        fields = [StructField(field.name, field.dataType) for field in query.schema.fields]
+        try:
+            with failures.translating(DefinitionError):
+                writer = plans.stand_in(log.spark, StructType(fields)).write.format("delta").mode("overwrite")
+                writer.options(overwriteSchema=True, **{COLUMN_MAPPING: "name"}).save(log.location)
+                conform(log, Heads(self._workspace).of(trial), storing)
+        finally:
+            self._workspace.delete(trial)
 
     def _conform(self, table: StreamTable, query: CompiledQuery, before: TableOptions | None = None) -> None:
         """A refresh only warns of a property that Delta refuses. Here it is the user's error."""
         if head := Heads(self._workspace).find(table.location):
             storing = Storing.of(query.stages[-1], query.options, is_internal=False)
             with failures.translating(DefinitionError):
-                conform(self._workspace.log(table.location), head, storing, before.table_properties if before else ())
+                conform(self._workspace.log(table.location), head, storing, before)
 
     def _build(self, table: StreamTable, query: CompiledQuery, occasion: Occasion) -> RefreshResult:
         self._refresher.remember(table.uid, query)
@@ -225,7 +225,7 @@ class Lifecycle:
     def _check_child(self, child: StreamTable, table: StreamTable, schemas: Mapping[str, StructType]) -> None:
         try:
             with failures.translating():
-                compile_definition(self._workspace, Heads(self._workspace), child.definition, schemas)
+                _ = compile_definition(self._workspace, Heads(self._workspace), child.definition, schemas).options
         except StreamerError as error:
             message = f"The new query of {table.name} would break {child.name}: {error.message}"
             raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
@@ -238,8 +238,8 @@ class Lifecycle:
     def _clear(self, table: StreamTable) -> None:
         home = self._workspace.home
         self._workspace.registry.unregister(TableName.parse(table.name), home.resolved(table.location))
-        for location in (table.location, self._refresher.storage.state_folder(table)):
-            self._workspace.delete(location)
+        locations.give_up(self._workspace, table)
+        self._workspace.delete(self._refresher.storage.state_folder(table))
         self._refresher.forget(table.uid)
         self._catalog.remove(table.uid)
 

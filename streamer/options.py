@@ -21,7 +21,8 @@ class OptionArguments(TypedDict, total=False):
 
     location: str | os.PathLike[str] | None
     comment: str | None
-    table_properties: Mapping[str, str | bool | int] | None
+    table_properties: Mapping[str, str | bool | int | None] | None
+    """Added to those that the table has. None as a value removes one."""
     partition_by: str | Sequence[str] | None
     cluster_by: str | Sequence[str] | None
     append_only: bool | None
@@ -61,6 +62,9 @@ class TableOptions(BaseModel):
     def changed(self, changes: Mapping[str, Any]) -> TableOptions:
         """These options, with those that are given in their place."""
         given = {name: value for name, value in changes.items() if value is not None or name not in NAMES}
+        if isinstance(properties := given.get("table_properties"), Mapping):
+            merged = self.table_properties | dict(properties)
+            given["table_properties"] = {key: value for key, value in merged.items() if value is not None}
         try:
             options = TableOptions.model_validate(dict(self) | given)
         except ValidationError as error:
@@ -95,6 +99,8 @@ class TableOptions(BaseModel):
             raise _invalid(f"cluster_by has more than {_MOST_CLUSTER_COLUMNS} columns.", "Delta takes no more.")
         if self.location is not None and not self.location.strip():
             raise _invalid("The location is empty.", "Give a folder or a URI.")
+        if "comment" in self.table_properties:
+            raise _invalid("A comment is not a table property.", "Use the option comment.")
         for key, value in self.table_properties.items():
             if key.lower().startswith(_OWN) or _FIXED.get(key.lower(), value.lower()) != value.lower():
                 raise _invalid(f"A stream table cannot have {key} = {value}.", "Leave that property out.")

@@ -109,7 +109,7 @@ def create(
     cluster_by: Annotated[str | None, typer.Option(help="Columns, with commas between them.")] = None,
     append_only: Annotated[bool, typer.Option("--append-only", help="Warn if a source ever loses a row.")] = False,
     differential_max_change_ratio: Annotated[
-        float | None, typer.Option(help="The share of changed rows past which AUTO starts by recomputing.")
+        float | None, typer.Option(help="The share of changed rows past which AUTO starts by recomputing. 0 is never.")
     ] = None,
 ) -> None:
     """Make a stream table."""

@@ -17,16 +17,19 @@ from operators.errors import Unsupported
 from operators.lowering.quantifiers import EXTREME
 from operators.recursive_text import for_analysis
 from operators.stages import Program, Stage, snapshot_stage
+from operators.types import Kind
 from streamer.catalog.records import Binding, Definition
-from streamer.errors import QueryError
+from streamer.errors import DefinitionError, QueryError
 from streamer.options import TableOptions
-from streamer.queries.environment import SparkEnvironment, as_source
+from streamer.queries.environment import SparkEnvironment, as_source, type_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
 from streamer.queries.sources import Resolution, Resolver, SourceTable, is_helper
 from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
 from streamer.workspace import Heads, Workspace
+
+_PARTITION_KINDS = (Kind.STRING, Kind.DATE, Kind.TIMESTAMP, Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL)
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,15 @@ class CompiledQuery:
 
     @cached_property
     def options(self) -> TableOptions:
-        """Raises if they name a column that the query lacks."""
-        return self.definition.options.spelled_as(self.schema.names)
+        """Raises if they name a column that the query lacks, or that a folder's name cannot stand for exactly."""
+        options = self.definition.options.spelled_as(self.schema.names)
+        for name in options.partition_by:
+            if (type := type_of(self.schema[name].dataType)).kind not in _PARTITION_KINDS:
+                message = f"partition_by names {name}, whose type is {type.sql}."
+                raise DefinitionError(
+                    "INVALID_OPTION", message, "Use text, a date, a timestamp, a boolean or an exact number."
+                )
+        return options
 
     @property
     def is_differential(self) -> bool:

@@ -20,6 +20,7 @@ from streamer.spark import jvm
 
 # What waits in memory for the tables below. Past it, they read the feed.
 _HANDED_BYTES = 4 * BROADCAST_BYTES
+_USUAL_ROW_BYTES = 50
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,8 @@ def _signed(rows: DataFrame) -> DataFrame:
     return feed.signed(as_plans_read(rows), WEIGHT.name)
 
 
-def changed_bytes(version: Version, changes: Changes) -> float | None:
+def changed_bytes(version: Version, changes: Changes) -> float:
     """The part of a table's bytes that the changed rows stand for. A small file is mostly its footer, so rows count."""
-    files = version.files()
-    rows = live_rows(files) if files else None
-    if not rows:
-        return changes.size
-    per_row = version.head.size / rows
-    changed = changes.rows(per_row)
-    return None if changed is None else changed * per_row
+    rows = live_rows(version.files() or ())
+    per_row = version.head.size / rows if rows else _USUAL_ROW_BYTES
+    return changes.rows(per_row) * per_row

@@ -6,6 +6,8 @@ changes of about its own size, to the same inputs.
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -17,7 +19,7 @@ DEFAULT_RATIO = 0.15
 WEIGHED_BYTES = 8 << 20
 """With less input than this, both ways cost what a commit does, and no times are kept."""
 
-_KEPT = {"DIFFERENTIAL": 8, "FULL": 3, "LOAD": 1}
+_KEPT, _KEPT_OF_A_KIND = 40, 4
 # Changes this large a share of the inputs take as long to read as the inputs do.
 _HOPELESS_SHARE = 0.75
 # A first load also starts cold, makes the table and sorts it. A recompute may take as little as this part of its time.
@@ -41,6 +43,10 @@ class Work(BaseModel):
     is_followed: bool
     """Whether tables below read its changes, so that a recompute must find and write only the difference."""
 
+    @property
+    def kind(self) -> str:
+        return " ".join([str(round(math.log(self.share or 1e-12, 4))), *self.changed])
+
 
 class Timing(BaseModel):
     way: Way
@@ -52,61 +58,66 @@ class Costs(BaseModel):
     """The recent refreshes of one stored table, oldest first."""
 
     timings: list[Timing] = []
-    streak: int = 0
-    """How many refreshes in a row have gone the way of the last."""
+    streaks: dict[str, int] = {}
+    """For each kind of work, how many refreshes in a row were differential, or below zero, full."""
 
     def after(self, timing: Timing) -> Costs:
-        every = [*self.timings, timing]
-        kept = {id(t) for way, count in _KEPT.items() for t in [t for t in every if t.way == way][-count:]}
-        goes_on = bool(self.timings) and self.timings[-1].way == timing.way
-        return Costs(timings=[t for t in every if id(t) in kept], streak=self.streak * goes_on + 1)
+        """A few timings are kept of each kind of work, so that many small changes do not push out the rare bulk."""
+        seen: Counter[tuple[str, str]] = Counter()
+        kept = []
+        for each in [timing, *reversed(self.timings)]:
+            seen[each.way, each.work.kind] += 1
+            kept += [each] if seen[each.way, each.work.kind] <= _KEPT_OF_A_KIND else []
+        del kept[_KEPT:]
+        step, streak = (1 if timing.way == "DIFFERENTIAL" else -1), self.streaks.get(timing.work.kind, 0)
+        streaks = self.streaks | {timing.work.kind: streak + step if streak * step > 0 else step}
+        return Costs(timings=kept[::-1], streaks={each.work.kind: streaks[each.work.kind] for each in kept})
 
 
 def why_full(costs: Costs, work: Work, ratio: float | None) -> str | None:
     """The reason to recompute, or None to follow the changes. `ratio` is the guard that the user has set, if any."""
     guard = DEFAULT_RATIO if ratio is None else ratio
     is_past_guard = work.share > guard
-    guarded = f"{work.share:.0%} of its input changed, and differential_max_change_ratio is {guard:g}"
+    guarded = f"{100 * work.share:.3g}% of its input changed, and differential_max_change_ratio is {guard:g}"
     if guard == 0:
         return None
     if work.input_bytes < WEIGHED_BYTES:
         return guarded if is_past_guard and ratio is not None else None
 
-    last = costs.timings[-1] if costs.timings else None
-    full, is_timed = _full_seconds(costs.timings, work)
+    full, times_timed = _full_seconds(costs.timings, work)
     followed = [t for t in costs.timings if t.way == "DIFFERENTIAL" and t.work.changed == work.changed]
     alike = [t.seconds for t in followed if _is_alike(t.work, work)]
     if full is None or not alike:
         # No more than in proportion to a smaller change, and no more than a larger one.
         at_most = [t.seconds * max(1, work.share / t.work.share) for t in followed if t.work.share]
-        has_had_its_turn = last is not None and last.way == "FULL" and _is_alike(last.work, work)
-        is_worth_trying = full is not None and has_had_its_turn and work.share < _HOPELESS_SHARE
+        has_had_its_turn = any(t.way == "FULL" and _is_alike(t.work, work) for t in costs.timings)
+        is_worth_trying = has_had_its_turn and work.share < _HOPELESS_SHARE
         is_cheap = full is not None and min(at_most, default=full) < full
         return guarded if is_past_guard and not (is_cheap or is_worth_trying) else None
 
-    differential = min(alike)
+    differential, streak = min(alike), costs.streaks.get(work.kind, 0)
     times = f"changes of this size took {differential:.1f} s"
     if differential > full * _MARGIN:
-        if len(alike) < 2 and not is_past_guard:
+        if (len(alike) < 2 and not is_past_guard) or _is_time_to_retry(-streak, full, differential):
             return None
-        if last and last.way == "FULL" and _is_time_to_retry(costs.streak, full, differential):
-            return None
-        return f"{times}, and a recompute {f'{full:.1f} s' if is_timed else 'has not been timed'}"
-    if last and last.way != "FULL" and full < 2 * differential and _is_time_to_retry(costs.streak, differential, full):
-        return f"{times}, and a recompute was close enough to be timed again"
+        return f"{times}, and a recompute {f'{full:.1f} s' if times_timed else 'has not been timed'}"
+    # A small change to a table whose recompute is far slower is never made to wait for one.
+    is_in_doubt = full < 2 * differential or (is_past_guard and times_timed < 2)
+    if is_in_doubt and _is_time_to_retry(streak, differential, full):
+        return f"{times}, and a recompute was due to be timed again"
     return None
 
 
-def _full_seconds(timings: Sequence[Timing], work: Work) -> tuple[float | None, bool]:
-    """What a recompute would take, and whether one like it was timed."""
+def _full_seconds(timings: Sequence[Timing], work: Work) -> tuple[float | None, int]:
+    """What a recompute would take, and how many like it were timed."""
 
     def scaled(timing: Timing) -> float:
         return timing.seconds * work.input_bytes / max(1, timing.work.input_bytes)
 
     if alike := [t for t in timings if t.way == "FULL" and t.work.is_followed == work.is_followed]:
-        return min(map(scaled, alike)), True
+        return min(map(scaled, alike[-_KEPT_OF_A_KIND:])), len(alike)
     guesses = [scaled(t) * (_LOAD_TO_FULL if t.way == "LOAD" else 1) for t in timings if t.way != "DIFFERENTIAL"]
-    return (min(guesses) * (_FOLLOWED_TO_PLAIN if work.is_followed else 1) if guesses else None), False
+    return (min(guesses) * (_FOLLOWED_TO_PLAIN if work.is_followed else 1) if guesses else None), 0
 
 
 def _is_alike(one: Work, other: Work) -> bool:

@@ -73,7 +73,6 @@ class SparkEngine:
         self._views: dict[str, bool] = {}
         """The views that are defined, and whether each is in its form for a light step."""
         self._materialised: dict[str, Materialised] = {}
-        self._checkpoints: list[DataFrame] = []
 
     def __enter__(self) -> SparkEngine:
         return self
@@ -81,8 +80,8 @@ class SparkEngine:
     def __exit__(self, *_: object) -> None:
         for name in self._views:
             jvm.drop_view(self._session, name)
-        for checkpoint in self._checkpoints:
-            jvm.release(checkpoint)
+        for made in self._materialised.values():
+            jvm.release(made.checkpoint)
 
     def frame(self, query: exp.Expr) -> DataFrame:
         """A query's rows, with the session tuned for the amount that it reads."""
@@ -101,8 +100,9 @@ class SparkEngine:
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
         rows = self.frame(query)
         checkpoint, (size, *values) = jvm.checkpoint(rows, [_bytes_of(rows), "count(1)", *map(render, measures)])
-        self._checkpoints.append(checkpoint)
         self._forget(name)
+        if replaced := self._materialised.get(name):
+            jvm.release(replaced.checkpoint)
         self._materialised[name] = Materialised(checkpoint, size or 0)
         return values
 
@@ -120,9 +120,7 @@ class SparkEngine:
 
     def keep(self, name: str) -> Materialised:
         """A relation that is to outlive the engine. The caller releases it."""
-        made = self._materialised[name]
-        self._checkpoints = [checkpoint for checkpoint in self._checkpoints if checkpoint is not made.checkpoint]
-        return made
+        return self._materialised.pop(name)
 
     def _forget(self, name: str) -> None:
         """In a loop, a name comes again."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
-from checkpoints.frontier import Frontier
+from cdc import feed
+from cdc.feed import Changes
 from streamer.catalog.records import StreamTable
 from streamer.refresh import upkeep
 from streamer.refresh.properties import Storing, conform
+from streamer.refresh.stored import Version
 from streamer.spark import failures
 from streamer.workspace import Heads, Workspace
 
@@ -32,15 +34,15 @@ class Maintenance:
             if upkeep.compact(self._workspace, log, self._heads.of(location), storing):
                 self._heads.reload(location)
 
-    def vacuum_if_due(self, locations: Sequence[str], readers: Mapping[str, Frontier | None], now: datetime) -> None:
-        """`readers` has the frontier of each stream table that reads this one, by name."""
-        table = self._table
+    def vacuum_if_due(self, locations: Sequence[str], now: datetime) -> None:
+        table, catalog = self._table, self._workspace.catalog
         if table.vacuumed_at is not None and now - table.vacuumed_at < upkeep.VACUUM_EVERY:
             return
-        self._workspace.catalog.update(table.uid, vacuumed_at=now)
+        catalog.update(table.uid, vacuumed_at=now)
         for location in locations if table.vacuumed_at else ():
             log, head = self._workspace.log(location), self._heads.of(location)
-            stands = {name: at.inputs[head.id] for name, at in readers.items() if at and head.id in at.inputs}
+            inputs = {other.name: other.frontier.inputs for other in catalog.tables() if other.frontier}
+            stands = {name: versions[head.id] for name, versions in inputs.items() if head.id in versions}
             with self._sparing_the_refresh("vacuum", location):
                 if upkeep.is_held(log, head, stands.values()):
                     slowest = min(stands, key=stands.__getitem__)
@@ -48,7 +50,16 @@ class Maintenance:
                 else:
                     upkeep.vacuum(self._workspace, log)
 
-    def clear_append_only(self, source: str) -> None:
+    def check_append_only(self, source: Version, changes: Changes) -> bool:
+        """Clear the flag if a row of this source went, and say whether it still holds."""
+        has_removals = False
+        with self._sparing_the_refresh("look for deletes above", self._table.location):
+            has_removals = feed.has_removals(source.log, source.head, changes)
+        if has_removals:
+            self._clear_append_only(source.title)
+        return not has_removals
+
+    def _clear_append_only(self, source: str) -> None:
         definition = self._table.definition
         options = definition.options.model_copy(update={"append_only": False})
         self._workspace.catalog.update(self._table.uid, definition=definition.model_copy(update={"options": options}))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from checkpoints.delta_log import CHANGE_FEED, DELETION_VECTORS, DeltaLog, Head
@@ -58,22 +58,21 @@ class Storing:
         """Older readers lack deletion vectors. So unless the user has chosen, only a large table gets them."""
         if any(_BREAKS_VECTORS.match(name) for name in head.schema.names):
             return False
-        chosen = {key.lower(): value for key, value in self.properties.items()}.get(DELETION_VECTORS.lower())
-        if chosen is not None:
-            return chosen.lower() == "true"
-        return head.has(DELETION_VECTORS) or head.size >= SMALL_TABLE_BYTES
+        said = {key.lower(): value for key, value in (head.properties | self.properties).items()}
+        return said.get(DELETION_VECTORS.lower(), str(head.size >= SMALL_TABLE_BYTES)).lower() == "true"
 
 
-def conform(log: DeltaLog, head: Head, storing: Storing, dropped: Iterable[str] = ()) -> bool:
-    """Make a table say what it should, and no longer have the `dropped` properties. True if that took a commit."""
+def conform(log: DeltaLog, head: Head, storing: Storing, before: TableOptions | None = None) -> bool:
+    """Make a table say what it should, and not what only its options `before` did. True if that took a commit."""
     table, options = quote("delta", log.location), storing.options
     present, wanted = {_folded(key): value for key, value in head.properties.items()}, storing.properties
     # Delta keeps these in the table's protocol.
     missing = {k: v for k, v in wanted.items() if present.get(_folded(k)) != v and not _is_in_protocol(k, v, head)}
+    dropped = before.table_properties if before else {}
     extra = [literal(key) for key in dropped if _folded(key) in present.keys() - set(map(_folded, wanted))]
     statements = [f"UNSET TBLPROPERTIES ({', '.join(extra)})"] if extra else []
-    if options.comment is not None and options.comment != (head.comment or ""):
-        missing["comment"] = options.comment
+    if (options.comment is not None or (before and before.comment)) and (options.comment or "") != (head.comment or ""):
+        missing["comment"] = options.comment or ""
     if options.cluster_by != head.cluster_columns:
         columns = ", ".join(map(quote, options.cluster_by))
         statements.append(f"CLUSTER BY {f'({columns})' if columns else 'NONE'}")

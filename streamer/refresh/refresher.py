@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from functools import partial
 
+from cdc.feed import Changes
 from cdc.stream import Batch
 from checkpoints.commits import LostRace
 from checkpoints.frontier import Cut, choose_cut
@@ -104,6 +106,7 @@ class _Round:
         self._draft = draft
         self._outcomes = outcomes
         self._may_retry = may_retry
+        self._vacuums: list[Callable[[], None]] = []
         self._heads = Heads(self._workspace)
         tables = {table.uid: table for table in [*self._workspace.catalog.tables(), *([draft] if draft else [])]}
         self._graph = Graph(tables.values())
@@ -117,6 +120,9 @@ class _Round:
             below = next((self._graph.tables[uid].name for uid in targets if table.uid in pulls[uid]), None)
             cause = self._occasion.cause if table.uid in targets else f"pulled by {below}"
             self._attempt(table, cut, cause, is_target=table.uid in targets)
+        # By now the tables below have read what they were going to.
+        for vacuum in self._vacuums:
+            vacuum()
 
     def _pulls(self, targets: Collection[str]) -> dict[str, set[str]]:
         """The ancestors that each target pulls, once every query has been resolved against today's tables."""
@@ -209,21 +215,21 @@ class _Round:
         )
         maintenance, locations = Maintenance(self._workspace, self._heads, table), self._storage.locations(table, query)
         results: list[StageResult] = []
-        shrunk: list[str] = []
-        sources = set(versions)
+        changes: dict[str, Changes] = {}
         progress.report(f"Refreshing {table.name}")
         for number, (stage, location) in enumerate(locations.items(), 1):
             standing = self._storage.standing(table, location, self._heads)
             refresh = StageRefresh(self._workspace, self._heads, request, stage, location, standing, versions)
             results.append(refresh.run())
-            shrunk += [versions[n].title for n, found in refresh.changes.items() if n in sources and found.has_removals]
+            changes |= refresh.changes
             if self._heads.of(location) != standing.head:
                 maintenance.after_commit(location, refresh.storing)
             head = self._heads.of(location)
             versions[stage.name] = Version(f"state {number}", self._workspace.log(location), head, head.version)
-        if shrunk and query.options.append_only:
-            maintenance.clear_append_only(shrunk[0])
-        maintenance.vacuum_if_due(list(locations.values()), {child.name: child.frontier for child in children}, now)
+        for view in changes.keys() & query.resolution.sources.keys() if query.options.append_only else ():
+            if not maintenance.check_append_only(versions[view], changes[view]):
+                break
+        self._vacuums.append(partial(maintenance.vacuum_if_due, list(locations.values()), now))
         if head.id != table.delta_id:
             self._workspace.catalog.update(table.uid, delta_id=head.id)
         worst = max(reversed(results), key=lambda result: _SEVERITY.index(result.action))

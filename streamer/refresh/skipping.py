@@ -57,7 +57,7 @@ def _overlaps(extent: _Extent, ranges: Ranges) -> bool:
 
 def _narrows(files: Sequence[DataFile], name: str, ranges: Ranges) -> bool:
     known = [_extent(file, name, ranges.type.kind).ends for file in files]
-    if ranges.spans is None or ranges.type.kind is Kind.STRING or None in known:
+    if ranges.spans is None or ranges.type.kind is Kind.STRING or None in known or not known:
         return ranges.spans is not None
     ends = [pair for pair in known if pair is not None]
     spans = [(Decimal(low), Decimal(high)) for low, high in ranges.spans]
@@ -68,9 +68,11 @@ def _narrows(files: Sequence[DataFile], name: str, ranges: Ranges) -> bool:
 def _extent(file: DataFile, name: str, kind: Kind) -> _Extent:
     if name in file.partition:
         value = file.partition[name]
+        if value == "":
+            return _Extent(None)
         # A partition's timestamp is in the zone of whoever wrote it.
         ends = None if kind is Kind.TIMESTAMP else _ends(value, value, kind)
-        return _Extent(ends, has_values=bool(value), has_nulls=not value)
+        return _Extent(ends, has_values=value is not None, has_nulls=value is None)
     least, greatest, nulls = ((file.statistics.get(part) or {}).get(name) for part in _PARTS)
     return _Extent(_ends(least, greatest, kind), nulls is None or nulls != file.written_rows, nulls != 0)
 

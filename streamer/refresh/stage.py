@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cached_property, partial
 
 from cdc.feed import Changes
-from checkpoints.commits import Commit, Position
+from checkpoints.commits import Commit, LostRace, Position
 from checkpoints.entries import live_rows
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from operators import interpreter
@@ -106,6 +106,8 @@ class StageRefresh:
         for name, version in self._inputs.items():
             if not (found := Changes.between(version.log, old.inputs[version.head.id], version.number)).is_empty:
                 self.changes[name] = found
+                if (now := version.log.head()) is None or now.id != version.head.id:
+                    raise LostRace(f"{version.title} was replaced while its log was read")
         if request.force_full:
             return self._timed(self._recompute("a full refresh was asked for"), "FULL", start)
         reads_clock = request.query.is_timed if self._is_snapshot else self._stage.reads_clock
@@ -164,16 +166,13 @@ class StageRefresh:
 
     @cached_property
     def _work(self) -> costs.Work | None:
-        """What AUTO weighs. None if there is no choice to make, or nothing to make it by."""
+        """What AUTO weighs. None if there is no choice to make."""
         request, size = self._request, sum(version.head.size for version in self._inputs.values())
         if request.query.definition.refresh_mode != "AUTO" or self._is_snapshot or not request.populate:
             return None
         if size < costs.WEIGHED_BYTES and request.change_ratio is None:
             return None
-        changed = [changed_bytes(self._inputs[name], found) for name, found in self.changes.items()]
-        if None in changed:
-            return None
-        share = sum(filter(None, changed)) / max(1, size)
+        share = sum(changed_bytes(self._inputs[name], found) for name, found in self.changes.items()) / max(1, size)
         return costs.Work(share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self._is_followed)
 
     @cached_property

@@ -31,8 +31,6 @@ _TINY_BYTES = 256 << 10
 _DEAD_SHARE = 0.4
 # The most that one compaction copies, so that no refresh waits long for it.
 _MOST_BYTES = 1 << 30
-# A write's files can be older than its commit.
-_VACUUM_MARGIN = timedelta(minutes=30)
 
 
 def to_compact(files: Iterable[DataFile]) -> list[DataFile]:
@@ -80,10 +78,9 @@ def is_held(log: DeltaLog, head: Head, versions: Iterable[int]) -> bool:
     since = log.entries(oldest, head.version)
     if since is not None and not any(entry.file_count for entry in since):
         return False
-    if not log.has_commit(oldest):
-        return True
-    made = datetime.fromtimestamp(log.entry(oldest).info.get("timestamp", 0) / 1000, timezone.utc)
-    return made - _VACUUM_MARGIN < datetime.now(timezone.utc) - head.retention
+    made = datetime.fromtimestamp(log.entry(oldest + 1).info.get("timestamp", 0) / 1000, timezone.utc)
+    # A write's files are older than its commit.
+    return made < datetime.now(timezone.utc) - head.retention / 2
 
 
 def vacuum(workspace: Workspace, log: DeltaLog) -> None:

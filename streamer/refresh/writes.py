@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pyspark.sql import DataFrame, DataFrameWriter
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 from sqlglot import exp
 
 from cdc.feed import CHANGE_TYPE
@@ -25,6 +26,7 @@ from streamer.refresh.properties import Storing, set_properties
 REWRITTEN_BYTES = 512 << 10
 """Copying a file up to this size costs less than the job that makes a deletion vector."""
 
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Parquet cannot have these in a column's name.
 _NEEDS_MAPPING = set(" ,;{}()\n\t=")
 
@@ -49,7 +51,7 @@ class Write:
         transaction = Transaction(self._log, head)
         new_values = [f"{_stored(column)} AS {quote(field)}" for column, field in step.fields]
         if not effect.files:
-            transaction.write(changes.selectExpr(*new_values))
+            transaction.write(self._fit_for_partitions(changes.selectExpr(*new_values)))
             transaction.save(self._commit, "Append")
             return
         copied, struck = self._touched(effect)
@@ -62,6 +64,7 @@ class Write:
             rows = with_feed(step, changes)
         else:
             rows = changes.where(f"{OPERATION.name} <> '{DELETE}'").selectExpr(*new_values)
+        rows = self._fit_for_partitions(rows)
         if copied:
             stored = with_places(self._log, head, read_files(self._log, head, copied), FILE.name, ROW.name)
             stored = stored.coalesce(1) if is_one_task else stored
@@ -85,6 +88,7 @@ class Write:
         head, partitioning = self._head, self._storing.options.partition_by
         # A column can carry its source's metadata, such as a default, a generated value or a maximum length.
         rows = rows.select(*(F.col(quote(name)).alias(name, metadata={}) for name in rows.columns))
+        rows = self._fit_for_partitions(rows)
         shape = rows.columns, types_of(rows.schema), partitioning
         if head and (head.schema.names, types_of(head.schema), head.partition_columns) == shape:
             transaction = Transaction(self._log, head)
@@ -99,6 +103,17 @@ class Write:
             self._overwrite_mapped(rows, options)
         else:
             self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
+
+    def _fit_for_partitions(self, rows: DataFrame) -> DataFrame:
+        """Delta would store these two texts in a partition column as NULL. So they fail the write."""
+        for name in self._storing.options.partition_by:
+            if isinstance(rows.schema[name].dataType, StringType):
+                value = F.col(quote(name))
+                error = F.raise_error(
+                    f"A partition cannot hold empty text, and {name} has some. Use NULLIF, or cluster_by."
+                )
+                rows = rows.withColumn(name, F.when(value.isin("", _NULL_PARTITION), error).otherwise(value))
+        return rows
 
     def _touched(self, effect: Effect) -> tuple[list[DataFile], list[DataFile]]:
         """The files to copy without their changed rows, and those to give deletion vectors."""

@@ -37,6 +37,8 @@ WORKING = {
     # VACUUM would make two commits, and list a table's folder in thousands of tasks.
     _DELTA + "vacuum.logging.enabled": "false",
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "16",
+    # Its commit would follow that of a refresh under the same stamp. Streamer compacts its tables itself.
+    _DELTA + "autoCompact.enabled": "false",
     # AUTO sizes a change by its commit's metrics.
     _DELTA + "history.metricsEnabled": "true",
     _DELTA + "schema.autoMerge.enabled": "false",

@@ -20,6 +20,7 @@ from streamer.statements.scanner import Token, tokens
 _ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *options.NAMES)
 _FLAGS = ("initialize", "enable_change_feed", "append_only")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
 _USAGE = {line.split()[0]: line for line in (__doc__ or "").splitlines()[2:]}
 
 
@@ -115,6 +116,10 @@ class _Reader:
         return found
 
     def _option(self, key: str) -> object:
+        if self.take("NULL"):
+            if key not in options.NAMES:
+                raise DefinitionError("INVALID_OPTION", f"{key} cannot be NULL.", "Leave it out.")
+            return None
         if key == "table_properties":
             return self._properties()
         if key in ("partition_by", "cluster_by") and self.take("("):
@@ -127,14 +132,14 @@ class _Reader:
             raise DefinitionError("INVALID_OPTION", f"{key} cannot be {value!r}.", "Use true or false.")
         return value.lower() == "true" if key in _FLAGS else value
 
-    def _properties(self) -> dict[str, str]:
+    def _properties(self) -> dict[str, str | None]:
         if not self.take("("):
             raise self.error("('key' = 'value', ...)")
-        found: dict[str, str] = {}
+        found: dict[str, str | None] = {}
         while self._has_item(is_first=not found):
             key = self._value()
             self.take("=")
-            found[key] = self._value()
+            found[key] = None if self.take("NULL") else self._value()
         return found
 
     def _has_item(self, *, is_first: bool) -> bool:
@@ -150,13 +155,15 @@ class _Reader:
         text = "." if self.take(".") else ""
         token = self._expect("a value", "word", *([] if text else ["string"]))
         if token.kind == "string":
-            is_raw = token.text[0] in "rR"
-            return (
-                token.text[2:-1] if is_raw else re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[1]), token.text[1:-1])
-            )
-        text += token.text
+            text = _unescaped(token.text)
+            # As in Spark, a quote can be doubled.
+            while (more := self.next) and more.start == token.end and more.text[0] == token.text[0] != "r":
+                token = self._expect("a value", "string")
+                text += token.text[0] + _unescaped(token.text)
+            return text
+        text += _unquoted(token.text)
         while self.take("."):
-            text += "." + self._expect("a value", "word").text
+            text += "." + _unquoted(self._expect("a value", "word").text)
         return text
 
     def _expect(self, wanted: str, *kinds: str) -> Token:
@@ -164,3 +171,15 @@ class _Reader:
             raise self.error(wanted)
         self._position += 1
         return token
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1].replace("``", "`") if word[0] == word[-1] == "`" else word
+
+
+def _unescaped(string: str) -> str:
+    def character(escape: re.Match[str]) -> str:
+        code = escape[1] or escape[2]
+        return chr(int(code, 16)) if code else _ESCAPES.get(escape[3], escape[3])
+
+    return string[2:-1] if string[0] in "rR" else _ESCAPE.sub(character, string[1:-1])

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 import time
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
 
-from streamer import DefinitionError
+from streamer import DefinitionError, RefreshError
 from streamer.refresh import upkeep
 from streamer.refresh.writes import Write
 from tests.harness.delta import TOTALS, actions, commits, rows
@@ -34,7 +35,7 @@ def test_a_table_has_the_place_the_layout_and_the_properties_that_it_is_given(sh
     assert (about.partitionColumns, about.description, about.properties["team"]) == (["g"], "it's ${x}", "a'b")
     assert about.minReaderVersion == 1
 
-    shop.sql("ALTER STREAM TABLE copy OPTIONS (partition_by = (), cluster_by = (x), table_properties = ())")
+    shop.sql("ALTER STREAM TABLE copy OPTIONS (partition_by = (), cluster_by = (x), table_properties = (team = NULL))")
     about = detail(shop, "copy")
     assert (about.partitionColumns, about.clusteringColumns, "team" in about.properties) == ([], ["x"], False)
     shop.sql("UPDATE t SET x = 21 WHERE id = 2")
@@ -50,10 +51,39 @@ def test_a_table_has_the_place_the_layout_and_the_properties_that_it_is_given(sh
             shop.create_stream_table("other", TOTALS, location=folder)
     with pytest.raises(DefinitionError, match="cannot be moved"):
         shop.alter_stream_table("copy", location=tmp_path / "elsewhere")
+    history = len(commits(place))
     with pytest.raises(DefinitionError, match=r"delta\.nonsense"):
-        shop.alter_stream_table("copy", table_properties={"delta.nonsense": 1})
+        shop.alter_stream_table("copy", query="SELECT x FROM t", table_properties={"delta.nonsense": 1})
+    assert (len(commits(place)), detail(shop, "copy").minReaderVersion) == (history, 1)
     shop.drop_stream_table("copy")
     assert list(place.parent.iterdir()) == []
+
+
+def test_a_relative_location_stays_put_and_a_folder_in_another_use_is_not_deleted(shop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shop.create_stream_table("totals", "SELECT g AS `the g`, x FROM t", location="out", cluster_by="the g")
+    monkeypatch.chdir(tmp_path / "home")
+    shop.alter_stream_table("totals", schedule="1m")
+    history = len(commits(tmp_path / "out"))
+    shop.sql("DELETE FROM t WHERE id = 1")
+    assert (shop.refresh_stream_table("totals").reason, len(commits(tmp_path / "out"))) == (None, history + 1)
+    shutil.rmtree(tmp_path / "out")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/mine.txt").write_text("mine")
+    shop.drop_stream_table("totals")
+    assert (tmp_path / "out/mine.txt").read_text() == "mine"
+
+
+def test_empty_text_which_a_partition_would_store_as_null_fails_the_refresh(shop):
+    shop.create_stream_table("totals", TOTALS, partition_by="g")
+    shop.sql("INSERT INTO t VALUES (4, '', 1)")
+    with pytest.raises(RefreshError, match="cannot hold empty text"):
+        shop.refresh_stream_table("totals")
+    assert rows(shop, "totals") == [("a", 30), ("b", 30)]
+    with pytest.raises(DefinitionError, match="whose type is DOUBLE"):
+        shop.create_stream_table("other", "SELECT id, x / 2 AS half FROM t", partition_by="half")
+    shop.alter_stream_table("totals", partition_by=[])
+    assert rows(shop, "totals") == [("", 1), ("a", 30), ("b", 30)]
 
 
 @large

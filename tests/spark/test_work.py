@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from checkpoints import delta_log
 from streamer import Streamer
 from streamer.refresh import changes
 from tests.harness.delta import TOTALS, actions, commits, jobs, rows
@@ -94,7 +95,7 @@ def test_a_bulk_load_is_recomputed_once_and_its_changes_are_not_read_again(shop,
     shop.sql("INSERT INTO t SELECT id, 'c', 1 FROM range(100)")
     result = service.refresh_stream_table("totals")
     assert (result.action, service.refresh_stream_table("never").action) == ("FULL", "DIFFERENTIAL")
-    assert result.reason == "97% of its input changed, and differential_max_change_ratio is 0.5"
+    assert result.reason == "97.1% of its input changed, and differential_max_change_ratio is 0.5"
     assert service.refresh_stream_table("totals").action == "NO_DATA"
     shop.sql("DELETE FROM t WHERE x = 30")
     result = service.refresh_stream_table("totals")
@@ -102,7 +103,11 @@ def test_a_bulk_load_is_recomputed_once_and_its_changes_are_not_read_again(shop,
     assert rows(shop, "totals") == [("a", 30), ("c", 100)]
 
 
-def test_an_update_that_reaches_an_append_only_table_is_applied_and_clears_the_flag(shop, caplog):
+@pytest.mark.parametrize("most_commits", [100, 0], ids=["short", "too long to look through"])
+def test_an_update_that_reaches_an_append_only_table_is_applied_and_clears_the_flag(
+    shop, caplog, monkeypatch, most_commits
+):
+    monkeypatch.setattr(delta_log, "MOST_COMMITS", most_commits)
     shop.create_stream_table("large", LARGE)
     shop.create_stream_table("log", "SELECT id, g FROM large", append_only=True)
     shop.sql("INSERT INTO t VALUES (4, 'c', 40)")

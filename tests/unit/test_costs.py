@@ -72,3 +72,16 @@ def test_a_recompute_counts_for_more_when_tables_below_need_its_difference():
     assert why_full(costs, work(0.1), None) == "changes of this size took 15.0 s, and a recompute 10.0 s"
     assert why_full(costs, work(0.1, is_followed=True), None) is None
     assert why_full(costs, work(0.1, changed=("another",)), None) is None
+
+
+def test_a_recompute_that_was_timed_cold_is_timed_again():
+    table = Table(full=2, fixed=1, slope=10)
+    ways = [table.refresh(0.5, delay=11 * (n == 0))[0] for n in range(40)]
+    assert (ways[:3], ways[20:].count("FULL") >= 18) == (["FULL", "DIFFERENTIAL", "DIFFERENTIAL"], True)
+
+
+@pytest.mark.parametrize(("full", "slope", "bulk", "best"), [(30, 17, 0.2, "DIFFERENTIAL"), (4, 300, 0.1, "FULL")])
+def test_a_rare_bulk_among_many_small_changes_is_learnt_too(full, slope, bulk, best):
+    table = Table(full, fixed=1, slope=slope)
+    days = [[table.refresh(share)[0] for share in [0.0001] * 20 + [bulk]] for _ in range(10)]
+    assert {tuple(day) for day in days[3:]} == {("DIFFERENTIAL",) * 20 + (best,)}

@@ -50,6 +50,11 @@ def test_a_file_is_skipped_only_if_its_statistics_rule_it_out(candidate, ranges,
     assert choose([candidate], [("key", ranges)], {})[0] == [candidate]
 
 
+def test_a_key_with_no_statistics_takes_it_that_no_file_is_left():
+    local = Ranges(types.primitive("TIMESTAMP_NTZ"), (("2024-01-01 00:00:00", "2024-01-01 00:00:00"),))
+    assert choose([file(1, 5)], [("k", Ranges(types.INT, ((9, 9),))), ("t", local)], {"k": "k", "t": "t"})[0] == []
+
+
 def test_a_key_is_tested_on_the_rows_only_if_it_leaves_most_of_them_out():
     narrow, wide = (("k", Ranges(types.INT, (span,))) for span in [(10, 20), (10, 990)])
     assert choose([file(0, 1000)], [narrow, wide], {"k": "k"})[1] == [narrow]

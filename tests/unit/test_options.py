@@ -6,13 +6,13 @@ from streamer.statements.grammar import parse_command
 
 def test_options_in_sql_mean_what_the_arguments_do():
     command = parse_command(
-        r"""CREATE STREAM TABLE s OPTIONS (comment = 'it\'s', cluster_by (G, `a b`), append_only = TRUE,
+        r"""CREATE STREAM TABLE s OPTIONS (comment = 'it''s \'\u00e9', cluster_by (G, `a b`), append_only = TRUE,
         differential_max_change_ratio = 0.25, location r'/data\s',
-        table_properties = (delta.enableDeletionVectors = false, 'team' = 'a,b')) AS SELECT 1"""
+        table_properties = (delta.enableDeletionVectors = false, `team` = 'a,b', gone = NULL)) AS SELECT 1"""
     )
     del command.arguments["query"]
     assert TableOptions().changed(command.arguments).spelled_as(["g", "a b"]) == TableOptions(
-        comment="it's",
+        comment="it's 'é",
         cluster_by="g, a b",
         append_only=True,
         differential_max_change_ratio=0.25,
