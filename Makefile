@@ -42,8 +42,9 @@ fuzz: $(INSTALLED)
 acceptance: $(INSTALLED)
 	$(BIN)/pytest tests/acceptance $(ARGS)
 
+# ARGS=--help lists the suites and the sizes, and how to resume.
 benchmark: $(INSTALLED)
-	$(BIN)/python -m benchmarks.tpch $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -24,11 +24,11 @@ _UPDATES = {
 def attach(streamer: Streamer, generated: Path, folder: Path) -> None:
     """Make the eight tables sources of a home. Delta never rewrites a file, so the copies are hard links."""
     for table in TABLES:
-        shutil.copytree(generated / table, folder / table, copy_function=_link)
+        shutil.copytree(generated / table, folder / table, copy_function=link)
         streamer.add_source(table, folder / table)
 
 
-def _link(source: str, target: str) -> None:
+def link(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:
@@ -50,6 +50,13 @@ def replace_orders(streamer: Streamer, scale: float, number: int, share: float =
             f"INSERT INTO {table} SELECT {values} FROM {table} WHERE {key} > {copied} AND {key} <= {copied + width}"
         )
         streamer.sql(f"DELETE FROM {table} WHERE {key} > {gone} AND {key} <= {gone + width}")
+
+
+def scatter_updates(streamer: Streamer, number: int, share: float = 0.001) -> None:
+    """Round `number` of updates to orders and their lines, with keys from all over both tables."""
+    for table, key in _ORDER_KEYS.items():
+        chosen = f"pmod(xxhash64({key}, {number}), {round(1 / share)}) = 0"
+        streamer.sql(f"UPDATE {table} SET {_UPDATES[table][2]} WHERE {chosen}")
 
 
 def update_tables(streamer: Streamer, scale: float, number: int, share: float = 0.001) -> None:

@@ -1,0 +1,66 @@
+"""Streamer against a full refresh, a bare MERGE and a hand-written one, all on one warm JVM."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from benchmarks import graphs, report, shapes, soak, tpch
+from benchmarks.measure import Rounds
+from benchmarks.run import Run
+from streamer.cli.output import Format
+
+T = TypeVar("T")
+_SUITES = ("tpch", "scattered", "rates", "appends", "growth", "graphs", "soak")
+
+
+def main(
+    suites: Annotated[str, typer.Option(help=f"Some of {', '.join(_SUITES)}; or all.")] = "tpch,rates,appends,graphs",
+    scale: Annotated[str, typer.Option(help="TPC-H's scale factors.")] = "1",
+    queries: Annotated[str, typer.Option(help="TPC-H's queries. By default, those on orders or lineitem.")] = "",
+    rows: Annotated[str, typer.Option(help="The sizes of the generated table.")] = "1000000",
+    rates: Annotated[str, typer.Option(help="The percentages of its rows that change.")] = "0.01,1,10,50",
+    rounds: Annotated[int, typer.Option(min=1, help="Measured rounds of changes.")] = 3,
+    warmup: Annotated[int, typer.Option(min=0, help="Rounds before those.")] = 3,
+    results: Annotated[Path | None, typer.Option(help="Keep the results here, and resume from them.")] = None,
+    chart: Annotated[Path | None, typer.Option(help="Draw the results into this SVG or PNG file.")] = None,
+    format: Format = Format.table,
+) -> None:
+    """A list has commas between its values. The exit status is 1 if any table was wrong, or fell back to full."""
+    chosen = _SUITES if suites == "all" else _listed(suites, lambda name: _SUITES[_SUITES.index(name)], "--suites")
+    scales, numbers = _listed(scale, float, "--scale"), _listed(queries, int, "--queries")
+    sizes, percents = _listed(rows, int, "--rows"), _listed(rates, float, "--rates")
+    with tempfile.TemporaryDirectory() as folder:
+        run = Run(Rounds(warmup, rounds), results or Path(folder, "results.jsonl"))
+        for suite in chosen:
+            for factor in scales if suite in ("tpch", "scattered") else ():
+                tpch.measure(run, factor, numbers, scattered=suite == "scattered")
+            for size in sizes:
+                for percent in percents if suite == "rates" else ():
+                    shapes.by_rate(run, size, percent)
+                if suite == "appends":
+                    shapes.appends(run, size)
+            if suite == "growth":
+                shapes.by_size(run, min(sizes))
+            elif suite in ("graphs", "soak"):
+                (graphs if suite == "graphs" else soak).measure(run)
+        found = run.results()
+    report.show(found, format)
+    if chart and found:
+        report.chart(found, chart)
+    raise typer.Exit(int(any(result.problems for result in found)))
+
+
+def _listed(text: str, read: Callable[[str], T], option: str) -> tuple[T, ...]:
+    try:
+        return tuple(read(part.strip()) for part in text.split(",") if part.strip())
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} has a value that it does not take.", param_hint=option) from None
+
+
+if __name__ == "__main__":
+    typer.run(main)
