@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -28,12 +29,16 @@ def main(
     warmup: Annotated[int, typer.Option(min=0, help="Rounds before those.")] = 3,
     results: Annotated[Path | None, typer.Option(help="Keep the results here, and resume from them.")] = None,
     chart: Annotated[Path | None, typer.Option(help="Draw the results into this SVG or PNG file.")] = None,
+    steps: Annotated[bool, typer.Option("--steps", help="Print the time of each step of each refresh.")] = False,
     format: Format = Format.table,
 ) -> None:
     """A list has commas between its values. The exit status is 1 if any table was wrong, or fell back to full."""
     chosen = _SUITES if suites == "all" else _listed(suites, lambda name: _SUITES[_SUITES.index(name)], "--suites")
     scales, numbers = _listed(scale, float, "--scale"), _listed(queries, int, "--queries")
     sizes, percents = _listed(rows, int, "--rows"), _listed(rates, float, "--rates")
+    if steps:
+        logging.getLogger("streamer").addHandler(logging.StreamHandler())
+        logging.getLogger("streamer").setLevel(logging.DEBUG)
     with tempfile.TemporaryDirectory() as folder:
         run = Run(Rounds(warmup, rounds), results or Path(folder, "results.jsonl"))
         for suite in chosen:

@@ -90,7 +90,9 @@ class Entry:
         entry = cls()
         lists = {"add": entry.added, "remove": entry.removed, "cdc": entry.recorded}
         for line in filter(str.strip, lines):
-            kind, action = next((pair for pair in json.loads(line).items() if pair[1] is not None), ("", {}))
+            actions: dict[str, Any] = json.loads(line)
+            kind = next((kind for kind, action in actions.items() if action is not None), "")
+            action = actions.get(kind, {})
             if kind in lists:
                 entry.changes_rows |= kind == "cdc" or action["dataChange"]
                 entry.is_whole &= entry.file_count < MOST_FILES

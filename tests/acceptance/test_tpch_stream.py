@@ -14,7 +14,7 @@ def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
     tpch_changes.attach(st, tpch_data.generate(st.spark, 1, cache_folder() / "tpch"), sources)
     texts = {f"q{number}": text for number, text in tpch_data.queries().items() if number in QUERIES}
     for name, text in texts.items():
-        st.create_stream_table(name, text)
+        st.create_stream_table(name, text, refresh_mode="DIFFERENTIAL")
     ids = {table: st.sql(f"DESCRIBE DETAIL {table}").first().id for table in tpch_data.TABLES}
 
     def is_caught_up():

@@ -8,7 +8,9 @@ def runs():
     """Every file on the paths for small tables, and the quick ones on those for large tables too."""
     for case in scenario.load("spark"):
         for tables in ("small", "large") if case.is_quick else ("small",):
-            is_in_ci = case.is_quick and (tables == "small" or case.name in ("groups", "unorderable_types"))
+            is_in_ci = case.is_quick and (
+                tables == "small" or case.name in ("groups", "skipped_files", "unorderable_types")
+            )
             yield pytest.param(case, tables, id=f"{case.name}-{tables}", marks=[] if is_in_ci else pytest.mark.slow)
 
 

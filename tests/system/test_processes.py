@@ -15,7 +15,7 @@ CREATE STREAM TABLE overall AS SELECT SUM(total) AS total FROM totals;
 INSERT INTO t VALUES ('a', 10);
 """
 
-# The first table's MERGE commits. Neither the catalog, the table below nor the checkpoint hears of it.
+# The first table's refresh commits. Neither the catalog, the table below nor the checkpoint hears of it.
 DYING = """
 import os, signal
 from streamer import Streamer
@@ -23,8 +23,8 @@ from streamer.refresh.writes import Write
 
 apply = Write.apply
 
-def apply_and_die(self, step, **how):
-    apply(self, step, **how)
+def apply_and_die(self, *arguments, **how):
+    apply(self, *arguments, **how)
     os.killpg(0, signal.SIGKILL)
 
 Write.apply = apply_and_die
