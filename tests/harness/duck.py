@@ -51,12 +51,13 @@ class DuckEngine:
         replaced = f"FROM {step.relation} WHERE {operation} <> '{INSERT}'"
         listed = ", ".join(column.name for column, _ in step.fields)
         with self.writing(self.target):
-            gone = execute(f"DELETE FROM {self.target} WHERE rowid IN (SELECT {ROW.name} {replaced}) RETURNING *")
-            gone = gone.fetchall()
+            placed = f"FROM {self.target} WHERE rowid IN (SELECT {ROW.name} {replaced})"
+            gone = execute(f"SELECT COLUMNS(*)::VARCHAR {placed} ORDER BY ALL").fetchall()
             # On Delta, the change feed is made of the old values that the plan gives.
-            claimed = execute(f"SELECT {', '.join(column.name for column in step.before)} {replaced}").fetchall()
-            assert sorted(map(repr, gone)) == sorted(map(repr, claimed))
+            before = ", ".join(f"{column.name}::VARCHAR" for column in step.before)
+            assert gone == execute(f"SELECT {before} {replaced} ORDER BY ALL").fetchall()
             assert (len(gone), bool(gone)) == (effect.updates + effect.deletes + effect.restates, bool(effect.files))
+            execute(f"DELETE {placed}")
             execute(f"INSERT INTO {self.target} SELECT {listed} FROM {step.relation} WHERE {operation} <> '{DELETE}'")
 
     def drop(self):
@@ -78,12 +79,14 @@ class DuckLake:
     """Source tables and stream tables in one DuckDB database.
 
     The planner takes other paths for large tables, so each refresh tells it sizes that are drawn from `seed`.
+    In `unnetted_share` of the refreshes, the changes are taken as they are. Rows that cancel then cause rescans.
     Time stands still at `clock`, in microseconds since the epoch, until a test sets that.
     """
 
     aggregates = frozenset()
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, unnetted_share=0.4):
+        self.unnetted_share = unnetted_share
         self.connection = duckdb.connect(config={"threads": 1})
         self.connection.execute("SET disabled_optimizers = 'deliminator'")  # it keeps rows that `<>` with NULL rejects
         self.connection.execute("SET TimeZone = 'UTC'; CREATE SEQUENCE ids")
@@ -149,7 +152,7 @@ class DuckLake:
             changed = self._bind(name, stage, table) + [CLOCK] * (self.clock != kept.time)
             run = partial(self._run, table=table, sequence=kept.sequence, now=self.clock, before=kept.time)
             outcome = None
-            if not reconcile and self.random.random() < 0.4:
+            if not reconcile and self.random.random() < self.unnetted_share:
                 # As in the product, a plan that does not net its changes may fail on a row that came and went.
                 with suppress(duckdb.DataError, duckdb.InvalidInputException):
                     outcome = run(stage.differential(changed, sizes, unnetted=changed, direct=True))

@@ -83,7 +83,7 @@ def load(engine):
     return [scenario for path in FILES if engine in (scenario := parse(path.read_text(), path.stem)).engines]
 
 
-def play(scenario, lake):
+def play(scenario, lake, counts_rescans=True):
     stand_in = DuckLake() if scenario.unanswered and "duckdb" in scenario.engines else None
 
     def execute(statements):
@@ -117,7 +117,7 @@ def play(scenario, lake):
                 assert_same_rows(table.rows, lake.recompute(values).rows if values else [], context)
             if name not in scenario.full:
                 assert bool(result.recomputed_because) == (name in batch.recomputes), f"{context}: {result}"
-                assert bool(result.rescanned) == (name in batch.rescans), f"{context}: {result}"
+                assert bool(result.rescanned) == (name in batch.rescans) or not counts_rescans, f"{context}: {result}"
 
 
 def _create(scenario, lake, name, query):

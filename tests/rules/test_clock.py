@@ -35,6 +35,9 @@ def queries_run(lake, query, before, now):
             seen.append(render(query))
             return super().materialise(name, query, measures)
 
+        def narrow(self, name, table, keys):
+            assert table == TARGET
+
     (stage,) = compile_query(query, ["id"], lake).stages
     plan = stage.differential([CLOCK], {"t": 1 << 32, TARGET: 1 << 32})
     interpreter.run(plan, Recording(lake.connection, None, None), now=now, before=before)

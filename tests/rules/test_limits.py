@@ -29,7 +29,8 @@ def plan_size(lake, query, size=LARGE):
     texts = []
     for stage in compile_query(query, ["a", "b"], lake).stages:
         texts += describe(stage.differential(stage.inputs, dict.fromkeys([*stage.inputs, TARGET], size)))
-    return len(texts), sum(len(" ".join(text.split())) for text in texts)
+    # Naming a part of a table runs nothing.
+    return sum(not text.startswith("let ") for text in texts), sum(len(" ".join(text.split())) for text in texts)
 
 
 def joined(count, kind="JOIN"):

@@ -69,7 +69,7 @@ def test_a_round_of_union_all_is_one_step(lake, size):
     plan = stage.differential(["e"], {"e": size, TARGET: size})
     (position,) = [n for n, step in enumerate(plan) if isinstance(step, Loop)]
     body = describe(plan[position:][: plan[position].length + 1])
-    assert [text.split()[0] for text in body if not text.startswith("collect")] == ["repeat", "materialise"]
+    assert [text.split()[0] for text in body if not text.startswith(("collect", "let"))] == ["repeat", "materialise"]
 
 
 def test_the_digest_covers_the_step_and_the_operator(lake):

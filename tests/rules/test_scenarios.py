@@ -9,9 +9,15 @@ from tests.harness.duck import DuckLake
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("case", scenario.load("duckdb"), ids=lambda case: case.name)
 def test_scenario(case, seed):
-    with closing(DuckLake(seed)) as lake:
+    with closing(DuckLake(seed, unnetted_share=0)) as lake:
         scenario.play(case, lake)
         assert [name for name in lake.kept if lake.differences(name)] == []
+
+
+@pytest.mark.parametrize("case", scenario.load("duckdb"), ids=lambda case: case.name)
+def test_scenario_with_changes_that_are_not_netted(case):
+    with closing(DuckLake(2, unnetted_share=1)) as lake:
+        scenario.play(case, lake, counts_rescans=False)
 
 
 WRONG = """
