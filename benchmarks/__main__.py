@@ -23,6 +23,7 @@ def main(
     suites: Annotated[str, typer.Option(help=f"Some of {', '.join(_SUITES)}; or all.")] = "tpch,rates,appends,graphs",
     scale: Annotated[str, typer.Option(help="TPC-H's scale factors.")] = "1",
     queries: Annotated[str, typer.Option(help="TPC-H's queries. By default, those on orders or lineitem.")] = "",
+    orders: Annotated[float, typer.Option(min=0.001, max=50, help="The percentage of its orders that change.")] = 0.1,
     rows: Annotated[str, typer.Option(help="The sizes of the generated table.")] = "1000000",
     rates: Annotated[str, typer.Option(help="The percentages of its rows that change.")] = "0.01,1,10,50",
     rounds: Annotated[int, typer.Option(min=1, help="Measured rounds of changes.")] = 3,
@@ -43,7 +44,7 @@ def main(
         run = Run(Rounds(warmup, rounds), results or Path(folder, "results.jsonl"))
         for suite in chosen:
             for factor in scales if suite in ("tpch", "scattered") else ():
-                tpch.measure(run, factor, numbers, scattered=suite == "scattered")
+                tpch.measure(run, factor, numbers, orders, scattered=suite == "scattered")
             for size in sizes:
                 for percent in percents if suite == "rates" else ():
                     shapes.by_rate(run, size, percent)

@@ -41,6 +41,12 @@ def overwrite(spark: SparkSession, query: str, path: Path) -> None:
     rows.toDF(*(f"c{n}" for n in range(len(rows.columns)))).write.format("delta").mode("overwrite").save(str(path))
 
 
+def is_same(rows: DataFrame, path: Path) -> bool:
+    """Whether these are the very rows that a full refresh wrote."""
+    written = rows.sparkSession.read.format("delta").load(str(path))
+    return rows.exceptAll(written).union(written.exceptAll(rows)).isEmpty()
+
+
 def latest_version(spark: SparkSession, path: str | Path) -> int:
     return int(DeltaTable.forPath(spark, str(path)).history(1).collect()[0]["version"])
 

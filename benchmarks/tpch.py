@@ -15,9 +15,9 @@ from streamer.spark.cache import cache_folder
 from streamer.workspace import Heads
 
 
-def measure(run: Run, scale: float, numbers: Collection[int] | None, *, scattered: bool) -> None:
+def measure(run: Run, scale: float, numbers: Collection[int] | None, percent: float, *, scattered: bool) -> None:
     """With no `numbers`, the queries that read a table that changes."""
-    suite = f"TPC-H {scale:g}, {'scattered updates' if scattered else 'refresh functions'}"
+    suite = f"TPC-H {scale:g}, {percent:g}% of orders {'updated all over' if scattered else 'added and deleted'}"
     texts = {
         f"q{number}": text
         for number, text in tpch_data.queries().items()
@@ -37,9 +37,9 @@ def measure(run: Run, scale: float, numbers: Collection[int] | None, *, scattere
         for number, counts in run.rounds:
             terminal.note(f"{suite}: round {number + 1}")
             if scattered:
-                tpch_changes.scatter_updates(streamer, number)
+                tpch_changes.scatter_updates(streamer, number, percent / 100)
             else:
-                tpch_changes.replace_orders(streamer, scale, number)
+                tpch_changes.replace_orders(streamer, scale, number, percent / 100)
             for name, case in cases.items():
                 case.refresh(streamer, name, "differential", counts)
                 floors[name].follow(case, counts)
@@ -48,7 +48,9 @@ def measure(run: Run, scale: float, numbers: Collection[int] | None, *, scattere
             for _ in range(1 if scale >= 10 else run.rounds.measured):
                 with case.timing("full"):
                     baselines.overwrite(full, texts[name], folder / "full" / name)
-            case.verify(streamer, name)
+            # `verify` allows for ties under a LIMIT, but takes one more recompute.
+            if not baselines.is_same(streamer.read(name), folder / "full" / name):
+                case.verify(streamer, name)
             run.record(case)
 
 
