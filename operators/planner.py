@@ -36,6 +36,8 @@ class Situation:
     """Whether all changes go as they are into the one step that reads them, which nets them itself."""
     only_inserts: bool = False
     """Whether the changes are direct, and no row went."""
+    is_ansi: bool = False
+    """Whether an overflow fails the plan, so that no step need look for the NULL that it would else leave."""
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,7 @@ class Stage:
         unnetted: Iterable[str] = (),
         direct: bool = False,
         only_inserts: bool = False,
+        is_ansi: bool = False,
     ) -> Plan:
         """The plan that follows changes to these inputs, among which may be `CLOCK`.
 
@@ -130,8 +131,8 @@ class Stage:
         moved = frozenset(name for name in changed if name != CLOCK or self.reads_clock)
         direct = direct and self.can_be_direct
         raw = frozenset(() if self.is_iterative else unnetted)
-        situation = Situation(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts)
-        key = moved, tuple(situation.sizes.values()), laid_out_by, raw, direct, situation.only_inserts
+        situation = Situation(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
+        key = moved, tuple(situation.sizes.values()), laid_out_by, raw, direct, situation.only_inserts, is_ansi
         if key not in self._plans:
             planner = Planner(self.strategy.output, situation)
             self.strategy.maintain(planner)
@@ -215,7 +216,8 @@ class _Cutter:
             self._sizes[cut] = 1 + sum(self._sizes.get(child, 1) for child in cut.inputs)
             limits.check_plan_size(self._sizes[cut])
             is_large = node in twice and node not in recurring and self._sizes[cut] > _COPIED_OPERATORS
-            done[node] = self._store(cut) if is_large else cut
+            is_stored = is_large or (isinstance(node, Project) and node.is_stored)
+            done[node] = self._store(cut) if is_stored else cut
         last = self._stage(tree.with_inputs([done[core]]) if is_merged else done[core], names)
         return (*self._stages.values(), last)
 

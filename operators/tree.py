@@ -131,9 +131,10 @@ class Filter(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Project(Unary):
-    """One computed row for each input row."""
+    """One computed row for each input row. One that `is_stored` ends a stage, since its rows are few."""
 
     items: tuple[Item, ...]
+    is_stored: bool = False
 
     @property
     def columns(self) -> tuple[Column, ...]:

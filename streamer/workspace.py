@@ -37,7 +37,7 @@ class Workspace:
         self._logs: dict[str, DeltaLog] = {}
         self._namespace: tuple[str, ...] = ()
         self._users_tuning: dict[str, str] = {}
-        self.configure(settings.WORKING)
+        self.configure(settings.WORKING | (settings.ON_LOCAL_DISK if home.local else {}))
         for key in settings.FOREIGN:
             self.session.conf.unset(key)
         self.registry.restore()

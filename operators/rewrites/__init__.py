@@ -5,6 +5,7 @@ from collections.abc import Callable
 from operators.rewrites.merge_projections import merge_projections
 from operators.rewrites.prune_columns import prune_columns
 from operators.rewrites.push_filters import push_filters
+from operators.rewrites.reduce_groups import reduce_groups
 from operators.rewrites.spell_collated_keys import spell_collated_keys
 from operators.tree import Node
 
@@ -14,6 +15,7 @@ REWRITES: tuple[Callable[[Node], Node], ...] = (
     spell_collated_keys,
     merge_projections,
     prune_columns,
+    reduce_groups,
 )
 
 __all__ = ["REWRITES"]

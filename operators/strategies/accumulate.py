@@ -165,7 +165,8 @@ class Accumulate(Strategy):
         first, *later = self._steps()
         folds = [*((state.column, state.fold) for state in self._states if state.fold), *first, *self._old_values()]
         folds.append((_TOUCHED, sql("max(abs(w)) > 0", w=WEIGHT)))
-        doubts = [accumulator.unsure for accumulator in self._accumulators.values() if accumulator.unsure]
+        wary = [a for a in self._accumulators.values() if not (a.doubts_only_overflow and planner.situation.is_ansi)]
+        doubts = [accumulator.unsure for accumulator in wary if accumulator.unsure]
         if self._rescanned:
             doubts = [sql("n > 0", n=ROWS.fold) if keys else exp.true()]
         if doubts:

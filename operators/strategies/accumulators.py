@@ -44,6 +44,8 @@ class Accumulator:
     needs_real_rows: bool = False
     steps: tuple[tuple[Item, ...], ...] = ()
     doubts: tuple[exp.Expr, ...] = ()
+    doubts_only_overflow: bool = False
+    """Whether `unsure` is never true where an overflow is an error."""
 
 
 def counter(column: Column, counted: exp.Expr) -> State:
@@ -117,7 +119,9 @@ def _exact_total(argument: Column, type: Type) -> Accumulator:
         x=column,
     )
     total = State(column, cast(call("sum", summed), type), fold)
-    return Accumulator((n, total), column.ref, overflowed if type.kind is Kind.DECIMAL else None)
+    return Accumulator(
+        (n, total), column.ref, overflowed if type.kind is Kind.DECIMAL else None, doubts_only_overflow=True
+    )
 
 
 def _sum_type(type: Type) -> Type:

@@ -25,6 +25,10 @@ class Definition(BaseModel):
     refresh_mode: RefreshMode
     options: TableOptions = TableOptions()
 
+    @property
+    def is_ansi(self) -> bool:
+        return self.settings["spark.sql.ansi.enabled"].lower() == "true"
+
 
 class Dependency(BaseModel):
     """A Delta table that a query reads. It may be another stream table."""

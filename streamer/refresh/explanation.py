@@ -49,7 +49,10 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
             if query.is_differential:
                 laid_out_by = Storing.of(stage, query.options, is_internal=location != table.location).laid_out_by
                 moved = [*changed.intersection(stage.inputs), CLOCK]
-                steps = describe(stage.differential(moved, sizes, laid_out_by=laid_out_by, direct=True))
+                is_ansi = query.definition.is_ansi
+                steps = describe(
+                    stage.differential(moved, sizes, laid_out_by=laid_out_by, direct=True, is_ansi=is_ansi)
+                )
             else:
                 steps = [f"run the query, and store its rows:\n{query.resolution.text}"]
             changed |= {stage.name} if steps else set()

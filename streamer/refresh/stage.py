@@ -151,7 +151,10 @@ class StageRefresh:
     def _follow(self, changed: list[str]) -> StageResult:
         reader = self._request.reader
         tables = {changes_of(name): reader.table(self._inputs[name], found) for name, found in self.changes.items()}
-        plan = partial(self._stage.differential, changed, self._sizes, laid_out_by=self.storing.laid_out_by)
+        is_ansi = self._request.query.definition.is_ansi
+        plan = partial(
+            self._stage.differential, changed, self._sizes, laid_out_by=self.storing.laid_out_by, is_ansi=is_ansi
+        )
         # Netting the changes first takes time. It is worth that where they may cancel, or fail the plan without it.
         unnetted = [name for name, found in self.changes.items() if not found.may_cancel]
         if unnetted or self._stage.can_be_direct:

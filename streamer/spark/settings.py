@@ -55,6 +55,13 @@ WORKING = {
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
 }
 
+ON_LOCAL_DISK = {
+    # The default starts a process for each look at a link, and Delta writes its checksums through it.
+    "spark.sql.streaming.checkpointFileManagerClass": (
+        "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager"
+    ),
+}
+
 # Another writer's transaction, left on the user's session, would make Delta skip or mislabel Streamer's commits.
 FOREIGN = tuple(_DELTA + key for key in ("write.txnAppId", "write.txnVersion", "commitInfo.userMetadata"))
 

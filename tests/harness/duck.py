@@ -155,7 +155,7 @@ class DuckLake:
             if not reconcile and self.random.random() < self.unnetted_share:
                 # As in the product, a plan that does not net its changes may fail on a row that came and went.
                 with suppress(duckdb.DataError, duckdb.InvalidInputException):
-                    outcome = run(stage.differential(changed, sizes, unnetted=changed, direct=True))
+                    outcome = run(stage.differential(changed, sizes, unnetted=changed, direct=True, is_ansi=True))
             outcome = outcome or run(stage.reconciliation(sizes) if reconcile else stage.differential(changed, sizes))
             result.rescanned += outcome.rescanned
         kept.time = self.clock

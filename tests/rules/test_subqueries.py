@@ -86,3 +86,18 @@ def test_the_cast_of_a_column_hides_the_outer_column_of_that_name(lake):
 def test_an_in_subquery_whose_nulls_spark_may_treat_either_way_is_refused(lake, query):
     with pytest.raises(Unsupported, match="IN "):
         lake.create("q", query)
+
+
+@pytest.mark.parametrize(
+    ("condition", "groups"),
+    [("name = 'a'", 1), ("name LIKE 'a%'", 1), ("name > 'a'", 3), ("name = 'a' AND 6 / p.k > 1", 3)],
+)
+def test_an_aggregate_under_a_join_stores_only_the_groups_of_rows_that_are_picked_by_name(condition, groups):
+    with closing(DuckLake()) as lake:
+        lake.execute("CREATE TABLE p AS SELECT * FROM (VALUES (1, 'a'), (2, 'b'), (3, 'c')) v(k, name)")
+        lake.execute("CREATE TABLE u AS SELECT * FROM (VALUES (1, 1), (2, 2), (3, 3)) v(k, x)")
+        lake.create(
+            "q", f"SELECT name FROM p JOIN (SELECT k, SUM(x) AS s FROM u GROUP BY k) g USING (k) WHERE {condition}"
+        )
+        *_, (_, state), _ = lake._tables("q")
+        assert lake.connection.execute(f"SELECT count(*) FROM {state}").fetchall() == [(groups,)]
