@@ -147,7 +147,7 @@ class Accumulate(Strategy):
 
     def _old_values(self) -> list[Item]:
         """Aggregates that pick the stored row out of a group."""
-        return [*_picked(self._old_columns), (_EXISTED, sql("count(e) > 0", e=_EXISTED))]
+        return [*_picked(self._old_columns), (_EXISTED, sql("count(CASE WHEN e THEN 1 END) > 0", e=_EXISTED))]
 
     def _folded(self, change: Relation, planner: Planner) -> Relation:
         """Each touched group's new state, beside its stored row."""
