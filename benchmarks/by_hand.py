@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks import baselines
 from benchmarks.measure import Case
@@ -67,8 +67,6 @@ class ByHand:
             )
         delta._jdf.logicalPlan().rdd().unpersist(False)
 
-    def verify(self, case: Case) -> None:
-        """A baseline that did less than the whole job would be no measure."""
-        kept, wanted = self._session.read.format("delta").load(str(self._folder)), self._session.sql(self._shape.query)
-        digests = [rows.selectExpr("count(1)", "bit_xor(xxhash64(*))").collect() for rows in (kept, wanted)]
-        case.problems += [] if digests[0] == digests[1] else ["the table that was kept by hand is wrong"]
+    @property
+    def rows(self) -> DataFrame:
+        return self._session.read.format("delta").load(str(self._folder))

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 
 from benchmarks import baselines
 from benchmarks.by_hand import HANDLERS, ByHand
-from benchmarks.measure import Case, heap_megabytes
+from benchmarks.measure import Case, Rounds, heap_megabytes
 from benchmarks.run import Run
 from benchmarks.shop import SHAPES, Shop
+from streamer import Streamer
 
 _NEIGHBOURS = 1000
+# Scattered changes to this many rows take minutes a round. So only AUTO, which learns from them, has the warm-up
+# rounds, and one round is measured.
+_LONG_ROWS = 10_000_000
+# Past this many changed rows, the hand-written merges would take most of the run.
+_MOST_MERGED = 500_000
 
 
 def by_rate(run: Run, rows: int, percent: float) -> None:
@@ -18,7 +26,8 @@ def by_rate(run: Run, rows: int, percent: float) -> None:
     shapes = ["scan", "filter", "aggregate", "join", "join-aggregate"]
     count = round(rows * percent / 100)
     suite = f"{rows:,} rows, {percent:g}% changed"
-    _measure(run, suite, shapes, rows, lambda shop: shop.change(count, scattered=True), with_auto=True)
+    change = partial(Shop.change, count=count, scattered=True)
+    _measure(run, suite, shapes, rows, change, with_auto=True, with_merges=count <= _MOST_MERGED)
 
 
 def by_size(run: Run, rows: int) -> None:
@@ -35,40 +44,59 @@ def appends(run: Run, rows: int) -> None:
 
 
 def _measure(
-    run: Run, suite: str, shapes: Sequence[str], rows: int, change: Callable[[Shop], None], *, with_auto: bool = False
+    run: Run,
+    suite: str,
+    shapes: Sequence[str],
+    rows: int,
+    change: Callable[[Shop], None],
+    *,
+    with_auto: bool = False,
+    with_merges: bool = True,
 ) -> None:
     if not (names := run.missing(suite, shapes)):
         return
     with run.home() as (streamer, folder):
-        shop = Shop(streamer, rows, with_shipments="key-join" in names)
+        shop, rounds = Shop(streamer, rows, with_shipments="key-join" in names), run.rounds
         full = baselines.for_large_queries(streamer.spark)
         cases = {name: Case(streamer.spark, suite, name) for name in names}
-        tables = {name: name.replace("-", "_") for name in names}
-        followers: dict[str, list[baselines.Floor | ByHand]] = {}
-        for name, table in tables.items():
-            shape = SHAPES[name]
-            streamer.create_stream_table(f"{table}_differential", shape.query, refresh_mode="DIFFERENTIAL")
-            if with_auto:
-                streamer.create_stream_table(f"{table}_auto", shape.query)
-            followers[name] = [baselines.Floor(streamer, f"{table}_differential", [shape.key], folder / "floor" / name)]
-            followers[name] += [ByHand(streamer.spark, name, folder / "hand" / name)] if name in HANDLERS else []
-        for _, counts in run.rounds:
+        for name in names if with_auto else ():
+            streamer.create_stream_table(_table(name, "auto"), SHAPES[name].query)
+        if with_auto and rows >= _LONG_ROWS:
+            for _ in range(rounds.warmup):
+                change(shop)
+                for name in names:
+                    streamer.refresh_stream_table(_table(name, "auto"))
+            rounds = Rounds(0, 1)
+        for name in names:
+            streamer.create_stream_table(_table(name, "differential"), SHAPES[name].query, refresh_mode="DIFFERENTIAL")
+        merges = {name: _merges(streamer, name, folder) if with_merges else [] for name in names}
+        for _, counts in rounds:
             change(shop)
             for name, case in cases.items():
-                case.refresh(streamer, f"{tables[name]}_differential", "differential", counts)
+                case.refresh(streamer, _table(name, "differential"), "differential", counts)
                 if with_auto:
-                    case.facts["AUTO chose"] = case.refresh(streamer, f"{tables[name]}_auto", "auto", counts).action
-                for follower in followers[name]:
-                    follower.follow(case, counts)
+                    case.facts["AUTO chose"] = case.refresh(streamer, _table(name, "auto"), "auto", counts).action
+                for merge in merges[name]:
+                    merge.follow(case, counts)
                 if counts:
                     with case.timing("full"):
                         baselines.overwrite(full, SHAPES[name].query, folder / "full" / name)
         heap = heap_megabytes(streamer.spark)
         for name, case in cases.items():
             case.facts["heap MB"] = heap
-            for mode in ("differential", "auto") if with_auto else ("differential",):
-                case.verify(streamer, f"{tables[name]}_{mode}")
-            for follower in followers[name]:
-                if isinstance(follower, ByHand):
-                    follower.verify(case)
+            kept = {mode: streamer.read(_table(name, mode)) for mode in ["differential", *["auto"] * with_auto]}
+            # A baseline that did less than the whole job would be no measure.
+            if isinstance(last := next(reversed(merges[name]), None), ByHand):
+                kept["by hand"] = last.rows
+            wanted = baselines.digest(full.read.format("delta").load(str(folder / "full" / name)))
+            case.problems += [f"{way} is wrong" for way, found in kept.items() if baselines.digest(found) != wanted]
             run.record(case)
+
+
+def _table(shape: str, mode: str) -> str:
+    return f"{shape.replace('-', '_')}_{mode}"
+
+
+def _merges(streamer: Streamer, shape: str, folder: Path) -> list[baselines.Floor | ByHand]:
+    floor = baselines.Floor(streamer, _table(shape, "differential"), [SHAPES[shape].key], folder / "floor" / shape)
+    return [floor, ByHand(streamer.spark, shape, folder / "hand" / shape)] if shape in HANDLERS else [floor]

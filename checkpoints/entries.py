@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -12,6 +12,9 @@ from typing import Any
 
 MOST_FILES = 10_000
 """The most files of one commit, or of one source, that are held on the driver."""
+
+ROW_BYTES = 64
+"""The least that a row weighs."""
 
 NUMBER = "shiftleft({0}.file_size % 2147483648L, 32) | crc32({0}.file_name)"
 """A file's number, from a scan's metadata column. Whoever relies on it checks that no two files have the same."""
@@ -70,6 +73,11 @@ def live_rows(files: Iterable[DataFile]) -> int | None:
     """The rows of some files, if each has statistics."""
     counts = [(file.written_rows, file.dead_rows) for file in files]
     return None if any(n is None for n, _ in counts) else sum((n or 0) - dead for n, dead in counts)
+
+
+def weight(files: Collection[DataFile]) -> int:
+    """Their bytes, as work is sized. Narrow rows compress so well that a small file can hold a million."""
+    return max(sum(file.size for file in files), ROW_BYTES * (live_rows(files) or 0))
 
 
 @dataclass

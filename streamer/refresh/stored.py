@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from checkpoints.commits import Position, recover
 from checkpoints.delta_log import COLUMN_MAPPING, PHYSICAL_NAME, DeltaLog, Head
-from checkpoints.entries import MOST_FILES, DataFile, live_rows
+from checkpoints.entries import MOST_FILES, ROW_BYTES, DataFile, live_rows, weight
 from checkpoints.frontier import Frontier
 from checkpoints.scans import MOST_PLAIN_FILES, read_files, with_places
 from operators.plan import FILE, ROW
@@ -22,8 +22,6 @@ from streamer.refresh import skipping
 from streamer.refresh.engine import Table
 from streamer.refresh.skipping import Keys
 from streamer.workspace import Heads, Workspace
-
-_ROW_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,9 @@ class Version:
 
     @cached_property
     def size(self) -> int:
-        """Its bytes, as plans weigh them. Narrow rows compress so well that a small file can hold a million."""
-        files = self.files() if _ROW_BYTES << 10 < self.head.size < SMALL_TABLE_BYTES else None
-        return max(self.head.size, _ROW_BYTES * (live_rows(files or ()) or 0))
+        """Its bytes, as plans weigh them."""
+        files = self.files() if ROW_BYTES << 10 < self.head.size < SMALL_TABLE_BYTES else None
+        return max(self.head.size, weight(files or ()))
 
     def rows(self) -> DataFrame:
         # Delta skips a large table's files by the query's own conditions, which is worth its jobs.
@@ -74,8 +72,7 @@ class Version:
         chosen, left = skipping.choose(files, keys, stored_as)
         if len(chosen) > MOST_PLAIN_FILES:
             return self.table, keys
-        size = max(sum(file.size for file in chosen), _ROW_BYTES * (live_rows(chosen) or 0))
-        return Table(lambda: self._for_plans(read_files(self.log, self.head, chosen)), size), left
+        return Table(lambda: self._for_plans(read_files(self.log, self.head, chosen)), weight(chosen)), left
 
     def _for_plans(self, rows: DataFrame) -> DataFrame:
         return with_places(self.log, self.head, rows, FILE.name, ROW.name) if self.is_target else as_plans_read(rows)

@@ -13,7 +13,7 @@ from datetime import datetime, timedelta, timezone
 from pyspark.sql import DataFrame
 
 from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import DataFile
+from checkpoints.entries import DataFile, weight
 from checkpoints.scans import read_files
 from checkpoints.transaction import Transaction
 from streamer.names import quote
@@ -54,7 +54,7 @@ def compact(workspace: Workspace, log: DeltaLog, head: Head, storing: Storing) -
     if not files:
         return False
     size = sum(file.size * (1 - file.dead_share) for file in files)
-    workspace.tune(settings.for_light() if size <= settings.LIGHT_BYTES else {})
+    workspace.tune(settings.for_light() if weight(files) <= settings.LIGHT_BYTES else {})
     rows = arranged(read_files(log, head, files), storing.order, math.ceil(size / FILE_BYTES))
     Transaction(log, head).rearrange(files, rows)
     return True

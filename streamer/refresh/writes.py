@@ -10,7 +10,7 @@ from sqlglot import exp
 from cdc.feed import CHANGE_TYPE
 from checkpoints.commits import Commit
 from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING, DELETION_VECTORS, DeltaLog, Head
-from checkpoints.entries import DataFile
+from checkpoints.entries import DataFile, weight
 from checkpoints.scans import read_files, with_places
 from checkpoints.transaction import Transaction
 from operators.dialect import render
@@ -41,8 +41,8 @@ class Write:
         self._storing = storing
 
     def copied_bytes(self, effect: Effect) -> int:
-        """The size of the files that `apply` will write again."""
-        return sum(file.size for file in self._touched(effect)[0])
+        """The weight of the files that `apply` will write again."""
+        return weight(self._touched(effect)[0])
 
     def apply(self, step: Apply, effect: Effect, changes: DataFrame, *, broadcasts: bool, is_one_task: bool) -> None:
         """Write a relation of changes, which is small enough to send to every task if it `broadcasts`."""
