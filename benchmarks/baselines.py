@@ -47,11 +47,6 @@ def is_same(rows: DataFrame, path: Path) -> bool:
     return rows.exceptAll(written).union(written.exceptAll(rows)).isEmpty()
 
 
-def digest(rows: DataFrame) -> tuple[int, ...]:
-    """The count of some rows and the sum of their hashes, for a check that takes one scan."""
-    return tuple(rows.selectExpr("count(1)", "sum(CAST(xxhash64(*) AS DECIMAL(20)))").collect()[0])
-
-
 def latest_version(spark: SparkSession, path: str | Path) -> int:
     return int(DeltaTable.forPath(spark, str(path)).history(1).collect()[0]["version"])
 

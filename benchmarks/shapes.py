@@ -84,12 +84,12 @@ def _measure(
         heap = heap_megabytes(streamer.spark)
         for name, case in cases.items():
             case.facts["heap MB"] = heap
-            kept = {mode: streamer.read(_table(name, mode)) for mode in ["differential", *["auto"] * with_auto]}
+            modes = ("differential", "auto") if with_auto else ("differential",)
+            kept = [(mode, streamer.read(_table(name, mode))) for mode in modes]
             # A baseline that did less than the whole job would be no measure.
-            if isinstance(last := next(reversed(merges[name]), None), ByHand):
-                kept["by hand"] = last.rows
-            wanted = baselines.digest(full.read.format("delta").load(str(folder / "full" / name)))
-            case.problems += [f"{way} is wrong" for way, found in kept.items() if baselines.digest(found) != wanted]
+            kept += [("by hand", merge.rows) for merge in merges[name] if isinstance(merge, ByHand)]
+            recomputed = folder / "full" / name
+            case.problems += [f"{way} is wrong" for way, found in kept if not baselines.is_same(found, recomputed)]
             run.record(case)
 
 
