@@ -25,7 +25,7 @@ from streamer.refresh.changes import ChangeReader
 from streamer.refresh.maintenance import Maintenance
 from streamer.refresh.stage import Request, StageRefresh, StageResult
 from streamer.refresh.stored import Storage, Version
-from streamer.spark import failures
+from streamer.spark import failures, jvm
 from streamer.workspace import Heads, Workspace
 
 _ATTEMPTS = 4
@@ -82,6 +82,7 @@ class Refresher:
                 with suppress(LostRace), closing(ChangeReader(occasion.batch)) as reader:
                     _Round(self, occasion, reader, draft, outcomes, may_retry=attempts_left > 0).run(uids)
                     break
+        jvm.sweep()
         return outcomes
 
 

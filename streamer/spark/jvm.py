@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +14,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _MEASURES = "streamer"
+_SWEEP_SECONDS = 30
+_swept_at = time.monotonic()
 
 
 def running_context() -> SparkContext | None:
@@ -111,6 +115,17 @@ def checkpoint(rows: DataFrame, measures: Sequence[str]) -> tuple[DataFrame, lis
 def release(checkpointed: DataFrame) -> None:
     """Free the blocks of a local checkpoint now, not at some later garbage collection."""
     checkpointed._jdf.logicalPlan().rdd().unpersist(False)
+
+
+def sweep() -> None:
+    """Let go of the JVM's objects that only Python's garbage holds, at most twice a minute.
+
+    Python collects by the count of its own objects, and does not see that a small proxy can hold a large plan.
+    """
+    global _swept_at
+    if time.monotonic() - _swept_at >= _SWEEP_SECONDS:
+        _swept_at = time.monotonic()
+        gc.collect()
 
 
 def load_catalog(session: SparkSession) -> None:

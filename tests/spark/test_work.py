@@ -1,13 +1,16 @@
 """How much a refresh does: its Spark jobs, its commits and the files that it reads."""
 
+import gc
 import logging
 from pathlib import Path
 
 import pytest
+from py4j.java_gateway import JavaObject
 
 from checkpoints import delta_log
 from streamer import Streamer
 from streamer.refresh import changes
+from streamer.spark import jvm
 from tests.harness.delta import TOTALS, actions, commits, jobs, rows
 
 LARGE = "SELECT id, g FROM t WHERE x > 15"
@@ -118,3 +121,16 @@ def test_an_update_that_reaches_an_append_only_table_is_applied_and_clears_the_f
         assert shop.refresh_stream_table("log").action == "DIFFERENTIAL"
     assert (rows(shop, "log"), shop.status("log")[0].options.append_only) == ([(2, "a"), (3, "b"), (4, "d")], False)
     assert "log is no longer append_only: rows of large" in caplog.text
+
+
+def test_refreshes_leave_no_objects_behind_in_the_jvm(shop, monkeypatch):
+    shop.create_stream_table("totals", TOTALS)
+    monkeypatch.setattr(jvm, "_SWEEP_SECONDS", 0)
+
+    def proxies_after(refreshes):
+        for _ in range(refreshes):
+            shop.sql("INSERT INTO t VALUES (4, 'a', 1)")
+            shop.refresh_stream_table("totals")
+        return sum(isinstance(each, JavaObject) for each in gc.get_objects())
+
+    assert proxies_after(1) >= proxies_after(3)
