@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -33,6 +34,8 @@ class _Stamp(BaseModel):
     after: int
     """The table's version when this write was planned."""
     frontier: Frontier
+    progress: dict[str, Any] | None = None
+    """In a mirror, how far it has read its source."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Position:
     sequence: int
     frontier: Frontier | None
     problem: str | None = None
+    progress: dict[str, Any] | None = None
 
 
 def recover(log: DeltaLog, head: Head, app_id: str) -> Position:
@@ -61,7 +65,7 @@ def recover(log: DeltaLog, head: Head, app_id: str) -> Position:
             return _broken(head, app_id, f"another writer changed its rows in version {version}")
     if stamp is None:
         return _broken(head, app_id, "it has no frontier")
-    return Position(head.version, stamp.frontier.sequence, stamp.frontier)
+    return Position(head.version, stamp.frontier.sequence, stamp.frontier, progress=stamp.progress)
 
 
 def _broken(head: Head, app_id: str, problem: str) -> Position:
@@ -83,10 +87,17 @@ def _stamp(log: DeltaLog, version: int, app_id: str) -> _Stamp | None:
 class Commit:
     """One write that takes a table from a position to a frontier."""
 
-    def __init__(self, log: DeltaLog, app_id: str, start: Position, frontier: Frontier) -> None:
+    def __init__(
+        self, log: DeltaLog, app_id: str, start: Position, frontier: Frontier, progress: dict[str, Any] | None = None
+    ) -> None:
         self._log = log
         self._stamp = _Stamp(
-            format=FORMAT, app_id=app_id, token=uuid.uuid4().hex, after=start.version, frontier=frontier
+            format=FORMAT,
+            app_id=app_id,
+            token=uuid.uuid4().hex,
+            after=start.version,
+            frontier=frontier,
+            progress=progress,
         )
 
     @property
@@ -95,7 +106,7 @@ class Commit:
         return {
             "txnAppId": self._stamp.app_id,
             "txnVersion": str(self._stamp.frontier.sequence),
-            "userMetadata": json.dumps({_KEY: self._stamp.model_dump(mode="json")}),
+            "userMetadata": json.dumps({_KEY: self._stamp.model_dump(mode="json", exclude_none=True)}),
         }
 
     @contextmanager

@@ -41,7 +41,7 @@ class Files:
             return None
         return status.getModificationTime(), status.getLen()
 
-    def lines(self, location: str) -> Iterator[str]:
+    def lines(self, location: str, errors: str = "strict") -> Iterator[str]:
         """The lines of a file, which is read a piece at a time."""
         system, path = self._open(location)
         stream, rest = system.open(path), b""
@@ -49,12 +49,12 @@ class Files:
             while True:
                 piece = bytes(stream.readNBytes(_PIECE_BYTES))
                 *whole, rest = (rest + piece).split(b"\n")
-                yield from map(bytes.decode, whole)
+                yield from (line.decode(errors=errors) for line in whole)
                 if len(piece) < _PIECE_BYTES:
                     break
         finally:
             stream.close()
-        yield from [rest.decode()] if rest else []
+        yield from [rest.decode(errors=errors)] if rest else []
 
     def write(self, location: str, text: str) -> None:
         system, path = self._open(location)

@@ -14,7 +14,16 @@ from streamer.errors import (
     SourceError,
     StreamerError,
 )
-from streamer.models import Explanation, RefreshRecord, RefreshResult, TableStatus, Validation, Verification
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
 from streamer.options import TableOptions
 
 __all__ = [
@@ -22,12 +31,14 @@ __all__ = [
     "Explanation",
     "Frontier",
     "NotFoundError",
+    "PublicationStatus",
     "QueryError",
     "RefreshError",
     "RefreshRecord",
     "RefreshResult",
     "SetupError",
     "SourceError",
+    "SourceStatus",
     "Streamer",
     "StreamerError",
     "TableOptions",

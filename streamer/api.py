@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from streamer import status
 from streamer.catalog.database import catalog_file
+from streamer.catalog.records import Source
 from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError
 from streamer.home import Home
-from streamer.models import Explanation, RefreshRecord, RefreshResult, TableStatus, Validation, Verification
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
 from streamer.names import DEFAULT_NAMESPACE, TableName
 from streamer.options import OptionArguments, TableOptions, change_ratio
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -61,6 +74,104 @@ class Streamer:
     def add_source(self, name: str, path: str | os.PathLike[str], *, enable_change_feed: bool = False) -> None:
         """Give an existing Delta table a name that queries can use."""
         self._runtime.lifecycle.add_source(self._name(name), path, enable_change_feed=enable_change_feed)
+
+    def add_debezium_source(
+        self,
+        name: str,
+        *,
+        bootstrap_servers: str | Sequence[str],
+        topic: str | None = None,
+        key: str | Sequence[str] | None = None,
+        schema: str | None = None,
+        **options: Any,
+    ) -> list[SourceStatus]:
+        """Mirror a topic of change events. With `topic_pattern`, `name` is a database with a table for each topic."""
+        own = {"bootstrap_servers": bootstrap_servers, "topic": topic, "key": key, "schema": schema}
+        self._add_topics(name, stated(KafkaSource, own | options))
+        return self.sources(name)
+
+    def add_json_source(
+        self,
+        name: str,
+        *,
+        bootstrap_servers: str | Sequence[str],
+        topic: str | None = None,
+        key: str | Sequence[str] | None = None,
+        schema: str | None = None,
+        **options: Any,
+    ) -> list[SourceStatus]:
+        """Mirror a topic of plain JSON records: as upserts if there is a `key`, and else as appends."""
+        own = {"topic": topic, "key": key, "schema": schema, "format": "json"}
+        return self.add_debezium_source(name, bootstrap_servers=bootstrap_servers, **own | options)
+
+    def add_polled_source(self, name: str, **options: Any) -> list[SourceStatus]:
+        """Mirror a `table`, one at a JDBC `url`, or the files at a `path`, by comparing on a `schedule`."""
+        table, definition = self._name(name), stated(PolledSource, options)
+        self._runtime.sources.add_polled(table, definition)
+        return self.sources(name)
+
+    def create_source(self, name: str, *, if_not_exists: bool = False, **options: Any) -> list[SourceStatus]:
+        """Add a source of whichever kind its options describe."""
+        if if_not_exists and self._catalog.find_source(str(self._name(name))):
+            return self.sources(name)
+        if not any(options.get(option) for option in ("bootstrap_servers", "topic", "topic_pattern")):
+            return self.add_polled_source(name, **options)
+        self._add_topics(name, stated(KafkaSource, options))
+        return self.sources(name)
+
+    def alter_source(self, name: str, **options: Any) -> list[SourceStatus]:
+        """Change a source's options. None gives one its default."""
+        self._runtime.sources.alter(self._source(name).name, options)
+        return self.sources(name)
+
+    def resync_source(self, name: str) -> list[SourceStatus]:
+        """Make a mirror equal to its topic's latest snapshot, or poll now. Only the difference is committed."""
+        self._runtime.sources.resync(self._source(name).name)
+        return self.sources(name)
+
+    def drop_source(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
+        """Delete a source's mirror, with `cascade` the tables below it too, and give their names."""
+        if if_exists and not self._catalog.find_source(str(self._name(name))):
+            return []
+        return self._runtime.sources.drop(self._source(name).name, cascade=cascade)
+
+    def sources(self, name: str | None = None) -> list[SourceStatus]:
+        """How every mirrored source stands, or one, or those of a pattern. It asks Kafka for their lag."""
+        from streamer.sources import freshness
+
+        uid = None if name is None else self._source(name).uid
+        return freshness.statuses(
+            [s for s in self._catalog.sources() if uid is None or uid in (s.uid, s.parent)], self._home
+        )
+
+    def dead_letters(self, name: str) -> DataFrame:
+        """The messages that a source has put aside, each with its cause."""
+        return self._runtime.dead_letters(self._source(name))
+
+    def publish(
+        self,
+        name: str,
+        *,
+        topic: str,
+        bootstrap_servers: str | Sequence[str],
+        kafka_options: Mapping[str, str] | None = None,
+    ) -> None:
+        """Send a table's rows to a topic as Debezium envelopes. From then on, `run` sends its changes."""
+        table = self._catalog.table(str(self._name(name)))
+        own = {"topic": topic, "bootstrap_servers": bootstrap_servers, "kafka_options": kafka_options}
+        self._runtime.publisher.add(table, stated(Destination, own))
+
+    def unpublish(self, name: str, *, topic: str | None = None) -> None:
+        """Stop sending a table's changes, to one topic or to all."""
+        self._runtime.publisher.remove(self._catalog.table(str(self._name(name))), topic)
+
+    def publications(self) -> list[PublicationStatus]:
+        """How far each publication has got."""
+        return status.publications(self._catalog)
+
+    def changes(self, name: str, since: int | datetime | str | None = None) -> DataFrame:
+        """A table's changes after a version or a time, with the columns that Delta's change feed adds."""
+        return self._runtime.changes(self._name(name), since)
 
     def create_stream_table(
         self,
@@ -157,12 +268,12 @@ class Streamer:
         return self._runtime.refresh(table, force_full=force_full)
 
     def read(self, name: str) -> DataFrame:
-        """A stream table's rows, with exactly its query's columns."""
+        """A stream table's rows, with exactly its query's columns; or a mirror's, with exactly its source's."""
         return self._runtime.read(self._name(name))
 
     def location(self, name: str) -> str:
         """The path of a stream table, for any Delta reader."""
-        return self._home.shown(self._catalog.table(str(self._name(name))).location)
+        return self._home.shown(self._catalog.location(str(self._name(name))))
 
     def verify(self, name: str) -> Verification:
         """Recompute a table's query at its recorded frontier, and compare."""
@@ -226,6 +337,13 @@ class Streamer:
         with self._starting:
             self._started = self._started or Runtime(spark, self._home, self._catalog, self._change_ratio)
         return self._started
+
+    def _add_topics(self, name: str, definition: KafkaSource) -> None:
+        table = self._name(name)
+        self._runtime.sources.add_topics(table, definition)
+
+    def _source(self, name: str) -> Source:
+        return self._catalog.source(str(self._name(name)))
 
     def _name(self, name: str) -> TableName:
         return TableName.parse(name, self._started.namespace if self._started else DEFAULT_NAMESPACE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import uuid
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any, get_args
 
 from pyspark.sql.types import StructField, StructType
 
+from cdc.spelling import quote
 from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from operators.errors import Unsupported
 from operators.references import replace_tables
@@ -18,7 +20,7 @@ from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import Definition, StreamTable
 from streamer.errors import DefinitionError, QueryError, SourceError, StreamerError
 from streamer.models import RefreshMode, RefreshResult
-from streamer.names import TableName, quote
+from streamer.names import TableName
 from streamer.options import TableOptions
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import check_distinct, temporary_view_error
@@ -27,7 +29,10 @@ from streamer.refresh.properties import Storing, conform, set_properties
 from streamer.refresh.refresher import Occasion, Refresher
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements.scanner import split_statements
+from streamer.status import waiting_for
 from streamer.workspace import Heads
+
+logger = logging.getLogger("streamer")
 
 
 class Lifecycle:
@@ -96,6 +101,10 @@ class Lifecycle:
                 binding=query.binding,
             )
             self._check_sources(table, query, enable_change_feed)
+            graph = Graph([*self._catalog.tables(), table])
+            if initialize and (why := waiting_for(self._catalog.sources(), graph.base_sources(uid))):
+                logger.warning("%s is made empty for now: %s.", name, why)
+                initialize = False
             self._catalog.add(table)
             try:
                 locations.claim(self._workspace, table)
@@ -128,6 +137,10 @@ class Lifecycle:
             is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
             if not is_same or old.definition.options.partition_by != definition.options.partition_by:
                 is_populated = old.frontier is None or old.frontier.is_populated
+                bases = Graph(self._catalog.tables()).with_table(table).base_sources(table.uid)
+                if is_populated and (why := waiting_for(self._catalog.sources(), bases)):
+                    message = f"{old.name} cannot be rebuilt now: {why}."
+                    raise SourceError("SOURCE_NOT_READY", message, "Try again after `streamer run --once`.")
                 try:
                     self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
                 except StreamerError:
@@ -218,7 +231,8 @@ class Lifecycle:
             raise SourceError(
                 "CHANGE_FEED_OFF",
                 f"{title} has no change feed, and Streamer does not alter a source unasked.",
-                "Pass enable_change_feed=True (on the command line, --enable-change-feed) to turn it on.",
+                "Pass enable_change_feed=True (on the command line, --enable-change-feed) to turn it on. "
+                "Or leave it as it is, and have it polled with add_polled_source.",
             )
         set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
 

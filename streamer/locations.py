@@ -13,7 +13,7 @@ from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_MANAGED = ("tables", "state", "checkpoints", "warehouse", "logs")
+_MANAGED = ("tables", "state", "sources", "checkpoints", "feeds", "warehouse", "logs")
 
 
 def qualified(workspace: Workspace, path: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -22,7 +22,7 @@ class RefreshResult(BaseModel):
     name: str
     action: Action
     reason: str | None = None
-    """Why, whenever the action is not DIFFERENTIAL or NO_DATA."""
+    """Why, whenever the action is not DIFFERENTIAL or NO_DATA; and with NO_DATA, the source that it waits for."""
     rescanned: list[str] = []
     """The operators that had to read a whole input again."""
     rows_inserted: int = 0
@@ -66,6 +66,8 @@ class TableStatus(BaseModel):
     data_timestamp: datetime | None
     """When the table was last found or made equal to its inputs."""
     staleness_seconds: float | None
+    waiting_for: str | None = None
+    """The source that holds it back."""
     consecutive_errors: int
     last_error: str | None
     sources: list[str]
@@ -73,6 +75,40 @@ class TableStatus(BaseModel):
     query: str
     options: TableOptions
     frontier: Frontier | None
+
+
+class SourceStatus(BaseModel):
+    name: str
+    kind: Literal["debezium", "json", "polled"]
+    origin: str
+    """Its topic, table or folder."""
+    status: Literal["ACTIVE", "WAITING", "HELD", "ERROR"]
+    """WAITING is for the first message, which gives it its columns. HELD keeps the tables below it where they are."""
+    reason: str | None
+    key: list[str]
+    lag: int | None
+    """The messages that its topic has and its mirror lacks."""
+    events: int
+    replayed: int
+    """The events that came again, and were passed over."""
+    quarantined: int
+    data_timestamp: datetime | None
+    staleness_seconds: float | None
+    last_error: str | None
+    location: str
+    options: dict[str, Any]
+
+
+class PublicationStatus(BaseModel):
+    name: str
+    topic: str
+    bootstrap_servers: str
+    version: int | None
+    """The last version of the table that was sent."""
+    sent_at: datetime | None
+    reason: str | None
+    """Why every row was last sent again."""
+    last_error: str | None
 
 
 class OperatorStrategy(BaseModel):

@@ -6,20 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cdc.spelling import quote
 from streamer.errors import DefinitionError
 
 SESSION_CATALOG = "spark_catalog"
 DEFAULT_NAMESPACE = (SESSION_CATALOG, "default")
 _PART = re.compile(r"(`?)([A-Za-z0-9_]{1,128})\1")
-
-
-def quote(*parts: str) -> str:
-    return ".".join(f"`{part.replace('`', '``')}`" for part in parts)
-
-
-def literal(text: str) -> str:
-    """A string literal. `${` is split, or Spark would put a variable's value in its place."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\u007b") + "'"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
+from cdc.spelling import quote
 from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.files import Files
 from checkpoints.frontier import NewerFormat
@@ -14,7 +15,6 @@ from streamer.catalog.records import Definition
 from streamer.catalog.store import Catalog
 from streamer.errors import SetupError, SourceError
 from streamer.home import Home
-from streamer.names import quote
 from streamer.spark import failures, jvm, launch, settings
 from streamer.spark.registry import Registry
 

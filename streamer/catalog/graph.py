@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import networkx as nx
@@ -65,20 +65,24 @@ class Graph:
     def base_sources(self, uid: str) -> set[str]:
         return self._bases[uid]
 
-    def pulled(self, uid: str, unfit: Collection[str] = ()) -> set[str]:
+    def pulled(self, uid: str, unfit: Collection[str] = (), groups: Mapping[str, str] | None = None) -> set[str]:
         """The ancestors that must go to the same cut before this table does.
 
         They are the parents that are `calculated` or `unfit` to be read, and every ancestor of a source that
         reaches the table by two inputs, so that it never sees two versions of one source. The rest keep their
-        own schedules.
+        own schedules. Sources that are in one of the `groups` count as one.
         """
+
+        def bases(node: str) -> set[str]:
+            return {groups.get(source, source) for source in self._bases[node]} if groups else self._bases[node]
+
         found: set[str] = set()
         pending = [uid]
         while pending:
             inputs = list(self._edges.predecessors(table := pending.pop()))
-            routes = Counter(source for parent in inputs for source in self._bases[parent])
+            routes = Counter(source for parent in inputs for source in bases(parent))
             met_twice = {source for source, count in routes.items() if count > 1}
-            needed = {a.uid for a in self.ancestors(table) if self._bases[a.uid] & met_twice} if met_twice else set()
+            needed = {a.uid for a in self.ancestors(table) if bases(a.uid) & met_twice} if met_twice else set()
             for parent in self.in_order(inputs):
                 if parent.uid in unfit or parent.definition.schedule == schedule.CALCULATED:
                     needed.add(parent.uid)

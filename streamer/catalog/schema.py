@@ -99,6 +99,25 @@ refreshes = Table(
     sqlite_autoincrement=True,
 )
 
+# A source that is mirrored, or a pattern of topics. Its mirror's own commit is the truth of its progress.
+sources = Table(
+    "sources",
+    metadata,
+    Column("uid", String(32), primary_key=True),
+    Column("name", String(400), nullable=False, unique=True),
+    Column("record", JSON, nullable=False),
+    Column("fresh_at", Moment),
+    Column("lag", BigInteger),
+)
+
+publications = Table(
+    "publications",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("uid", String(32), nullable=False),
+    Column("record", JSON, nullable=False),
+)
+
 # The databases, tables, views and functions that Spark's in-memory catalog would forget.
 spark_names = Table(
     "spark_names",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from pydantic import BaseModel
 from checkpoints.frontier import Frontier
 from streamer.catalog.database import open_database
 from streamer.catalog.locks import Locks
-from streamer.catalog.records import StreamTable
-from streamer.catalog.schema import costs, header, notes, refreshes, spark_names, stream_tables
-from streamer.errors import NotFoundError
+from streamer.catalog.records import Publication, Source, StreamTable
+from streamer.catalog.schema import costs, header, notes, publications, refreshes, sources, spark_names, stream_tables
+from streamer.errors import NotFoundError, SourceError
 from streamer.models import RefreshRecord
 
 HISTORY_KEPT = 1000
 """The refreshes that are remembered for each table."""
 
+_SOURCE_COLUMNS = ("uid", "name", "fresh_at", "lag")
 _REVISED = header.update().values(revision=header.c.revision + 1)
 
 
@@ -55,7 +57,11 @@ class Catalog:
 
     def remove(self, uid: str) -> None:
         self._write(
-            *(table.delete().where(table.c.uid == uid) for table in (notes, costs, refreshes, stream_tables)), _REVISED
+            *(
+                table.delete().where(table.c.uid == uid)
+                for table in (notes, costs, refreshes, publications, stream_tables)
+            ),
+            _REVISED,
         )
 
     def note(self, delta_id: str) -> Frontier | None:
@@ -90,6 +96,56 @@ class Catalog:
         query = query.where(sa.true() if uid is None else refreshes.c.uid == uid)
         rows = self._rows(query.order_by(refreshes.c.refresh_id.desc()).limit(limit))
         return [RefreshRecord.model_validate(row) for row in rows]
+
+    def sources(self, name: str | None = None) -> list[Source]:
+        query = sa.select(sources).where(sa.true() if name is None else sources.c.name == name).order_by(sources.c.name)
+        return [Source.model_validate(row.pop("record") | row) for row in self._rows(query)]
+
+    def find_source(self, name: str) -> Source | None:
+        return next(iter(self.sources(name)), None)
+
+    def source(self, name: str) -> Source:
+        if (found := self.find_source(name)) is None:
+            raise NotFoundError("SOURCE_NOT_FOUND", f"There is no source {name}.", "See `streamer source list`.")
+        return found
+
+    def location(self, name: str) -> str:
+        """That of a stream table, or of a source's mirror."""
+        if (source := self.find_source(name)) is None or source.is_pattern:
+            return self.table(name).location
+        if source.delta_id is None:
+            message = f"{name} has no columns so far: {source.error or 'its topic has had no message'}."
+            raise SourceError("SOURCE_NOT_READY", message, 'Run the sources, or give it schema="id INT, ...".')
+        return source.location
+
+    def put_source(self, source: Source) -> None:
+        """Only the holder of the writer's lock may."""
+        old, own = self.find_source(source.name), {name: getattr(source, name) for name in _SOURCE_COLUMNS}
+        record = source.model_dump(mode="json", exclude=set(own))
+        is_revision = old is None or (old.definition, old.progress.epoch) != (source.definition, source.progress.epoch)
+        self._write(
+            sources.delete().where(sources.c.uid == source.uid),
+            sources.insert().values(record=record, **own),
+            *([_REVISED] if is_revision else []),
+        )
+
+    def note_freshness(self, uid: str, fresh_at: datetime | None, lag: int) -> None:
+        self._write(sources.update().where(sources.c.uid == uid).values(fresh_at=fresh_at, lag=lag))
+
+    def remove_source(self, uid: str) -> None:
+        self._write(sources.delete().where(sources.c.uid == uid), _REVISED)
+
+    def publications(self) -> list[Publication]:
+        return [Publication.model_validate(row["record"]) for row in self._rows(sa.select(publications))]
+
+    def put_publication(self, publication: Publication) -> None:
+        row = _plain({"id": publication.uid, "uid": publication.table, "record": publication})
+        self._write(
+            publications.delete().where(publications.c.id == publication.uid), publications.insert().values(row)
+        )
+
+    def remove_publication(self, uid: str) -> None:
+        self._write(publications.delete().where(publications.c.id == uid))
 
     def spark_names(self) -> dict[tuple[str, str], dict[str, Any]]:
         return {(row["kind"], row["name"]): row["entry"] for row in self._rows(sa.select(spark_names))}

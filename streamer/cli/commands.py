@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -46,8 +46,15 @@ class Options:
 options = Options()
 
 
-def _streamer() -> Streamer:
+def open_home() -> Streamer:
     return Streamer(home=options.home)
+
+
+def pairs(given: list[str] | None, option: str) -> dict[str, Any]:
+    found = [pair.partition("=") for pair in given or []]
+    if not all(key and mark for key, mark, _ in found):
+        raise typer.BadParameter("Write it as KEY=VALUE.", param_hint=option)
+    return {key.strip(): value.strip() for key, _, value in found}
 
 
 def _version(wanted: bool) -> None:
@@ -76,7 +83,7 @@ def sql(statement: Annotated[str | None, typer.Argument(help="The SQL.")] = None
     found = statements(read_sql(statement, file))
     if not found:
         raise QueryError("NOT_ONE_STATEMENT", "There is no statement to run.", "Give at least one.")
-    streamer = _streamer()
+    streamer = open_home()
     for each in found:
         try:
             rows = streamer.sql(each.text)
@@ -113,10 +120,8 @@ def create(
     ] = None,
 ) -> None:
     """Make a stream table."""
-    text, properties = read_sql(query, file), [pair.partition("=") for pair in table_property or []]
-    if not all(key and mark for key, mark, _ in properties):
-        raise typer.BadParameter("Write it as KEY=VALUE.", param_hint="--table-property")
-    made = _streamer().create_stream_table(
+    text, properties = read_sql(query, file), pairs(table_property, "--table-property")
+    made = open_home().create_stream_table(
         name,
         text,
         schedule,
@@ -126,7 +131,7 @@ def create(
         enable_change_feed=enable_change_feed,
         location=location,
         comment=comment,
-        table_properties={key.strip(): value.strip() for key, _, value in properties},
+        table_properties=properties,
         partition_by=partition_by,
         cluster_by=cluster_by,
         append_only=append_only,
@@ -142,20 +147,20 @@ def drop(
     if_exists: Annotated[bool, typer.Option("--if-exists", help="Do nothing if there is no such table.")] = False,
 ) -> None:
     """Delete a stream table and its files. Its sources stay."""
-    dropped = _streamer().drop_stream_table(name, cascade, if_exists=if_exists)
+    dropped = open_home().drop_stream_table(name, cascade, if_exists=if_exists)
     output.show_rows(["dropped"], [[table] for table in dropped], options.format)
 
 
 @app.command()
 def refresh(name: Name, full: Annotated[bool, typer.Option("--full", help="Recompute it.")] = False) -> None:
     """Bring a table, and first its ancestors, up to date."""
-    output.show_models([_streamer().refresh_stream_table(name, full)], _REFRESHED, options.format)
+    output.show_models([open_home().refresh_stream_table(name, full)], _REFRESHED, options.format)
 
 
 @app.command()
 def run(once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False) -> None:
     """Keep every table fresh, until Ctrl-C or SIGTERM."""
-    streamer = _streamer()
+    streamer = open_home()
     if once:
         output.show_models(streamer.run(once=True), _REFRESHED, options.format)
         return
@@ -188,13 +193,13 @@ def _show_refreshes(streamer: Streamer, seen: int) -> int:
 @app.command("list")
 def list_tables() -> None:
     """List the stream tables."""
-    output.show_models(_streamer().status(), _LISTED, options.format)
+    output.show_models(open_home().status(), _LISTED, options.format)
 
 
 @app.command()
 def status(name: OptionalName = None) -> None:
     """Show how the tables stand. Exits with 1 if the last refresh of any failed."""
-    found = _streamer().status(name)
+    found = open_home().status(name)
     if name and options.format is Format.table:
         output.show_fields(found[0])
     else:
@@ -205,7 +210,7 @@ def status(name: OptionalName = None) -> None:
 @app.command()
 def history(name: OptionalName = None, limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20) -> None:
     """Show the latest refreshes, and what started each."""
-    records = _streamer().get_refresh_history(name, limit)
+    records = open_home().get_refresh_history(name, limit)
     notes = [column for column in ("reason", "rescanned", "error_message") if any(getattr(r, column) for r in records)]
     shown = notes if options.format is Format.table else ["status", "reason", "rescanned", "error_message"]
     output.show_models(records, (*_RECORDED, *shown), options.format)
@@ -214,7 +219,7 @@ def history(name: OptionalName = None, limit: Annotated[int, typer.Option(min=1,
 @app.command()
 def explain(name: Name) -> None:
     """Show a table's operators, and the plan that its next refresh would run."""
-    explanation = _streamer().explain(name)
+    explanation = open_home().explain(name)
     if options.format is Format.table:
         reports.show_explanation(explanation)
     else:
@@ -225,7 +230,7 @@ def explain(name: Name) -> None:
 @app.command()
 def verify(name: OptionalName = None) -> None:
     """Compare tables with a recompute at their frontiers. Exits with 1 if any differs."""
-    streamer = _streamer()
+    streamer = open_home()
     results = [streamer.verify(table.name) for table in streamer.status(name)]
     columns = ("name", "ok", "rows", "missing_rows", "extra_rows", "problem", "not_compared")
     output.show_models(results, columns, options.format)

@@ -5,16 +5,21 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections.abc import Callable
 from datetime import datetime, timezone
+from functools import partial
 
 from streamer import progress
 from streamer.catalog.graph import Graph
-from streamer.errors import RefreshError, SetupError, StreamerError
+from streamer.errors import RefreshError, SetupError, SourceError, StreamerError
 from streamer.models import RefreshResult
+from streamer.outputs.publishing import Publisher
 from streamer.pipelines import policy
 from streamer.pipelines.pipeline import Pipeline
 from streamer.refresh.refresher import Occasion, Outcomes, Refresher
+from streamer.sources.keeper import Keeper
 from streamer.spark import failures
+from streamer.status import waiting_for
 from streamer.workspace import Heads
 
 logger = logging.getLogger("streamer")
@@ -25,7 +30,9 @@ _REVIEW_SECONDS = 10
 
 
 class Service:
-    def __init__(self, refresher: Refresher) -> None:
+    def __init__(self, refresher: Refresher, keeper: Keeper, publisher: Publisher) -> None:
+        self._keeper = keeper
+        self._publisher = publisher
         self._refresher = refresher
         self._workspace = refresher.workspace
         self._catalog = refresher.workspace.catalog
@@ -37,17 +44,26 @@ class Service:
         """Bring every table to its sources' latest versions. A table that fails does not stop the others."""
         seen: list[Outcomes] = []
         # Beside a running service, which owns the checkpoints, the tables read their own ranges.
-        if self._catalog.locks.claim_streams():
-            try:
+        owns_streams = self._catalog.locks.claim_streams()
+        try:
+            stopped = self._keeper.catch_up(owns_streams=owns_streams)
+            if owns_streams:
                 for pipeline in self._pipelines().values():
                     self._drain(pipeline, seen)
-            finally:
+        finally:
+            if owns_streams:
                 self._catalog.locks.release_streams()
         # Spark calls no handler when nothing is new, and a table may be behind all the same.
         done = {uid for outcomes in seen for uid, outcome in outcomes.items() if isinstance(outcome, RefreshResult)}
         uids = [table.uid for table in self._catalog.tables() if not (table.binding.moves_alone and table.uid in done)]
         seen.append(last := self._refresher.refresh(uids, Occasion("CATCH_UP")))
         errors = {uid: outcome for uid, outcome in last.items() if isinstance(outcome, StreamerError)}
+        stopped |= self._publisher.send_all(is_patient=False)
+        if stopped:
+            first = next(iter(stopped.values()))
+            lines = "; ".join(f"{name}: {error.message}" for name, error in stopped.items())
+            more = f" {len(errors)} tables could not be refreshed either." if errors else ""
+            raise SourceError(first.code, lines + more, first.hint) from first.__cause__
         if errors:
             names = {table.uid: table.name for table in self._catalog.tables()}
             lines = "".join(f"\n  {names.get(uid)}: [{error.code}] {error.message}" for uid, error in errors.items())
@@ -116,23 +132,38 @@ class Service:
 
     def _supervise(self) -> None:
         revision, reviewed = -1, 0.0
+
+        def keep_tables() -> None:
+            nonlocal revision, reviewed
+            current = self._catalog.revision()
+            if current != revision or time.monotonic() - reviewed >= _REVIEW_SECONDS:
+                revision, reviewed = current, time.monotonic()
+                self._review()
+            self._tick()
+
+        # A broker that does not answer must not hold up the timer, so these have threads of their own.
+        jobs = self._keeper.tick, partial(self._publisher.send_all, is_patient=True)
+        others = [threading.Thread(target=self._repeat, args=[job], name="streamer-kafka", daemon=True) for job in jobs]
         try:
-            while not self._stopping.wait(_TICK_SECONDS):
-                try:
-                    current = self._catalog.revision()
-                    if current != revision or time.monotonic() - reviewed >= _REVIEW_SECONDS:
-                        revision, reviewed = current, time.monotonic()
-                        self._review()
-                    self._tick()
-                except Exception as error:
-                    if not failures.is_alive(self._workspace.spark):
-                        return
+            for thread in others:
+                thread.start()
+            self._repeat(keep_tables)
+        finally:
+            for thread in others:
+                thread.join()
+            self._shut_down()
+
+    def _repeat(self, job: Callable[[], object]) -> None:
+        """Until the service or Spark is stopped."""
+        while not self._stopping.wait(_TICK_SECONDS) and failures.is_alive(self._workspace.spark):
+            try:
+                job()
+            except Exception as error:
+                if failures.is_alive(self._workspace.spark):
                     # Whatever went wrong, the next tick may find it gone, and the other tables need it.
                     logger.warning("The scheduler will try again: %s", failures.describe(error))
                     logger.debug("It failed here:", exc_info=error)
                     self._stopping.wait(_REVIEW_SECONDS)
-        finally:
-            self._shut_down()
 
     def _review(self) -> None:
         """Start, stop and restart queries until they are the ones that the catalog calls for."""
@@ -166,13 +197,16 @@ class Service:
                 own = {source: cut[source] for source in sources & cut.keys()}
                 has_work = own.keys() != sources or policy.has_work(table, graph.ancestors(table.uid), own, now)
                 (working if has_work else idle).append(table.uid)
-        if idle:
+        mirrors = self._catalog.sources() if idle else []
+        if idle := [uid for uid in idle if not waiting_for(mirrors, graph.base_sources(uid))]:
             self._catalog.update(idle, fresh_at=now)
         if working:
             _report_errors(self._refresher.refresh(working, Occasion("SCHEDULER", cut=cut)))
 
     def _shut_down(self) -> None:
         try:
+            if failures.is_alive(self._workspace.spark):
+                self._keeper.stop()
             while self._running and failures.is_alive(self._workspace.spark):
                 self._running.popitem()[1].stop()
         finally:

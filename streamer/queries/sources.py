@@ -14,12 +14,13 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from cdc.spelling import quote
 from operators.errors import Unsupported
 from operators.references import ViewColumn, replace_tables, view_relation
 from operators.strategies.layout import HELPER_PREFIX
 from streamer.catalog.records import Definition, Dependency
 from streamer.errors import SourceError
-from streamer.names import SESSION_CATALOG, TableName, quote
+from streamer.names import SESSION_CATALOG, TableName
 from streamer.queries.environment import is_padded, type_of
 from streamer.spark import plans
 from streamer.spark.metastore import Entry
@@ -87,7 +88,8 @@ class Resolver:
             raise SourceError(
                 "NOT_A_DELTA_TABLE",
                 f"{leaf.title} is not a Delta table, so its changes and versions cannot be read.",
-                "Convert it with CONVERT TO DELTA, or copy it into a Delta table.",
+                "Have it polled: add_polled_source(name, table=...), or `streamer source add NAME --table ...`. "
+                "Or convert it with CONVERT TO DELTA.",
             )
         head, location = self._heads.of(leaf.location), self._workspace.home.portable(leaf.location)
         shown = StructType([column for column in head.schema.fields if not is_helper(column.name)])

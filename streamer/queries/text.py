@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from pyspark.errors import AnalysisException
 
+from cdc.spelling import quote
 from operators.binding.grouping_sets import check_set_count
 from operators.dialect import parse
 from operators.environment import Field
@@ -15,7 +16,6 @@ from operators.limits import check_limits
 from operators.lowering import Untranslatable, lower
 from streamer.catalog.records import Definition
 from streamer.errors import QueryError
-from streamer.names import quote
 from streamer.queries.environment import as_source
 from streamer.queries.sources import without_helpers
 from streamer.spark import plans

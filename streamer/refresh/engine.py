@@ -12,12 +12,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
+from cdc.spelling import quote
 from operators.dialect import render
 from operators.expressions import all_of
 from operators.interpreter import Effect
 from operators.plan import Apply
 from operators.planner import SMALL_TABLE_BYTES
-from streamer.names import quote
 from streamer.refresh.skipping import Keys
 from streamer.refresh.writes import Write
 from streamer.spark import jvm, plans, settings

@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cdc.spelling import literal, quote
 from checkpoints.delta_log import CHANGE_FEED, DELETION_VECTORS, DeltaLog, Head
 from operators.bounds import can_bound
 from operators.planner import SMALL_TABLE_BYTES
 from operators.stages import Stage
-from streamer.names import literal, quote
 from streamer.options import TableOptions
 
 _ALWAYS = {

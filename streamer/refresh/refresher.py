@@ -26,6 +26,7 @@ from streamer.refresh.maintenance import Maintenance
 from streamer.refresh.stage import Request, StageRefresh, StageResult
 from streamer.refresh.stored import Storage, Version
 from streamer.spark import failures, jvm
+from streamer.status import waiting_for
 from streamer.workspace import Heads, Workspace
 
 _ATTEMPTS = 4
@@ -111,6 +112,7 @@ class _Round:
         self._heads = Heads(self._workspace)
         tables = {table.uid: table for table in [*self._workspace.catalog.tables(), *([draft] if draft else [])]}
         self._graph = Graph(tables.values())
+        self._mirrors = {source.delta_id: source for source in self._workspace.catalog.sources() if source.delta_id}
 
     def run(self, uids: Collection[str]) -> None:
         targets = [uid for uid in uids if uid in self._graph.tables]
@@ -127,12 +129,15 @@ class _Round:
 
     def _pulls(self, targets: Collection[str]) -> dict[str, set[str]]:
         """The ancestors that each target pulls, once every query has been resolved against today's tables."""
+        groups = {delta_id: source.group for delta_id, source in self._mirrors.items() if source.group}
         while True:
             graph = self._graph
             above = {table.uid: table for uid in targets for table in graph.ancestors(uid)}
             unfit = {uid for uid, table in above.items() if not self._is_fit(table)}
             pulls = {
-                uid: {a.uid for a in graph.ancestors(uid)} if self._occasion.pull_all else graph.pulled(uid, unfit)
+                uid: {a.uid for a in graph.ancestors(uid)}
+                if self._occasion.pull_all
+                else graph.pulled(uid, unfit, groups)
                 for uid in targets
             }
             if not self._occasion.populate:
@@ -157,7 +162,8 @@ class _Round:
         return query
 
     def _cut(self, moving: Collection[StreamTable]) -> dict[str, int]:
-        wanted, committed = dict(self._occasion.cut), []
+        # A stream may have looked between the commits of two mirrors. Under the writer's lock, their heads agree.
+        wanted, committed = {s: v for s, v in self._occasion.cut.items() if s not in self._mirrors}, []
         for table in moving:
             with suppress(StreamerError):
                 query = self._rebind(table)
@@ -174,6 +180,11 @@ class _Round:
     def _attempt(self, table: StreamTable, cut: Cut, cause: str | None, *, is_target: bool) -> None:
         start, clock = self._refresher.clock(), time.monotonic()
         outcome: RefreshResult | StreamerError
+        if self._occasion.populate and table.frontier and (why := self._hold(table)) and table is not self._draft:
+            self._outcomes[table.uid] = RefreshResult(
+                name=table.name, action="NO_DATA", reason=why, frontier=table.frontier
+            )
+            return
         try:
             outcome = self._refresh(table, cut, start, force_full=self._occasion.force_full and is_target)
             outcome.duration_ms = _milliseconds_since(clock)
@@ -196,6 +207,9 @@ class _Round:
             self._outcomes[table.uid] = outcome
             elapsed = _milliseconds_since(clock)
             history.record(self._workspace.catalog, table, outcome, self._occasion.initiated_by, cause, start, elapsed)
+
+    def _hold(self, table: StreamTable) -> str | None:
+        return waiting_for(self._mirrors.values(), self._graph.base_sources(table.uid))
 
     def _refresh(self, table: StreamTable, cut: Cut, now: datetime, *, force_full: bool) -> RefreshResult:
         query = self._rebind(table)

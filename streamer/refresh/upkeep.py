@@ -12,11 +12,11 @@ from datetime import datetime, timedelta, timezone
 
 from pyspark.sql import DataFrame
 
+from cdc.spelling import quote
 from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.entries import DataFile, weight
 from checkpoints.scans import read_files
 from checkpoints.transaction import Transaction
-from streamer.names import quote
 from streamer.refresh.properties import Storing
 from streamer.spark import settings
 from streamer.workspace import Workspace

@@ -8,6 +8,7 @@ from pyspark.sql.types import StringType
 from sqlglot import exp
 
 from cdc.feed import CHANGE_TYPE
+from cdc.spelling import quote
 from checkpoints.commits import Commit
 from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING, DELETION_VECTORS, DeltaLog, Head
 from checkpoints.entries import DataFile, weight
@@ -19,7 +20,6 @@ from operators.expressions import Column
 from operators.interpreter import Effect
 from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
 from operators.storage import encoded
-from streamer.names import quote
 from streamer.queries.environment import type_of, types_of
 from streamer.refresh.properties import Storing, set_properties
 

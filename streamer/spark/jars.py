@@ -1,7 +1,8 @@
-"""Delta's jars: fetched once with the Ivy that Spark ships, then used with no network."""
+"""The jars of Delta, Kafka, Avro and PostgreSQL's driver: fetched once with the Ivy that Spark ships, then used with no network."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import subprocess
@@ -18,6 +19,7 @@ from streamer import progress
 from streamer.errors import SetupError
 from streamer.spark.cache import cache_folder
 
+_POSTGRESQL = "org.postgresql:postgresql:42.7.8"
 _CENTRAL_ONLY = """<ivysettings>
   <settings defaultResolver="central"/>
   <resolvers><ibiblio name="central" m2compatible="true"/></resolvers>
@@ -30,15 +32,28 @@ def delta_coordinates() -> tuple[str, str, str]:
     return "io.delta", f"delta-spark_{spark}_2.13", metadata.version("delta-spark")
 
 
-def delta_jars(java: str, log: Path) -> list[Path]:
-    """The jars that Delta needs and Spark lacks."""
+def kafka_coordinates() -> list[str]:
+    return [f"org.apache.spark:{name}_2.13:{pyspark.__version__}" for name in ("spark-sql-kafka-0-10", "spark-avro")]
+
+
+def _packages() -> list[str]:
+    own = [part.strip() for part in os.environ.get("STREAMER_PACKAGES", "").split(",") if part.strip()]
+    if wrong := [package for package in own if package.count(":") != 2]:
+        raise SetupError("JARS_UNAVAILABLE", f"STREAMER_PACKAGES has {wrong[0]!r}.", "Write group:artifact:version.")
+    return [":".join(delta_coordinates()), *kafka_coordinates(), _POSTGRESQL, *own]
+
+
+def local_jars(java: str, log: Path) -> list[Path]:
+    """The jars that a local session needs and Spark lacks."""
     _, artifact, version = delta_coordinates()
-    folder = cache_folder() / "jars" / f"{artifact}-{version}"
+    folder = (
+        cache_folder() / "jars" / f"{artifact}-{version}-{hashlib.sha256(str(_packages()).encode()).hexdigest()[:8]}"
+    )
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / "fetch.lock"):
             if not folder.is_dir():
-                progress.report("Fetching Delta's jars (first run only)")
+                progress.report("Fetching jars (first run only)")
                 _fetch(java, folder, log)
     return sorted(folder.glob("*.jar"))
 
@@ -58,7 +73,7 @@ def _fetch(java: str, folder: Path, log: Path) -> None:
         if status != 0 or not any((work / "jars").glob("delta-spark*.jar")):
             raise SetupError(
                 "JARS_UNAVAILABLE",
-                f"Could not fetch {':'.join(delta_coordinates())}. Ivy's output is in {log}.",
+                f"Could not fetch {', '.join(_packages())}. Ivy's output is in {log}.",
                 "Check that Maven Central is reachable, point STREAMER_IVY_SETTINGS at the Ivy settings "
                 f"of your mirror, or copy {folder} from a machine that has it.",
             )
@@ -67,12 +82,14 @@ def _fetch(java: str, folder: Path, log: Path) -> None:
 
 
 def _module(shipped: list[Path]) -> str:
-    """An Ivy module that asks for Delta, less every library that Spark has its own version of."""
-    group, artifact, version = map(quoteattr, delta_coordinates())
+    """An Ivy module that asks for the packages, less every library that Spark has its own version of."""
+    wanted = "".join(
+        '<dependency org={} name={} rev={} conf="default->default"/>'.format(*map(quoteattr, package.split(":")))
+        for package in _packages()
+    )
     libraries = sorted({re.sub(r"-\d.*", "", jar.stem) for jar in shipped if not jar.name.startswith("delta-")})
     excludes = "".join(f"<exclude module={quoteattr(name)}/>" for name in libraries)
     return (
         '<ivy-module version="2.0"><info organisation="streamer" module="jars"/><dependencies>'
-        f'<dependency org={group} name={artifact} rev={version} conf="default->default"/>{excludes}'
-        "</dependencies></ivy-module>"
+        f"{wanted}{excludes}</dependencies></ivy-module>"
     )

@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from streamer import progress
 from streamer.errors import SetupError
 from streamer.spark import jvm
-from streamer.spark.jars import delta_coordinates, delta_jars
+from streamer.spark.jars import delta_coordinates, kafka_coordinates, local_jars
 from streamer.spark.requirements import check_pyspark, find_java
 
 DELTA = {
@@ -52,7 +52,7 @@ def _application_session() -> SparkSession:
 def _start_local(log: Path) -> SparkContext:
     java = find_java()
     log.parent.mkdir(parents=True, exist_ok=True)
-    jars = delta_jars(java, log)
+    jars = local_jars(java, log)
     progress.report("Starting Spark")
     conf = SparkConf(loadDefaults=False).setAll(list(_local_settings(jars).items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -95,6 +95,12 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "1",
     }
+
+
+def check_kafka() -> None:
+    if not jvm.has_class("org.apache.spark.sql.kafka010.KafkaSourceProvider"):
+        hint = f"Add {','.join(kafka_coordinates())} to its --packages."
+        raise SetupError("KAFKA_NOT_CONFIGURED", "This Spark session does not have the Kafka connector.", hint)
 
 
 def check_session(spark: SparkSession) -> None:

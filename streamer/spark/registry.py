@@ -11,10 +11,11 @@ from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
+from cdc.spelling import literal
 from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError
 from streamer.home import Home
-from streamer.names import SESSION_CATALOG, TableName, literal
+from streamer.names import SESSION_CATALOG, TableName
 from streamer.spark.metastore import Entry, Key, Metastore, delta_entry
 
 # An entry that the user made outside Streamer, and that a stream table reads.
@@ -81,7 +82,8 @@ class Registry:
             hint = f"Run CREATE DATABASE {name.database} first."
             raise DefinitionError("SCHEMA_NOT_FOUND", f"There is no database {name.database}.", hint)
         is_shadowed = name.database == "default" and self._spark.catalog.tableExists(name.table)
-        if self._catalog.find(str(name)) or self._spark.catalog.tableExists(name.sql) or is_shadowed:
+        is_own = self._catalog.find(str(name)) or self._catalog.find_source(str(name))
+        if is_own or self._spark.catalog.tableExists(name.sql) or is_shadowed:
             hint = "Choose another name, or drop what has this one."
             raise DefinitionError("NAME_TAKEN", f"There is already a table or a view named {name}.", hint)
 

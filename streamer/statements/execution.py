@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import DataFrame
 
+from cdc.spelling import quote
 from operators.errors import Unsupported
 from operators.references import replace_tables
 from streamer.errors import DefinitionError, QueryError
-from streamer.names import TableName, quote
+from streamer.names import TableName
 from streamer.queries.sources import is_helper
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements.grammar import Command, parse_command
@@ -48,11 +49,18 @@ def _run_own(streamer: Streamer, command: Command) -> DataFrame:
         "replace": streamer.create_or_replace_stream_table,
         "alter": streamer.alter_stream_table,
         "drop": streamer.drop_stream_table,
+        "create source": streamer.create_source,
+        "alter source": streamer.alter_source,
+        "resync source": streamer.resync_source,
+        "drop source": streamer.drop_source,
     }
     spark = streamer.spark
     if command.verb == "show":
         schema = "name STRING, status STRING, refresh_mode STRING, mode STRING, schedule STRING, is_populated BOOLEAN"
         return _frame(spark, streamer.status(), f"{schema}, data_timestamp TIMESTAMP")
+    if command.verb == "show sources":
+        schema = "name STRING, kind STRING, origin STRING, status STRING, lag BIGINT, events BIGINT, quarantined BIGINT"
+        return _frame(spark, streamer.sources(), f"{schema}, data_timestamp TIMESTAMP, last_error STRING")
     if command.verb == "refresh":
         schema = "name STRING, action STRING, rows_inserted BIGINT, rows_deleted BIGINT, duration_ms DOUBLE"
         result = streamer.refresh_stream_table(command.name, **command.arguments)
@@ -82,19 +90,23 @@ def _run_on_spark(workspace: Workspace, text: str) -> DataFrame:
 
 
 def _hiding_helpers(workspace: Workspace, text: str, *, writes: bool) -> str:
-    """The text with each stream table that it reads narrowed to its query's columns."""
+    """The text with each stream table and mirror that it reads narrowed to its own columns."""
     spark, namespace = workspace.spark, jvm.current_namespace(workspace.spark)
     target = TableName.of(plans.subject(spark, text), namespace) if writes else None
 
+    own = {table.name for table in workspace.catalog.tables()} | {
+        s.name for s in workspace.catalog.sources() if s.delta_id
+    }
+
     def narrowed(parts: tuple[str, ...]) -> str | None:
         name = TableName.of(parts, namespace)
-        if name == target or not workspace.catalog.find(str(name)) or plans.is_temporary_view(spark, quote(*parts)):
+        if name == target or str(name) not in own or plans.is_temporary_view(spark, quote(*parts)):
             return None
         columns = [quote(column) for column in spark.table(name.sql).columns if not is_helper(column)]
         return f"(SELECT {', '.join(columns)} FROM {name.sql})"
 
     # One who names a helper column wants to see it.
-    if "_st_" not in text.lower() and workspace.catalog.tables():
+    if "_st_" not in text.lower() and own:
         with suppress(Unsupported, RecursionError):
             return replace_tables(text, narrowed)
     return text
@@ -108,3 +120,9 @@ def _refuse_on_stream_tables(workspace: Workspace, subject: tuple[str, ...], kin
         if (own.catalog, own.database) == (named.catalog, named.database) and named.table in (own.table, "*"):
             hint = f"Use DROP STREAM TABLE {table.name}, or CREATE OR REPLACE STREAM TABLE."
             raise DefinitionError("IS_STREAM_TABLE", f"This would remove the stream table {table.name}.", hint)
+    for source in workspace.catalog.sources():
+        own = TableName.parse(f"{source.name}.any" if source.is_pattern else source.name)
+        is_named = named.table == "*" or (named.table == own.table and not source.is_pattern)
+        if (own.catalog, own.database) == (named.catalog, named.database) and is_named:
+            message = f"This would remove the source {source.name}."
+            raise DefinitionError("IS_SOURCE", message, f"Use DROP SOURCE {source.name}.")

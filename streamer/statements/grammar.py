@@ -5,6 +5,11 @@ ALTER STREAM TABLE name [SET] [SCHEDULE '30s'] [OPTIONS (key = value, ...)] [AS 
 REFRESH STREAM TABLE name [FULL]
 DROP STREAM TABLE [IF EXISTS] name [CASCADE]
 SHOW STREAM TABLES
+CREATE SOURCE [IF NOT EXISTS] name OPTIONS (key = value, ...)
+ALTER SOURCE name [SET] OPTIONS (key = value, ...)
+RESYNC SOURCE name
+DROP SOURCE [IF EXISTS] name [CASCADE]
+SHOW SOURCES
 """
 
 from __future__ import annotations
@@ -21,7 +26,7 @@ _ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *option
 _FLAGS = ("initialize", "enable_change_feed", "append_only")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
-_USAGE = {line.split()[0]: line for line in (__doc__ or "").splitlines()[2:]}
+_USAGE = {(line.split()[0], "SOURCE" in line): line for line in (__doc__ or "").splitlines()[2:]}
 
 
 @dataclass
@@ -58,6 +63,18 @@ def parse_command(text: str) -> Command | None:
         command = Command("drop", reader.name(), {"if_exists": if_exists, "cascade": reader.take("CASCADE")})
     elif reader.take("SHOW STREAM TABLES"):
         command = Command("show")
+    elif reader.take("CREATE SOURCE"):
+        keeps = reader.take("IF NOT EXISTS")
+        command = Command("create source", reader.name(), reader.source_options() | {"if_not_exists": keeps})
+    elif reader.take("ALTER SOURCE"):
+        command = Command("alter source", reader.name(), reader.source_options())
+    elif reader.take("RESYNC SOURCE"):
+        command = Command("resync source", reader.name())
+    elif reader.take("DROP SOURCE"):
+        if_exists = reader.take("IF EXISTS")
+        command = Command("drop source", reader.name(), {"if_exists": if_exists, "cascade": reader.take("CASCADE")})
+    elif reader.take("SHOW SOURCES"):
+        command = Command("show sources")
     else:
         return None
     if reader.next is not None:
@@ -100,9 +117,25 @@ class _Reader:
             else:
                 return found
 
+    def source_options(self) -> dict[str, Any]:
+        """The source's own model checks their names and values."""
+        self.take("SET")
+        if not (self.take("OPTIONS (") or self.take("WITH (")):
+            raise self.error("OPTIONS (key = value, ...)")
+        found: dict[str, Any] = {}
+        while self._has_item(is_first=not found):
+            if (key := self._value().lower()) == "name":
+                raise self.error("another option than name")
+            self.take("=")
+            if key in ("kafka_options", "options"):
+                found[key] = self._properties()
+            else:
+                found[key] = None if self.take("NULL") else self._list() if self.take("(") else self._value()
+        return found
+
     def error(self, wanted: str) -> DefinitionError:
         found = repr(self.next.text) if self.next else "its end"
-        usage = _USAGE.get(self._tokens[0].text.upper(), "")
+        usage = _USAGE.get((self._tokens[0].text.upper(), self._tokens[1].text.upper().startswith("SOURCE")), "")
         return DefinitionError("PARSE_SYNTAX_ERROR", f"The statement needs {wanted} at {found}.", f"Write: {usage}")
 
     def _options(self, known: tuple[str, ...]) -> dict[str, Any]:
@@ -123,14 +156,17 @@ class _Reader:
         if key == "table_properties":
             return self._properties()
         if key in ("partition_by", "cluster_by") and self.take("("):
-            names: list[str] = []
-            while self._has_item(is_first=not names):
-                names.append(self._value())
-            return names
+            return self._list()
         value = self._value()
         if key in _FLAGS and value.lower() not in ("true", "false"):
             raise DefinitionError("INVALID_OPTION", f"{key} cannot be {value!r}.", "Use true or false.")
         return value.lower() == "true" if key in _FLAGS else value
+
+    def _list(self) -> list[str]:
+        names: list[str] = []
+        while self._has_item(is_first=not names):
+            names.append(self._value())
+        return names
 
     def _properties(self) -> dict[str, str | None]:
         if not self.take("("):

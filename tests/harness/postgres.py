@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the test's own, in a temporary folder, reached only through a socket in that folder."""
+"""A PostgreSQL server of the test's own, in a temporary folder, reached through a socket in that folder or on loopback."""
 
 import json
 import os
@@ -11,14 +11,28 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
+from tests.harness.processes import LOOPBACK, free_ports
+
 
 class PostgresError(Exception):
     pass
 
 
 class Postgres:
-    def __init__(self, programs, folder):
-        self.psql = [programs / "psql", "-XqAt", "-v", "ON_ERROR_STOP=1", "-h", folder, "-p", "5432", "-U", "postgres"]
+    def __init__(self, programs, folder, port):
+        self.port = port
+        self.psql = [
+            programs / "psql",
+            "-XqAt",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-h",
+            folder,
+            "-p",
+            str(port),
+            "-U",
+            "postgres",
+        ]
 
     def execute(self, script):
         """Run statements, and give what they print."""
@@ -50,7 +64,7 @@ def _programs():
 
 @contextmanager
 def running_postgres():
-    programs = _programs()
+    programs, (port,) = _programs(), free_ports(1)
     # PostgreSQL refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="streamer-pg-") as folder:
@@ -59,17 +73,18 @@ def running_postgres():
         data, log = Path(folder, "data"), Path(folder, "log")
         initdb = [programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "--locale=C.UTF-8", "--no-sync"]
         subprocess.run(initdb, user=user, cwd=folder, check=True, capture_output=True)
-        start = [programs / "postgres", "-D", data, "-k", folder, "-p", "5432", "-F", "-c", "listen_addresses="]
+        start = [programs / "postgres", "-D", data, "-k", folder, "-p", str(port), "-F", "-h", LOOPBACK]
+        start += ["-c", "wal_level=logical"]
         with log.open("w") as output:
             server = subprocess.Popen(start, user=user, cwd=folder, stdout=output, stderr=output)
         try:
-            ready = [programs / "pg_isready", "-q", "-h", folder, "-p", "5432"]
+            ready = [programs / "pg_isready", "-q", "-h", folder, "-p", str(port)]
             deadline = time.monotonic() + 60
             while subprocess.run(ready).returncode:
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise PostgresError(log.read_text())
                 time.sleep(0.1)
-            yield Postgres(programs, folder)
+            yield Postgres(programs, folder, port)
         finally:
             server.send_signal(signal.SIGINT)
             server.wait()

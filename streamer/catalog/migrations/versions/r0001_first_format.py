@@ -61,6 +61,20 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "sources",
+        sa.Column("uid", sa.String(32), primary_key=True),
+        sa.Column("name", sa.String(400), nullable=False, unique=True),
+        sa.Column("record", sa.JSON, nullable=False),
+        sa.Column("fresh_at", sa.DateTime),
+        sa.Column("lag", sa.BigInteger),
+    )
+    op.create_table(
+        "publications",
+        sa.Column("id", sa.String(32), primary_key=True),
+        sa.Column("uid", sa.String(32), nullable=False),
+        sa.Column("record", sa.JSON, nullable=False),
+    )
+    op.create_table(
         "spark_names",
         sa.Column("kind", sa.String(16), primary_key=True),
         sa.Column("name", sa.String(400), primary_key=True),

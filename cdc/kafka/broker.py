@@ -1,0 +1,99 @@
+"""What a cluster says of its topics, through kafka-python. It needs no JVM."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from kafka import KafkaAdminClient, TopicPartition
+from kafka.errors import KafkaError
+from kafka.protocol.consumer.offsets import IsolationLevel, OffsetSpec
+
+from cdc.faults import Fault
+from cdc.kafka.connection import Connection
+
+Offsets = dict[int, int]
+"""For each partition, the offset of the next message."""
+
+PATIENCE_MS = 5000
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The messages that a topic has."""
+
+    first: Offsets
+    end: Offsets
+
+    def start(self, read: Offsets) -> Offsets:
+        """Where a reader goes on. A partition that it has not met starts at its first message."""
+        return {partition: read.get(partition, first) for partition, first in self.first.items()}
+
+    def lag(self, read: Offsets) -> int:
+        return sum(max(0, self.end[partition] - offset) for partition, offset in self.start(read).items())
+
+    def loss(self, read: Offsets) -> str | None:
+        """Why a reader cannot go on, if it cannot."""
+        for partition, offset in read.items():
+            if offset > self.end.get(partition, 0):
+                return f"partition {partition} ends before offset {offset}, so the topic was made anew"
+            if offset < self.first.get(partition, 0):
+                return f"offsets {offset} to {self.first[partition] - 1} of partition {partition} were deleted unread"
+        return None
+
+
+class Broker:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    @cached_property
+    def topics(self) -> dict[str, list[int]]:
+        # Asking for a topic by name may create it.
+        described = self._client.describe_topics()
+        return {t["name"]: [p["partition_index"] for p in t["partitions"]] for t in described if not t["is_internal"]}
+
+    def extents(self, topics: Collection[str]) -> dict[str, Extent]:
+        """Those of the topics that exist."""
+        found = {topic: Extent({}, {}) for topic in topics if self.topics.get(topic)}
+        for part, answer in self._ask(found, OffsetSpec.EARLIEST).items():
+            found[part.topic].first[part.partition] = answer.offset
+        for part, answer in self._ask(found, OffsetSpec.LATEST).items():
+            found[part.topic].end[part.partition] = answer.offset
+        return found
+
+    def last_sent(self, topic: str) -> int | None:
+        """The time of a topic's newest message, in milliseconds."""
+        answers = self._ask([topic], OffsetSpec.MAX_TIMESTAMP).values()
+        return max((answer.timestamp for answer in answers if answer and answer.offset >= 0), default=None)
+
+    def _ask(self, topics: Collection[str], what: int) -> dict[Any, Any]:
+        parts = {TopicPartition(topic, number): what for topic in topics for number in self.topics.get(topic, ())}
+        return dict(self._client.list_partition_offsets(parts, IsolationLevel.READ_COMMITTED)) if parts else {}
+
+
+@contextmanager
+def reaching(connection: Connection) -> Iterator[None]:
+    """Turn kafka-python's errors into a fault."""
+    try:
+        yield
+    except (KafkaError, OSError) as error:
+        cause = connection.without_secrets(str(error))
+        raise Fault(
+            "BROKER_UNAVAILABLE",
+            f"Kafka at {connection.servers} cannot be reached: {cause}",
+            "Check bootstrap_servers, and the SASL and TLS settings in kafka_options.",
+        ) from None
+
+
+@contextmanager
+def connected(connection: Connection) -> Iterator[Broker]:
+    with reaching(connection):
+        waits = {"bootstrap_timeout_ms": PATIENCE_MS, "request_timeout_ms": 2 * PATIENCE_MS}
+        client = KafkaAdminClient(**connection.for_python(), **waits)
+        try:
+            yield Broker(client)
+        finally:
+            client.close()

@@ -1,0 +1,57 @@
+"""Topics through Spark: a range of one, and the stream of several."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, SparkSession
+
+from cdc.kafka.broker import Offsets
+from cdc.kafka.connection import Connection
+from checkpoints.files import Files
+
+_READING = {"includeHeaders": "true", "failOnDataLoss": "true"}
+# Spark would wait two minutes for a broker that is down, while every other table waits for the writer's lock.
+_WAITS = {"kafkaConsumer.pollTimeoutMs": "30000", "kafka.default.api.timeout.ms": "30000"}
+_MESSAGES_IN_A_TASK = 20_000
+
+
+@dataclass(frozen=True)
+class Topic:
+    spark: SparkSession
+    connection: Connection
+    name: str
+
+    def read(self, after: Offsets, through: Offsets) -> DataFrame:
+        """The messages from some offsets up to others. At least one partition must have some."""
+        ends = {partition: end for partition, end in through.items() if end > after[partition]}
+        count = sum(end - after[partition] for partition, end in ends.items())
+        options = {
+            "assign": json.dumps({self.name: list(ends)}),
+            "startingOffsets": json.dumps({self.name: {partition: after[partition] for partition in ends}}),
+            "endingOffsets": json.dumps({self.name: ends}),
+            "minPartitions": str(min(self.spark.sparkContext.defaultParallelism, count // _MESSAGES_IN_A_TASK + 1)),
+        }
+        return (
+            self.spark.read.format("kafka").options(**_READING | _WAITS | self.connection.for_spark() | options).load()
+        )
+
+
+def open_stream(spark: SparkSession, connection: Connection, starts: Mapping[str, Offsets], most: int) -> DataFrame:
+    """Some topics from these offsets on, in batches of about `most` messages or fewer."""
+    options = {
+        "subscribe": ",".join(starts),
+        "startingOffsets": json.dumps(starts),
+        "maxOffsetsPerTrigger": str(most),
+        "minPartitions": str(spark.sparkContext.defaultParallelism),
+    }
+    return spark.readStream.format("kafka").options(**_READING | _WAITS | connection.for_spark() | options).load()
+
+
+def read_through(files: Files, checkpoint: str, batch: int) -> dict[str, Offsets]:
+    """Where a batch of a stream ends in each topic."""
+    # Two lines of header, then the one source's offsets.
+    ends = json.loads(list(files.lines(f"{checkpoint}/offsets/{batch}"))[2])
+    return {topic: {int(partition): offset for partition, offset in parts.items()} for topic, parts in ends.items()}

@@ -1,0 +1,84 @@
+"""Avro schemas from a Confluent-style registry, as the Connect schemas that they were made from."""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import unquote, urlsplit
+from urllib.request import Request, urlopen
+
+from cdc import secrets
+from cdc.faults import Fault
+
+_PRIMITIVES = {"int": "int32", "long": "int64", "enum": "string", "fixed": "bytes"}
+_LOGICAL = {
+    "decimal": "org.apache.kafka.connect.data.Decimal",
+    "date": "io.debezium.time.Date",
+    "time-millis": "io.debezium.time.Time",
+    "time-micros": "io.debezium.time.MicroTime",
+    "timestamp-millis": "io.debezium.time.Timestamp",
+    "timestamp-micros": "io.debezium.time.MicroTimestamp",
+    "local-timestamp-millis": "io.debezium.time.Timestamp",
+    "local-timestamp-micros": "io.debezium.time.MicroTimestamp",
+}
+_PATIENCE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class AvroSchema:
+    text: str
+    """Without logical types, so that each value comes as it does in JSON."""
+    connect: dict[str, Any]
+
+
+def fetch(registry: str, number: int) -> AvroSchema | None:
+    """None if the registry has no Avro schema of this number."""
+    url = urlsplit(secrets.resolved(registry))
+    request = Request(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/schemas/ids/{number}")
+    if url.username:
+        login = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {login}")
+    try:
+        with urlopen(request, timeout=_PATIENCE_SECONDS) as response:
+            answer = json.load(response)
+        return parse(answer["schema"]) if answer.get("schemaType", "AVRO") == "AVRO" else None
+    except (OSError, ValueError, KeyError) as error:
+        # A registry has a code of its own for this. A plain 404 means a wrong address.
+        if isinstance(error, HTTPError) and error.code == 404 and b"40403" in error.read():
+            return None
+        message = secrets.hidden(f"The registry at {registry} did not give schema {number}: {error}", [registry])
+        raise Fault("REGISTRY_UNAVAILABLE", message, "Check schema_registry.") from None
+
+
+def parse(text: str) -> AvroSchema:
+    bare = json.loads(text, object_hook=lambda part: {key: v for key, v in part.items() if key != "logicalType"})
+    return AvroSchema(json.dumps(bare), _as_connect(json.loads(text), {}))
+
+
+def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(schema, list):
+        kinds = [kind for kind in schema if kind != "null"]
+        return _as_connect(kinds[0], named) if len(kinds) == 1 else {"type": "union"}
+    if isinstance(schema, str):
+        return dict(named.get(schema.rpartition(".")[2]) or {"type": _PRIMITIVES.get(schema, schema)})
+    kind = schema["type"]
+    found = _as_connect(kind, named) | {
+        "name": schema.get("connect.name") or _LOGICAL.get(schema.get("logicalType")),
+        "parameters": schema.get("connect.parameters")
+        or {"scale": schema.get("scale", 0), "connect.decimal.precision": schema.get("precision", 0)},
+    }
+    if "connect.type" in schema:
+        found["type"] = schema["connect.type"]
+    if kind == "record":
+        fields = [_as_connect(field["type"], named) | {"field": field["name"]} for field in schema["fields"]]
+        found |= {"type": "struct", "fields": fields}
+    elif kind == "array":
+        found["items"] = _as_connect(schema["items"], named)
+    elif kind == "map":
+        found |= {"keys": {"type": "string"}, "values": _as_connect(schema["values"], named)}
+    if kind in ("record", "enum", "fixed"):
+        named[schema["name"].rpartition(".")[2]] = found
+    return found

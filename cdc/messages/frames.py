@@ -1,0 +1,61 @@
+"""Telling a message's body from its schema, before either is parsed.
+
+Keys and values each get a *frame*: `none`, `bare` JSON, an `envelope` of bare JSON, `json:HASH` of the schema
+that wraps it, `avro:ID`, or `garbled`. Messages of one frame are parsed in one way.
+"""
+
+from __future__ import annotations
+
+from pyspark.sql import DataFrame
+
+NONE, BARE, ENVELOPE, GARBLED, JSON, AVRO = "none", "bare", "envelope", "garbled", "json:", "avro:"
+
+_OPENING, _PAYLOAD = b'{"schema":{', ',"payload":'
+_HEARTBEAT = r"""r'^\s*\{\s*"ts_ms"\s*:\s*\d+\s*\}\s*$'"""
+_NEW_KEY = "__debezium.newkey"
+
+
+def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = False) -> DataFrame:
+    """Each message with `key`, `value`, and `key_frame`, `key_schema`, `value_frame` and `value_schema`."""
+    rows = messages.selectExpr(
+        "partition",
+        "offset",
+        "unix_millis(timestamp) AS sent_at",
+        "key",
+        "value",
+        f"coalesce(exists(headers, h -> h.key = '{_NEW_KEY}'), FALSE) AS is_rekeyed",
+    )
+    parts = ["contains(value, '\"before\"')", "contains(value, '\"after\"')"]
+    images = " AND ".join(parts) if has_op_column else " OR ".join([*parts, "contains(value, '\"source\"')"])
+    is_envelope = f"contains(value, '\"op\"') AND ({images})" if has_envelopes else "FALSE"
+    rows = _split(_split(rows, "key", "FALSE"), "value", is_envelope)
+    return rows.where(f"NOT (value_frame = '{BARE}' AND length(value) < 40 AND value RLIKE {_HEARTBEAT})")
+
+
+def _split(rows: DataFrame, side: str, is_envelope: str) -> DataFrame:
+    text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, wrapper)"
+    # Connect writes the schema first and with no blanks, so the payload is found without parsing the schema.
+    is_usual = f"substring({side}, 1, 11) = X'{_OPENING.hex()}' AND substring({side}, -1) = X'7D'"
+    schema = f"substring_index({text}, '{_PAYLOAD}', 1)"
+    loose = f"try_cast(try_parse_json({text}) AS MAP<STRING, VARIANT>)"
+    rows = rows.selectExpr("*", f"IF({is_usual} AND contains({text}, '{_PAYLOAD}'), {schema}, NULL) AS head")
+    rows = rows.selectExpr("*", f"IF(head IS NULL AND contains({text}, '\"payload\"'), {loose}, NULL) AS wrapper")
+    is_wrapped = "array_sort(map_keys(wrapper)) = array('payload', 'schema')"
+    start = f"octet_length(head) + {len(_PAYLOAD) + 1}"
+    body = (
+        f"CASE WHEN head IS NOT NULL THEN substring({side}, {start}, length({side}) - ({start})) "
+        f"WHEN {is_wrapped} THEN CAST(to_json(wrapper['payload']) AS BINARY) ELSE {side} END"
+    )
+    found = (
+        "CASE WHEN head IS NOT NULL THEN substring(CAST(head AS BINARY), 11) "
+        f"WHEN {is_wrapped} THEN CAST(nullif(to_json(wrapper['schema']), 'null') AS BINARY) END"
+    )
+    rows = rows.selectExpr(others, f"{body} AS {side}", f"{found} AS {side}_schema").drop("head")
+    frame = (
+        f"CASE WHEN {side} IS NULL OR {side} = X'{b'null'.hex()}' THEN '{NONE}' "
+        f"WHEN {side}_schema IS NOT NULL AND NOT is_valid_utf8({text}) THEN '{GARBLED}' "
+        f"WHEN {side}_schema IS NOT NULL THEN concat('{JSON}', hex(xxhash64({side}_schema))) "
+        f"WHEN substring({side}, 1, 1) = X'00' THEN concat('{AVRO}', conv(hex(substring({side}, 2, 4)), 16, 10)) "
+        f"WHEN NOT is_valid_utf8({text}) THEN '{GARBLED}' WHEN {is_envelope} THEN '{ENVELOPE}' ELSE '{BARE}' END"
+    )
+    return rows.selectExpr("*", f"coalesce({frame}, '{GARBLED}') AS {side}_frame")

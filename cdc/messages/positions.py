@@ -1,0 +1,37 @@
+"""Where an event stands in its database's log, as three numbers that sort in the order of commits.
+
+PostgreSQL: the LSN of the commit before it, then its own. Its own alone would not do, since transactions interleave.
+MySQL: the binary log's number and the offset there, then the row. With neither, all are zero, and Kafka's order decides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pyspark.sql import types as T
+
+Position = tuple[int, int, int]
+NOWHERE: Position = (0, 0, 0)
+TYPE = "STRUCT<commit: BIGINT, place: BIGINT, row: BIGINT>"
+
+SOURCE_FIELDS: dict[str, T.DataType] = {
+    **dict.fromkeys(("sequence", "file", "snapshot", "db", "schema", "table"), T.StringType()),
+    **dict.fromkeys(("lsn", "pos", "row", "ts_ms"), T.LongType()),
+}
+
+
+def of_event(source: Callable[[str], str]) -> str:
+    """`source` gives the SQL of a field of the event's source block."""
+
+    def sequence(part: int) -> str:
+        return f"""try_cast(trim(BOTH '[]" ' FROM split_part({source("sequence")}, ',', {part})) AS BIGINT)"""
+
+    lsn = f"coalesce({sequence(2)}, {source('lsn')})"
+    binlog = f"shiftleft(try_cast(substring_index({source('file')}, '.', -1) AS BIGINT), 40) + {source('pos')}"
+    # Until its first commit, a connector knows of none before. An event's own LSN then sorts just as well.
+    parts = f"coalesce({sequence(1)}, {lsn}, 0)", f"coalesce({lsn}, {binlog}, 0)", f"coalesce({source('row')}, 0)"
+    return f"CAST(struct({', '.join(parts)}) AS {TYPE})"
+
+
+def literal(position: Position) -> str:
+    return f"CAST(struct({', '.join(f'{part}L' for part in position)}) AS {TYPE})"

@@ -1,0 +1,109 @@
+"""The last word on each key.
+
+A key's history is its remembered delete, its stored row, and then its events in Kafka's order. An event counts unless
+one before it has a higher position, so a replay moves no row back and revives none. A snapshot's read has no position
+to pass on: a transaction that was open during the snapshot has a lower LSN, and must still count.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame
+
+from cdc.messages import positions
+from cdc.messages.events import Shape
+from cdc.messages.positions import NOWHERE
+from cdc.mirroring.progress import Progress
+from cdc.mirroring.summary import Truncate
+
+GONE, STORED = "g", "s"
+HAS_ROW = f"op IN ('r', 'c', 'u', '{STORED}')"
+
+
+@dataclass(frozen=True)
+class History:
+    """`stored` and `gone` have the columns c0, c1 and so on, `position` and `epoch`. `stored` also has a `place`.
+
+    With `replaces`, a stored row lasts only if an event brings it again.
+    """
+
+    shape: Shape
+    progress: Progress
+    stored: DataFrame
+    gone: DataFrame | None = None
+    truncate: Truncate | None = None
+    replaces: bool = False
+
+    def over(self, last: str = "CURRENT ROW") -> str:
+        return f"OVER ({self._order} ROWS BETWEEN UNBOUNDED PRECEDING AND {last})"
+
+    def judged(self, events: DataFrame) -> DataFrame:
+        """Every line of the history, with whether it `counts`."""
+        progress = self.progress
+        own = f"IF(epoch = {progress.epoch}, position, NULL) AS rank"
+        parts = [
+            events.where("op NOT IN ('t', 'm') AND fault IS NULL").selectExpr(
+                "*", "IF(op IN ('r', 'x'), NULL, position) AS rank"
+            ),
+            self.stored.selectExpr("*", own, f"'{STORED}' AS op", "-1L AS offset"),
+            *([self.gone.selectExpr("*", own, f"'{GONE}' AS op", "-2L AS offset")] if self.gone else []),
+        ]
+        lines = reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), parts)
+        lines = lines.selectExpr(
+            "*", f"max(rank) {self.over('1 PRECEDING')} AS prior", f"lag(op) OVER ({self._order}) AS last_op"
+        )
+        repeats = [
+            "last_op <=> 'd'",
+            *(f"(partition = {p} AND offset = {n})" for p, n in progress.last_deletes.items()),
+        ]
+        lasts, covered = "FALSE" if self.replaces else "TRUE", Truncate(progress.truncated_at, -1, -1, -1).covers
+        if self.truncate:
+            covered += f" OR {self.truncate.covers}"
+            is_later = (
+                "FALSE" if self.truncate.position == NOWHERE else f"rank > {positions.literal(self.truncate.position)}"
+            )
+            lasts = f"coalesce({is_later}, FALSE)"
+        counts = (
+            f"CASE WHEN op = '{GONE}' THEN TRUE WHEN op = '{STORED}' THEN {lasts} "
+            f"WHEN op = 'x' THEN NOT ({' OR '.join(repeats)}) "
+            f"WHEN op = 'r' AND position.place = 0 THEN NOT ({self.truncate.covers if self.truncate and self.truncate.position == NOWHERE else 'FALSE'}) "
+            f"WHEN {covered} THEN FALSE WHEN prior IS NULL OR position.place = 0 THEN TRUE "
+            "WHEN op = 'r' THEN position.place >= prior.place ELSE position >= prior END"
+        )
+        return lines.selectExpr("*", f"{counts} AS counts")
+
+    def outcome(self, events: DataFrame) -> DataFrame:
+        """One row for each key, with the structs `old` and `new`. Either is NULL where there is no such row.
+
+        `rank` is its position now. `replays` counts the events that did not count. If it `is_deleted` by these events,
+        `kept` has the row that a change of key has taken elsewhere.
+        """
+        values, over = ", ".join(self.shape.values), self.over()
+
+        def last(condition: str, value: str) -> str:
+            return f"last(IF({condition}, {value}, NULL), TRUE) {over}"
+
+        lines = self.judged(events).selectExpr(
+            *self.shape.keys,
+            f"{last(f'op = {STORED!r}', f'struct({values}, position, epoch, place)')} AS old",
+            f"{last(f'counts AND {HAS_ROW}', f'struct({values})')} AS latest",
+            f"{last('counts', f'struct(op, is_rekeyed, {HAS_ROW} AS has_row)')} AS final",
+            f"max(rank) {over} AS rank",
+            f"count_if(NOT counts AND offset >= 0 AND op <> 'x' AND half = 1) {over} AS replays",
+            f"lead(op) OVER ({self._order}) IS NULL AS is_last",
+        )
+        return lines.where("is_last").selectExpr(
+            *self.shape.keys,
+            "old",
+            "IF(final.has_row, latest, NULL) AS new",
+            "rank",
+            "replays",
+            "coalesce(final.op IN ('d', 'x') AND (rank.place <> 0 OR final.is_rekeyed), FALSE) AS is_deleted",
+            "IF(NOT final.has_row AND final.is_rekeyed, latest, NULL) AS kept",
+        )
+
+    @property
+    def _order(self) -> str:
+        return f"PARTITION BY {', '.join(self.shape.keys)} ORDER BY offset, half"

@@ -1,0 +1,51 @@
+"""The events of a table with no key, each counted once.
+
+They come in one partition, so an event below the highest position so far is a replay. Several can have one
+position, as the rows of a COPY do, and may even be equal. So those at the highest are numbered within each delivery,
+and a row counts the first time that it comes with its number.
+"""
+
+from __future__ import annotations
+
+from pyspark.sql import DataFrame
+
+from cdc.messages import positions
+from cdc.messages.events import Shape
+from cdc.mirroring.progress import Progress
+
+# The rows of one log record are processed together. A connector takes longer than this to start again.
+_PAUSE_NANOSECONDS = 1_000_000_000
+_IN_ORDER = "ORDER BY offset, half"
+
+
+def judged(events: DataFrame, shape: Shape, progress: Progress) -> DataFrame:
+    """The events, with whether each `counts`. They must reach back to `progress.look_back`."""
+    earlier = f"OVER ({_IN_ORDER} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    pause = f"processed_at - lag(processed_at) OVER ({_IN_ORDER})"
+    goes_on = f"half > lag(half) OVER ({_IN_ORDER}) OR {pause} BETWEEN 1 AND {_PAUSE_NANOSECONDS}"
+    rows = events.where("op IN ('r', 'c', 'u', 'd', 't') AND fault IS NULL").selectExpr(
+        "*",
+        f"greatest(max(IF(op = 'r', NULL, position)) {earlier}, {positions.literal(progress.highest)}) AS highest",
+        f"coalesce(({goes_on}) AND position >= lag(position) OVER ({_IN_ORDER}), FALSE) AS goes_on",
+    )
+    same = f"position, op, to_json(struct({', '.join(shape.values)}))"
+    rows = rows.selectExpr("*", f"count_if(NOT goes_on) OVER ({_IN_ORDER}) AS delivery")
+    rows = rows.selectExpr("*", f"row_number() OVER (PARTITION BY {same}, delivery {_IN_ORDER}) AS copy")
+    is_first = f"row_number() OVER (PARTITION BY {same}, copy {_IN_ORDER}) = 1"
+    return rows.selectExpr("*", f"op = 'r' OR position.place = 0 OR (position >= highest AND {is_first}) AS counts")
+
+
+def advanced(judged: DataFrame, progress: Progress, after: int) -> tuple[Progress, int | None]:
+    """The progress past the events from an offset on, and the offset of the last truncate among them."""
+    counted = "counts AND op <> 'r' AND position.place <> 0"
+    ((top, replays, truncate),) = judged.selectExpr(
+        f"max(IF({counted}, struct(position, -offset), NULL))",
+        f"count_if(NOT counts AND half = 1 AND offset >= {after})",
+        f"max(IF(counts AND op = 't' AND offset >= {after}, offset, NULL))",
+    ).collect()
+    progress = progress.changed(replayed=progress.replayed + replays)
+    return progress.changed(highest=tuple(top[0]), look_back=-top[1]) if top else progress, truncate
+
+
+def signed(events: DataFrame, shape: Shape, weight: str) -> DataFrame:
+    return events.where("op IN ('r', 'c', 'u', 'd')").selectExpr(*shape.named(), f"IF(op = 'd', -1, 1) AS {weight}")

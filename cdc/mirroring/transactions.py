@@ -1,0 +1,129 @@
+"""How far several mirrors can go, so that each has all of a source transaction or none of it.
+
+The transaction topic ends each with the number of its events on every table. The mirrors go up to the first whose
+events have not all been read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from cdc.faults import Fault
+from cdc.kafka.broker import Offsets
+from cdc.messages import frames
+from cdc.messages.codecs import ddl, struct_type
+from cdc.messages.decoder import Decoder
+from cdc.messages.events import transaction_of
+from cdc.mirroring.progress import Progress, Transactions
+from cdc.spelling import literal
+
+_COUNTS = T.ArrayType(struct_type([("data_collection", T.StringType()), ("event_count", T.LongType())]))
+FIELDS = struct_type(
+    [("status", T.StringType()), ("id", T.StringType()), ("data_collections", _COUNTS), ("ts_ms", T.LongType())]
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One mirror, with the events that it has read and not applied. `partitions` counts those of its topic."""
+
+    topic: str
+    progress: Progress
+    events: DataFrame | None
+    partitions: int
+
+
+def endings(decoder: Decoder, framed: DataFrame) -> DataFrame:
+    """The END messages of a range of the transaction topic. One that cannot be read has no `id`."""
+    parts = []
+    for frame, layout in decoder.survey(framed).values.items():
+        if layout.fault and frame.startswith((frames.AVRO, frames.GARBLED)):
+            raise _unreadable(decoder.topic.name, layout.fault)
+        body = layout.parse("value", {field.name: field.dataType for field in FIELDS.fields})
+        rows = framed.where(framed.value_frame == frame).selectExpr("offset", f"{body} AS body")
+        own = (
+            f"CAST({f'body.{f.name}' if layout.has(f.name) else 'NULL'} AS {ddl(f.dataType)}) AS {f.name}"
+            for f in FIELDS
+        )
+        parts.append(rows.selectExpr("offset", *own))
+    lsn = "IF(id RLIKE '^[0-9]+:[0-9]+$', try_cast(substring_index(id, ':', -1) AS BIGINT), NULL)"
+    rows = reduce(lambda left, right: left.union(right), parts).where("NOT status <=> 'BEGIN'")
+    return rows.selectExpr("*", f"{transaction_of('id')} AS txn", f"{lsn} AS lsn")
+
+
+def reach(ends: DataFrame, members: Sequence[Member], topic: str, through: int) -> int:
+    """The offset of the first END that some member lacks an event of, or else `through`."""
+    waits = [_unfinished(ends, member) for member in members]
+    found = reduce(lambda left, right: left.union(right), waits, ends.where("id IS NULL").select("offset", "id"))
+    first = found.orderBy("offset").take(1)
+    if first and first[0]["id"] is None:
+        raise _unreadable(topic, f"offset {first[0]['offset']} is neither a BEGIN nor an END")
+    return int(first[0]["offset"]) if first else through
+
+
+def last_before(ends: DataFrame, reach: int) -> tuple[str, int] | None:
+    """The id and the LSN of the latest transaction that has ended before an offset."""
+    found = ends.where(f"offset < {reach}").orderBy(F.desc("lsn"), F.desc("offset")).take(1)
+    return (found[0]["id"], found[0]["lsn"] or 0) if found else None
+
+
+def passed(before: Transactions, reach: int, last: tuple[str, int] | None) -> Transactions:
+    later = {"last_id": last[0], "last_lsn": last[1]} if last and last[1] >= before.last_lsn else {}
+    return before.model_copy(update={"offsets": {0: max(reach, before.offsets.get(0, 0))}, **later})
+
+
+def released(events: DataFrame, ends: DataFrame | None, reach: int, through: Offsets) -> tuple[DataFrame, Offsets]:
+    """The events that can be applied, and the offsets at which the rest begin."""
+    if ends is None:
+        marked = events.selectExpr("*", "FALSE AS is_whole")
+    else:
+        whole = ends.where(f"offset < {reach}").select("txn").distinct().selectExpr("txn", "TRUE AS is_whole")
+        marked = events.join(whole, "txn", "left").fillna({"is_whole": False})
+    each = "OVER (PARTITION BY partition)"
+    marked = marked.selectExpr(
+        "*",
+        f"coalesce(max(IF(is_whole, offset, NULL)) {each}, -1) AS last_whole",
+        f"max(IF(is_whole, position, NULL)) {each} AS highest",
+    )
+    is_open = "txn IS NOT NULL AND NOT is_whole"
+    stops = marked.where(f"{is_open} AND offset > last_whole").groupBy("partition").agg(F.min("offset")).collect()
+    offsets = through | {partition: offset for partition, offset in stops}
+    # An open transaction before a whole one is either long past, or was cut off by a restart and will come again.
+    return before(marked, offsets).where(f"NOT ({is_open} AND position > highest)").select(*events.columns), offsets
+
+
+def before(events: DataFrame, offsets: Offsets) -> DataFrame:
+    return events.where(" OR ".join(f"(partition = {p} AND offset < {offset})" for p, offset in offsets.items()))
+
+
+def _unfinished(ends: DataFrame, member: Member) -> DataFrame:
+    seen = member.progress.transactions
+    is_own = f"endswith({literal(member.topic)}, concat('.', c.data_collection))"
+    is_own += f" OR c.data_collection = {literal(member.progress.collection or '')}"
+    is_new = f"offset >= {seen.offsets.get(0, 0)} AND coalesce(ts_ms > {seen.settled_at}, TRUE)"
+    is_new += f" AND coalesce(lsn >= {seen.last_lsn}, TRUE) AND id <> {literal(seen.last_id or '')}"
+    due = ends.where(is_new).selectExpr("*", f"get(filter(data_collections, c -> {is_own}), 0).event_count AS due")
+    due = due.where("due > 0")
+    if member.events is None:
+        return due.select("offset", "id")
+    rows = member.events.where("op IS NULL OR op <> 'x'")
+    read = rows.groupBy("txn").agg(
+        F.expr("count(DISTINCT coalesce(txn_order, -1 - offset * 100000 - partition)) AS read")
+    )
+    # Events that retention has taken will never come. Each partition shows that by having gone past them.
+    lasts = rows.groupBy("partition").agg(F.expr("max_by(struct(txn, committed_at), offset) AS last")).collect()
+    tests = [f"(ts_ms < {time or -1} AND txn <> {literal(txn or '')})" for _, (txn, time) in lasts]
+    is_past = " AND ".join(tests) if len(tests) == member.partitions else "FALSE"
+    waiting = due.join(read, "txn", "left").where(f"coalesce(read, 0) < due AND NOT coalesce({is_past}, FALSE)")
+    return waiting.select("offset", "id")
+
+
+def _unreadable(topic: str, why: str) -> Fault:
+    message = f"The transaction topic {topic} cannot be read: {why}."
+    return Fault("UNDECODABLE_MESSAGE", message, 'Name the right topic with transaction_topic=, or none with "".')

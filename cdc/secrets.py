@@ -1,0 +1,55 @@
+"""Options are stored with references to their secrets, and only a connection is given the values."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from cdc.faults import Fault
+
+_REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
+_SECRET_OPTION = re.compile(r"password|passwd|pwd$|secret|token$|keystore\.key$|user\.info$|access\.key$", re.I)
+# In a JAAS line or a URL: what follows a name such as password=, or the colon in user:password@host.
+_SECRET_PART = re.compile(
+    r"""(?:password|passwd|pwd|secret|token)\s*=\s*["']?([^"'&;\s]+)|://[^/@:\s]*:([^/@\s]+)@""", re.I
+)
+_STAND_IN = "\0"
+
+
+def refuse_plain(options: Mapping[str, str | None]) -> None:
+    """Raise if an option spells out a secret."""
+    for name, value in options.items():
+        rest = _REFERENCE.sub(_STAND_IN, value or "")
+        parts = [rest] if rest and _SECRET_OPTION.search(name) else ["".join(p) for p in _SECRET_PART.findall(rest)]
+        if any(_STAND_IN not in part for part in parts):
+            raise Fault(
+                "PLAIN_SECRET",
+                f"The option {name} spells out a secret, which would be stored in the catalog.",
+                "Write ${env:NAME} or ${file:/path} in its place.",
+            )
+
+
+def resolved(text: str) -> str:
+    return _REFERENCE.sub(_value, text)
+
+
+def hidden(message: str, texts: Iterable[str | None]) -> str:
+    """A message with each secret that these texts refer to replaced by its reference."""
+    for text in texts:
+        for reference in _REFERENCE.finditer(text or ""):
+            with suppress(Fault):
+                message = message.replace(_value(reference) or reference[0], reference[0])
+    return message
+
+
+def _value(reference: re.Match[str]) -> str:
+    kind, name = reference.groups()
+    try:
+        return os.environ[name] if kind == "env" else Path(name).expanduser().read_text("utf-8-sig").rstrip("\r\n")
+    except (KeyError, OSError, UnicodeError) as error:
+        why = "is not set" if kind == "env" else f"cannot be read ({type(error).__name__})"
+        hint = "Every process that reads this source or writes this topic needs it."
+        raise Fault("SECRET_UNAVAILABLE", f"The secret {reference[0]} {why}.", hint) from None

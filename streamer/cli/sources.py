@@ -1,0 +1,197 @@
+"""The commands for sources that are mirrored, and for changes that are sent out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.cli import output, terminal
+from streamer.cli.commands import Name, app, open_home, options, pairs
+from streamer.cli.scripts import read_text
+from streamer.outputs.tables import read_records
+from streamer.outputs.values import Habits
+from streamer.sources.definitions import Destination, stated
+
+source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Kafka topics and polled tables, as sources.")
+app.add_typer(source, name="source")
+
+_LISTED = (
+    "name",
+    "kind",
+    "origin",
+    "status",
+    "lag",
+    "events",
+    "quarantined",
+    "staleness_seconds",
+    "reason",
+    "last_error",
+)
+
+SourceName = Annotated[str, typer.Argument(help="A source: [catalog.][database.]table.", show_default=False)]
+Servers = Annotated[str, typer.Option(help="host:port, with commas between them.", show_default=False)]
+Topic = Annotated[str, typer.Option(help="The Kafka topic.", show_default=False)]
+KafkaOptions = Annotated[
+    list[str] | None,
+    typer.Option("--kafka-option", help="KEY=VALUE, for SASL and TLS. A secret is ${env:NAME} or ${file:PATH}."),
+]
+Key = Annotated[str | None, typer.Option(help="The key's columns, with commas between them.")]
+Schema = Annotated[str | None, typer.Option(help='Columns and their types: "id INT, name STRING".')]
+Columns = Annotated[str | None, typer.Option(help="Columns, with commas between them.")]
+More = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE, for any other option of the API.")]
+
+
+@source.command()
+def add(
+    name: SourceName,
+    bootstrap_servers: Annotated[str | None, typer.Option(help="host:port, with commas between them.")] = None,
+    topic: Annotated[str | None, typer.Option(help="A Kafka topic.")] = None,
+    topic_pattern: Annotated[
+        str | None, typer.Option(help="Every topic that matches. NAME is then a database.")
+    ] = None,
+    url: Annotated[str | None, typer.Option(help="A JDBC URL, to poll --table there.")] = None,
+    table: Annotated[str | None, typer.Option(help="A table to poll.")] = None,
+    path: Annotated[str | None, typer.Option(help="A folder of files to poll.")] = None,
+    kind: Annotated[str | None, typer.Option(help="debezium or json; for a path, parquet, csv or json.")] = None,
+    key: Key = None,
+    schema: Schema = None,
+    columns: Columns = None,
+    exclude_columns: Columns = None,
+    on_error: Annotated[str | None, typer.Option(help="stop or quarantine.")] = None,
+    schema_registry: Annotated[str | None, typer.Option(help="The registry's URL, for Avro.")] = None,
+    schedule: Annotated[str | None, typer.Option(help="How often it is read.")] = None,
+    kafka_option: KafkaOptions = None,
+    option: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, for Spark's reader of a polled source.")] = None,
+    more: More = None,
+) -> None:
+    """Mirror a topic, or poll a table or a folder."""
+    if not any((topic, topic_pattern, url, table, path)):
+        raise typer.BadParameter("Give --topic, --topic-pattern, --table or --path.")
+    given = {
+        "bootstrap_servers": bootstrap_servers,
+        "topic": topic,
+        "topic_pattern": topic_pattern,
+        "url": url,
+        "table": table,
+        "path": path,
+        "format": kind,
+        "key": key,
+        "schema": schema,
+        "columns": columns,
+        "exclude_columns": exclude_columns,
+        "on_error": on_error,
+        "schema_registry": schema_registry,
+        "schedule": schedule,
+        "kafka_options": pairs(kafka_option, "--kafka-option") or None,
+        "options": pairs(option, "--option") or None,
+    }
+    added = open_home().create_source(name, **given | pairs(more, "--set"))
+    output.show_models(added, _LISTED, options.format)
+
+
+@source.command("list")
+def list_sources(name: Annotated[str | None, typer.Argument(help="A source. Without it, all.")] = None) -> None:
+    """Show how the sources stand, with their lag. Exits with 1 if any has stopped."""
+    found = open_home().sources(name)
+    output.show_models(found, _LISTED, options.format)
+    raise typer.Exit(int(any(each.status == "ERROR" for each in found)))
+
+
+@source.command()
+def alter(
+    name: SourceName, changes: Annotated[list[str], typer.Argument(help="KEY=VALUE, such as on_error=quarantine.")]
+) -> None:
+    """Change a source's options."""
+    output.show_models(open_home().alter_source(name, **pairs(changes, "CHANGES")), _LISTED, options.format)
+
+
+@source.command()
+def resync(name: SourceName) -> None:
+    """Make a mirror equal to its topic's latest snapshot, by committing only the difference."""
+    output.show_models(open_home().resync_source(name), _LISTED, options.format)
+
+
+@source.command("dead-letters")
+def dead_letters(name: SourceName) -> None:
+    """Show the messages that a source has put aside."""
+    rows = (
+        open_home()
+        .dead_letters(name)
+        .selectExpr("* EXCEPT (key, value)", "CAST(key AS STRING)", "CAST(value AS STRING)")
+    )
+    output.show_rows(rows.columns, rows.toLocalIterator(), options.format)
+
+
+@source.command()
+def drop(
+    name: SourceName,
+    cascade: Annotated[bool, typer.Option("--cascade", help="Also drop the tables that read it.")] = False,
+    if_exists: Annotated[bool, typer.Option("--if-exists", help="Do nothing if there is no such source.")] = False,
+) -> None:
+    """Delete a source's mirror. Its topic, table or folder stays."""
+    dropped = open_home().drop_source(name, cascade, if_exists=if_exists)
+    output.show_rows(["dropped"], [[each] for each in dropped], options.format)
+
+
+@app.command()
+def publish(name: Name, topic: Topic, bootstrap_servers: Servers, kafka_option: KafkaOptions = None) -> None:
+    """Have `run` send a stream table's changes to a topic, as Debezium envelopes."""
+    own = pairs(kafka_option, "--kafka-option")
+    open_home().publish(name, topic=topic, bootstrap_servers=bootstrap_servers, kafka_options=own)
+    publications()
+
+
+@app.command()
+def unpublish(
+    name: Name, topic: Annotated[str | None, typer.Option(help="Without it, all its topics.")] = None
+) -> None:
+    """Stop sending a stream table's changes."""
+    open_home().unpublish(name, topic=topic)
+
+
+@app.command()
+def publications() -> None:
+    """Show how far each publication has got. Exits with 1 if the last sending of any failed."""
+    found = open_home().publications()
+    output.show_models(found, ("name", "topic", "version", "sent_at", "reason", "last_error"), options.format)
+    raise typer.Exit(int(any(each.last_error for each in found)))
+
+
+@app.command()
+def produce(
+    file: Annotated[Path, typer.Argument(help="A CSV or JSON Lines file, or - for standard input.")],
+    topic: Annotated[str | None, typer.Option(help="The Kafka topic.")] = None,
+    bootstrap_servers: Annotated[str | None, typer.Option(help="host:port, with commas between them.")] = None,
+    key: Key = None,
+    schema: Schema = None,
+    op_column: Annotated[str | None, typer.Option(help="The column that says c, u or d. [default: __op]")] = None,
+    day_first: Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")] = None,
+    decimal_comma: Annotated[
+        bool | None, typer.Option("--decimal-comma/--decimal-point", help="How to read 1,234.")
+    ] = None,
+    kafka_option: KafkaOptions = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the messages, and send none.")] = False,
+) -> None:
+    """Send a file's records to a topic as change events, which a Debezium source reads."""
+    from streamer.outputs import producing
+
+    if not dry_run and not (topic and bootstrap_servers):
+        raise typer.BadParameter("Give --topic and --bootstrap-servers, or --dry-run.")
+    name = "standard input" if str(file) == "-" else str(file)
+    records = read_records(read_text(file, producing.MOST_BYTES), name)
+    habits = Habits(records.delimiter is not None, day_first, decimal_comma, records.delimiter == ";")
+    keys = [part.strip() for part in (key or "").split(",") if part.strip()]
+    found = producing.messages(records, name, keys, schema, op_column, habits)
+    if dry_run:
+        for _, value in found:
+            terminal.say(value.decode())
+        return
+    own = {
+        "topic": topic,
+        "bootstrap_servers": bootstrap_servers,
+        "kafka_options": pairs(kafka_option, "--kafka-option"),
+    }
+    producing.send(found, stated(Destination, own))
+    output.show_rows(["topic", "events"], [[topic, len(found)]], options.format)

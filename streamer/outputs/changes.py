@@ -1,0 +1,60 @@
+"""A stream table's changes, as its users see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+from pyspark.sql import DataFrame
+
+from cdc.feed import CHANGE_TYPE, FEED_COLUMNS
+from cdc.spelling import quote
+from checkpoints.delta_log import DeltaLog, Head
+from streamer.errors import DefinitionError
+from streamer.queries.sources import is_helper
+
+_, VERSION, TIME = FEED_COLUMNS
+CAME = f"{CHANGE_TYPE} IN ('insert', 'update_postimage')"
+
+
+def feed(log: DeltaLog, after: int, through: int) -> DataFrame:
+    reader = log.spark.read.format("delta").option("readChangeFeed", "true")
+    rows = reader.options(startingVersion=min(after + 1, through), endingVersion=through).load(log.location)
+    return rows.where(f"{VERSION} > {after}")
+
+
+def shown(rows: DataFrame) -> DataFrame:
+    """The feed without helper columns, and without the rows that one commit both took and brought."""
+    columns = [quote(name) for name in rows.columns if not is_helper(name) and name not in FEED_COLUMNS]
+    same = f"{VERSION}, {as_text(columns)}"
+    ranked = rows.selectExpr(
+        "*",
+        f"row_number() OVER (PARTITION BY {same}, {CAME} ORDER BY {CHANGE_TYPE} DESC) AS _st_copy",
+        f"least(count_if({CAME}) OVER (PARTITION BY {same}), count_if(NOT {CAME}) OVER (PARTITION BY {same})) AS _st_both",
+    )
+    return ranked.where("_st_copy > _st_both").selectExpr(*columns, *FEED_COLUMNS)
+
+
+def as_text(columns: Sequence[str]) -> str:
+    """Equal just for equal values, of any type."""
+    formats = "'timestampFormat', 'yyyyMMddHHmmssSSSSSSXXXXX', 'timestampNTZFormat', 'yyyyMMddHHmmssSSSSSS'"
+    return f"to_json(struct({', '.join(columns)}), map({formats}))"
+
+
+def version_at(log: DeltaLog, head: Head, since: int | datetime | str | None) -> int:
+    """The last version that `since` leaves out."""
+    if since is None:
+        return -1
+    if isinstance(since, int):
+        if not 0 <= since <= head.version:
+            message = f"since cannot be {since}: the table's versions run from 0 to {head.version}."
+            raise DefinitionError("INVALID_OPTION", message, "Give a version or a time.")
+        return since
+    try:
+        time = since if isinstance(since, datetime) else datetime.fromisoformat(since.replace("Z", "+00:00"))
+    except (ValueError, AttributeError):
+        raise DefinitionError("INVALID_OPTION", f"since cannot be {since!r}.", "Give a version or a time.") from None
+    version, limit = head.version, time.astimezone(timezone.utc).timestamp() * 1000
+    while version >= 0 and log.has_commit(version) and log.entry(version).info.get("timestamp", 0) > limit:
+        version -= 1
+    return version

@@ -1,0 +1,218 @@
+"""Sending stream tables' changes to Kafka. Delivery is at least once, and each message has its version as its position.
+
+A publication starts with a snapshot. If it can no longer follow the table's changes, it sends a truncate and every row.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+import uuid
+from datetime import datetime, timezone
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from cdc import envelopes
+from cdc.feed import FEED_COLUMNS, Changes
+from cdc.kafka import broker
+from cdc.spelling import quote
+from streamer import progress
+from streamer.catalog.records import Publication, StreamTable
+from streamer.errors import DefinitionError, NotFoundError, SourceError, StreamerError
+from streamer.outputs import changes
+from streamer.outputs.changes import CAME, TIME, VERSION
+from streamer.queries.sources import is_helper
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.stored import Version
+from streamer.sources import ledger
+from streamer.sources.definitions import Destination, reporting_faults
+from streamer.sources.frozen import Frozen
+from streamer.spark import failures, launch
+from streamer.workspace import Heads
+
+logger = logging.getLogger("streamer")
+
+_KEY = "_st_key"
+_RETRY_SECONDS = 30
+_WAITS = {"kafka.max.block.ms": "30000", "kafka.delivery.timeout.ms": "60000"}
+
+
+class Publisher:
+    def __init__(self, refresher: Refresher) -> None:
+        self._refresher = refresher
+        self._workspace = refresher.workspace
+        self._catalog = refresher.workspace.catalog
+        self._failed_at: dict[str, float] = {}
+
+    def add(self, table: StreamTable, destination: Destination) -> None:
+        launch.check_kafka()
+        with reporting_faults(), broker.connected(destination.connection):
+            pass
+        with self._workspace.working():
+            place = destination.bootstrap_servers, destination.topic
+            for other in self._catalog.publications():
+                if (other.destination.bootstrap_servers, other.destination.topic) == place:
+                    if other.table != table.uid:
+                        message = f"Another table is already published to {destination.topic}."
+                        raise DefinitionError("NAME_TAKEN", message, "Give each table a topic of its own.")
+                    self._catalog.put_publication(other.model_copy(update={"destination": destination}))
+                    return
+            # A mirror of an earlier publication to this topic must find the new one's positions higher.
+            generation = int(time.time() * 1000)
+            self._catalog.put_publication(
+                Publication(uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation)
+            )
+        for error in self.send_all(is_patient=True, only=table.uid).values():
+            raise error
+
+    def remove(self, table: StreamTable, topic: str | None) -> None:
+        with self._workspace.working():
+            own = [
+                p for p in self._catalog.publications() if p.table == table.uid and topic in (None, p.destination.topic)
+            ]
+            if not own:
+                raise NotFoundError(
+                    "PUBLICATION_NOT_FOUND", f"{table.name} is not published there.", "See `streamer publications`."
+                )
+            for publication in own:
+                self._catalog.remove_publication(publication.uid)
+
+    def send_all(self, *, is_patient: bool, only: str | None = None) -> dict[str, StreamerError]:
+        """Give the errors by topic. If it `is_patient`, one that has lately failed is not tried."""
+        errors: dict[str, StreamerError] = {}
+        publications = [own for own in self._catalog.publications() if only in (None, own.table)]
+        tables = {table.uid: table for table in self._catalog.tables()} if publications else {}
+        for publication in publications:
+            table = tables.get(publication.table)
+            is_resting = is_patient and time.monotonic() - self._failed_at.get(publication.uid, -1e9) < _RETRY_SECONDS
+            if table and table.frontier and table.frontier.is_populated and not is_resting:
+                if (table.delta_id, table.frontier.sequence) != (publication.delta_id, publication.sequence):
+                    errors |= self._try(publication.uid, table)
+        return errors
+
+    def _try(self, uid: str, table: StreamTable) -> dict[str, StreamerError]:
+        with ledger.mirroring(self._workspace):
+            for publication in (own for own in self._catalog.publications() if own.uid == uid):
+                try:
+                    self._send(publication, table)
+                except ledger.FAILURES as failure:
+                    error = ledger.translated(failure)
+                    message = publication.destination.connection.without_secrets(error.message)
+                    logger.warning("%s could not be published: %s", table.name, message)
+                    self._failed_at[uid] = time.monotonic()
+                    (current,) = (own for own in self._catalog.publications() if own.uid == uid)
+                    self._catalog.put_publication(current.model_copy(update={"error": f"[{error.code}] {message}"}))
+                    return {
+                        f"{table.name} to {publication.destination.topic}": SourceError(error.code, message, error.hint)
+                    }
+        return {}
+
+    def _send(self, publication: Publication, table: StreamTable) -> None:
+        heads, log = Heads(self._workspace), self._workspace.log(table.location)
+        head, frontier = (
+            heads.of(table.location),
+            self._refresher.storage.standing(table, table.location, heads).frontier,
+        )
+        if frontier is None or not frontier.is_populated:
+            return
+        with broker.connected(publication.destination.connection):
+            progress.report(f"Publishing {table.name}")
+        stage = self._refresher.compiled(table, heads).stages[-1]
+        names = dict(stage.strategy.fields)
+        identity = (
+            ["_st_seq", "_st_id"] if "_st_id" in head.schema.names else [names[key] for key in stage.strategy.keys]
+        )
+        self._workspace.tune({})
+        rows, after = Version(table.name, log, head, head.version).rows(), publication.version
+        why = None
+        if after is None or publication.is_restarting:
+            why = "its last sending of every row did not end" if publication.is_restarting else ""
+        elif publication.delta_id != head.id or publication.definition != frontier.definition:
+            why = "its query or its Delta table was replaced"
+        elif not Changes.between(log, after, head.version).is_empty:
+            try:
+                with Frozen() as frozen:
+                    found = frozen.keep(
+                        _paired(_keyed(changes.feed(log, after, head.version), identity)).localCheckpoint()
+                    )
+                    self._write(publication, table, found, in_order=True)
+            except failures.SPARK_FAILURES as error:
+                if "kafka" in str(error).lower() or failures.is_interruption(error):
+                    raise
+                why = f"its changes could not be read: {failures.describe(error)}"
+        if why is not None:
+            publication = publication.model_copy(
+                update={"generation": publication.generation + 1, "is_restarting": True}
+            )
+            self._catalog.put_publication(publication)
+            self._send_rows(publication, table, _keyed(rows, identity), head.version, why)
+        done = {
+            "version": head.version,
+            "delta_id": head.id,
+            "sequence": frontier.sequence,
+            "definition": frontier.definition,
+        }
+        state = {"is_restarting": False, "error": None, "sent_at": datetime.now(timezone.utc)}
+        self._catalog.put_publication(publication.model_copy(update=done | state | ({"reason": why} if why else {})))
+
+    def _send_rows(self, publication: Publication, table: StreamTable, rows: DataFrame, version: int, why: str) -> None:
+        def as_events(part: DataFrame, op: str, mark: str) -> DataFrame:
+            images = ["IF(FALSE, struct(*), NULL) AS before", f"IF({op != 't'}, struct(*), NULL) AS after"]
+            about = [f"{version}L AS version", "unix_millis(now()) AS committed_at", f"'{mark}' AS snapshot"]
+            return part.selectExpr(f"'{op}' AS op", *images, *about)
+
+        if why:
+            logger.warning("%s is published whole again: %s.", table.name, why)
+            nulls = (F.lit(None).cast(own.dataType).alias(own.name) for own in rows.schema.fields)
+            self._write(publication, table, as_events(self._workspace.session.range(1).select(*nulls), "t", "false"))
+            self._write(publication, table, as_events(rows, "c", "false"))
+            return
+        # The marks must come first and last, so their rows are sent on their own.
+        with Frozen() as frozen:
+            ends = frozen.keep(rows.orderBy(_KEY).limit(2).localCheckpoint())
+            keys = sorted(row[0] for row in ends.select(_KEY).collect())
+            if len(keys) == 2:
+                self._write(publication, table, as_events(ends.where(ends[_KEY] == keys[0]), "r", "first"))
+                self._write(publication, table, as_events(rows.where(~rows[_KEY].isin(keys)), "r", "true"))
+            if keys:
+                self._write(publication, table, as_events(ends.where(ends[_KEY] == keys[-1]), "r", "last"))
+
+    def _write(
+        self, publication: Publication, table: StreamTable, events: DataFrame, *, in_order: bool = False
+    ) -> None:
+        row, destination = events.schema["after"].dataType, publication.destination
+        assert isinstance(row, T.StructType)
+        if in_order:
+            events = events.repartition(F.coalesce(events.after[_KEY], events.before[_KEY])).sortWithinPartitions(
+                "version"
+            )
+        messages = envelopes.messages(events, row, [_KEY], table.name, publication.generation)
+        options = _WAITS | destination.connection.for_spark() | {"topic": destination.topic}
+        messages.write.format("kafka").options(**options).save()
+
+
+def _keyed(rows: DataFrame, identity: list[str]) -> DataFrame:
+    """The query's columns, and one that tells the rows apart."""
+    key = changes.as_text([quote(name) for name in identity]) if identity else "'{}'"
+    return rows.selectExpr(*(quote(name) for name in rows.columns if not is_helper(name)), f"{key} AS {_KEY}")
+
+
+def _paired(feed: DataFrame) -> DataFrame:
+    """One event for each row and commit, unless only its helper columns changed."""
+    row = f"struct({', '.join(quote(name) for name in feed.columns if name not in FEED_COLUMNS)})"
+    images = feed.selectExpr(
+        VERSION, TIME, _KEY, f"IF({CAME}, NULL, {row}) AS before", f"IF({CAME}, {row}, NULL) AS after"
+    )
+    pairs = images.groupBy(VERSION, TIME, _KEY).agg(
+        *(F.any_value(side, F.lit(True)).alias(side) for side in ("before", "after"))
+    )
+    return pairs.where(f"{changes.as_text(['before AS row'])} <> {changes.as_text(['after AS row'])}").selectExpr(
+        "CASE WHEN before IS NULL THEN 'c' WHEN after IS NULL THEN 'd' ELSE 'u' END AS op",
+        "before",
+        "after",
+        f"{VERSION} AS version",
+        f"unix_millis({TIME}) AS committed_at",
+        "'false' AS snapshot",
+    )

@@ -1,0 +1,1 @@
+"""Sources that are not Delta tables. Each lands in one, its mirror, which stream tables read like any other."""

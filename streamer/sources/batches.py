@@ -1,0 +1,189 @@
+"""One batch of the topics of one cluster. A source that fails is left out, and the others go on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame
+
+from cdc.faults import Fault
+from cdc.kafka.broker import Extent, Offsets
+from cdc.kafka.connection import Connection
+from cdc.kafka.topics import Topic
+from cdc.messages.decoder import Decoder
+from cdc.messages.reading import Reading
+from cdc.mirroring import transactions
+from streamer import progress
+from streamer.catalog.records import Source
+from streamer.errors import StreamerError
+from streamer.sources import ledger, topics
+from streamer.sources.frozen import Frozen
+from streamer.sources.intake import Intake
+from streamer.sources.mirror import Mirror
+from streamer.spark import settings
+from streamer.workspace import Workspace
+
+_SMALL_BATCH = 20_000
+LOADING, _HALF_DONE = "its snapshot has not ended", "a source transaction is only partly mirrored"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`rows` are the messages from `after` up to `through`. `extents` has every topic of the cluster that matters."""
+
+    after: Mapping[str, Offsets]
+    through: Mapping[str, Offsets]
+    extents: Mapping[str, Extent]
+    rows: DataFrame | None = None
+
+
+@dataclass
+class Ingestion:
+    """It serves one streaming query, and remembers the schemas that it has met and the sources that have failed."""
+
+    workspace: Workspace
+    connection: Connection
+    errors: dict[str, StreamerError] = field(default_factory=dict)
+    is_outdated: bool = False
+    """Whether the query must start again, for a topic that it lacks or an offset that it has passed."""
+    _decoders: dict[str, Decoder] = field(default_factory=dict)
+
+    def decoder(self, source: Source) -> Decoder:
+        if source.uid not in self._decoders:
+            types = ledger.declared_types(self.workspace, source.kafka.declared)
+            self._decoders[source.uid] = Decoder(self._topic(source.kafka.topic or ""), source.kafka, types)
+        return self._decoders[source.uid]
+
+    def take(self, sources: Sequence[Source], batch: Batch) -> None:
+        groups: dict[str | None, list[Source]] = defaultdict(list)
+        for source in sources:
+            groups[topics.transaction_topic(source.kafka, batch.extents)].append(source)
+        for source in groups.pop(None, []):
+            self._take_together([source], None, batch)
+        for topic, group in groups.items():
+            if topic in batch.through:
+                self._take_together(group, topic, batch)
+            else:
+                self.is_outdated = True
+
+    def _take_together(self, sources: Sequence[Source], topic: str | None, batch: Batch) -> None:
+        with Frozen() as frozen:
+            intakes = {source.uid: intake for source in sources if (intake := self._read(source, batch, frozen))}
+            if topic is not None:
+                try:
+                    self._hold(sources, intakes, topic, batch, frozen)
+                except ledger.FAILURES as failure:
+                    for source in sources:
+                        self._fail(source, failure)
+                    return
+            moving = [intake for intake in intakes.values() if intake.through != intake.after]
+            # If the process dies among these commits, the tables below wait until the rest are made.
+            for intake in moving if len(moving) > 1 else ():
+                ledger.succeeded(intake.mirror, held=intake.mirror.source.held or _HALF_DONE, group=topic)
+            for intake in intakes.values():
+                with self._guarded(intake.mirror.source):
+                    self._tune(intake)
+                    intake.apply()
+                    if intake.needs_resync:
+                        self.workspace.tune({})
+                        intake.resync()
+                        self.is_outdated = True
+            self._record(list(intakes.values()), topic, batch)
+
+    def _read(self, source: Source, batch: Batch, frozen: Frozen) -> Intake | None:
+        name = source.kafka.topic or ""
+        if source.name in self.errors or name not in batch.extents:
+            return None
+        with self._guarded(source):
+            mirror = Mirror(self.workspace, source)
+            mirror.check_intact()
+            check_kept(source, mirror.progress.offsets, batch.extents[name])
+            intake = Intake(mirror, self.decoder(source), batch.extents[name], frozen)
+            through = batch.through.get(name, {})
+            intake.through = intake.after | through
+            self._tune(intake)
+            # Each reader of the stream's rows would fetch all its topics again.
+            is_own = all(batch.after.get(other) == ends for other, ends in batch.through.items() if other != name)
+            intake.read(through, batch.rows if is_own and batch.after.get(name) == intake.after else None)
+            return intake
+        return None
+
+    def _hold(
+        self, sources: Sequence[Source], intakes: Mapping[str, Intake], topic: str, batch: Batch, frozen: Frozen
+    ) -> None:
+        extent = batch.extents[topic]
+        if len(extent.end) > 1:
+            message = f"The transaction topic {topic} has several partitions, so the order of its transactions is lost."
+            raise Fault("INVALID_TOPIC", message, 'Give it one partition, or do without it: transaction_topic="".')
+        members = []
+        for source in sources:
+            intake, own = intakes.get(source.uid), batch.extents.get(source.kafka.topic or "")
+            # Flattened records do not say which transaction they belong to.
+            if not (intake and intake.is_flattened):
+                state, events = (intake.progress, intake.events) if intake else (source.progress, None)
+                members.append(transactions.Member(source.kafka.topic or "", state, events, len(own.end) if own else 1))
+        start = max(extent.first[0], min((m.progress.transactions.offsets.get(0, 0) for m in members), default=0))
+        ends, reach = None, start
+        if (end := batch.through[topic][0]) > start:
+            registry = next(filter(None, (source.kafka.schema_registry for source in sources)), None)
+            decoder = Decoder(self._topic(topic), Reading(format="json", schema_registry=registry), transactions.FIELDS)
+            decoder = self._decoders.setdefault(topic, decoder)
+            ends = transactions.endings(decoder, frozen(decoder.framed(decoder.topic.read({0: start}, {0: end}))))
+            reach = transactions.reach(ends := frozen(ends), members, topic, end)
+        last = transactions.last_before(ends, reach) if ends is not None else None
+        for intake in intakes.values():
+            intake.hold(ends, reach)
+            intake.progress = intake.progress.changed(
+                transactions=transactions.passed(intake.progress.transactions, reach, last)
+            )
+
+    def _record(self, intakes: Sequence[Intake], topic: str | None, batch: Batch) -> None:
+        furthest = max((intake.mirror.progress.transactions.offsets.get(0, 0) for intake in intakes), default=0)
+        for intake in intakes:
+            mirror, name = intake.mirror, intake.mirror.source.name
+            is_behind = topic is not None and mirror.progress.transactions.offsets.get(0, 0) < furthest
+            held = LOADING if mirror.progress.snapshots.is_loading else _HALF_DONE if is_behind else None
+            lag = batch.extents[intake.definition.topic or ""].lag(mirror.progress.offsets)
+            has_failed = name in self.errors
+            with self._guarded(mirror.source):
+                ledger.succeeded(
+                    mirror, held=held, group=topic, lag=lag, **({"error": self._text(name)} if has_failed else {})
+                )
+                if intake.stop and not has_failed:
+                    raise intake.stop
+            if intake.through != intake.after:
+                progress.report(f"Mirrored {mirror.progress.events:,} events of {name}, with {lag:,} messages to go")
+
+    def _text(self, name: str) -> str | None:
+        source = self.workspace.catalog.find_source(name)
+        return source.error if source else None
+
+    def _tune(self, intake: Intake) -> None:
+        count = sum(intake.through.values()) - sum(intake.after.values())
+        is_small = count <= _SMALL_BATCH
+        self.workspace.tune(
+            settings.for_small(1 if is_small else self.workspace.parallelism) if count <= 50 * _SMALL_BATCH else {}
+        )
+
+    def _topic(self, name: str) -> Topic:
+        return Topic(self.workspace.session, self.connection, name)
+
+    @contextmanager
+    def _guarded(self, source: Source) -> Iterator[None]:
+        try:
+            yield
+        except ledger.FAILURES as failure:
+            self._fail(source, failure)
+
+    def _fail(self, source: Source, failure: BaseException) -> None:
+        self.errors[source.name] = ledger.failed(self.workspace, source, failure)
+        self.errors[source.name].__cause__ = failure
+
+
+def check_kept(source: Source, offsets: Offsets, extent: Extent) -> None:
+    if why := extent.loss(offsets):
+        message = f"{source.name} has lost its place in topic {source.kafka.topic}: {why}."
+        raise Fault("OFFSETS_LOST", message, "Have the connector take a new snapshot, then use resync_source.")

@@ -1,0 +1,61 @@
+"""The messages that a source has put aside."""
+
+from __future__ import annotations
+
+from pyspark.sql import DataFrame, SparkSession
+
+from cdc.messages import frames
+from cdc.messages.reading import Reading
+from cdc.spelling import literal
+from streamer.catalog.records import Source
+from streamer.sources.mirror import folder_of
+from streamer.workspace import Workspace
+
+_SCHEMA = "topic STRING, partition INT, offset BIGINT, timestamp TIMESTAMP, cause STRING, key BINARY, value BINARY"
+
+
+def add(workspace: Workspace, source: Source, reading: Reading, messages: DataFrame, events: DataFrame) -> None:
+    """Keep the messages whose events have faults. A batch that fails after this keeps them again."""
+    causes = events.where("fault IS NOT NULL").selectExpr("partition", "offset", "fault AS cause")
+    rows = messages.join(causes.dropDuplicates(["partition", "offset"]), ["partition", "offset"])
+    if reading.leaves_out:
+        bodies = frames.framed(rows, has_envelopes=False).selectExpr(
+            "partition", "offset", f"{_sifted('key', reading)} AS key", f"{_sifted('value', reading)} AS value"
+        )
+        rows = rows.drop("key", "value").join(bodies, ["partition", "offset"])
+    rows = rows.select(*(part.split()[0] for part in _SCHEMA.split(",")))
+    rows.write.format("delta").mode("append").save(_location(workspace, source))
+
+
+def read(workspace: Workspace, spark: SparkSession, source: Source) -> DataFrame:
+    location = _location(workspace, source)
+    if not workspace.files.exists(f"{location}/_delta_log"):
+        return spark.createDataFrame([], _SCHEMA)
+    rows = spark.read.format("delta").load(location)
+    return rows.dropDuplicates(["partition", "offset", "timestamp"]).orderBy("partition", "offset")
+
+
+def _sifted(side: str, reading: Reading) -> str:
+    """The JSON with only the fields that the mirror may have. What is not JSON cannot be sifted, and is NULL."""
+
+    def listed(names: tuple[str, ...]) -> str:
+        return f"lower(k) IN ({', '.join(literal(name.lower()) for name in names)})" if names else "FALSE"
+
+    keeps = (
+        f"{'TRUE' if reading.columns is None else listed(reading.columns)} AND NOT {listed(reading.exclude_columns)}"
+    )
+    fields = f"try_cast(try_parse_json(CAST({side} AS STRING)) AS MAP<STRING, VARIANT>)"
+    row = f"parse_json(to_json(map_filter(try_cast(part AS MAP<STRING, VARIANT>), (k, v) -> {keeps})))"
+    envelope = (
+        f"transform_values(map_filter({fields}, (k, v) -> k IN ('op', 'source', 'before', 'after')), "
+        f"(name, part) -> IF(name IN ('before', 'after'), {row}, part))"
+    )
+    is_envelope = (
+        f"exists(map_keys({fields}), k -> k IN ('before', 'after'))" if reading.format == "debezium" else "FALSE"
+    )
+    others = f"map_filter({fields}, (k, v) -> {keeps} AND k <> 'payload')"
+    return f"CAST(to_json(IF({is_envelope}, {envelope}, {others})) AS BINARY)"
+
+
+def _location(workspace: Workspace, source: Source) -> str:
+    return workspace.home.resolved(f"{folder_of(source)}/dead_letters")

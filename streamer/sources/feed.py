@@ -1,0 +1,116 @@
+"""One streaming query over the topics that a home mirrors from one cluster.
+
+Each mirror's commit says where it stands, so the query always starts from there, on a new checkpoint.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql.streaming.query import StreamingQuery
+
+from cdc.kafka import broker
+from cdc.kafka.broker import Extent, Offsets
+from cdc.kafka.connection import Connection
+from cdc.kafka.topics import open_stream, read_through
+from streamer.catalog.records import Source
+from streamer.sources import ledger, topics
+from streamer.sources.batches import Batch, Ingestion, check_kept
+from streamer.sources.definitions import seconds
+from streamer.sources.mirror import Mirror
+from streamer.spark import jvm, launch
+from streamer.workspace import Workspace
+
+
+class Feed:
+    def __init__(self, workspace: Workspace, connection: Connection, sources: Sequence[Source]) -> None:
+        self._workspace = workspace
+        self._connection = connection
+        self.sources = sources
+        self.ingestion = Ingestion(workspace, connection)
+        self.topics: set[str] = set()
+        """Those that existed when it started."""
+        self.query: StreamingQuery | None = None
+        self._name = hashlib.sha256(repr(connection).encode()).hexdigest()[:16]
+        self._is_stopping = False
+
+    def extents(self) -> dict[str, Extent]:
+        with broker.connected(self._connection) as cluster:
+            own = [(s.kafka.topic, topics.transaction_topic(s.kafka, cluster.topics)) for s in self.sources]
+            return cluster.extents({topic for pair in own for topic in pair if topic})
+
+    def start(self, *, once: bool) -> None:
+        """There is no query if no topic exists, or if `once` and nothing is new."""
+        workspace, extents = self._workspace, self.extents()
+        launch.check_kafka()
+        self.topics = set(extents)
+        with ledger.mirroring(workspace):
+            starts = self._starts(extents)
+        if not starts or (once and all(extents[topic].end == start for topic, start in starts.items())):
+            return
+        folder = workspace.home.location("feeds", self._name)
+        workspace.files.delete(folder)
+        checkpoint, after = f"{folder}/{uuid.uuid4().hex[:8]}", dict(starts)
+
+        def handle(rows: DataFrame, batch_id: int) -> None:
+            through, found = read_through(workspace.files, checkpoint, batch_id), self.extents()
+            with ledger.mirroring(workspace):
+                if not (self._is_stopping or self.ingestion.is_outdated):
+                    batch = Batch(dict(after), through, found, jvm.adopt(workspace.session, rows))
+                    self.ingestion.take(self._current(), batch)
+            after.update(through)
+
+        most = min(source.kafka.max_events_per_batch for source in self.sources)
+        writer = open_stream(workspace.spark, self._connection, starts, most).writeStream.foreachBatch(handle)
+        writer = writer.queryName(f"streamer-topics-{self._name}-{checkpoint[-8:]}").option(
+            "checkpointLocation", checkpoint
+        )
+        interval = f"{min(seconds(source.kafka) for source in self.sources)} seconds"
+        self.query = (writer.trigger(availableNow=True) if once else writer.trigger(processingTime=interval)).start()
+
+    def wait(self) -> None:
+        # A bounded wait lets the main thread see Ctrl-C.
+        while self.query is not None and not self.query.awaitTermination(1):
+            pass
+
+    def stop(self) -> None:
+        """Let the batch that is under way finish, then end the query."""
+        self._is_stopping = True
+        with self._workspace.catalog.locks.writing():
+            query = self.query
+        if query is not None:
+            query.stop()
+
+    def _current(self) -> list[Source]:
+        """The sources as they stand. One that was dropped or altered meanwhile is left to the next query."""
+        known = {source.uid: source.definition for source in self.sources}
+        return [source for source in self._workspace.catalog.sources() if known.get(source.uid) == source.definition]
+
+    def _starts(self, extents: dict[str, Extent]) -> dict[str, Offsets]:
+        starts: dict[str, Offsets] = {}
+
+        def reach_back(topic: str, offsets: Offsets) -> None:
+            own = {
+                p: min(max(n, extents[topic].first[p]), extents[topic].end[p])
+                for p, n in extents[topic].start(offsets).items()
+            }
+            starts[topic] = {p: min(offset, starts.get(topic, own)[p]) for p, offset in own.items()}
+
+        for source in self._current():
+            try:
+                mirror, topic = Mirror(self._workspace, source), source.kafka.topic or ""
+                mirror.check_intact()
+                check_kept(source, mirror.progress.offsets, extents.get(topic, Extent({}, {})))
+            except ledger.FAILURES as failure:
+                self.ingestion.errors[source.name] = ledger.failed(self._workspace, source, failure)
+                continue
+            lag = extents[topic].lag(mirror.progress.offsets) if topic in extents else 0
+            ledger.succeeded(mirror, lag=lag, error=source.error if lag else None)
+            if topic in extents:
+                reach_back(topic, mirror.progress.offsets)
+            if (other := topics.transaction_topic(source.kafka, extents)) and other in extents:
+                reach_back(other, mirror.progress.transactions.offsets)
+        return starts

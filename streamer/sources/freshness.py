@@ -1,0 +1,70 @@
+"""How sources stand, from the catalog and from Kafka. It needs no JVM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from cdc.faults import Fault
+from cdc.kafka import broker
+from cdc.kafka.broker import Broker
+from streamer.catalog.records import Source
+from streamer.home import Home
+from streamer.models import SourceStatus
+from streamer.sources import topics
+from streamer.sources.definitions import KafkaSource
+
+
+def fresh_at(cluster: Broker, source: Source) -> tuple[datetime | None, int]:
+    """The time, on its database's clock, up to which a mirror is known to be whole; and its lag.
+
+    A mirror that has read its whole topic is fresh, unless there are heartbeats and they have stopped.
+    """
+    topic, now = source.kafka.topic or "", datetime.now(timezone.utc)
+    beats = topics.heartbeat_topic(source.kafka, cluster.topics)
+    # The heartbeat is asked for first, so that an event that came before it is counted in the lag.
+    heard = (cluster.last_sent(beats) or 0) if beats else None
+    extent = cluster.extents([topic]).get(topic)
+    lag = extent.lag(source.progress.offsets) if extent else 0
+    if source.held and source.progress.snapshots.is_loading:
+        return None, lag
+    if not lag and heard is None and not source.error:
+        return now, lag
+    times = [source.progress.committed_at or 0, 0 if lag or source.error else heard or 0]
+    known = [datetime.fromtimestamp(time / 1000, timezone.utc) for time in times if time]
+    return min(now, max(known)) if known else None, lag
+
+
+def statuses(sources: Sequence[Source], home: Home) -> list[SourceStatus]:
+    """Where Kafka does not answer, the lag is the one that was last seen."""
+    live: dict[str, tuple[datetime | None, int]] = {}
+    mirrored = [source for source in sources if not source.is_pattern]
+    topical = [source for source in mirrored if isinstance(source.definition, KafkaSource)]
+    for connection in {source.kafka.connection for source in topical}:
+        with suppress(Fault), broker.connected(connection) as cluster:
+            live |= {s.uid: fresh_at(cluster, s) for s in topical if s.kafka.connection == connection}
+    return [_status(source, *live.get(source.uid, (source.fresh_at, source.lag)), home) for source in mirrored]
+
+
+def _status(source: Source, time: datetime | None, lag: int | None, home: Home) -> SourceStatus:
+    own, progress = source.definition, source.progress
+    is_kafka = isinstance(own, KafkaSource)
+    return SourceStatus(
+        name=source.name,
+        kind=own.format if isinstance(own, KafkaSource) else "polled",
+        origin=(own.topic if isinstance(own, KafkaSource) else own.table or home.shown(own.path or "") or own.url)
+        or "",
+        status="ERROR" if source.error else "HELD" if source.held else "ACTIVE" if source.delta_id else "WAITING",
+        reason=source.held,
+        key=list(progress.key or ()),
+        lag=lag if is_kafka else None,
+        events=progress.events,
+        replayed=progress.replayed,
+        quarantined=progress.quarantined,
+        data_timestamp=time,
+        staleness_seconds=round((datetime.now(timezone.utc) - time).total_seconds(), 1) if time else None,
+        last_error=source.error,
+        location=home.shown(source.location),
+        options=own.model_dump(mode="json", exclude_defaults=True),
+    )

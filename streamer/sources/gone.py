@@ -1,0 +1,69 @@
+"""The keys that a mirror has lately lost, so that a replay cannot revive them.
+
+They are written before the mirror's commit. If that fails, the same deletes come again.
+"""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from cdc.messages.codecs import ddl, struct_type
+from cdc.messages.events import Shape
+from cdc.spelling import literal, quote
+from streamer.options import TableOptions
+from streamer.refresh import upkeep
+from streamer.refresh.properties import Storing
+from streamer.refresh.stored import Version
+from streamer.workspace import Workspace
+
+KEPT = timedelta(days=7)
+
+_FORMATS = "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", 'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\")"
+
+
+class Gone:
+    """A row is stored as JSON, by its columns' names, so that it outlasts a change of the mirror's schema."""
+
+    def __init__(self, workspace: Workspace, location: str) -> None:
+        self._workspace = workspace
+        self._log = workspace.log(location)
+
+    def rows(self, shape: Shape) -> DataFrame | None:
+        if (head := self._log.head()) is None:
+            return None
+        stored = Version("", self._log, head, head.version).rows()
+        type = struct_type([(own.name, own.dataType) for own in _kept(shape)])
+        parsed = stored.selectExpr("*", f"from_json(row, {literal(ddl(type))}, {_FORMATS}) AS own")
+        values = (f"own.{quote(name)} AS c{shape.schema.names.index(name)}" for name in type.names)
+        return parsed.selectExpr(*values, "position", "epoch", "is_rekeyed")
+
+    def add(self, outcome: DataFrame, shape: Shape, epoch: int) -> None:
+        def value(name: str) -> str:
+            own = f"c{shape.schema.names.index(name)}"
+            return f"{literal(name)}, {own if name in shape.key else f'kept.{own}'}"
+
+        rows = outcome.where("is_deleted").selectExpr(
+            f"to_json(named_struct({', '.join(value(own.name) for own in _kept(shape))}), {_FORMATS}) AS row",
+            "rank AS position",
+            f"{epoch} AS epoch",
+            "kept IS NOT NULL AS is_rekeyed",
+            "now() AS deleted_at",
+        )
+        rows.write.format("delta").mode("append").save(self._log.location)
+        if head := self._log.head():
+            upkeep.compact(self._workspace, self._log, head, Storing(TableOptions(), (), is_internal=True))
+
+    def forget_old(self) -> None:
+        if self._log.head():
+            oldest = f"now() - INTERVAL {KEPT.days} DAYS"
+            self._log.spark.sql(f"DELETE FROM {quote('delta', self._log.location)} WHERE deleted_at < {oldest}")
+            upkeep.vacuum(self._workspace, self._log)
+
+
+def _kept(shape: Shape) -> list[T.StructField]:
+    """The key, and the columns that can be large."""
+    large = (T.StringType, T.BinaryType, T.ArrayType, T.MapType, T.VariantType)
+    return [own for own in shape.schema.fields if own.name in shape.key or isinstance(own.dataType, large)]

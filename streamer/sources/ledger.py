@@ -1,0 +1,113 @@
+"""Working on mirrors: the session's settings, and writing down how it went."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+
+from pyspark.sql import types as T
+
+from cdc import secrets
+from cdc.faults import Fault
+from checkpoints.commits import LostRace
+from streamer.catalog.records import Source
+from streamer.errors import SourceError, StreamerError
+from streamer.names import TableName
+from streamer.refresh import upkeep
+from streamer.sources.definitions import KafkaSource, invalid
+from streamer.sources.mirror import Mirror
+from streamer.sources.upserts import gone_of
+from streamer.spark import failures
+from streamer.workspace import Workspace
+
+logger = logging.getLogger("streamer")
+
+FAILURES = (Fault, StreamerError, LostRace, *failures.SPARK_FAILURES)
+
+# Messages mean the same whatever the user's session says.
+_DECODING = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.decimalOperations.allowPrecisionLoss": "true",
+}
+
+
+@contextmanager
+def mirroring(workspace: Workspace) -> Iterator[None]:
+    with workspace.working():
+        workspace.configure(_DECODING)
+        yield
+
+
+def declared_types(workspace: Workspace, text: str | None) -> T.StructType:
+    if not text:
+        return T.StructType()
+    try:
+        schema = workspace.session._parse_ddl(text)
+    except failures.SPARK_FAILURES as error:
+        raise invalid(
+            f"The schema cannot be read: {failures.describe(error)}", 'Write "id INT, name STRING".'
+        ) from None
+    if not isinstance(schema, T.StructType):
+        raise invalid("The schema names no columns.", 'Write "id INT, name STRING".')
+    return T.StructType.fromJson(json.loads(re.sub(r'"(var)?char\(\d+\)"', '"string"', schema.json())))
+
+
+def succeeded(mirror: Mirror, **state: object) -> Source:
+    """Note where a mirror stands, and give it its name if it has just been made."""
+    workspace, source, now = mirror.workspace, mirror.source, datetime.now(timezone.utc)
+    changes = {"progress": mirror.progress, "sequence": mirror.sequence, "attempted_at": now, "error": None} | state
+    if mirror.head and mirror.head.id != source.delta_id:
+        if source.delta_id is None:
+            workspace.registry.register(TableName.parse(source.name), workspace.home.resolved(source.location))
+        changes["delta_id"] = mirror.head.id
+    if mirror.head and (source.vacuumed_at is None or now - source.vacuumed_at >= upkeep.VACUUM_EVERY):
+        changes["vacuumed_at"] = now
+        if source.vacuumed_at:
+            _vacuum(mirror)
+    mirror.source = source.model_copy(update=changes)
+    workspace.catalog.put_source(mirror.source)
+    return mirror.source
+
+
+def translated(failure: BaseException) -> Fault | StreamerError:
+    return failure if isinstance(failure, (Fault, StreamerError)) else failures.translated(failure)
+
+
+def as_error(source: Source, failure: BaseException) -> StreamerError:
+    if isinstance(failure, LostRace):
+        failure = Fault("CONCURRENT_WRITE", f"Another writer moved the mirror of {source.name}.", "Try again.")
+    error = translated(failure)
+    own = source.definition
+    texts = [*own.kafka_options.values()] if isinstance(own, KafkaSource) else [own.url, *own.options.values()]
+    return SourceError(error.code, secrets.hidden(error.message, texts), error.hint)
+
+
+def failed(workspace: Workspace, source: Source, failure: BaseException) -> StreamerError:
+    error = as_error(source, failure)
+    text = f"[{error.code}] {error.message} {error.hint}"
+    with workspace.catalog.locks.writing():
+        if (current := workspace.catalog.find_source(source.name)) and current.uid == source.uid:
+            if current.error != text:
+                logger.warning("The source %s has stopped: %s", source.name, text)
+            changes = {"error": text, "attempted_at": datetime.now(timezone.utc)}
+            workspace.catalog.put_source(current.model_copy(update=changes))
+    return error
+
+
+def _vacuum(mirror: Mirror) -> None:
+    assert mirror.head is not None
+    frontiers = (table.frontier for table in mirror.workspace.catalog.tables() if table.frontier)
+    if not upkeep.is_held(
+        mirror.log, mirror.head, [f.inputs[mirror.head.id] for f in frontiers if mirror.head.id in f.inputs]
+    ):
+        upkeep.vacuum(mirror.workspace, mirror.log)
+    gone_of(mirror).forget_old()

@@ -1,0 +1,189 @@
+"""The Delta table in which a source lands. Its rows and its progress are written in one commit."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from datetime import datetime, timezone
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from cdc.faults import Fault
+from cdc.messages import positions
+from cdc.messages.codecs import ddl
+from cdc.mirroring.progress import Progress
+from cdc.spelling import quote
+from checkpoints.commits import Commit, Position, recover
+from checkpoints.delta_log import Head
+from checkpoints.frontier import Frontier
+from operators import interpreter
+from operators.bounds import can_bound
+from operators.errors import StateMismatch
+from operators.plan import TARGET, Plan, changes_of
+from operators.stages import Stage, snapshot_stage
+from streamer.catalog.records import Source
+from streamer.options import TableOptions
+from streamer.queries.environment import SparkEnvironment, as_source, type_of, types_of
+from streamer.queries.outputs import check_outputs
+from streamer.refresh import upkeep
+from streamer.refresh.engine import SparkEngine, Table
+from streamer.refresh.properties import Storing, conform
+from streamer.refresh.stored import Version
+from streamer.refresh.writes import Write
+from streamer.spark import plans
+from streamer.workspace import Workspace
+
+logger = logging.getLogger("streamer")
+
+POSITION, EPOCH = "_st_position", "_st_epoch"
+_KEYED = f"{POSITION} {positions.TYPE}, {EPOCH} INT"
+_KEYLESS = "_st_seq BIGINT, _st_id BIGINT"
+_ROWS = "_st_polled"
+
+
+def folder_of(source: Source) -> str:
+    return f"./sources/{source.uid}"
+
+
+class Mirror:
+    """It is used under the writer's lock. With a key, its rows carry their positions, and else an identity."""
+
+    def __init__(self, workspace: Workspace, source: Source) -> None:
+        self.workspace = workspace
+        self.source = source
+        self.log = workspace.log(source.location)
+        self._app_id = f"streamer-{source.uid}"
+        self._look()
+
+    def _look(self) -> None:
+        self.head = self.log.head()
+        self._position = recover(self.log, self.head, self._app_id) if self.head else Position(-1, 0, None)
+        # A batch that changes no row commits nothing, and the catalog notes how far it went.
+        is_noted = self.source.sequence == self._position.sequence or self._position.progress is None
+        self.progress = self.source.progress if is_noted else Progress.model_validate(self._position.progress)
+        self.__dict__.pop("_stage", None)
+
+    @property
+    def is_intact(self) -> bool:
+        return self.head is not None and not self._position.problem
+
+    def check_intact(self) -> None:
+        problem = "its Delta table is gone" if self.head is None and self.source.delta_id else self._position.problem
+        if problem:
+            message = f"The mirror of {self.source.name} cannot be trusted: {problem}."
+            raise Fault("MIRROR_CHANGED", message, "Load it again with resync_source.")
+
+    @property
+    def sequence(self) -> int:
+        return self._position.sequence
+
+    @property
+    def schema(self) -> T.StructType:
+        """The source's own columns."""
+        own = (POSITION, EPOCH, "_st_seq", "_st_id")
+        fields = self.head.schema.fields if self.head else []
+        return T.StructType([T.StructField(field.name, field.dataType) for field in fields if field.name not in own])
+
+    @property
+    def stored(self) -> Version:
+        assert self.head is not None
+        return Version(self.source.name, self.log, self.head, self.head.version, is_target=True)
+
+    def shape(self, schema: T.StructType, progress: Progress, fills: Mapping[str, str]) -> None:
+        """Make the table, or give it these columns. `fills` has the SQL of a new column's value in the old rows."""
+        old = {field.name: type_of(field.dataType) for field in self.schema.fields}
+        new = dict(zip(schema.names, types_of(schema), strict=True))
+        is_laid_out = self.head is not None and (POSITION in self.head.schema.names) == bool(progress.key)
+        if is_laid_out and list(old.items()) == list(new.items()):
+            return
+        # A published table's key may be a helper column.
+        check_outputs(T.StructType([field for field in schema.fields if field.name not in (progress.key or ())]))
+        helpers = self.workspace.session.createDataFrame([], _KEYED if progress.key else _KEYLESS).schema
+        added = [field for field in schema.fields if field.name not in old]
+        # A mirror is given its key before it has any row.
+        if not is_laid_out:
+            rows = plans.stand_in(self.workspace.session, T.StructType([*schema.fields, *helpers.fields])).limit(0)
+        elif old.items() <= new.items() and not fills and all(map(_can_be_added, added)):
+            listed = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in added)
+            after = f"ALTER TABLE {quote('delta', self.log.location)} ADD COLUMNS ({listed})"
+            self.workspace.session.sql(after)
+            logger.warning("%s has new columns: %s.", self.source.name, listed)
+            self._look()
+            return
+        else:
+            logger.warning("The mirror of %s is written anew, since its columns have changed.", self.source.name)
+            values = [
+                f"try_cast({quote(f.name) if f.name in old else fills.get(f.name, 'NULL')} AS {ddl(f.dataType)}) AS {quote(f.name)}"
+                for f in schema.fields
+            ]
+            rows = self.stored.rows().selectExpr(*values, *helpers.names)
+        self.workspace.tune({})
+        self.commit(progress, lambda write: write.overwrite(rows) or True)
+
+    def add(self, changes: Table, progress: Progress, *, only_inserts: bool) -> None:
+        """Apply weighted rows to a mirror with no key."""
+        sizes = {_ROWS: 0, TARGET: self.stored.size}
+        plan = self._stage.differential([_ROWS], sizes, direct=True, only_inserts=only_inserts)
+        try:
+            self._run(plan, {changes_of(_ROWS): changes}, progress, reads_whole=False)
+        except StateMismatch:
+            raise Fault(
+                "ROW_NOT_FOUND",
+                f"An event removes a row that the mirror of {self.source.name} does not have.",
+                "A table with no key needs REPLICA IDENTITY FULL and a whole snapshot. Then use resync_source.",
+            ) from None
+
+    def reconcile(self, rows: DataFrame, progress: Progress) -> None:
+        """Make a mirror with no key equal to some rows, by writing only the difference."""
+        plan = self._stage.reconciliation({_ROWS: self.stored.size, TARGET: self.stored.size})
+        self._run(plan, {_ROWS: Table(lambda: rows, None)}, progress, reads_whole=True)
+
+    def commit(self, progress: Progress, writing: Callable[[Write], bool]) -> None:
+        """`writing` says whether it wrote."""
+        frontier = Frontier(
+            sequence=self.sequence + 1, cut={}, inputs={}, evaluated_at=datetime.now(timezone.utc), definition="mirror"
+        )
+        commit = Commit(self.log, self._app_id, self._position, frontier, progress.model_dump(mode="json"))
+        storing = self._storing(progress)
+        write = Write(self.log, self.head, commit, storing)
+        if not writing(write):
+            if not self._position.problem:
+                self.progress = progress
+                return
+            write.repeat_frontier()
+        commit.confirm(head := self._reload())
+        if conform(self.log, head, storing):
+            head = self._reload()
+        upkeep.compact(self.workspace, self.log, head, storing)
+        self._look()
+
+    def _run(self, plan: Plan, tables: dict[str, Table], progress: Progress, *, reads_whole: bool) -> None:
+        def writing(write: Write) -> bool:
+            with SparkEngine(
+                self.workspace, tables | {TARGET: self.stored.table}, write, reads_whole=reads_whole
+            ) as engine:
+                return interpreter.run(plan, engine, self.sequence + 1).is_written
+
+        self.commit(progress, writing)
+
+    @cached_property
+    def _stage(self) -> Stage:
+        rows = as_source(_ROWS, self.source.name, self.schema)
+        return snapshot_stage(rows, SparkEnvironment(self.workspace.session, {_ROWS: rows}, frozenset()))
+
+    def _storing(self, progress: Progress) -> Storing:
+        types = {field.name: type_of(field.dataType) for field in self.schema.fields}
+        keys = tuple(name for name in progress.key or () if name in types and can_bound(types[name], types[name]))
+        return Storing(TableOptions(), keys, is_internal=False)
+
+    def _reload(self) -> Head:
+        head = self.log.head()
+        assert head is not None
+        return head
+
+
+def _can_be_added(field: T.StructField) -> bool:
+    """The others need a feature of the table that only a write turns on."""
+    return field.name.isidentifier() and not any(word in ddl(field.dataType) for word in ("NTZ", "VARIANT", "STRUCT"))

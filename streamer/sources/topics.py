@@ -1,0 +1,53 @@
+"""Debezium's own names for topics."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from streamer.sources.definitions import KafkaSource
+
+_HEARTBEAT, _TRANSACTION = "__debezium-heartbeat.", ".transaction"
+
+
+def transaction_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
+    if source.transaction_topic is not None or source.format != "debezium":
+        return source.transaction_topic or None
+    return next(
+        (name for prefix in _prefixes(source) if (name := prefix + _TRANSACTION) in topics and name != source.topic),
+        None,
+    )
+
+
+def heartbeat_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
+    if source.heartbeat_topic is not None:
+        return source.heartbeat_topic or None
+    return next((name for prefix in _prefixes(source) if (name := _HEARTBEAT + prefix) in topics), None)
+
+
+def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
+    """The topics that a pattern matches, less a connector's own: heartbeats, transactions and schema changes."""
+    matched = [topic for topic in sorted(topics) if re.fullmatch(source.topic_pattern or "", topic)]
+    if source.format != "debezium":
+        return matched
+    parents = {topic.rpartition(".")[0].rpartition(".")[0] for topic in topics}
+    own = {*parents, *(parent + _TRANSACTION for parent in parents), source.transaction_topic, source.heartbeat_topic}
+    return [
+        topic
+        for topic in matched
+        if topic not in own
+        and not topic.startswith("__")
+        and not (topic.endswith(_TRANSACTION) and topic.count(".") == 1)
+    ]
+
+
+def table_name(topic: str, taken: Collection[str]) -> str:
+    """The last part of a topic's name, with as many before it as it takes to be new."""
+    parts = [re.sub(r"\W", "_", part.lower()) for part in topic.split(".")]
+    names = ["_".join(parts[-count:])[-120:] for count in range(1, len(parts) + 1)]
+    return next(name for name in [*names, *(f"{names[-1]}_{n}" for n in range(2, len(taken) + 3))] if name not in taken)
+
+
+def _prefixes(source: KafkaSource) -> list[str]:
+    parts = (source.topic or "").split(".")
+    return [".".join(parts[:count]) for count in range(len(parts) - 1, 0, -1)]

@@ -1,0 +1,129 @@
+"""Applying events to a mirror that has a key, in one merge."""
+
+from __future__ import annotations
+
+from pyspark.sql import DataFrame
+
+from cdc.messages.events import Shape
+from cdc.mirroring.keyed import History
+from cdc.mirroring.progress import Progress
+from cdc.mirroring.summary import Summary
+from operators import bounds
+from operators.bounds import Ranges, can_bound
+from operators.dialect import render
+from operators.exactness import identical
+from operators.expressions import Column, all_of
+from operators.interpreter import Effect
+from operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds
+from operators.planner import SMALL_TABLE_BYTES
+from streamer.queries.environment import type_of
+from streamer.refresh.skipping import Keys
+from streamer.refresh.writes import Write
+from streamer.sources.frozen import Frozen
+from streamer.sources.gone import Gone
+from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
+from streamer.spark import jvm
+
+_BROADCAST_KEYS = 200_000
+_ONE_TASK_ROWS = 20_000
+
+
+def gone_of(mirror: Mirror) -> Gone:
+    return Gone(mirror.workspace, f"{folder_of(mirror.source)}/gone")
+
+
+def history_of(
+    mirror: Mirror, shape: Shape, events: DataFrame, summary: Summary, progress: Progress, *, replaces: bool = False
+) -> History:
+    """What is known of the events' keys. A truncate or a resync concerns every row."""
+    truncate, table = summary.truncate(progress), mirror.stored.table
+    is_narrowed = not (truncate or replaces)
+    if is_narrowed and mirror.stored.size >= SMALL_TABLE_BYTES:
+        table = table.within(_ranges(events, shape))
+    own = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
+    stored = table.rows().selectExpr(*shape.numbered(), *own)
+    needs_gone = not replaces and (summary.may_revive(progress) or summary.total("placeholders"))
+    gone = gone_of(mirror).rows(shape) if needs_gone else None
+
+    def asked_for(rows: DataFrame) -> DataFrame:
+        keys = events.selectExpr(*(f"{key} AS asked_{key}" for key in shape.keys))
+        keys = keys.hint("broadcast") if summary.total("events") <= _BROADCAST_KEYS else keys
+        return rows.join(keys, [rows[key].eqNullSafe(keys[f"asked_{key}"]) for key in shape.keys], "left_semi")
+
+    # A key's whole history is sorted together anyway, so the join pays only where it keeps most rows out of that.
+    if is_narrowed and mirror.stored.count() > max(_ONE_TASK_ROWS, 4 * summary.total("events")):
+        stored = asked_for(stored)
+    return History(shape, progress, stored, gone, truncate, replaces)
+
+
+def apply(mirror: Mirror, history: History, events: DataFrame, progress: Progress, frozen: Frozen) -> None:
+    """`progress` is where the events lead, before what only their outcome tells."""
+    shape, head = history.shape, mirror.head
+    assert head is not None
+    fields = [
+        (own.name, type_of(own.dataType))
+        for own in [*shape.schema.fields, *(head.schema[n] for n in (POSITION, EPOCH))]
+    ]
+    new, old = ([Column(f"{side}{n}", type) for n, (_, type) in enumerate(fields)] for side in ("new", "old"))
+    stored = [*shape.values, "position", "epoch"]
+    rows = history.outcome(events).selectExpr(
+        "*",
+        *(f"old.{name} AS {column.name}" for name, column in zip(stored, old, strict=True)),
+        *(f"new.{name} AS {column.name}" for name, column in zip(shape.values, new, strict=False)),
+        f"rank AS {new[-2].name}",
+        f"{progress.epoch} AS {new[-1].name}",
+        "old.place.*",
+    )
+    is_same = render(all_of(identical(a, b) for a, b in zip(new[:-2], old[:-2], strict=True)))
+    operation = (
+        f"CASE WHEN old IS NULL THEN IF(new IS NULL, NULL, '{INSERT}') WHEN new IS NULL THEN '{DELETE}' "
+        f"WHEN NOT ({is_same}) THEN '{UPDATE}' "
+        f"WHEN rank IS NOT NULL AND NOT (rank <=> old.position AND old.epoch = {progress.epoch}) THEN '{RESTATE}' END"
+    )
+    rows = rows.selectExpr("* EXCEPT (old, new)", f"{operation} AS {OPERATION.name}")
+    counts = [f"count_if({OPERATION.name} = '{op}')" for op in (INSERT, UPDATE, DELETE, RESTATE)]
+    files = f"array_join(CAST(collect_set(IF({OPERATION.name} IS NULL, NULL, {FILE.name})) AS ARRAY<STRING>), ',')"
+    # A struct's own maximum is not among the aggregates that a job can take on its way.
+    gone = ["count_if(is_deleted)", *(f"max(IF(is_deleted, rank.{part}, 0))" for part in ("commit", "place"))]
+    outcome, values = jvm.checkpoint(rows, [*counts, files, "sum(replays)", *gone])
+    frozen.keep(outcome)
+    inserts, updates, deletes, restates, touched, replays, deleted, commit, place = (value or 0 for value in values)
+    effect = Effect(inserts, updates, deletes, restates, frozenset(map(int, touched.split(",") if touched else ())))
+    if deleted:
+        gone_of(mirror).add(outcome.coalesce(1) if deleted <= _BROADCAST_KEYS else outcome, shape, progress.epoch)
+    last = max(progress.last_gone[0], commit), max(progress.last_gone[1], place), 0
+    progress = progress.changed(replayed=progress.replayed + replays, last_gone=last)
+    if history.truncate:
+        progress = progress.changed(truncated_at=max(history.truncate.position, progress.truncated_at))
+
+    def writing(write: Write) -> bool:
+        if not (count := inserts + updates + deletes + restates):
+            return False
+        step = Apply("", tuple(zip(new, (name for name, _ in fields), strict=True)), tuple(old))
+        changes = outcome.where(f"{OPERATION.name} IS NOT NULL")
+        is_small = count <= _ONE_TASK_ROWS and write.copied_bytes(effect) < SMALL_TABLE_BYTES
+        write.apply(
+            step,
+            effect,
+            changes.coalesce(1) if is_small else changes,
+            broadcasts=count <= _BROADCAST_KEYS,
+            is_one_task=is_small,
+        )
+        return True
+
+    mirror.commit(progress, writing)
+
+
+def _ranges(events: DataFrame, shape: Shape) -> Keys:
+    columns = {
+        name: Column(key, type_of(shape.schema[name].dataType)) for name, key in zip(shape.key, shape.keys, strict=True)
+    }
+    groups = {
+        name: bounds.measures(Bounds("", "", own)) for name, own in columns.items() if can_bound(own.type, own.type)
+    }
+    listed = [render(measure) for group in groups.values() for measure in group.values()]
+    values = iter(events.selectExpr(*listed).collect()[0] if listed else ())
+    return [
+        (name, Ranges.measured(columns[name].type, {part: next(values) for part in group}))
+        for name, group in groups.items()
+    ]

@@ -1,0 +1,48 @@
+"""Real Debezium, in a standalone Kafka Connect worker."""
+
+from contextlib import contextmanager
+
+from tests.harness.processes import LOOPBACK, Process, free_ports, java, properties
+
+_JSON = "org.apache.kafka.connect.json.JsonConverter"
+
+
+@contextmanager
+def running_debezium(folder, kafka, postgres, connectors):
+    """`connectors` has each one's own settings, by the prefix of its topics."""
+    worker = {
+        "bootstrap.servers": kafka.servers,
+        "key.converter": _JSON,
+        "value.converter": _JSON,
+        "value.converter.replace.null.with.default": "false",
+        "offset.storage.file.filename": folder / "offsets",
+        "offset.flush.interval.ms": 5000,
+        "plugin.discovery": "service_load",
+        "listeners": f"http://{LOOPBACK}:{free_ports(1)[0]}",
+    }
+    files = [properties(folder / "worker.properties", worker)]
+    for prefix, own in connectors.items():
+        usual = {
+            "name": prefix,
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "plugin.name": "pgoutput",
+            "database.hostname": LOOPBACK,
+            "database.port": postgres.port,
+            "database.user": "postgres",
+            "database.password": "unused",
+            "database.dbname": "postgres",
+            "topic.prefix": prefix,
+            "slot.name": prefix,
+            "publication.name": prefix,
+            "publication.autocreate.mode": "filtered",
+            "skipped.operations": "none",
+            "poll.interval.ms": 50,
+        }
+        files.append(properties(folder / f"{prefix}.properties", usual | own))
+    command = java("org.apache.kafka.connect.cli.ConnectStandalone", *files)
+    server = Process(command, folder / "connect.log", "Processing messages")
+    try:
+        server.start()
+        yield server
+    finally:
+        server.kill()
