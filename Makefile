@@ -19,9 +19,10 @@ $(INSTALLED): pyproject.toml
 test: $(INSTALLED)
 	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' $(ARGS)
 
-# Real processes, killed and restarted. Also needs PostgreSQL's server programs.
+# Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven and OpenSSL.
 test-system: $(INSTALLED)
 	$(BIN)/pytest tests/system $(ARGS)
+	$(BIN)/pytest tests/kafka $(ARGS)
 
 # The scenario files that `make test` runs only on DuckDB, on Spark and Delta. ARGS=--stepwise resumes a run.
 scenarios: $(INSTALLED)

@@ -101,7 +101,7 @@ class Streamer:
         **options: Any,
     ) -> list[SourceStatus]:
         """Mirror a topic of plain JSON records: as upserts if there is a `key`, and else as appends."""
-        own = {"topic": topic, "key": key, "schema": schema, "format": "json"}
+        own: dict[str, Any] = {"topic": topic, "key": key, "schema": schema, "format": "json"}
         return self.add_debezium_source(name, bootstrap_servers=bootstrap_servers, **own | options)
 
     def add_polled_source(self, name: str, **options: Any) -> list[SourceStatus]:

@@ -16,7 +16,8 @@ MICROS = {"s": "try_multiply({}, 1000000L)", "ms": "try_multiply({}, 1000L)", "u
 _FIRST, _LAST = "0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"
 _INFINITE = 9_223_372_036_000_000_000
 _FIRST_MICROS, _LAST_MICROS = -62_135_596_800_000_000, 253_402_300_799_999_999
-_INFINITE_DAYS = 2_000_000_000
+# Debezium's infinite dates overflow, to these counts: one pair in a snapshot, and past these bounds in the log.
+_LAST_DAY, _FIRST_DAY, _MOST_DAYS = -622_191_234, -625_821_272, 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,11 @@ def scaled(digits: str, scale: str) -> str:
 
 
 def from_days(days: str) -> str:
-    # Debezium's infinite dates overflow, and so have the wrong signs.
-    ends = f"WHEN {days} < -{_INFINITE_DAYS} THEN DATE'9999-12-31' WHEN {days} > {_INFINITE_DAYS} THEN DATE'0001-01-01'"
-    return f"CASE {ends} ELSE date_from_unix_date({days}) END"
+    return (
+        f"CASE WHEN {days} < -{_MOST_DAYS} OR abs({days} - {_LAST_DAY}L) < 2 THEN DATE'9999-12-31' "
+        f"WHEN {days} > {_MOST_DAYS} OR abs({days} - {_FIRST_DAY}L) < 2 THEN DATE'0001-01-01' "
+        f"ELSE date_from_unix_date({days}) END"
+    )
 
 
 def from_epoch(count: str, unit: str, type: T.DataType) -> str:

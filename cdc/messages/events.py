@@ -5,7 +5,7 @@
 | `partition`, `offset`, `half`, `sent_at` | Its place in Kafka. An update may be a delete and then an insert. |
 | `op` | Debezium's, or `x` for a tombstone. An incremental snapshot's read is a `u`. |
 | `position`, `snapshot`, `committed_at`, `collection` | From the source block |
-| `processed_at` | The connector's clock, in nanoseconds |
+| `processed_at`, `run` | The connector's clock in nanoseconds, and a number for the run of it that sent the event |
 | `txn`, `txn_order` | Its transaction, and its number among that one's events on this table |
 | `lacking` | The numbers of the columns for which it has only a placeholder |
 | `is_rekeyed` | Whether it is the delete with which a change of key begins |
@@ -28,7 +28,7 @@ from cdc.messages.placeholders import is_placeholder
 from cdc.messages.reading import Reading
 from cdc.spelling import literal, quote
 
-_KAFKA = ("partition", "offset", "sent_at", "is_rekeyed")
+_KAFKA = ("partition", "offset", "sent_at", "is_rekeyed", "run")
 _ABOUT = ("position", "snapshot", "committed_at", "collection", "processed_at", "txn", "txn_order")
 _TRANSACTION = {"id": T.StringType(), "data_collection_order": T.LongType()}
 _CLOCKS = {"ts_ns": 1, "ts_us": 1000, "ts_ms": 1_000_000}
@@ -112,7 +112,12 @@ class Decoding:
         wires = {name: codec.wire for name, codec in layout.fields.items()}
         if layout.is_envelope:
             old = {name: wire for name, wire in wires.items() if not self._shape.key or self._is_key(name)}
-            blocks = {"before": old, "after": wires, "source": positions.SOURCE_FIELDS, "transaction": _TRANSACTION}
+            blocks: dict[str, Mapping[str, T.DataType]] = {
+                "before": old,
+                "after": wires,
+                "source": positions.SOURCE_FIELDS,
+                "transaction": _TRANSACTION,
+            }
             wanted: dict[str, T.DataType] = {name: struct_type(list(part.items())) for name, part in blocks.items()}
             wanted |= {"op": T.StringType()} | dict.fromkeys(_CLOCKS, T.LongType())
         else:
@@ -216,7 +221,7 @@ class Decoding:
         bad_keys = [
             f"{key}.{CORRUPT} IS NOT NULL" for key, own in zip(keys, self._keys.values(), strict=True) if not own.avro
         ]
-        tests = [("TRUE", layout.fault)] if layout.fault else []
+        tests: list[tuple[str, str | None]] = [("TRUE", layout.fault)] if layout.fault else []
         tests.append((" OR ".join(bad_keys) or "FALSE", "its key does not have the types of the key's columns"))
         if self._is_tombstone:
             tests.append((f"key IS NOT NULL AND NOT ({has_key})", "it is a tombstone whose key lacks a key column"))

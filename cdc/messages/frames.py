@@ -12,7 +12,7 @@ NONE, BARE, ENVELOPE, GARBLED, JSON, AVRO = "none", "bare", "envelope", "garbled
 
 _OPENING, _PAYLOAD = b'{"schema":{', ',"payload":'
 _HEARTBEAT = r"""r'^\s*\{\s*"ts_ms"\s*:\s*\d+\s*\}\s*$'"""
-_NEW_KEY = "__debezium.newkey"
+_NEW_KEY, _RUN = "__debezium.newkey", "__debezium.context.runId"
 
 
 def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = False) -> DataFrame:
@@ -24,6 +24,7 @@ def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = Fa
         "key",
         "value",
         f"coalesce(exists(headers, h -> h.key = '{_NEW_KEY}'), FALSE) AS is_rekeyed",
+        f"crc32(get(filter(headers, h -> h.key = '{_RUN}'), 0).value) AS run",
     )
     parts = ["contains(value, '\"before\"')", "contains(value, '\"after\"')"]
     images = " AND ".join(parts) if has_op_column else " OR ".join([*parts, "contains(value, '\"source\"')"])

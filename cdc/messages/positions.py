@@ -1,7 +1,7 @@
 """Where an event stands in its database's log, as three numbers that sort in the order of commits.
 
 PostgreSQL: the LSN of the commit before it, then its own. Its own alone would not do, since transactions interleave.
-MySQL: the binary log's number and the offset there, then the row. With neither, all are zero, and Kafka's order decides.
+MySQL: the binary log's number and the offset there, then the row. With neither, all are zero, and Kafka's order holds.
 """
 
 from __future__ import annotations

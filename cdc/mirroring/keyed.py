@@ -59,16 +59,13 @@ class History:
             *(f"(partition = {p} AND offset = {n})" for p, n in progress.last_deletes.items()),
         ]
         lasts, covered = "FALSE" if self.replaces else "TRUE", Truncate(progress.truncated_at, -1, -1, -1).covers
-        if self.truncate:
-            covered += f" OR {self.truncate.covers}"
-            is_later = (
-                "FALSE" if self.truncate.position == NOWHERE else f"rank > {positions.literal(self.truncate.position)}"
-            )
-            lasts = f"coalesce({is_later}, FALSE)"
+        if truncate := self.truncate:
+            covered += f" OR {truncate.covers}"
+            is_later = f"coalesce(rank > {positions.literal(truncate.position)}, FALSE)"
+            lasts = "FALSE" if truncate.position == NOWHERE else is_later
         counts = (
             f"CASE WHEN op = '{GONE}' THEN TRUE WHEN op = '{STORED}' THEN {lasts} "
             f"WHEN op = 'x' THEN NOT ({' OR '.join(repeats)}) "
-            f"WHEN op = 'r' AND position.place = 0 THEN NOT ({self.truncate.covers if self.truncate and self.truncate.position == NOWHERE else 'FALSE'}) "
             f"WHEN {covered} THEN FALSE WHEN prior IS NULL OR position.place = 0 THEN TRUE "
             "WHEN op = 'r' THEN position.place >= prior.place ELSE position >= prior END"
         )

@@ -13,7 +13,7 @@ from cdc.messages import positions
 from cdc.messages.events import Shape
 from cdc.mirroring.progress import Progress
 
-# The rows of one log record are processed together. A connector takes longer than this to start again.
+# Where a connector does not name its run, a pause this long within one log record is taken for a restart.
 _PAUSE_NANOSECONDS = 1_000_000_000
 _IN_ORDER = "ORDER BY offset, half"
 
@@ -22,7 +22,8 @@ def judged(events: DataFrame, shape: Shape, progress: Progress) -> DataFrame:
     """The events, with whether each `counts`. They must reach back to `progress.look_back`."""
     earlier = f"OVER ({_IN_ORDER} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
     pause = f"processed_at - lag(processed_at) OVER ({_IN_ORDER})"
-    goes_on = f"half > lag(half) OVER ({_IN_ORDER}) OR {pause} BETWEEN 1 AND {_PAUSE_NANOSECONDS}"
+    is_same_run = f"coalesce(run = lag(run) OVER ({_IN_ORDER}), {pause} <= {_PAUSE_NANOSECONDS})"
+    goes_on = f"half > lag(half) OVER ({_IN_ORDER}) OR ({pause} > 0 AND {is_same_run})"
     rows = events.where("op IN ('r', 'c', 'u', 'd', 't') AND fault IS NULL").selectExpr(
         "*",
         f"greatest(max(IF(op = 'r', NULL, position)) {earlier}, {positions.literal(progress.highest)}) AS highest",

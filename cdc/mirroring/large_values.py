@@ -51,20 +51,21 @@ def _carried(events: DataFrame, history: History, numbers: Sequence[int]) -> Dat
 
     lines = history.judged(events).selectExpr("*", *map(known, numbers))
     values = [f"IF(op IN ('d', 'x') OR {lacks(n)}, known{n}.value, c{n}) AS c{n}" for n in numbers]
-    unknown = [f"IF(coalesce(known{n}.is_real, FALSE), NULL, {n})" for n in numbers]
+    each = (f"IF(coalesce(known{n}.is_real, FALSE), NULL, {n})" for n in numbers)
+    unknown = f"array_compact(array({', '.join(each)}))"
     return lines.selectExpr(
         f"* EXCEPT (lacking, {', '.join(f'c{n}, known{n}' for n in numbers)})",
         *values,
-        f"IF(size(array_compact(array({', '.join(unknown)}))) > 0, array_compact(array({', '.join(unknown)})), NULL) AS lacking",
+        f"IF(size({unknown}) > 0, {unknown}, NULL) AS lacking",
     )
 
 
 def _inherited(lines: DataFrame, numbers: Sequence[int]) -> DataFrame:
     values = ", ".join(f"c{number}" for number in numbers)
     donors = lines.where(f"counts AND op IN ('d', '{GONE}') AND lacking IS NULL AND position.place <> 0")
-    donors = donors.selectExpr("position", f"struct({values}) AS donor", "op").groupBy("position")
+    donors = donors.selectExpr("position", f"struct({values}) AS donor", "op")
     # A delete of this batch knows better than one that is remembered from a batch that failed.
-    found = donors.agg(F.expr("min_by(donor, op) AS donor"))
+    found = donors.groupBy("position").agg(F.expr("min_by(donor, op) AS donor"))
     takes = "op = 'c' AND donor IS NOT NULL AND lacking IS NOT NULL"
     return lines.join(found, "position", "left").selectExpr(
         f"* EXCEPT (lacking, {values})",

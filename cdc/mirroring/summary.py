@@ -47,9 +47,10 @@ class Truncate:
     @property
     def covers(self) -> str:
         """SQL that is true of the events that it came after."""
-        own = positions.literal(self.position)
+        own, place = positions.literal(self.position), self.position[1]
+        is_lower = f"IF(op = 'r', position.place < {place}, position < {own})"
         is_earlier = f"IF(partition = {self.partition}, offset < {self.offset}, sent_at < {self.sent_at})"
-        return f"(IF(op = 'r', position.place < {self.position[1]}, position < {own}) OR (position = {own} AND {is_earlier}))"
+        return f"IF(position.place = 0 OR {place} = 0 OR position = {own}, {is_earlier}, {is_lower})"
 
 
 class Summary:

@@ -93,7 +93,7 @@ def released(events: DataFrame, ends: DataFrame | None, reach: int, through: Off
     )
     is_open = "txn IS NOT NULL AND NOT is_whole"
     stops = marked.where(f"{is_open} AND offset > last_whole").groupBy("partition").agg(F.min("offset")).collect()
-    offsets = through | {partition: offset for partition, offset in stops}
+    offsets = through | {row[0]: row[1] for row in stops}
     # An open transaction before a whole one is either long past, or was cut off by a restart and will come again.
     return before(marked, offsets).where(f"NOT ({is_open} AND position > highest)").select(*events.columns), offsets
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -69,7 +69,7 @@ def add(
     """Mirror a topic, or poll a table or a folder."""
     if not any((topic, topic_pattern, url, table, path)):
         raise typer.BadParameter("Give --topic, --topic-pattern, --table or --path.")
-    given = {
+    given: dict[str, Any] = {
         "bootstrap_servers": bootstrap_servers,
         "topic": topic,
         "topic_pattern": topic_pattern,

@@ -27,10 +27,11 @@ def shown(rows: DataFrame) -> DataFrame:
     """The feed without helper columns, and without the rows that one commit both took and brought."""
     columns = [quote(name) for name in rows.columns if not is_helper(name) and name not in FEED_COLUMNS]
     same = f"{VERSION}, {as_text(columns)}"
+    came, went = (f"count_if({test}) OVER (PARTITION BY {same})" for test in (CAME, f"NOT {CAME}"))
     ranked = rows.selectExpr(
         "*",
         f"row_number() OVER (PARTITION BY {same}, {CAME} ORDER BY {CHANGE_TYPE} DESC) AS _st_copy",
-        f"least(count_if({CAME}) OVER (PARTITION BY {same}), count_if(NOT {CAME}) OVER (PARTITION BY {same})) AS _st_both",
+        f"least({came}, {went}) AS _st_both",
     )
     return ranked.where("_st_copy > _st_both").selectExpr(*columns, *FEED_COLUMNS)
 

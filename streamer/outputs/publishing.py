@@ -87,9 +87,10 @@ class Publisher:
         for publication in publications:
             table = tables.get(publication.table)
             is_resting = is_patient and time.monotonic() - self._failed_at.get(publication.uid, -1e9) < _RETRY_SECONDS
-            if table and table.frontier and table.frontier.is_populated and not is_resting:
-                if (table.delta_id, table.frontier.sequence) != (publication.delta_id, publication.sequence):
-                    errors |= self._try(publication.uid, table)
+            if table is None or table.frontier is None or not table.frontier.is_populated or is_resting:
+                continue
+            if (table.delta_id, table.frontier.sequence) != (publication.delta_id, publication.sequence):
+                errors |= self._try(publication.uid, table)
         return errors
 
     def _try(self, uid: str, table: StreamTable) -> dict[str, StreamerError]:

@@ -18,7 +18,8 @@ TYPES = ("string", "boolean", "int", "bigint", "double", "decimal", "date", "tim
 
 _NULLS = {"", "null", "\\n", "n/a", "na", "#n/a"}
 _FLAGS = {"true": True, "false": False}
-_NUMBER = r"[+-]?(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group} '\u00a0\u202f]\d{{3}})+)(?:[{point}]\d+)?|[{point}]\d+)(?:[eE][+-]?\d{{1,3}})?"
+_WHOLE = r"0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group} '\u00a0\u202f]\d{{3}})+"
+_NUMBER = rf"[+-]?(?:(?:{_WHOLE})" + r"(?:[{point}]\d+)?|[{point}]\d+)(?:[eE][+-]?\d{{1,3}})?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
     rf"(?P<iso>\d{{4}}[-/.]\d\d?[-/.]\d\d?)|(?P<a>\d\d?)(?P<mark>[-/.])(?P<b>\d\d?)(?P=mark)(?:\d{{4}}|\d\d)"

@@ -21,7 +21,8 @@ from streamer.workspace import Workspace
 
 KEPT = timedelta(days=7)
 
-_FORMATS = "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", 'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\")"
+_TIME = "yyyy-MM-dd HH:mm:ss.SSSSSS"
+_FORMATS = f"map('timestampFormat', '{_TIME}XXX', 'timestampNTZFormat', '{_TIME}')"
 
 
 class Gone:

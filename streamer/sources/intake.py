@@ -37,7 +37,7 @@ _INCOMPATIBLE = (
 
 
 class Intake:
-    """After `read`, `events` are those up to the offsets `through`. With a `stop`, the next message cannot be applied."""
+    """After `read`, `events` run up to the offsets `through`. With a `stop`, the next one cannot be applied."""
 
     def __init__(self, mirror: Mirror, decoder: Decoder, extent: Extent, frozen: Frozen) -> None:
         assert isinstance(mirror.source.definition, KafkaSource)

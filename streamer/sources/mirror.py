@@ -114,13 +114,16 @@ class Mirror:
             return
         else:
             logger.warning("The mirror of %s is written anew, since its columns have changed.", self.source.name)
-            values = [
-                f"try_cast({quote(f.name) if f.name in old else fills.get(f.name, 'NULL')} AS {ddl(f.dataType)}) AS {quote(f.name)}"
-                for f in schema.fields
-            ]
+            given = {name: quote(name) if name in old else fills.get(name, "NULL") for name in new}
+            values = [f"try_cast({given[f.name]} AS {ddl(f.dataType)}) AS {quote(f.name)}" for f in schema.fields]
             rows = self.stored.rows().selectExpr(*values, *helpers.names)
         self.workspace.tune({})
-        self.commit(progress, lambda write: write.overwrite(rows) or True)
+
+        def writing(write: Write) -> bool:
+            write.overwrite(rows)
+            return True
+
+        self.commit(progress, writing)
 
     def add(self, changes: Table, progress: Progress, *, only_inserts: bool) -> None:
         """Apply weighted rows to a mirror with no key."""

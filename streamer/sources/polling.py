@@ -44,7 +44,8 @@ _MOST_MARKED = 1000
 
 
 def poll(workspace: Workspace, source: Source) -> None:
-    assert isinstance(definition := source.definition, PolledSource)
+    definition = source.definition
+    assert isinstance(definition, PolledSource)
     progress.report(f"Polling {source.name}")
     start, mirror = datetime.now(timezone.utc), Mirror(workspace, source)
     workspace.tune({})

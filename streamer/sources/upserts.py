@@ -88,7 +88,9 @@ def apply(mirror: Mirror, history: History, events: DataFrame, progress: Progres
     outcome, values = jvm.checkpoint(rows, [*counts, files, "sum(replays)", *gone])
     frozen.keep(outcome)
     inserts, updates, deletes, restates, touched, replays, deleted, commit, place = (value or 0 for value in values)
-    effect = Effect(inserts, updates, deletes, restates, frozenset(map(int, touched.split(",") if touched else ())))
+    effect = Effect(
+        inserts, updates, deletes, restates, frozenset(map(int, str(touched).split(",") if touched else ()))
+    )
     if deleted:
         gone_of(mirror).add(outcome.coalesce(1) if deleted <= _BROADCAST_KEYS else outcome, shape, progress.epoch)
     last = max(progress.last_gone[0], commit), max(progress.last_gone[1], place), 0

@@ -1,4 +1,4 @@
-"""The jars of Delta, Kafka, Avro and PostgreSQL's driver: fetched once with the Ivy that Spark ships, then used with no network."""
+"""The jars that Spark lacks: fetched once with the Ivy that it ships, then used with no network."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the test's own, in a temporary folder, reached through a socket in that folder or on loopback."""
+"""A PostgreSQL server of the test's own, in a temporary folder, on a socket there and on loopback."""
 
 import json
 import os

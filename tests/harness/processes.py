@@ -49,7 +49,7 @@ def _jars():
                 "<project><modelVersion>4.0.0</modelVersion><groupId>streamer</groupId><artifactId>servers</artifactId>"
                 f"<version>1</version><dependencies>{listed}</dependencies></project>"
             )
-            command = ["mvn", "-qB", "dependency:copy-dependencies", "-DoutputDirectory=fetched"]
+            command = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=fetched"]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
             (folder / "fetched").rename(folder / "jars")

@@ -1,0 +1,161 @@
+"""Each way in which a row can be spelled."""
+
+import io
+import json
+import threading
+from datetime import date, datetime
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import fastavro
+import pytest
+
+from streamer import SourceError
+from tests.harness.events import Table, decimal, digits, logical, struct
+from tests.harness.processes import LOOPBACK
+
+VARIABLE = struct({"scale": "int32", "value": "bytes"}) | {"name": "io.debezium.data.VariableScaleDecimal"}
+MOMENT = datetime(2024, 2, 29, 1, 2, 3, 456000)
+CARRIED = [
+    (decimal(2, 10), "/rs=", Decimal("-3.25")),
+    (decimal(2, 10), 12.5, Decimal("12.50")),
+    (decimal(3, 38), digits(-(10**37) - 1), Decimal(f"-{10**34}.001")),
+    (VARIABLE, {"scale": 3, "value": digits(1234)}, Decimal("1.234")),
+    (logical("int32", "time.Date"), -1, date(1969, 12, 31)),
+    (logical("int32", "time.Date"), -2147472692, date.max),
+    (logical("string", "time.IsoDate"), "2024-02-29Z", date(2024, 2, 29)),
+    (logical("int64", "time.Timestamp"), 1709168523456, MOMENT),
+    ({"type": "int64", "name": "org.apache.kafka.connect.data.Timestamp"}, 1709168523456, MOMENT),
+    (logical("int64", "time.MicroTimestamp"), 1709168523456000, MOMENT),
+    (logical("int64", "time.NanoTimestamp"), 1709168523456000000, MOMENT),
+    (logical("string", "time.IsoTimestamp"), "2024-02-29T01:02:03.456Z", MOMENT),
+    (logical("int32", "time.Time"), 3600000, "01:00:00"),
+    (logical("int64", "time.MicroTime"), -90000500000, "-25:00:00.5"),
+    ("bytes", "AP8=", b"\x00\xff"),
+    ("double", "Infinity", float("inf")),
+    ({"type": "array", "items": decimal(1, 5)}, [digits(15), None], [Decimal("1.5"), None]),
+    ({"type": "map", "keys": {"type": "string"}, "values": {"type": "string"}}, {"a": None}, {"a": None}),
+    ({"type": "map", "keys": {"type": "int32"}, "values": {"type": "string"}}, [[1, "a"]], {1: "a"}),
+    ({"type": "string", "default": "filler"}, None, None),
+]
+DECLARED = [
+    ("DECIMAL(10,2)", "/rs=", Decimal("-3.25")),
+    ("DECIMAL(10,2)", "-3.25", Decimal("-3.25")),
+    ("DECIMAL(10,2)", -3.25, Decimal("-3.25")),
+    ("DECIMAL(10,2)", {"scale": 1, "value": digits(15)}, Decimal("1.50")),
+    ("DATE", 19782, date(2024, 2, 29)),
+    ("DATE", "2024-02-29Z", date(2024, 2, 29)),
+    ("TIMESTAMP_NTZ", 1709168523456, MOMENT),
+    ("TIMESTAMP_NTZ", 1709168523456000, MOMENT),
+    ("TIMESTAMP_NTZ", 1709168523456000000, MOMENT),
+    ("TIMESTAMP_NTZ", "2024-02-29T01:02:03.456Z", MOMENT),
+    ("BINARY", "-_8=", b"\xfb\xff"),
+    ("DOUBLE", "1.5", 1.5),
+    ("VARCHAR(9)", "it's", "it's"),
+]
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+def test_each_encoding_gives_its_value(t, has_schemas):
+    cases = CARRIED if has_schemas else DECLARED
+    table = Table({"id": "int32"} | {f"a.{n} b": case[0] for n, case in enumerate(cases)}, has_schemas=has_schemas)
+    t.send(table.event("c", (1, *(case[1] for case in cases))), table.event("c", (2, *[None] * len(cases))))
+    declared = ", ".join(["id INT", *(f"`a.{n} b` {case[0]}" for n, case in enumerate(cases))])
+    t.add(schema=None if has_schemas else declared)
+    assert t.after() == [(1, *(case[2] for case in cases)), (2, *[None] * len(cases))]
+
+
+def test_a_declared_type_reads_what_a_schema_calls_text(t):
+    t.send(Table({"id": "int32", "price": "string", "data": "string"}).event("c", (1, "1.50", "00ff")))
+    t.add(schema="price DECIMAL(5,2), data BINARY", binary_mode="hex")
+    assert t.after() == [(1, Decimal("1.50"), b"\x00\xff")]
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+def test_flattened_records_in_each_delete_mode(t, has_schemas):
+    table = Table(has_schemas=has_schemas)
+    t.send(*(table.flat((n, "a"), __deleted="false") for n in range(1, 5)))
+    t.add(schema=None if has_schemas else "id INT, v STRING")
+    rewritten = [table.flat((n, ""), __deleted="true") for n in (1, 2)]
+    tombstones = [(table.flat((n, ""))[0], None) for n in (2, 3)]
+    assert t.after(*rewritten, *tombstones, table.flat((4, "b"), __deleted="false")) == [(4, "b")]
+
+
+def test_plain_json_is_appended_or_upserted(st, kafka, mirrored):
+    t, own = mirrored(), {"bootstrap_servers": kafka.servers, "schema": "id STRING, op STRING, price DECIMAL(30,2)"}
+    big = b'{"id": "x", "op": "buy", "price": 12345678901234567890.12}'
+    t.send((b"x", big), (b"x", big), (b"y", {"id": "y"}), (b"y", None))
+    st.add_json_source("t", topic=t.topic, key="id", **own)
+    st.add_json_source("log", topic=t.topic, on_error="quarantine", **own)
+    assert t.after() == [("x", "buy", Decimal("12345678901234567890.12"))]
+    assert sorted(row.id for row in st.read("log").collect()) == ["x", "x", "y"]
+
+
+def test_a_topic_with_no_schemas_asks_for_one(t):
+    t.send(Table(has_schemas=False).event("c", (1, "a")))
+    with pytest.raises(SourceError, match='schema="id INT') as refusal:
+        t.add()
+    assert (refusal.value.code, t.st.sources()) == ("SCHEMA_NEEDED", [])
+
+
+def test_avro_is_read_by_the_registrys_schemas(t):
+    def record(name, **fields):
+        return {"type": "record", "name": name, "fields": [{"name": n, "type": type} for n, type in fields.items()]}
+
+    def envelope(**fields):
+        source = record("Source", lsn=["null", "long"])
+        return record(
+            "Envelope", before=["null", record("Row", **fields)], after=["null", "Row"], source=source, op="string"
+        )
+
+    price = {"type": "bytes", "logicalType": "decimal", "scale": 2, "precision": 10}
+    schemas = {1: record("Key", id="int"), 2: envelope(id="int", price=price)}
+    schemas[3] = envelope(id="int", price=price, day=["null", {"type": "int", "connect.name": "io.debezium.time.Date"}])
+
+    def framed(number, value):
+        body = io.BytesIO()
+        fastavro.schemaless_writer(body, schemas[number], value)
+        return b"\0" + number.to_bytes(4, "big") + body.getvalue()
+
+    def event(number, op, lsn, id, **row):
+        value = {"before": None, "after": {"id": id, **row} if row else None, "source": {"lsn": lsn}, "op": op}
+        return framed(1, {"id": id}), framed(number, value)
+
+    class Registry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"schema": json.dumps(schemas[int(self.path.split("/")[-1])])}).encode())
+
+    with HTTPServer((LOOPBACK, 0), Registry) as registry:
+        threading.Thread(target=registry.serve_forever, daemon=True).start()
+        t.send(event(2, "c", 1, 1, price=Decimal("-3.25")), event(2, "c", 2, 2, price=Decimal(1)))
+        t.add(schema_registry=f"http://{LOOPBACK}:{registry.server_port}")
+        rows = t.after(event(3, "c", 3, 3, price=Decimal(2), day=1), event(3, "d", 4, 2))
+        with pytest.raises(SourceError, match="offset 4"):
+            t.after((None, framed(1, {"id": 1})[:4] + b"\3\xff\xff"))
+        registry.shutdown()
+    assert rows == [(1, Decimal("-3.25"), None), (3, Decimal(2), date(1970, 1, 2))]
+
+
+def test_columns_come_and_widen_and_one_that_goes_stops_the_source(st, t):
+    table = Table({"id": "int32", "n": "int32"})
+    old = table.event("c", (1, 1))
+    t.send(old)
+    t.add()
+    st.create_stream_table("total", "SELECT sum(n) AS total FROM t")
+    t.after()
+    table.fields |= {"note": "string"}
+    assert t.after(table.event("c", (2, 2, "new"))) == [(1, 1, None), (2, 2, "new")]
+    assert st.get_refresh_history("total")[0].action == "DIFFERENTIAL"
+    table.fields |= {"n": "int64", "size": {"type": "int32", "default": 7}}
+    assert t.after(table.event("u", (2, 2**40, "new", 1)), old) == [(1, 1, None, 7), (2, 2**40, "new", 1)]
+
+    good = table.event("c", (3, 3, "", 3))
+    del table.fields["note"]
+    with pytest.raises(SourceError, match="no longer has note") as refusal:
+        t.after(good, table.event("c", (4, 4, 4)))
+    assert (refusal.value.code, len(t.rows), t.status.status) == ("INCOMPATIBLE_SCHEMA", 3, "ERROR")
+    st.alter_source("t", exclude_columns=["note"])
+    assert t.after() == [(1, 1, 7), (2, 2**40, 1), (3, 3, 3), (4, 4, 4)]
+    assert st.verify("total").ok and t.status.status == "ACTIVE"
