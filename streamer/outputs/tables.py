@@ -15,6 +15,8 @@ from streamer.errors import SourceError
 
 _DELIMITERS = ",;\t|"
 _SAMPLED_CHARACTERS = 100_000
+# A stray first line does not make it CSV.
+_JSON = re.compile(r'\s*(?:\[\s*[]{]|(?:.*\n)?\s*\{\s*["}])')
 _BLANKS = re.compile(r"[\s,]*")
 
 
@@ -32,7 +34,7 @@ def unreadable(name: str, problem: str, hint: str) -> SourceError:
 
 
 def read_records(text: str, name: str) -> Records:
-    found = _json_lines(text, name) if text.lstrip().startswith(("{", "[")) else _separated(text, name)
+    found = _json_lines(text, name) if _JSON.match(text) else _separated(text, name)
     if not found.columns:
         raise unreadable(name, "there are no records", "Give a CSV file with a header, or a JSON object on each line.")
     return found

@@ -26,6 +26,7 @@ _DAY = (
     rf"|(?:\w+, )?(?:\d\d?\w*\.?[- ]{_MONTH},?[- ]|{_MONTH} \d\d?\w*,? )(?:\d{{4}}|\d\d)"
 )
 _MOMENT = re.compile(rf"(?:{_DAY})(?P<time>,?[T ]\d\d?:\d\d.*)?", re.IGNORECASE)
+_FIGURES = re.compile(r"[+-]?[\d.,]+")
 _WHOLE_DIGITS, _MOST_DIGITS = 20, 38
 
 
@@ -69,7 +70,16 @@ def column_of(values: Sequence[Any], declared: str | None, habits: Habits) -> Co
                 return Column(found[0], [found[1].get(n) for n in range(len(values))])
             if kind:
                 raise BadValue(found, f"is not of the type {kind.upper()}", "Correct it, or give another type.")
+    if not kind and habits.is_text:
+        _refuse_stray_text(given)
     return Column({"type": "string"}, [_text(value, habits) for value in values])
+
+
+def _refuse_stray_text(given: dict[int, Any]) -> None:
+    """A total, a unit or a spreadsheet's error would else turn a whole column into text."""
+    stray = [n for n, value in given.items() if not (_FIGURES.fullmatch(value) or _MOMENT.fullmatch(value))]
+    if stray and 2 * len(stray) < len(given):
+        raise BadValue(stray[0], "stands among numbers or dates", "Correct it, or give its column the type STRING.")
 
 
 def _is_null(value: Any) -> bool:
@@ -121,7 +131,7 @@ def _numbers(
             readings.append(found)
     if not readings:
         return furthest
-    if readings[0] != readings[-1]:
+    if habits.is_text and readings[0] != readings[-1]:
         n = next(n for n in given if readings[0][n] != readings[-1][n])
         # With commas between its fields, a file's bare 1.234 has a decimal point.
         if habits.prefers_comma or "," in given[n]:

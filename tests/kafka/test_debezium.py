@@ -44,8 +44,9 @@ def postgres():
 
 def test_each_common_type_makes_the_trip_unchanged(st, kafka, postgres, tmp_path, monkeypatch):
     values = ", ".join(f"'{text}'" for _, text, _ in TYPES)
+    columns = ", ".join(f"c{n} {kind[0]}" for n, kind in enumerate(TYPES))
     postgres.execute(f"""
-        CREATE TABLE kinds (id int PRIMARY KEY, {", ".join(f"c{n} {kind[0]}" for n, kind in enumerate(TYPES))}, big text);
+        CREATE TABLE kinds (id int PRIMARY KEY, {columns}, big text);
         ALTER TABLE kinds ALTER big SET STORAGE EXTERNAL;
         INSERT INTO kinds VALUES (1, {values}, repeat('x', 9000));
     """)

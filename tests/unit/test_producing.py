@@ -45,6 +45,8 @@ def test_another_spelling_reads_the_same(text):
         ("id;n\n1;1.234\n", "could have a decimal mark or a thousands mark"),
         ("id,day\n1,2024-02-30\n", "is not a date"),
         ("id,v\n1,a\n2,b\n3,c,d\n", "line 4 has 3 fields"),
+        ("id,n\n1,2\n2,3\nTotal,5\n", "line 4: id 'Total' stands among numbers"),
+        ('// orders\n{"id": 1}', "line 1 is not JSON"),
         ("id,ID\n1,2\n", "2 columns named id"),
         ('{"id": 1}\n{"id": \n', "line 2 is not JSON"),
         ("key,v\n1,a\n", "there is no column ID"),
