@@ -20,6 +20,7 @@ from cdc.messages import frames
 from cdc.messages.codecs import ddl, struct_type
 from cdc.messages.decoder import Decoder
 from cdc.messages.events import transaction_of
+from cdc.messages.layouts import Layout
 from cdc.mirroring.progress import Progress, Transactions
 from cdc.spelling import literal
 
@@ -42,7 +43,8 @@ class Member:
 def endings(decoder: Decoder, framed: DataFrame) -> DataFrame:
     """The END messages of a range of the transaction topic. One that cannot be read has no `id`."""
     parts = []
-    for frame, layout in decoder.survey(framed).values.items():
+    # A range may hold only the markers of Kafka's own transactions.
+    for frame, layout in (decoder.survey(framed).values or {frames.NONE: Layout()}).items():
         if layout.fault and frame.startswith((frames.AVRO, frames.GARBLED)):
             raise _unreadable(decoder.topic.name, layout.fault)
         body = layout.parse("value", {field.name: field.dataType for field in FIELDS.fields})

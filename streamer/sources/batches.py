@@ -64,9 +64,9 @@ class Ingestion:
         for source in groups.pop(None, []):
             self._take_together([source], None, batch)
         for topic, group in groups.items():
-            if topic in batch.through:
+            if topic in batch.through or topic not in batch.extents:
                 self._take_together(group, topic, batch)
-            else:
+            elif any(source.name not in self.errors for source in group):
                 self.is_outdated = True
 
     def _take_together(self, sources: Sequence[Source], topic: str | None, batch: Batch) -> None:
@@ -114,7 +114,12 @@ class Ingestion:
     def _hold(
         self, sources: Sequence[Source], intakes: Mapping[str, Intake], topic: str, batch: Batch, frozen: Frozen
     ) -> None:
-        extent = batch.extents[topic]
+        if (extent := batch.extents.get(topic)) is None:
+            # A connector makes it with its first transaction, so a snapshot can do without.
+            if any(own.events is not None and own.summary.total("in_transactions") for own in intakes.values()):
+                message = f"The transaction topic {topic} does not exist."
+                raise Fault("INVALID_TOPIC", message, 'Name the right one, or do without it: transaction_topic="".')
+            return
         if len(extent.end) > 1:
             message = f"The transaction topic {topic} has several partitions, so the order of its transactions is lost."
             raise Fault("INVALID_TOPIC", message, 'Give it one partition, or do without it: transaction_topic="".')

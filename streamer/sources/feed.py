@@ -49,7 +49,11 @@ class Feed:
         self.topics = set(extents)
         with ledger.mirroring(workspace):
             starts = self._starts(extents)
-        if not starts or (once and all(extents[topic].end == start for topic, start in starts.items())):
+            is_idle = all(extents[topic].end == start for topic, start in starts.items())
+            # A process may have died between a mirror's commit and lifting its hold, and no message may ever come.
+            if is_idle and any(source.held for source in self._current()):
+                self.ingestion.take(self._current(), Batch(starts, starts, extents))
+        if not starts or (once and is_idle):
             return
         folder = workspace.home.location("feeds", self._name)
         workspace.files.delete(folder)
