@@ -61,7 +61,8 @@ class History:
         lasts, covered = "FALSE" if self.replaces else "TRUE", Truncate(progress.truncated_at, -1, -1, -1).covers
         if truncate := self.truncate:
             covered += f" OR {truncate.covers}"
-            is_later = f"coalesce(rank > {positions.literal(truncate.position)}, FALSE)"
+            # A publication's rows have the position of the truncate that they follow.
+            is_later = f"coalesce(rank >= {positions.literal(truncate.position)}, FALSE)"
             lasts = "FALSE" if truncate.position == NOWHERE else is_later
         counts = (
             f"CASE WHEN op = '{GONE}' THEN TRUE WHEN op = '{STORED}' THEN {lasts} "
@@ -75,7 +76,7 @@ class History:
         """One row for each key, with the structs `old` and `new`. Either is NULL where there is no such row.
 
         `rank` is its position now. `replays` counts the events that did not count. If it `is_deleted` by these events,
-        `kept` has the row that a change of key has taken elsewhere.
+        that was at `partition` and `offset`, and `kept` has the row that a change of key has taken elsewhere.
         """
         values, over = ", ".join(self.shape.values), self.over()
 
@@ -86,7 +87,7 @@ class History:
             *self.shape.keys,
             f"{last(f'op = {STORED!r}', f'struct({values}, position, epoch, place)')} AS old",
             f"{last(f'counts AND {HAS_ROW}', f'struct({values})')} AS latest",
-            f"{last('counts', f'struct(op, is_rekeyed, {HAS_ROW} AS has_row)')} AS final",
+            f"{last('counts', f'struct(op, is_rekeyed, partition, offset, {HAS_ROW} AS has_row)')} AS final",
             f"max(rank) {over} AS rank",
             f"count_if(NOT counts AND offset >= 0 AND op <> 'x' AND half = 1) {over} AS replays",
             f"lead(op) OVER ({self._order}) IS NULL AS is_last",
@@ -99,6 +100,8 @@ class History:
             "replays",
             "coalesce(final.op IN ('d', 'x') AND (rank.place <> 0 OR final.is_rekeyed), FALSE) AS is_deleted",
             "IF(NOT final.has_row AND final.is_rekeyed, latest, NULL) AS kept",
+            "final.partition AS partition",
+            "final.offset AS offset",
         )
 
     @property

@@ -63,9 +63,8 @@ def _carried(events: DataFrame, history: History, numbers: Sequence[int]) -> Dat
 def _inherited(lines: DataFrame, numbers: Sequence[int]) -> DataFrame:
     values = ", ".join(f"c{number}" for number in numbers)
     donors = lines.where(f"counts AND op IN ('d', '{GONE}') AND lacking IS NULL AND position.place <> 0")
-    donors = donors.selectExpr("position", f"struct({values}) AS donor", "op")
-    # A delete of this batch knows better than one that is remembered from a batch that failed.
-    found = donors.groupBy("position").agg(F.expr("min_by(donor, op) AS donor"))
+    donors = donors.selectExpr("position", f"struct({values}) AS donor")
+    found = donors.groupBy("position").agg(F.expr("any_value(donor) AS donor"))
     takes = "op = 'c' AND donor IS NOT NULL AND lacking IS NOT NULL"
     return lines.join(found, "position", "left").selectExpr(
         f"* EXCEPT (lacking, {values})",

@@ -30,8 +30,8 @@ _COMMON = {
     "ended_offset": f"max(IF({_RUNNING}, -1, offset))",
     "last_delete": "max(IF(op = 'd', offset, NULL))",
     "committed_at": "max(coalesce(committed_at, sent_at))",
-    "lowest_commit": "min(position.commit)",
-    "lowest_place": "min(position.place)",
+    "lowest_commit": "min(IF(op = 'x', NULL, position.commit))",
+    "lowest_place": "min(IF(op = 'x', NULL, position.place))",
     "fault_offset": "min(IF(fault IS NULL, NULL, offset))",
     "faults": "count_if(fault IS NOT NULL AND half = 1)",
 }

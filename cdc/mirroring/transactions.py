@@ -97,7 +97,10 @@ def released(events: DataFrame, ends: DataFrame | None, reach: int, through: Off
     stops = marked.where(f"{is_open} AND offset > last_whole").groupBy("partition").agg(F.min("offset")).collect()
     offsets = through | {row[0]: row[1] for row in stops}
     # An open transaction before a whole one is either long past, or was cut off by a restart and will come again.
-    return before(marked, offsets).where(f"NOT ({is_open} AND position > highest)").select(*events.columns), offsets
+    rows = before(marked, offsets).selectExpr("*", f"coalesce({is_open} AND position > highest, FALSE) AS is_cut_off")
+    follows = "lag(is_cut_off, 1, FALSE) OVER (PARTITION BY partition ORDER BY offset, half)"
+    rows = rows.selectExpr("*", f"(op <=> 'x' AND {follows}) AS is_its_tombstone")
+    return rows.where("NOT (is_cut_off OR is_its_tombstone)").select(*events.columns), offsets
 
 
 def before(events: DataFrame, offsets: Offsets) -> DataFrame:

@@ -1,6 +1,6 @@
 """The keys that a mirror has lately lost, so that a replay cannot revive them.
 
-They are written before the mirror's commit. If that fails, the same deletes come again.
+They are written before the mirror's commit. So one is believed only once the mirror has passed its offset.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from datetime import timedelta
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from cdc.kafka.broker import Offsets
 from cdc.messages.codecs import ddl, struct_type
 from cdc.messages.events import Shape
+from cdc.mirroring.transactions import before
 from cdc.spelling import literal, quote
 from streamer.options import TableOptions
 from streamer.refresh import upkeep
@@ -32,10 +34,10 @@ class Gone:
         self._workspace = workspace
         self._log = workspace.log(location)
 
-    def rows(self, shape: Shape) -> DataFrame | None:
-        if (head := self._log.head()) is None:
+    def rows(self, shape: Shape, passed: Offsets) -> DataFrame | None:
+        if not passed or (head := self._log.head()) is None:
             return None
-        stored = Version("", self._log, head, head.version).rows()
+        stored = before(Version("", self._log, head, head.version).rows(), passed)
         type = struct_type([(own.name, own.dataType) for own in _kept(shape)])
         parsed = stored.selectExpr("*", f"from_json(row, {literal(ddl(type))}, {_FORMATS}) AS own")
         values = (f"own.{quote(name)} AS c{shape.schema.names.index(name)}" for name in type.names)
@@ -51,6 +53,8 @@ class Gone:
             "rank AS position",
             f"{epoch} AS epoch",
             "kept IS NOT NULL AS is_rekeyed",
+            "partition",
+            "offset",
             "now() AS deleted_at",
         )
         rows.write.format("delta").mode("append").save(self._log.location)

@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 
 from cdc.faults import Fault
 from cdc.kafka.broker import Extent, Offsets
-from cdc.messages import frames
+from cdc.messages import frames, positions
 from cdc.messages.decoder import Decoder, Survey
 from cdc.messages.events import Shape
 from cdc.mirroring import columns, keyless, large_values, snapshots, transactions
@@ -83,7 +83,9 @@ class Intake:
             history = upserts.history_of(self.mirror, self._shape, self.events, self.summary, self.progress)
             self._set(self._frozen(large_values.restored(self.events, history, self._frozen)))
         if start != self.after:
-            self._set(self.events.where(f"fault IS NULL OR offset >= {max(self.after.values())}"))
+            # An earlier event past the highest position was left for its replay, which must then count.
+            was_applied = f"fault IS NULL AND position <= {positions.literal(self.progress.highest)}"
+            self._set(self.events.where(f"({was_applied}) OR offset >= {max(self.after.values())}"))
         if self.definition.on_error == "stop" and (firsts := self.summary.first_faults):
             self._stop_at(firsts, self._fault_at(*min(firsts.items())))
 

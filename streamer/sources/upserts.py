@@ -43,7 +43,7 @@ def history_of(
     own = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
     stored = table.rows().selectExpr(*shape.numbered(), *own)
     needs_gone = not replaces and (summary.may_revive(progress) or summary.total("placeholders"))
-    gone = gone_of(mirror).rows(shape) if needs_gone else None
+    gone = gone_of(mirror).rows(shape, progress.offsets) if needs_gone else None
 
     def asked_for(rows: DataFrame) -> DataFrame:
         keys = events.selectExpr(*(f"{key} AS asked_{key}" for key in shape.keys))
