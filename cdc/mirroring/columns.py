@@ -50,12 +50,18 @@ def evolve(
                 evolution.refused = frame, why
                 break
             _follow(evolution, frame, layout)
+        elif layout.schema:
+            # A column that was left out may be wanted again.
+            for name, codec in layout.fields.items():
+                old = evolution.columns.get(column := _spelled(evolution, name), codec.type)
+                evolution.columns[column] = wider(old, codec.type) or old
     return evolution
 
 
 def wider(one: T.DataType, other: T.DataType) -> T.DataType | None:
     """The narrowest type that holds every value of both, if there is one."""
-    if one == other or (other, one) in _WIDER:
+    # A stored struct's fields may carry Delta's metadata.
+    if ddl(one) == ddl(other) or (other, one) in _WIDER:
         return one
     if (one, other) in _WIDER:
         return other

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
@@ -126,7 +127,9 @@ class Intake:
     def resync(self) -> None:
         """Make the mirror equal to the topic's latest snapshot. The events after that are left to the next batch."""
         old, self.through = self.mirror.progress, self._extent.end
-        self.progress = old.changed(offsets={})
+        # New columns are committed with this, and the resync may yet fail. A table that is gone starts from nothing.
+        fresh = Progress(key=old.key, epoch=old.epoch + 1, replayed=old.replayed, quarantined=old.quarantined)
+        self.progress = old if self.mirror.head else fresh
         if not self._decode(self._extent.first, self._extent.end, None, is_resync=True) or self.events is None:
             raise Fault("NO_SNAPSHOT", f"The topic {self._topic.name} is empty.", "Have the connector take a snapshot.")
         found = snapshots.latest(self.events, self._topic.name, self._extent)
@@ -134,7 +137,7 @@ class Intake:
         if firsts := self.summary.first_faults:
             raise self._fault_at(*min(firsts.items()))
         kept = self.progress.model_dump(
-            include={"key", "frames", "carried", "fills", "collection", "replayed", "quarantined"}
+            include={"key", "is_flattened", "frames", "carried", "fills", "collection", "replayed", "quarantined"}
         )
         progress = Progress(
             **kept,
@@ -191,11 +194,15 @@ class Intake:
                 raise self._no_columns(survey)
             return False
         self.progress = evolution.progress
+        # Spark may have no cast from the types of a schema that was refused.
+        followed = {f: own for f, own in survey.values.items() if not own.schema or f in self.progress.frames}
+        survey = replace(survey, values=followed)
         if layouts := [own for frame, own in survey.values.items() if frame != frames.NONE and not own.fault]:
             self.progress = self.progress.changed(is_flattened=not any(own.is_envelope for own in layouts))
         if self.progress.key is None:
-            if framed is None and self.definition.key is None and self.definition.format == "debezium":
-                # The first message will tell the key, and the mirror is made again for it.
+            needs_telling = self.definition.key is None and self.definition.format == "debezium"
+            if needs_telling and not self._tells_key(survey, framed, evolution.schema):
+                # The first row will tell the key, and the mirror is made again for it.
                 self.mirror.shape(evolution.schema, self.progress, {})
                 return False
             self.progress = self.progress.changed(key=self._key(survey, framed, evolution.schema))
@@ -218,6 +225,15 @@ class Intake:
         if self.stop and self.events is not None:
             self._set(transactions.before(self.events, self.through))
         return True
+
+    def _tells_key(self, survey: Survey, framed: DataFrame | None, schema: T.StructType) -> bool:
+        """A truncate has no key, whether or not its table has."""
+        if framed is None or not survey.values:
+            return False
+        if survey.keys:
+            return True
+        events = self._decoder.events(framed, survey, Shape(schema, ()), {})
+        return not events.where("fault IS NOT NULL OR op NOT IN ('t', 'm', 'x')").isEmpty()
 
     def _key(self, survey: Survey, framed: DataFrame | None, schema: T.StructType) -> tuple[str, ...]:
         names = survey.key_names if framed is not None else self.definition.key or ()
