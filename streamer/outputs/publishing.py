@@ -95,6 +95,8 @@ class Publisher:
 
     def _try(self, uid: str, table: StreamTable) -> dict[str, StreamerError]:
         with ledger.mirroring(self._workspace):
+            # The table may have been altered while this waited for the lock.
+            table = next((own for own in self._catalog.tables() if own.uid == table.uid), table)
             for publication in (own for own in self._catalog.publications() if own.uid == uid):
                 try:
                     self._send(publication, table)
