@@ -89,7 +89,7 @@ def test_the_tables_equal_postgres_after_the_connector_and_the_service_are_kille
                 debezium.start()
                 write_until(lambda: refreshes() >= 2)
             postgres.execute("".join(transaction(draw) for _ in range(20)) + "INSERT INTO notes VALUES (-1);")
-            eventually(lambda: b'"account":-1' in kafka.read("bank.public.notes")[-1].value)
+            eventually(lambda: b'"account":-1' in (kafka.read("bank.public.notes")[-1].value or b""))
             time.sleep(1)
         streamer(home, "run", "--once")
         assert {(s["status"], s["lag"]) for s in as_json(home, "source", "list")} == {("ACTIVE", 0)}
