@@ -10,13 +10,13 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from benchmarks import graphs, report, shapes, soak, tpch
+from benchmarks import draining, graphs, report, shapes, soak, tpch
 from benchmarks.measure import Rounds
 from benchmarks.run import Run
 from streamer.cli.output import Format
 
 T = TypeVar("T")
-_SUITES = ("tpch", "scattered", "rates", "appends", "growth", "graphs", "soak")
+_SUITES = ("tpch", "scattered", "rates", "appends", "growth", "graphs", "soak", "kafka")
 
 
 def main(
@@ -24,7 +24,7 @@ def main(
     scale: Annotated[str, typer.Option(help="TPC-H's scale factors.")] = "1",
     queries: Annotated[str, typer.Option(help="TPC-H's queries. By default, those on orders or lineitem.")] = "",
     orders: Annotated[float, typer.Option(min=0.001, max=50, help="The percentage of its orders that change.")] = 0.1,
-    rows: Annotated[str, typer.Option(help="The sizes of the generated table.")] = "1000000",
+    rows: Annotated[str, typer.Option(help="The sizes of the generated table or topic.")] = "1000000",
     rates: Annotated[str, typer.Option(help="The percentages of its rows that change.")] = "0.01,1,10,50",
     rounds: Annotated[int, typer.Option(min=1, help="Measured rounds of changes.")] = 3,
     warmup: Annotated[int, typer.Option(min=0, help="Rounds before those.")] = 3,
@@ -50,6 +50,8 @@ def main(
                     shapes.by_rate(run, size, percent)
                 if suite == "appends":
                     shapes.appends(run, size)
+                elif suite == "kafka":
+                    draining.measure(run, size)
             if suite == "growth":
                 shapes.by_size(run, min(sizes))
             elif suite in ("graphs", "soak"):

@@ -43,7 +43,7 @@ def measure(run: Run) -> None:
                 time.sleep(phases.random())
                 shop.change(_CHANGED, scattered=False)
                 with case.timing("differential", counts):
-                    _wait_for(streamer, number + 1)
+                    wait_for(streamer, number + 1)
                 floor.follow(case, counts)
                 with case.timing("full", counts):
                     for table, query in tables.items():
@@ -57,10 +57,11 @@ def measure(run: Run) -> None:
             run.record(case)
 
 
-def _wait_for(streamer: Streamer, version: int) -> None:
-    """Until every table holds this version of the one source."""
+def wait_for(streamer: Streamer, version: int) -> int:
+    """Until every table holds this version of the one source, or a later one. Give the lowest that is held."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not all(table.frontier and min(table.frontier.cut.values()) >= version for table in streamer.status()):
+    while (held := min(min(t.frontier.cut.values()) if t.frontier else -1 for t in streamer.status())) < version:
         if time.monotonic() > deadline:
             raise TimeoutError(f"version {version} did not arrive in {_PATIENCE_SECONDS} s")
         time.sleep(0.1)
+    return held

@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.messages.connect import SPARK_TYPE
+from cdc.messages.connect import DIGITS_IN_A_LONG, SPARK_TYPE
 from cdc.spelling import literal, quote
 
 _PRIMITIVES = {
@@ -84,11 +84,23 @@ def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: s
     )
 
 
+def _unscaled(value: str, type: T.DecimalType) -> str:
+    """Its digits in big-endian two's complement. As a JSON number, a small one would be read as a float."""
+    digits = f"CAST(replace(CAST({value} AS STRING), '.') AS DECIMAL(38))"
+    if type.precision <= DIGITS_IN_A_LONG:
+        return f"unhex(lpad(hex(CAST({digits} AS BIGINT)), 16, '0'))"
+    high = f"hex({digits} DIV {2**64}BD - IF({digits} % {2**64}BD < 0, 1, 0))"
+    low = f"conv(CAST(pmod({digits}, {2**64}BD) AS STRING), 10, 16)"
+    return f"unhex(concat(lpad({high}, 16, '0'), lpad({low}, 16, '0')))"
+
+
 def _sent(value: str, type: T.DataType) -> str:
     """A value in the form in which `to_json` writes what Connect would."""
     match type:
         case T.VariantType():
             return f"to_json({value})"
+        case T.DecimalType():
+            return _unscaled(value, type)
         case T.StructType():
             parts = (f"{literal(f.name)}, {_sent(f'{value}.{quote(f.name)}', f.dataType)}" for f in type.fields)
             return f"IF({value} IS NULL, NULL, named_struct({', '.join(parts)}))"

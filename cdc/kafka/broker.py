@@ -64,9 +64,9 @@ class Broker:
             found[part.topic].end[part.partition] = answer.offset
         return found
 
-    def last_sent(self, topic: str) -> int | None:
-        """The time of a topic's newest message, in milliseconds."""
-        answers = self._ask([topic], OffsetSpec.MAX_TIMESTAMP).values()
+    def last_sent(self, *topics: str) -> int | None:
+        """The time of the newest message in some topics, in milliseconds."""
+        answers = self._ask(topics, OffsetSpec.MAX_TIMESTAMP).values()
         return max((answer.timestamp for answer in answers if answer and answer.offset >= 0), default=None)
 
     def _ask(self, topics: Collection[str], what: int) -> dict[Any, Any]:

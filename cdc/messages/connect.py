@@ -35,7 +35,7 @@ _ISO: dict[str, T.DataType] = {
     "IsoTimestamp": T.TimestampNTZType(),
     "IsoDate": T.DateType(),
 }
-_MOST_DIGITS, _DIGITS_IN_A_LONG = 38, 18
+_MOST_DIGITS, DIGITS_IN_A_LONG = 38, 18
 _UNCONSTRAINED = T.DecimalType(38, 18)
 
 
@@ -99,7 +99,7 @@ def _decimal(scale: int, precision: int, is_json: bool) -> Codec:
 
     def digits(wire: str) -> str:
         data = f"try_to_binary(CAST({wire} AS STRING), 'base64')" if is_json else wire
-        return codecs.unscaled(data, is_short=0 < precision <= _DIGITS_IN_A_LONG)
+        return codecs.unscaled(data, is_short=0 < precision <= DIGITS_IN_A_LONG)
 
     def either(wire: str, from_bytes: str) -> str:
         return f"IF(startswith(to_json({wire}), '\"'), {from_bytes}, CAST({wire} AS STRING))" if is_json else from_bytes

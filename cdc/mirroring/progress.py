@@ -62,5 +62,10 @@ class Progress(BaseModel):
     replayed: int = 0
     quarantined: int = 0
 
+    @property
+    def has_lone_row(self) -> bool:
+        """Whether it has had nothing but a snapshot's first row, which may be all that its table has."""
+        return self.snapshots.is_loading and 0 < self.events == self.snapshots.starts
+
     def changed(self, **changes: object) -> Progress:
         return self.model_copy(update=changes)

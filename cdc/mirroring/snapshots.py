@@ -25,7 +25,8 @@ class Snapshot:
     taken_at: int
 
 
-def latest(events: DataFrame, topic: str, extent: Extent) -> Snapshot:
+def latest(events: DataFrame, topic: str, extent: Extent, heard_at: int) -> Snapshot:
+    """`heard_at` is the time of the connector's last message in any topic."""
     # One producer sends them all, so its clock orders the partitions.
     time = "sent_at" if len(extent.end) > 1 else "0L"
     rows = events.selectExpr(
@@ -41,7 +42,9 @@ def latest(events: DataFrame, topic: str, extent: Extent) -> Snapshot:
         )
 
     end = last("op = 'r'")
-    if end is None or end[1] in ("true", "first", "first_in_data_collection"):
+    # If a snapshot's first table has one row, that is marked first and never last. Only a later message tells.
+    is_lone = end and end[1] == "first" and rows.where(f"op = 'r' AND sent_at >= {heard_at}").isEmpty()
+    if end is None or (end[1] in ("true", "first", "first_in_data_collection") and not is_lone):
         raise Fault("NO_SNAPSHOT", f"The topic {topic} has no snapshot that has ended.", _HINT)
     is_other = f"op IN ('c', 'u', 'd', 't') OR snapshot IN {LAST_MARKS}"
     start = last(f"(order < {end[0]} AND ({is_other})) OR (order <= {end[0]} AND snapshot IN {FIRST_MARKS})")

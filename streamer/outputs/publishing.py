@@ -120,8 +120,9 @@ class Publisher:
         )
         if frontier is None or not frontier.is_populated:
             return
-        with broker.connected(publication.destination.connection):
+        with broker.connected(publication.destination.connection) as cluster:
             progress.report(f"Publishing {table.name}")
+            is_used = any(any(own.end.values()) for own in cluster.extents([publication.destination.topic]).values())
         stage = self._refresher.compiled(table, heads).stages[-1]
         names = dict(stage.strategy.fields)
         identity = (
@@ -130,8 +131,10 @@ class Publisher:
         self._workspace.tune({})
         rows, after = Version(table.name, log, head, head.version).rows(), publication.version
         why = None
-        if after is None or publication.is_restarting:
-            why = "its last sending of every row did not end" if publication.is_restarting else ""
+        if publication.is_restarting:
+            why = "its last sending of every row did not end"
+        elif after is None:
+            why = "its topic had earlier messages" if is_used else ""
         elif publication.delta_id != head.id or publication.definition != frontier.definition:
             why = "its query or its Delta table was replaced"
         elif not Changes.between(log, after, head.version).is_empty:

@@ -124,7 +124,7 @@ class Intake:
         state = self.mirror.progress.snapshots
         return state.starts > 1 and state.ends is not None and has_reached(self.mirror.progress.offsets, state.ends)
 
-    def resync(self) -> None:
+    def resync(self, heard_at: int = -1) -> None:
         """Make the mirror equal to the topic's latest snapshot. The events after that are left to the next batch."""
         old, self.through = self.mirror.progress, self._extent.end
         # New columns are committed with this, and the resync may yet fail. A table that is gone starts from nothing.
@@ -132,7 +132,7 @@ class Intake:
         self.progress = old if self.mirror.head else fresh
         if not self._decode(self._extent.first, self._extent.end, None, is_resync=True) or self.events is None:
             raise Fault("NO_SNAPSHOT", f"The topic {self._topic.name} is empty.", "Have the connector take a snapshot.")
-        found = snapshots.latest(self.events, self._topic.name, self._extent)
+        found = snapshots.latest(self.events, self._topic.name, self._extent, heard_at)
         self._set(reads := found.reads)
         if firsts := self.summary.first_faults:
             raise self._fault_at(*min(firsts.items()))

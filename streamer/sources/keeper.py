@@ -38,6 +38,8 @@ class Keeper:
             try:
                 self._expand(connection, sources)
                 errors |= self._drain(connection)
+                if self._end_lone_snapshots(connection):
+                    errors |= self._drain(connection)
                 self._check_freshness(connection)
             except ledger.FAILURES as failure:
                 errors |= self._fail(sources, failure)
@@ -81,6 +83,7 @@ class Keeper:
         for connection, sources in clusters.items():
             try:
                 self._expand(connection, sources)
+                self._end_lone_snapshots(connection)
                 self._keep_running(connection)
                 self._check_freshness(connection)
             except ledger.FAILURES as failure:
@@ -113,6 +116,18 @@ class Keeper:
                 with ledger.mirroring(self._workspace):
                     if current := self._catalog.find_source(pattern.name):
                         self._lifecycle.expand(current, extents)
+
+    def _end_lone_snapshots(self, connection: Connection) -> bool:
+        """Release each mirror whose snapshot has had one row, if its connector has gone on to other topics."""
+        ended = []
+        for source in (own for own in self._mirrored(connection) if own.progress.has_lone_row and not own.error):
+            with broker.connected(connection) as cluster:
+                others = cluster.last_sent(*topics.siblings(source.kafka, cluster.topics)) or 0
+                own = cluster.last_sent(source.kafka.topic or "") or 0
+                ended += [source.name] if others > own and not fresh_at(cluster, source)[1] else []
+        for name in ended:
+            self._lifecycle.resync(name)
+        return bool(ended)
 
     def _check_freshness(self, connection: Connection) -> None:
         with broker.connected(connection) as cluster:

@@ -101,10 +101,11 @@ class SourceLifecycle:
                     continue
                 topic = source.kafka.topic or ""
                 with broker.connected(source.kafka.connection) as cluster:
+                    heard_at = cluster.last_sent(*topics.siblings(source.kafka, cluster.topics)) or -1
                     extent = cluster.extents([topic]).get(topic, Extent({}, {}))
                 with Frozen() as frozen:
                     self._workspace.tune({})
-                    (intake := self._intake(source, extent, frozen)).resync()
+                    (intake := self._intake(source, extent, frozen)).resync(heard_at)
                 ledger.succeeded(intake.mirror, held=None, lag=extent.lag(intake.mirror.progress.offsets))
 
     def drop(self, name: str, *, cascade: bool) -> list[str]:

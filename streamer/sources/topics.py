@@ -25,6 +25,12 @@ def heartbeat_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
     return next((name for prefix in _prefixes(source) if (name := _HEARTBEAT + prefix) in topics), None)
 
 
+def siblings(source: KafkaSource, topics: Collection[str]) -> list[str]:
+    """All the topics of a source's connector."""
+    prefix = (source.topic or "").rsplit(".", 2)[0]
+    return [topic for topic in topics if topic.startswith(f"{prefix}.") or topic == heartbeat_topic(source, topics)]
+
+
 def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
     """The topics that a pattern matches, less a connector's own: heartbeats, transactions and schema changes."""
     matched = [topic for topic in sorted(topics) if re.fullmatch(source.topic_pattern or "", topic)]

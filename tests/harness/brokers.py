@@ -1,43 +1,18 @@
 """A real Kafka broker, with a plain listener and one that takes TLS and a password."""
 
 import json
+import shlex
 import subprocess
 import uuid
 from contextlib import contextmanager
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from tests.harness.processes import LOOPBACK, Process, free_ports, java, properties
+from benchmarks import servers
+from benchmarks.servers import LOOPBACK
+from tests.harness.containers import Container, has_docker
 
 USER, PASSWORD = "reader", "correct-horse-41"
-CLUSTER = "c3RyZWFtZXItdGVzdC0wMQ"
-
-
-def settings(folder, ports, bound_to):
-    """`folder` is where the broker finds its key and keeps its log."""
-    plain, secure, controller = ports
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
-    return {
-        "process.roles": "broker,controller",
-        "node.id": 1,
-        "controller.quorum.voters": f"1@{LOOPBACK}:{controller}",
-        "controller.listener.names": "CONTROLLER",
-        "listeners": f"PLAINTEXT://{bound_to}:{plain},SECURE://{bound_to}:{secure},CONTROLLER://{LOOPBACK}:{controller}",
-        "advertised.listeners": f"PLAINTEXT://{LOOPBACK}:{plain},SECURE://{LOOPBACK}:{secure}",
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.secure.plain.sasl.jaas.config": login,
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": f"{folder}/server.pem",
-        "log.dirs": f"{folder}/data",
-        "log.cleaner.dedupe.buffer.size": 2 << 20,
-        "offsets.topic.replication.factor": 1,
-        "offsets.topic.num.partitions": 1,
-        "transaction.state.log.replication.factor": 1,
-        "transaction.state.log.min.isr": 1,
-        "broker.session.timeout.ms": 4000,
-        "broker.heartbeat.interval.ms": 1000,
-    }
 
 
 class Kafka:
@@ -94,20 +69,35 @@ def _bytes(value):
 
 @contextmanager
 def running_kafka(folder):
-    ports, certificate = free_ports(3), folder / "certificate.pem"
+    ports, certificate = servers.free_ports(3), folder / "certificate.pem"
     names = ["-subj", "/CN=broker", "-addext", f"subjectAltName=IP:{LOOPBACK}"]
     files = ["-keyout", folder / "key.pem", "-out", certificate]
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, *files], check=True, capture_output=True
     )
     (folder / "server.pem").write_text((folder / "key.pem").read_text() + certificate.read_text())
-    file = properties(folder / "server.properties", settings(folder, ports, LOOPBACK))
-    subprocess.run(
-        java("kafka.tools.StorageTool", "format", "-t", CLUSTER, "-c", file), check=True, capture_output=True
-    )
-    server = Process(java("kafka.Kafka", file), folder / "kafka.log", "Kafka Server started")
-    try:
-        server.start()
+    file = servers.properties(folder / "server.properties", _settings(folder, *ports))
+    with servers.running(_container(file) if has_docker() else servers.broker(file)) as server:
         yield Kafka(server, ports, certificate)
-    finally:
-        server.kill()
+
+
+def _settings(folder, plain, secure, controller):
+    usual = servers.broker_settings(folder, plain, controller)
+    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
+    return usual | {
+        "listeners": f"{usual['listeners']},SECURE://{LOOPBACK}:{secure}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.secure.plain.sasl.jaas.config": login,
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "server.pem",
+    }
+
+
+def _container(file):
+    settings = shlex.quote(str(file))
+    script = (
+        f"/opt/kafka/bin/kafka-storage.sh format --ignore-formatted -t {servers.CLUSTER} -c {settings} && "
+        f"exec /opt/kafka/bin/kafka-server-start.sh {settings}"
+    )
+    return Container(f"apache/kafka:{servers.KAFKA}", script, servers.BROKER_READY, file.parent)

@@ -1,13 +1,14 @@
 """Real Debezium, in a standalone Kafka Connect worker."""
 
-from contextlib import contextmanager
+import shlex
 
-from tests.harness.processes import LOOPBACK, Process, free_ports, java, properties
+from benchmarks.servers import DEBEZIUM, LOOPBACK, Process, free_ports, java, properties, running
+from tests.harness.containers import Container, has_docker
 
 _JSON = "org.apache.kafka.connect.json.JsonConverter"
+_READY = "Processing messages"
 
 
-@contextmanager
 def running_debezium(folder, kafka, postgres, connectors):
     """`connectors` has each one's own settings, by the prefix of its topics."""
     worker = {
@@ -19,6 +20,7 @@ def running_debezium(folder, kafka, postgres, connectors):
         "offset.flush.interval.ms": 5000,
         "plugin.discovery": "service_load",
         "listeners": f"http://{LOOPBACK}:{free_ports(1)[0]}",
+        **({"plugin.path": "/kafka/connect"} if has_docker() else {}),
     }
     files = [properties(folder / "worker.properties", worker)]
     for prefix, own in connectors.items():
@@ -39,10 +41,8 @@ def running_debezium(folder, kafka, postgres, connectors):
             "poll.interval.ms": 50,
         }
         files.append(properties(folder / f"{prefix}.properties", usual | own))
+    if has_docker():
+        script = f"exec /kafka/bin/connect-standalone.sh {shlex.join(map(str, files))}"
+        return running(Container(f"quay.io/debezium/connect:{DEBEZIUM}", script, _READY, folder))
     command = java("org.apache.kafka.connect.cli.ConnectStandalone", *files)
-    server = Process(command, folder / "connect.log", "Processing messages")
-    try:
-        server.start()
-        yield server
-    finally:
-        server.kill()
+    return running(Process(command, folder / "connect.log", _READY))

@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the test's own, in a temporary folder, on a socket there and on loopback."""
+"""A PostgreSQL server of the test's own, on loopback: in a container, or in a temporary folder."""
 
 import json
 import os
@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
-from tests.harness.processes import LOOPBACK, free_ports
+from benchmarks.servers import LOOPBACK, free_ports, running
+from tests.harness.containers import Container, has_docker
 
 
 class PostgresError(Exception):
@@ -19,20 +20,9 @@ class PostgresError(Exception):
 
 
 class Postgres:
-    def __init__(self, programs, folder, port):
+    def __init__(self, psql, port):
         self.port = port
-        self.psql = [
-            programs / "psql",
-            "-XqAt",
-            "-v",
-            "ON_ERROR_STOP=1",
-            "-h",
-            folder,
-            "-p",
-            str(port),
-            "-U",
-            "postgres",
-        ]
+        self.psql = [*psql, "-XqAt", "-v", "ON_ERROR_STOP=1", "-h", LOOPBACK, "-p", str(port), "-U", "postgres"]
 
     def execute(self, script):
         """Run statements, and give what they print."""
@@ -62,8 +52,23 @@ def _programs():
     return Path(initdb).resolve().parent
 
 
-@contextmanager
 def running_postgres():
+    return _in_container() if has_docker() else _as_process()
+
+
+@contextmanager
+def _in_container():
+    (port,) = free_ports(1)
+    script = (
+        "gosu postgres initdb -A trust --locale=C.UTF-8 --no-sync && "
+        f"exec gosu postgres postgres -p {port} -F -h {LOOPBACK} -c wal_level=logical"
+    )
+    with running(Container("postgres:17", script, "ready to accept connections")) as server:
+        yield Postgres([shutil.which("docker"), "exec", "-i", server.id, "psql"], port)
+
+
+@contextmanager
+def _as_process():
     programs, (port,) = _programs(), free_ports(1)
     # PostgreSQL refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
@@ -84,7 +89,7 @@ def running_postgres():
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise PostgresError(log.read_text())
                 time.sleep(0.1)
-            yield Postgres(programs, folder, port)
+            yield Postgres([programs / "psql"], port)
         finally:
             server.send_signal(signal.SIGINT)
             server.wait()

@@ -1,10 +1,13 @@
 """PostgreSQL, Debezium and Kafka as they really are."""
 
+import json
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
+from streamer.statements.scanner import split_statements
 from tests.harness.connectors import running_debezium
 from tests.harness.delta import eventually
 from tests.harness.postgres import running_postgres
@@ -75,3 +78,16 @@ def test_each_common_type_makes_the_trip_unchanged(st, kafka, postgres, tmp_path
     postgres.execute("DELETE FROM kinds WHERE id = 2")
     st.run(once=True)
     assert [(row.id, row._change_type) for row in st.changes("polled", since=1).collect()] == [(2, "delete")]
+
+
+def test_the_example_of_docker_compose_works(st, kafka, postgres, tmp_path, monkeypatch):
+    example = Path(__file__).parents[2] / "examples" / "debezium"
+    postgres.execute((example / "database.sql").read_text())
+    connector = json.loads((example / "connector.json").read_text()) | {"database.hostname": "127.0.0.1"}
+    monkeypatch.setenv("KAFKA", kafka.servers)
+    with running_debezium(tmp_path, kafka, postgres, {"shop": connector}):
+        for statement in split_statements((example / "tables.sql").read_text()):
+            st.sql(statement)
+        postgres.execute("UPDATE customers SET region = 'north'")
+        st.start()
+        eventually(lambda: [tuple(row) for row in st.read("sales_by_region").collect()] == [("north", 3, 50)])

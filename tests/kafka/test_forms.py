@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import fastavro
 import pytest
 
+from benchmarks.servers import LOOPBACK
 from streamer import SourceError
 from tests.harness.events import Table, decimal, digits, logical, struct
-from tests.harness.processes import LOOPBACK
 
 VARIABLE = struct({"scale": "int32", "value": "bytes"}) | {"name": "io.debezium.data.VariableScaleDecimal"}
 MOMENT = datetime(2024, 2, 29, 1, 2, 3, 456000)

@@ -98,10 +98,8 @@ def test_a_table_with_no_key_counts_each_event_once(t):
     t.send(*table.snapshot((1, "a"), (1, "a"), (2, "b")))
     t.add()
 
-    def copied(clock):
-        return [(None, table.event("c", (3, "c"), at=(500, 501))[1]) for _ in range(2)], clock
-
-    rows, _ = copied(0)
+    # The rows of one COPY have one position.
+    rows = [table.event("c", (3, "c"), at=(500, 501)) for _ in range(2)]
     for number, (_, value) in enumerate(rows):
         value["payload"]["ts_ns"] = 1000 + number
     update = table.event("u", (1, "z"), (1, "a"))

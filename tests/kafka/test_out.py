@@ -9,7 +9,8 @@ from streamer import Streamer
 from tests.harness.command import streamer
 
 ROW = (
-    "1.50BD AS price, DATE'2024-02-29' AS day, TIMESTAMP'2024-02-29 01:02:03.456789' AS at, X'00FF' AS data, "
+    "-0.00000012345678901234567890123456789BD AS tiny, -99999999999999999999999999999999999999BD AS huge, "
+    "-1.50BD AS price, DATE'2024-02-29' AS day, TIMESTAMP'2024-02-29 01:02:03.456789' AS at, X'00FF' AS data, "
     "TIMESTAMP_NTZ'1969-12-31 23:59:59.5' AS wall, double('NaN') AS ratio, array(map(1, 'a')) AS nested, "
     "parse_json('{\"a\": [1]}') AS document, named_struct('a b', NULL + 1) AS part"
 )
@@ -38,6 +39,11 @@ def test_another_home_mirrors_a_published_table_exactly(st, kafka, tmp_path, que
     st.alter_stream_table("out", query.replace("FROM s", "FROM (SELECT * FROM s WHERE x = 2)"))
     check()
     assert "replaced" in st.publications()[0].reason
+    st.unpublish("out")
+    st.sql("UPDATE s SET g = 'z'")
+    st.refresh_stream_table("out")
+    st.publish("out", topic=topic, bootstrap_servers=kafka.servers)
+    check()
 
 
 def test_a_produced_file_becomes_a_source(st, t, kafka, tmp_path):

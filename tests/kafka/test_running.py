@@ -45,6 +45,15 @@ def test_the_tables_below_wait_for_the_first_snapshot_which_drains_in_bounded_ba
     assert (t.status.status, st.read("below").first().n) == ("ACTIVE", 3)
 
 
+def test_a_first_table_of_one_row_has_ended_its_snapshot_once_the_connector_is_elsewhere(st, kafka, t):
+    table = Table()
+    t.send(*table.snapshot((1, "a"), ends=False))
+    t.add()
+    assert (t.after(), t.status.status) == ([(1, "a")], "HELD")
+    kafka.send(kafka.topic(f"{t.topic}_next"), table.event("r", (1, "b"), snapshot="last"))
+    assert (t.after(), t.status.status) == ([(1, "a")], "ACTIVE")
+
+
 def test_lost_offsets_are_loud_and_a_resync_commits_only_the_difference(st, kafka, t):
     table = Table()
     t.send(*table.snapshot((1, "same"), (2, "old"), (3, "gone")), table.event("u", (2, "older"), at=(9000, 9001)))
@@ -118,6 +127,5 @@ def test_a_password_comes_from_the_environment_and_is_stored_nowhere(st, kafka, 
     assert t.after() == [(1, "a")]
     files = [file for file in tmp_path.parent.rglob("*") if file.is_file() and "kafka" not in file.parent.name]
     assert any(file.name == "spark.log" for file in files)
-    assert [file for file in files if PASSWORD.encode() in file.read_bytes()] + [PASSWORD] * (
-        PASSWORD in repr(t.status)
-    ) == []
+    assert [file for file in files if PASSWORD.encode() in file.read_bytes()] == []
+    assert PASSWORD not in repr(t.status)

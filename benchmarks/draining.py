@@ -1,0 +1,151 @@
+"""Debezium's events from a real broker: draining a backlog, and from one message to a stream table."""
+
+from __future__ import annotations
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from kafka import KafkaAdminClient, KafkaProducer
+from pyspark.sql import DataFrame, SparkSession
+
+from benchmarks import baselines, graphs, servers
+from benchmarks.measure import Case
+from benchmarks.run import Run
+from cdc.spelling import quote
+from streamer import Streamer
+
+_TOPIC, _BATCH = "shop.public.sales", 500_000
+_ROW = "id BIGINT, customer BIGINT, store INT, amount DECIMAL(10,2), note STRING"
+_DRAINING, _DELAY = "draining", "message to table"
+
+
+def measure(run: Run, events: int) -> None:
+    suite = f"{events:,} events on Kafka"
+    if not (names := run.missing(suite, [_DRAINING, _DELAY])):
+        return
+    with run.home() as (streamer, folder), _broker(folder) as address:
+        backlog = _events(streamer.spark, events)
+        backlog.write.format("kafka").options(**{"kafka.bootstrap.servers": address, "topic": _TOPIC}).save()
+        if _DRAINING in names:
+            run.record(_drains(run, Case(streamer.spark, suite, _DRAINING), streamer, address, folder))
+        if _DELAY in names:
+            run.record(_delays(run, Case(streamer.spark, suite, _DELAY), streamer, address, events))
+
+
+def _drains(run: Run, case: Case, streamer: Streamer, address: str, folder: Path) -> Case:
+    for number, counts in run.rounds:
+        _add_source(streamer, address)
+        with case.timing("differential", counts):
+            streamer.run(once=True)
+        by_hand = ByHand(streamer.spark, address, folder / "hand" / str(number))
+        with case.timing("by hand", counts):
+            by_hand.drain()
+        digests = [
+            rows.selectExpr("count(1)", "bit_xor(xxhash64(*))") for rows in (streamer.read("sales"), by_hand.rows)
+        ]
+        case.problems += [] if digests[0].collect() == digests[1].collect() else ["the two mirrors differ"]
+        streamer.drop_source("sales")
+    return case
+
+
+def _delays(run: Run, case: Case, streamer: Streamer, address: str, events: int) -> Case:
+    _add_source(streamer, address)
+    streamer.run(once=True)
+    query = "SELECT store, SUM(amount) AS total, COUNT(*) AS n FROM sales GROUP BY store"
+    first = streamer.create_stream_table("totals", query, schedule="1s", refresh_mode="DIFFERENTIAL").frontier
+    assert first is not None
+    phases, version = random.Random(0), min(first.cut.values())
+    streamer.start()
+    with closing(KafkaProducer(bootstrap_servers=address)) as producer:
+        for number, counts in run.rounds:
+            # The message lands anywhere between two triggers.
+            time.sleep(2 + phases.random())
+            row = {"id": 1, "customer": 1, "store": 1, "amount": f"{number}.50", "note": ""}
+            value = {"before": None, "after": row, "source": {"lsn": events + number + 1}, "op": "u"}
+            producer.send(_TOPIC, json.dumps(value).encode(), b'{"id":1}').get()
+            with case.timing("differential", counts):
+                version = graphs.wait_for(streamer, version + 1)
+    streamer.stop()
+    case.verify(streamer, "totals")
+    return case
+
+
+def _add_source(streamer: Streamer, address: str) -> None:
+    own = {"decimal_mode": "string", "max_events_per_batch": _BATCH}
+    streamer.add_debezium_source("sales", bootstrap_servers=address, topic=_TOPIC, key=["id"], schema=_ROW, **own)
+
+
+class ByHand:
+    """The job that a good engineer would write. It orders by offset, and so trusts that nothing is replayed."""
+
+    def __init__(self, spark: SparkSession, address: str, folder: Path) -> None:
+        self._session, self._address, self._folder = baselines.for_merges(spark), address, folder
+        self._table = quote("delta", str(folder / "table"))
+        properties = "'delta.enableChangeDataFeed' = 'true', 'delta.enableDeletionVectors' = 'true'"
+        self._session.sql(f"CREATE TABLE {self._table} ({_ROW}) USING delta TBLPROPERTIES ({properties})")
+
+    @property
+    def rows(self) -> DataFrame:
+        return self._session.table(self._table)
+
+    def drain(self) -> None:
+        options = {"subscribe": _TOPIC, "startingOffsets": "earliest", "maxOffsetsPerTrigger": str(_BATCH)}
+        messages = self._session.readStream.format("kafka").option("kafka.bootstrap.servers", self._address)
+        writer = messages.options(**options).load().writeStream.foreachBatch(self._handle).trigger(availableNow=True)
+        writer.option("checkpointLocation", str(self._folder / "checkpoint")).start().awaitTermination()
+
+    def _handle(self, messages: DataFrame, _: int) -> None:
+        session, envelope = messages.sparkSession, f"before STRUCT<id BIGINT>, after STRUCT<{_ROW}>, op STRING"
+        parsed = messages.selectExpr("offset", f"from_json(CAST(value AS STRING), '{envelope}') AS e")
+        parsed.selectExpr("offset", "coalesce(e.after.id, e.before.id) AS key", "e.*").createOrReplaceTempView("batch")
+        latest = session.sql(
+            "SELECT key, op, after.* FROM batch QUALIFY row_number() OVER (PARTITION BY key ORDER BY offset DESC) = 1"
+        ).localCheckpoint()
+        latest.createOrReplaceTempView("latest")
+        session.sql(
+            f"MERGE INTO {self._table} t USING latest s ON t.id = s.key WHEN MATCHED AND op = 'd' THEN DELETE "
+            "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED AND op <> 'd' THEN INSERT *"
+        )
+        latest._jdf.logicalPlan().rdd().unpersist(False)
+
+
+def _events(spark: SparkSession, count: int) -> DataFrame:
+    """In the order of their positions: 40% inserts, 50% updates from all over, and 10% deletes."""
+    keys, deletes = int(count * 0.4), int(count * 0.9)
+    kinds = spark.range(0, count, 1, 1).selectExpr(
+        "id + 1 AS lsn",
+        f"CASE WHEN id < {keys} THEN 'c' WHEN id < {deletes} THEN 'u' ELSE 'd' END AS op",
+        f"CASE WHEN id < {keys} THEN id WHEN id < {deletes} THEN pmod(xxhash64(id), {keys}) "
+        f"ELSE 3 * (id - {deletes}) END AS id",
+    )
+    row = (
+        "struct(id, pmod(xxhash64(id, 1), 10000) AS customer, pmod(xxhash64(id, 2), 1000) AS store, "
+        "format_string('%.2f', pmod(xxhash64(lsn), 100000) / 100) AS amount, hex(xxhash64(id, 4)) AS note)"
+    )
+    source = (
+        f"struct('{servers.DEBEZIUM}' AS version, 'postgresql' AS connector, 'shop' AS name, unix_millis(now()) AS ts_ms, "
+        """'false' AS snapshot, 'shop' AS db, format_string('["%d","%d"]', lsn - 1, lsn) AS sequence, """
+        "'public' AS schema, 'sales' AS table, lsn AS txId, lsn)"
+    )
+    value = (
+        f"struct(IF(op = 'd', {row}, NULL) AS before, IF(op = 'd', NULL, {row}) AS after, {source} AS source, op, "
+        "unix_millis(now()) AS ts_ms)"
+    )
+    return kinds.selectExpr(
+        "to_json(struct(id)) AS key", f"to_json({value}, map('ignoreNullFields', 'false')) AS value"
+    )
+
+
+@contextmanager
+def _broker(folder: Path) -> Iterator[str]:
+    port, controller = servers.free_ports(2)
+    settings = servers.properties(folder / "server.properties", servers.broker_settings(folder, port, controller))
+    with servers.running(servers.broker(settings)):
+        with closing(KafkaAdminClient(bootstrap_servers=(address := f"{servers.LOOPBACK}:{port}"))) as client:
+            client.create_topics({_TOPIC: {"num_partitions": 2, "replication_factor": 1}})
+            client.wait_for_topics([_TOPIC])
+        yield address
