@@ -118,6 +118,7 @@ def _events(spark: SparkSession, count: int) -> DataFrame:
     keys, deletes = int(count * 0.4), int(count * 0.9)
     kinds = spark.range(0, count, 1, 1).selectExpr(
         "id + 1 AS lsn",
+        "unix_millis(now()) AS now",
         f"CASE WHEN id < {keys} THEN 'c' WHEN id < {deletes} THEN 'u' ELSE 'd' END AS op",
         f"CASE WHEN id < {keys} THEN id WHEN id < {deletes} THEN pmod(xxhash64(id), {keys}) "
         f"ELSE 3 * (id - {deletes}) END AS id",
@@ -127,13 +128,13 @@ def _events(spark: SparkSession, count: int) -> DataFrame:
         "format_string('%.2f', pmod(xxhash64(lsn), 100000) / 100) AS amount, hex(xxhash64(id, 4)) AS note)"
     )
     source = (
-        f"struct('{servers.DEBEZIUM}' AS version, 'postgresql' AS connector, 'shop' AS name, unix_millis(now()) AS ts_ms, "
+        f"struct('{servers.DEBEZIUM}' AS version, 'postgresql' AS connector, 'shop' AS name, now AS ts_ms, "
         """'false' AS snapshot, 'shop' AS db, format_string('["%d","%d"]', lsn - 1, lsn) AS sequence, """
         "'public' AS schema, 'sales' AS table, lsn AS txId, lsn)"
     )
     value = (
         f"struct(IF(op = 'd', {row}, NULL) AS before, IF(op = 'd', NULL, {row}) AS after, {source} AS source, op, "
-        "unix_millis(now()) AS ts_ms)"
+        "now AS ts_ms)"
     )
     return kinds.selectExpr(
         "to_json(struct(id)) AS key", f"to_json({value}, map('ignoreNullFields', 'false')) AS value"
