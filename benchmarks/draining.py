@@ -44,10 +44,8 @@ def _drains(run: Run, case: Case, streamer: Streamer, address: str, folder: Path
         by_hand = ByHand(streamer.spark, address, folder / "hand" / str(number))
         with case.timing("by hand", counts):
             by_hand.drain()
-        digests = [
-            rows.selectExpr("count(1)", "bit_xor(xxhash64(*))") for rows in (streamer.read("sales"), by_hand.rows)
-        ]
-        case.problems += [] if digests[0].collect() == digests[1].collect() else ["the two mirrors differ"]
+        if counts and not baselines.is_same(streamer.read("sales"), by_hand.location):
+            case.problems.append("the two mirrors differ")
         streamer.drop_source("sales")
     return case
 
@@ -84,13 +82,10 @@ class ByHand:
 
     def __init__(self, spark: SparkSession, address: str, folder: Path) -> None:
         self._session, self._address, self._folder = baselines.for_merges(spark), address, folder
-        self._table = quote("delta", str(folder / "table"))
+        self.location = folder / "table"
+        self._table = quote("delta", str(self.location))
         properties = "'delta.enableChangeDataFeed' = 'true', 'delta.enableDeletionVectors' = 'true'"
         self._session.sql(f"CREATE TABLE {self._table} ({_ROW}) USING delta TBLPROPERTIES ({properties})")
-
-    @property
-    def rows(self) -> DataFrame:
-        return self._session.table(self._table)
 
     def drain(self) -> None:
         options = {"subscribe": _TOPIC, "startingOffsets": "earliest", "maxOffsetsPerTrigger": str(_BATCH)}

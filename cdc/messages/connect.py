@@ -35,7 +35,7 @@ _ISO: dict[str, T.DataType] = {
     "IsoTimestamp": T.TimestampNTZType(),
     "IsoDate": T.DateType(),
 }
-_MOST_DIGITS, DIGITS_IN_A_LONG = 38, 18
+_MOST_DIGITS, DIGITS_IN_A_LONG, _FLOAT_DIGITS = 38, 18, 15
 _UNCONSTRAINED = T.DecimalType(38, 18)
 
 
@@ -102,7 +102,10 @@ def _decimal(scale: int, precision: int, is_json: bool) -> Codec:
         return codecs.unscaled(data, is_short=0 < precision <= DIGITS_IN_A_LONG)
 
     def either(wire: str, from_bytes: str) -> str:
-        return f"IF(startswith(to_json({wire}), '\"'), {from_bytes}, CAST({wire} AS STRING))" if is_json else from_bytes
+        # Spark reads a number with an exponent as a float, which may have lost digits that the column would keep.
+        is_rounded = f"schema_of_variant({wire}) = 'DOUBLE' AND abs(CAST({wire} AS DOUBLE)) >= 1E{_FLOAT_DIGITS - scale}"
+        number = f"IF({is_rounded}, NULL, CAST({wire} AS STRING))"
+        return f"IF(startswith(to_json({wire}), '\"'), {from_bytes}, {number})" if is_json else from_bytes
 
     return Codec(
         T.VariantType() if is_json else T.BinaryType(),

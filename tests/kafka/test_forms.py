@@ -65,6 +65,16 @@ def test_each_encoding_gives_its_value(t, has_schemas):
     assert t.after() == [(1, *(case[2] for case in cases)), (2, *[None] * len(cases))]
 
 
+def test_a_decimal_that_came_as_a_float_too_long_to_be_exact_is_not_rounded(t):
+    table = Table({"id": "int32", "n": decimal(30, 38)})
+    key, value = table.event("c", (2, "N"))
+    t.send(table.event("c", (1, 1e-20)))
+    t.add()
+    with pytest.raises(SourceError, match="its n cannot be read"):
+        t.after((key, json.dumps(value, separators=(",", ":")).replace('"N"', "1.2345678901234567891E-7").encode()))
+    assert t.rows == [(1, Decimal("1e-20"))]
+
+
 def test_a_declared_type_reads_what_a_schema_calls_text(t):
     t.send(Table({"id": "int32", "price": "string", "data": "string"}).event("c", (1, "1.50", "00ff")))
     t.add(schema="price DECIMAL(5,2), data BINARY", binary_mode="hex")
