@@ -105,8 +105,10 @@ def unscaled(data: str, *, is_short: bool = False) -> str:
     digits = f"lpad(hex({data}), {width}, IF(substring({data}, 1, 1) >= X'80', 'F', '0'))"
     if not is_short:
         high, low = f"conv(left({digits}, 16), 16, -10)", f"conv(right({digits}, 16), 16, 10)"
-        whole = f"try_multiply(CAST({high} AS DECIMAL(19)), {2**64}BD)"
-        number = f"CAST(try_add({whole}, CAST({low} AS DECIMAL(20))) AS STRING)"
+        # Both halves get the number's sign, or the lowest numbers of 38 digits would pass through 39.
+        carry = f"IF(substring({data}, 1, 1) >= X'80', 1BD, 0BD)"
+        whole = f"try_multiply(CAST({high} AS DECIMAL(19)) + {carry}, {2**64}BD)"
+        number = f"CAST(try_add({whole}, CAST({low} AS DECIMAL(20)) - {carry} * {2**64}BD) AS STRING)"
     else:
         number = f"conv({digits}, 16, -10)"
     return f"IF(length({data}) BETWEEN 1 AND {width // 2}, {number}, NULL)"

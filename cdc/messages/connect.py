@@ -103,7 +103,9 @@ def _decimal(scale: int, precision: int, is_json: bool) -> Codec:
 
     def either(wire: str, from_bytes: str) -> str:
         # Spark reads a number with an exponent as a float, which may have lost digits that the column would keep.
-        is_rounded = f"schema_of_variant({wire}) = 'DOUBLE' AND abs(CAST({wire} AS DOUBLE)) >= 1E{_FLOAT_DIGITS - scale}"
+        is_rounded = (
+            f"schema_of_variant({wire}) = 'DOUBLE' AND abs(CAST({wire} AS DOUBLE)) >= 1E{_FLOAT_DIGITS - scale}"
+        )
         number = f"IF({is_rounded}, NULL, CAST({wire} AS STRING))"
         return f"IF(startswith(to_json({wire}), '\"'), {from_bytes}, {number})" if is_json else from_bytes
 

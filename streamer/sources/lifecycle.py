@@ -16,7 +16,7 @@ from streamer.catalog.graph import Graph
 from streamer.catalog.records import Source
 from streamer.errors import DefinitionError
 from streamer.lifecycle import Lifecycle
-from streamer.names import TableName
+from streamer.names import SESSION_CATALOG, TableName
 from streamer.sources import ledger, polling, topics
 from streamer.sources.batches import LOADING, Ingestion
 from streamer.sources.definitions import KafkaSource, PolledSource, invalid, reporting_faults, stated
@@ -62,11 +62,9 @@ class SourceLifecycle:
             others = self._catalog.sources()
             if topic in pattern.dropped or any(s.parent == pattern.uid and s.kafka.topic == topic for s in others):
                 continue
-            taken = {table.name for table in self._workspace.spark.catalog.listTables(pattern.name)}
-            taken |= {other.name.removeprefix(f"{pattern.name}.") for other in others if other.parent == pattern.uid}
-            name = TableName.of(
-                (pattern.name, topics.table_name(topic, taken).replace("_st_", "st_", 1)), ("spark_catalog",)
-            )
+            names = (TableName(SESSION_CATALOG, pattern.name, table) for table in topics.table_names(topic))
+            taken, tables = {other.name for other in others}, self._workspace.spark.catalog
+            name = next(name for name in names if str(name) not in taken and not tables.tableExists(name.sql))
             definition = pattern.kafka.model_copy(update={"topic": topic, "topic_pattern": None})
             self._add(name, definition, extent, pattern.uid)
 

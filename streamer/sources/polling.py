@@ -41,6 +41,7 @@ _STRICT = {
     "parquet": {"mergeSchema": "true"},
 }
 _MOST_MARKED = 1000
+_PATTERN_MARKS = set("[]{}*?\\")
 
 
 def poll(workspace: Workspace, source: Source) -> None:
@@ -81,7 +82,8 @@ def _read(workspace: Workspace, source: PolledSource, known: T.StructType) -> Da
         return session.read.options(**options).table(source.table)
     location = workspace.home.resolved(source.path or "")
     format = source.format or ""
-    reader = session.read.format(format).options(**_STRICT.get(format, {}) | options).option("__globPaths__", "false")
+    settings = _STRICT.get(format, {}) | options
+    reader = session.read.format(format).options(**settings).option("__globPaths__", "false")
     if format != "delta":
         files = session.read.format("binaryFile").option("__globPaths__", "false").load(location).inputFiles()
         if not files and not source.declared and known.fields:
@@ -91,6 +93,10 @@ def _read(workspace: Workspace, source: PolledSource, known: T.StructType) -> Da
             reader = reader.option("sep", delimiter_of("\n".join(lines)))
     if source.declared:
         return reader.schema(ledger.declared_types(workspace, source.declared)).load(location)
+    if format == "csv" and any(_PATTERN_MARKS & set(unquote(file)) for file in files):
+        # To infer types from records of several lines, Spark would take each file's name for a pattern.
+        schema = reader.load(location, inferSchema="true", multiLine="false").schema
+        return reader.schema(schema).load(location, multiLine=settings["multiLine"])
     return (reader.option("inferSchema", "true") if format == "csv" else reader).load(location)
 
 

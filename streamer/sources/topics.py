@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import count
 
 from streamer.sources.definitions import KafkaSource
 
@@ -47,13 +48,15 @@ def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
     ]
 
 
-def table_name(topic: str, taken: Collection[str]) -> str:
-    """The last part of a topic's name, with as many before it as it takes to be new."""
+def table_names(topic: str) -> Iterator[str]:
+    """Best first: the last part of a topic's name, then that with ever more before it, then with numbers."""
     parts = [re.sub(r"\W", "_", part.lower()) for part in topic.split(".")]
-    names = ["_".join(parts[-count:])[-120:] for count in range(1, len(parts) + 1)]
-    return next(name for name in [*names, *(f"{names[-1]}_{n}" for n in range(2, len(taken) + 3))] if name not in taken)
+    for size in range(1, len(parts) + 1):
+        name = "_".join(parts[-size:])[-120:] or "topic"
+        yield (name := name[1:] if name.startswith("_st_") else name)
+    yield from (f"{name}_{number}" for number in count(2))
 
 
 def _prefixes(source: KafkaSource) -> list[str]:
     parts = (source.topic or "").split(".")
-    return [".".join(parts[:count]) for count in range(len(parts) - 1, 0, -1)]
+    return [".".join(parts[:size]) for size in range(len(parts) - 1, 0, -1)]

@@ -28,6 +28,10 @@ class Kafka:
         finally:
             client.close()
 
+    def has_messages(self, *topics):
+        with self.admin() as client:
+            return set(topics) <= set(client.list_topics()) and all(map(self.read, topics))
+
     def topic(self, name=None, partitions=1):
         name = name or f"db{uuid.uuid4().hex[:8]}.public.t"
         with self.admin() as client:

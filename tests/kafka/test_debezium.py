@@ -86,6 +86,8 @@ def test_the_example_of_docker_compose_works(st, kafka, postgres, tmp_path, monk
     connector = json.loads((example / "connector.json").read_text()) | {"database.hostname": "127.0.0.1"}
     monkeypatch.setenv("KAFKA", kafka.servers)
     with running_debezium(tmp_path, kafka, postgres, {"shop": connector}):
+        # Compose, too, starts Streamer only when the connector has made its topics.
+        eventually(lambda: kafka.has_messages("shop.public.orders", "shop.public.customers"))
         for statement in split_statements((example / "tables.sql").read_text()):
             st.sql(statement)
         postgres.execute("UPDATE customers SET region = 'north'")

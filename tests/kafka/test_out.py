@@ -16,7 +16,9 @@ ROW = (
 )
 
 
-@pytest.mark.parametrize("query", [f"SELECT g, {ROW} FROM s", "SELECT g, sum(x) AS total FROM s GROUP BY g"])
+@pytest.mark.parametrize(
+    "query", [f"SELECT g, {ROW} FROM s", "SELECT g, sum(x) AS total FROM s GROUP BY g"], ids=["rows", "groups"]
+)
 def test_another_home_mirrors_a_published_table_exactly(st, kafka, tmp_path, query):
     other, topic = Streamer(home=tmp_path / "other"), kafka.topic(partitions=2)
     st.sql("CREATE TABLE s AS SELECT * FROM VALUES ('a', 1), ('a', 1), ('b', 2), (NULL, 3) AS v(g, x)")

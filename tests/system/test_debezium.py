@@ -77,6 +77,7 @@ def test_the_tables_equal_postgres_after_the_connector_and_the_service_are_kille
             return sum(record["action"] == "DIFFERENTIAL" for record in as_json(home, "history", "joined"))
 
         with running_debezium(tmp_path, kafka, postgres, {"bank": connector}) as debezium:
+            eventually(lambda: kafka.has_messages(*(f"bank.public.{t}" for t in ("accounts", "payments", "notes"))))
             made = "".join(f"CREATE STREAM TABLE {name} AS {query.format('bank.')};" for name, query in QUERIES.items())
             source = f"CREATE SOURCE bank OPTIONS (bootstrap_servers = '{kafka.servers}', topic_pattern = 'bank.*');"
             streamer(home, "sql", input=source + made)
