@@ -32,6 +32,8 @@ class Survey:
     """Where each value frame first comes."""
     key_names: tuple[str, ...] | None
     """The fields of the messages' keys. None if there are keys, and they name none."""
+    has_unkeyed: bool = False
+    """Whether some message has no key."""
 
 
 class Decoder:
@@ -50,6 +52,7 @@ class Decoder:
     def survey(self, framed: DataFrame) -> Survey:
         groups = framed.groupBy("value_frame", "key_frame", "partition").agg({"offset": "min", "sent_at": "min"})
         found = groups.select("min(sent_at)", "partition", "min(offset)", "value_frame", "key_frame").collect()
+        found = [row for row in found if row["value_frame"] != frames.HEARTBEAT]
         if len({partition for _, partition, *_ in found}) == 1:
             found.sort(key=lambda row: row[2])
         else:
@@ -61,16 +64,17 @@ class Decoder:
             first[partition] = min(offset, first.get(partition, offset))
             values[value] = self._layout("value", value, partition, offset, len(values))
             keys[key] = self._layout("key", key, partition, offset, len(keys))
-        keys.pop(frames.NONE, None)
-        return Survey(values, keys, firsts, self._key_names(keys))
+        has_unkeyed = keys.pop(frames.NONE, None) is not None
+        return Survey(values, keys, firsts, self._key_names(keys), has_unkeyed)
 
     def events(self, framed: DataFrame, survey: Survey, shape: Shape, fills: Mapping[str, str]) -> DataFrame:
         """`fills` has the SQL of a column's value in the messages that are older than the column."""
         keys = {frame: own for frame in survey.keys if (own := self._key_layout(frame, survey, shape))}
+        all_have_keys = keys.keys() == survey.keys.keys() and not survey.has_unkeyed
         parts = [
-            Decoding(frame, _fit(frame, layout, shape), keys, shape, self.reading, fills).events(
-                framed.where(framed.value_frame == frame)
-            )
+            Decoding(
+                frame, _fit(frame, layout, shape), keys, shape, self.reading, fills, all_have_keys=all_have_keys
+            ).events(framed.where(framed.value_frame == frame))
             for frame, layout in survey.values.items()
         ]
         return reduce(lambda left, right: left.union(right), parts)
@@ -121,7 +125,9 @@ class Decoder:
     def bare_key_names(self, framed: DataFrame) -> tuple[str, ...] | None:
         """The fields of the first key that is a JSON object with no schema."""
         for (key,) in (
-            framed.where(f"key_frame = '{frames.BARE}' AND value_frame <> '{frames.NONE}'").select("key").take(1)
+            framed.where(f"key_frame = '{frames.BARE}' AND value_frame NOT IN {(frames.NONE, frames.HEARTBEAT)}")
+            .select("key")
+            .take(1)
         ):
             with suppress(ValueError, AttributeError):
                 return tuple(json.loads(key).keys()) or None

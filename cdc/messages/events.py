@@ -74,7 +74,10 @@ class Decoding:
         shape: Shape,
         reading: Reading,
         fills: Mapping[str, str],
+        *,
+        all_have_keys: bool,
     ) -> None:
+        self._all_have_keys = all_have_keys
         self._is_tombstone = frame == frames.NONE
         self._layout = layout
         self._keys = keys
@@ -84,17 +87,23 @@ class Decoding:
         self._fields = {name.lower(): (name, codec) for name, codec in layout.fields.items()}
 
     def events(self, framed: DataFrame) -> DataFrame:
-        rows = framed.selectExpr(*_KAFKA, "key", "key_frame", f"{self._parsed()} AS body")
-        rows = rows.selectExpr("*", f"{self._op()} AS said", *self._about())
-        keys = [
-            f"IF(key_frame = {literal(frame)} AND said IN ('d', 'x'), {self._parsed_key(layout)}, NULL) AS key{number}"
+        # Spark generates no code for a step that parses, so one step does all the parsing.
+        is_json_envelope = self._layout.is_envelope and not self._layout.avro
+        may_go = """contains(value, '"d"')""" if is_json_envelope else "TRUE"
+        parsed = (
+            f"IF(key_frame = {literal(frame)} AND {may_go}, {self._parsed_key(layout)}, NULL) AS parsed{number}"
             for number, (frame, layout) in enumerate(self._keys.items())
-        ]
+        )
+        rows = framed.selectExpr(
+            *_KAFKA, "key IS NOT NULL AS has_key", "key_frame", f"{self._parsed()} AS body", *parsed
+        )
+        rows = rows.selectExpr("*", f"{self._op()} AS said", *self._about())
+        keys = (f"IF(said IN ('d', 'x'), parsed{number}, NULL) AS key{number}" for number in range(len(self._keys)))
         rows = rows.selectExpr("*", f"{self._halves()} AS half", *keys)
         rows = rows.selectExpr("*", "(said IN ('d', 'x') OR half = 0) AS goes")
         columns = [self._column(number, column) for number, column in enumerate(self._shape.schema.fields)]
         rows = rows.selectExpr("*", *(f"{column.value} AS c{number}" for number, column in enumerate(columns)))
-        lacking = [f"IF({c.is_lacking}, {number}, NULL)" for number, c in enumerate(columns) if c.is_lacking]
+        lacking = [f"IF({c.is_lacking}, {number}, -1)" for number, c in enumerate(columns) if c.is_lacking]
         op = "CASE WHEN half = 0 THEN 'd' WHEN said = 'r' AND snapshot = 'incremental' THEN 'u' ELSE said END"
         return rows.selectExpr(
             *_KAFKA,
@@ -102,7 +111,7 @@ class Decoding:
             "half",
             f"{op} AS op",
             f"IF({' OR '.join(c.is_lacking for c in columns if c.is_lacking) or 'FALSE'}, "
-            f"array_compact(array({', '.join(lacking) or '0'})), NULL) AS lacking",
+            f"array_remove(array({', '.join(lacking) or '0'}), -1), NULL) AS lacking",
             f"{self._fault(columns)} AS fault",
             *self._shape.values,
         )
@@ -162,20 +171,22 @@ class Decoding:
             return self._get(type, *path) if self._layout.is_envelope else f"CAST(NULL AS {ddl(type)})"
 
         clocks = (f"try_multiply({own(T.LongType(), name)}, {factor})" for name, factor in _CLOCKS.items())
+        txn = own(T.StringType(), "transaction", "id")
+        collection = f"concat(coalesce({self._source('schema')}, {self._source('db')}), '.', {self._source('table')})"
         values = (
             positions.of_event(self._source),
             self._source("snapshot"),
             self._source("ts_ms"),
-            f"concat(coalesce({self._source('schema')}, {self._source('db')}), '.', {self._source('table')})",
+            f"IF({txn} IS NULL, NULL, {collection})",
             f"coalesce({', '.join(clocks)})",
-            transaction_of(own(T.StringType(), "transaction", "id")),
+            transaction_of(txn),
             own(T.LongType(), "transaction", "data_collection_order"),
         )
         return [f"{value} AS {name}" for value, name in zip(values, _ABOUT, strict=True)]
 
     def _halves(self) -> str:
         """An update also deletes its old row where there is no key, or where it changes a key that Kafka lacks."""
-        if not self._layout.is_envelope or not self._layout.has("before"):
+        if self._all_have_keys or not self._layout.is_envelope or not self._layout.has("before"):
             return "1"
         splits = "said = 'u' AND body.before IS NOT NULL"
         if self._shape.key:
@@ -224,7 +235,7 @@ class Decoding:
         tests: list[tuple[str, str | None]] = [("TRUE", layout.fault)] if layout.fault else []
         tests.append((" OR ".join(bad_keys) or "FALSE", "its key does not have the types of the key's columns"))
         if self._is_tombstone:
-            tests.append((f"key IS NOT NULL AND NOT ({has_key})", "it is a tombstone whose key lacks a key column"))
+            tests.append((f"has_key AND NOT ({has_key})", "it is a tombstone whose key lacks a key column"))
         else:
             is_whole = "TRUE" if layout.avro else f"body.{CORRUPT} IS NULL"
             tests.append((f"body IS NULL OR NOT ({is_whole})", "it is not valid, or a field has another type"))

@@ -1,7 +1,9 @@
 """Telling a message's body from its schema, before either is parsed.
 
 Keys and values each get a *frame*: `none`, `bare` JSON, an `envelope` of bare JSON, `json:HASH` of the schema
-that wraps it, `avro:ID`, or `garbled`. Messages of one frame are parsed in one way.
+that wraps it, `avro:ID`, a `heartbeat`, or `garbled`. Messages of one frame are parsed in one way.
+
+No expression here takes a lambda, which Spark would interpret row by row.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from __future__ import annotations
 from pyspark.sql import DataFrame
 
 NONE, BARE, ENVELOPE, GARBLED, JSON, AVRO = "none", "bare", "envelope", "garbled", "json:", "avro:"
+HEARTBEAT = "heartbeat"
 
 _OPENING, _PAYLOAD = b'{"schema":{', ',"payload":'
 _HEARTBEAT = r"""r'^\s*\{\s*"ts_ms"\s*:\s*\d+\s*\}\s*$'"""
@@ -23,25 +26,27 @@ def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = Fa
         "unix_millis(timestamp) AS sent_at",
         "key",
         "value",
-        f"coalesce(exists(headers, h -> h.key = '{_NEW_KEY}'), FALSE) AS is_rekeyed",
-        f"crc32(get(filter(headers, h -> h.key = '{_RUN}'), 0).value) AS run",
+        f"coalesce(array_contains(headers.key, '{_NEW_KEY}'), FALSE) AS is_rekeyed",
+        f"crc32(get(headers.value, CAST(array_position(headers.key, '{_RUN}') AS INT) - 1)) AS run",
     )
     parts = ["contains(value, '\"before\"')", "contains(value, '\"after\"')"]
     images = " AND ".join(parts) if has_op_column else " OR ".join([*parts, "contains(value, '\"source\"')"])
     is_envelope = f"contains(value, '\"op\"') AND ({images})" if has_envelopes else "FALSE"
-    rows = _split(_split(rows, "key", "FALSE"), "value", is_envelope)
-    return rows.where(f"NOT (value_frame = '{BARE}' AND length(value) < 40 AND value RLIKE {_HEARTBEAT})")
+    is_heartbeat = f"length(value) < 40 AND CAST(value AS STRING) RLIKE {_HEARTBEAT}"
+    plain = f"CASE WHEN {is_envelope} THEN '{ENVELOPE}' WHEN {is_heartbeat} THEN '{HEARTBEAT}' ELSE '{BARE}' END"
+    return _split(_split(rows, "key", f"'{BARE}'"), "value", plain)
 
 
-def _split(rows: DataFrame, side: str, is_envelope: str) -> DataFrame:
+def _split(rows: DataFrame, side: str, plain: str) -> DataFrame:
+    """`plain` is the SQL of the frame of text that has no schema."""
     text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, wrapper)"
     # Connect writes the schema first and with no blanks, so the payload is found without parsing the schema.
     is_usual = f"substring({side}, 1, 11) = X'{_OPENING.hex()}' AND substring({side}, -1) = X'7D'"
     schema = f"substring_index({text}, '{_PAYLOAD}', 1)"
     loose = f"try_cast(try_parse_json({text}) AS MAP<STRING, VARIANT>)"
     rows = rows.selectExpr("*", f"IF({is_usual} AND contains({text}, '{_PAYLOAD}'), {schema}, NULL) AS head")
-    rows = rows.selectExpr("*", f"IF(head IS NULL AND contains({text}, '\"payload\"'), {loose}, NULL) AS wrapper")
-    is_wrapped = "array_sort(map_keys(wrapper)) = array('payload', 'schema')"
+    rows = rows.selectExpr("*", f"IF(head IS NULL AND contains({text}, 'payload\"'), {loose}, NULL) AS wrapper")
+    is_wrapped = "size(wrapper) = 2 AND map_contains_key(wrapper, 'payload') AND map_contains_key(wrapper, 'schema')"
     start = f"octet_length(head) + {len(_PAYLOAD) + 1}"
     body = (
         f"CASE WHEN head IS NOT NULL THEN substring({side}, {start}, length({side}) - ({start})) "
@@ -57,6 +62,6 @@ def _split(rows: DataFrame, side: str, is_envelope: str) -> DataFrame:
         f"WHEN {side}_schema IS NOT NULL AND NOT is_valid_utf8({text}) THEN '{GARBLED}' "
         f"WHEN {side}_schema IS NOT NULL THEN concat('{JSON}', hex(xxhash64({side}_schema))) "
         f"WHEN substring({side}, 1, 1) = X'00' THEN concat('{AVRO}', conv(hex(substring({side}, 2, 4)), 16, 10)) "
-        f"WHEN NOT is_valid_utf8({text}) THEN '{GARBLED}' WHEN {is_envelope} THEN '{ENVELOPE}' ELSE '{BARE}' END"
+        f"WHEN NOT is_valid_utf8({text}) THEN '{GARBLED}' ELSE {plain} END"
     )
     return rows.selectExpr("*", f"coalesce({frame}, '{GARBLED}') AS {side}_frame")

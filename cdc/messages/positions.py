@@ -24,7 +24,9 @@ def of_event(source: Callable[[str], str]) -> str:
     """`source` gives the SQL of a field of the event's source block."""
 
     def sequence(part: int) -> str:
-        return f"""try_cast(trim(BOTH '[]" ' FROM split_part({source("sequence")}, ',', {part})) AS BIGINT)"""
+        """One of the two numbers in text such as `["7","9"]` or `[null,"9"]`."""
+        half = f"substring_index({source('sequence')}, ',', {1 if part == 1 else -1})"
+        return f"""try_cast(substring_index(substring_index({half}, '"', 2), '"', -1) AS BIGINT)"""
 
     lsn = f"coalesce({sequence(2)}, {source('lsn')})"
     binlog = f"shiftleft(try_cast(substring_index({source('file')}, '.', -1) AS BIGINT), 40) + {source('pos')}"

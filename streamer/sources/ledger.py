@@ -28,8 +28,8 @@ logger = logging.getLogger("streamer")
 
 FAILURES = (Fault, StreamerError, LostRace, *failures.SPARK_FAILURES)
 
-# Messages mean the same whatever the user's session says.
 _DECODING = {
+    # Messages mean the same whatever the user's session says.
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.caseSensitive": "false",
@@ -37,6 +37,8 @@ _DECODING = {
     "spark.sql.ansi.doubleQuotedIdentifiers": "false",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.decimalOperations.allowPrecisionLoss": "true",
+    # The JVM never compiles a longer method, and a decoder's can be. Spark then splits it up.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
 }
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import duckdb
 
+from streamer import Streamer
 from tests.harness.brokers import running_kafka
 from tests.harness.command import COMMAND, as_json, environment, streamer
 from tests.harness.connectors import running_debezium
@@ -72,9 +73,10 @@ def test_the_tables_equal_postgres_after_the_connector_and_the_service_are_kille
             while not condition():
                 assert time.monotonic() < deadline
                 postgres.execute("".join(transaction(draw) for _ in range(5)))
+                time.sleep(1)
 
         def refreshes():
-            return sum(record["action"] == "DIFFERENTIAL" for record in as_json(home, "history", "joined"))
+            return sum(record.action == "DIFFERENTIAL" for record in Streamer(home=home).get_refresh_history("joined"))
 
         with running_debezium(tmp_path, kafka, postgres, {"bank": connector}) as debezium:
             eventually(lambda: kafka.has_messages(*(f"bank.public.{t}" for t in ("accounts", "payments", "notes"))))
