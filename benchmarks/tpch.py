@@ -61,5 +61,5 @@ def _identity(streamer: Streamer, name: str) -> tuple[str, ...]:
     refresher = streamer._runtime.refresher
     with refresher.workspace.working():
         table = next(table for table in refresher.workspace.catalog.tables() if table.name == name)
-        query = refresher.compiled(table, Heads(refresher.workspace))
+        query = refresher.compiler.query(table, Heads(refresher.workspace))
     return Storing.of(query.stages[-1], query.options, is_internal=False).keys

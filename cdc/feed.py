@@ -74,6 +74,19 @@ class Changes:
         return counted * (self.through - self.after) / max(1, len(self.sample))
 
 
+def step(log: DeltaLog, after: int, through: int, most_bytes: int) -> int:
+    """The last version that can be reached by reading so many bytes of changes. It is at least the next one."""
+    if not log.has_commit(after + 1):
+        return through
+    total = 0
+    for version in range(after + 1, through + 1):
+        size = _bytes(entry) if _has_changes(entry := log.entry(version)) else 0
+        if total and total + size > most_bytes and size:
+            return version - 1
+        total += size
+    return through
+
+
 def has_removals(log: DeltaLog, head: Head, changes: Changes) -> bool:
     """Whether a row was updated or deleted. Only a range that is too long to look through takes a job."""
     if changes.commits is not None:

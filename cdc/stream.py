@@ -38,12 +38,14 @@ class Batch:
     after: Cut
     through: Cut
 
-    def feed(self, source: str, after: int, through: int) -> DataFrame | None:
-        """A range of a source's feed, if it is the very range that the batch holds."""
-        if (self.after.get(source), self.through.get(source)) != (after, through):
-            return None
+    def holds(self, source: str, after: int, through: int) -> bool:
+        return (self.after.get(source), self.through.get(source)) == (after, through)
+
+    @staticmethod
+    def feed(rows: DataFrame, source: str) -> DataFrame:
+        """One source's part of a batch's rows."""
         column = _column(source)
-        return self.rows.where(F.col(column).isNotNull()).select(f"{column}.*")
+        return rows.where(F.col(column).isNotNull()).select(f"{column}.*")
 
 
 def _column(source: str) -> str:

@@ -39,6 +39,14 @@ class Frontier(BaseModel):
     is_populated: bool = True
     is_volatile: bool = False
     """Whether the same inputs may give other rows, in this table or in one above it."""
+    has_skipped: bool = False
+    """Whether the table passed over changes on a user's order, so that it may not equal its query."""
+    follows_skipped: bool = False
+    """Whether one above it did."""
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.has_skipped or self.follows_skipped
 
     @property
     def micros(self) -> int:

@@ -25,6 +25,7 @@ from streamer.models import (
     Verification,
 )
 from streamer.options import TableOptions
+from streamer.settings import Settings
 
 __all__ = [
     "DefinitionError",
@@ -36,6 +37,7 @@ __all__ = [
     "RefreshError",
     "RefreshRecord",
     "RefreshResult",
+    "Settings",
     "SetupError",
     "SourceError",
     "SourceStatus",

@@ -17,6 +17,7 @@ from operators.errors import Unsupported
 from operators.references import replace_tables
 from streamer import locations, progress, schedule
 from streamer.catalog.graph import Graph, cycle_error
+from streamer.catalog.locks import Claims
 from streamer.catalog.records import Definition, StreamTable
 from streamer.errors import DefinitionError, QueryError, SourceError, StreamerError
 from streamer.models import RefreshMode, RefreshResult
@@ -26,10 +27,12 @@ from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import check_distinct, temporary_view_error
 from streamer.queries.text import refuse_too_complex
 from streamer.refresh.properties import Storing, conform, set_properties
-from streamer.refresh.refresher import Occasion, Refresher
+from streamer.refresh.refresher import Refresher, latest_versions
+from streamer.refresh.rounds import Occasion
+from streamer.scheduling import planning, setbacks
+from streamer.scheduling.holds import Manner
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements.scanner import split_statements
-from streamer.status import waiting_for
 from streamer.workspace import Heads
 
 logger = logging.getLogger("streamer")
@@ -38,6 +41,7 @@ logger = logging.getLogger("streamer")
 class Lifecycle:
     def __init__(self, refresher: Refresher) -> None:
         self._refresher = refresher
+        self._compiler = refresher.compiler
         self._workspace = refresher.workspace
         self._catalog = refresher.workspace.catalog
 
@@ -73,7 +77,8 @@ class Lifecycle:
         def check(parts: tuple[str, ...]) -> None:
             if plans.is_temporary_view(self._workspace.spark, quote(*parts)):
                 raise temporary_view_error(".".join(parts))
-            if name and TableName.of(parts, definition.namespace) == name:
+            may_loop = name and self._catalog.world().settings().allow_circular and self._catalog.find(str(name))
+            if name and TableName.of(parts, definition.namespace) == name and not may_loop:
                 raise cycle_error([str(name)])
 
         with self._workspace.working():
@@ -88,6 +93,7 @@ class Lifecycle:
         with self._workspace.working():
             self._clear_leftovers()
             self._workspace.registry.check_free(name)
+            self._check_schedule(definition)
             query = self.compile(definition, name)
             location = home.portable(home.location("tables", f"{name.table.lstrip('_')[:60]}-{uid[:8]}"))
             if query.options.location is not None:
@@ -101,8 +107,7 @@ class Lifecycle:
                 binding=query.binding,
             )
             self._check_sources(table, query, enable_change_feed)
-            graph = Graph([*self._catalog.tables(), table])
-            if initialize and (why := waiting_for(self._catalog.sources(), graph.base_sources(uid))):
+            if initialize and (why := self._hold(table)):
                 logger.warning("%s is made empty for now: %s.", name, why)
                 initialize = False
             self._catalog.add(table)
@@ -119,8 +124,10 @@ class Lifecycle:
 
     def redefine(self, name: TableName, definition: Definition, *, enable_change_feed: bool) -> None:
         """Give a table a new definition. If that changes its rows, they change in one commit."""
-        with self._workspace.working():
+        with self._workspace.working(), self._catalog.locks.holding(self._catalog.table(str(name)).uid):
             old = self._catalog.table(str(name))
+            if definition.schedule != old.definition.schedule:
+                self._check_schedule(definition)
             if definition.options.location is None:
                 options = definition.options.model_copy(update={"location": old.definition.options.location})
                 definition = definition.model_copy(update={"options": options})
@@ -129,7 +136,13 @@ class Lifecycle:
             if definition.options.location not in (None, old.location):
                 message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
                 raise DefinitionError("INVALID_OPTION", message, "Drop it, and make it again at the new location.")
-            for child in Graph(self._catalog.tables()).with_table(table).children(table.uid):
+            world, heads, compiler = self._catalog.world().with_tables(table), Heads(self._workspace), self._compiler
+            compiler.remember(table.uid, query)
+            if table.binding.dependencies != old.binding.dependencies or definition.query != old.definition.query:
+                compiler.check_cycle(world.graph, table.uid, heads, world.settings())
+            query = compiler.query(table, heads, world.graph)
+            table = table.model_copy(update={"binding": query.binding})
+            for child in (child for child in world.graph.children(table.uid) if child.uid != table.uid):
                 self._check_child(child, table, {table.location: query.schema})
             self._check_sources(table, query, enable_change_feed)
             if (definition.query, definition.options) != (old.definition.query, old.definition.options):
@@ -137,14 +150,13 @@ class Lifecycle:
             is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
             if not is_same or old.definition.options.partition_by != definition.options.partition_by:
                 is_populated = old.frontier is None or old.frontier.is_populated
-                bases = Graph(self._catalog.tables()).with_table(table).base_sources(table.uid)
-                if is_populated and (why := waiting_for(self._catalog.sources(), bases)):
+                if is_populated and (why := self._hold(table)):
                     message = f"{old.name} cannot be rebuilt now: {why}."
-                    raise SourceError("SOURCE_NOT_READY", message, "Try again after `streamer run --once`.")
+                    raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
                 try:
                     self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
                 except StreamerError:
-                    self._catalog.update(old.uid, consecutive_errors=old.consecutive_errors, last_error=old.last_error)
+                    self._catalog.update(old.uid, **{name: getattr(old, name) for name in setbacks.CLEARED})
                     raise
             self._conform(table, query, old.definition.options)
             self._catalog.update(table.uid, definition=definition, binding=query.binding)
@@ -163,15 +175,17 @@ class Lifecycle:
 
     def drop(self, name: TableName, *, cascade: bool) -> list[str]:
         """Drop a table, and give the names of all that went."""
-        with self._workspace.working():
+        with self._workspace.working(), Claims(self._catalog.locks) as claims:
             self._clear_leftovers()
             table = self._catalog.table(str(name))
-            below = Graph(self._catalog.tables()).descendants(table.uid)
+            below = self._catalog.world().graph.descendants(table.uid)
             if below and not cascade:
                 message = f"{table.name} is read by {', '.join(other.name for other in below)}."
                 raise DefinitionError("HAS_DEPENDENTS", message, "Drop those first, or drop with cascade.")
             doomed = [*reversed(below), table]
+            claims.take([other.uid for other in doomed], wait=True)
             self._catalog.update([other.uid for other in doomed], phase="DROPPING")
+            claims.give([other.uid for other in doomed])
             for other in doomed:
                 self._clear(other)
             return [other.name for other in doomed]
@@ -182,6 +196,19 @@ class Lifecycle:
             location = locations.qualified(self._workspace, os.fspath(path))
             self._need_feed(str(name), location, enable_change_feed)
             self._workspace.registry.register(name, location)
+
+    def _check_schedule(self, definition: Definition) -> None:
+        least = self._catalog.world().settings().min_schedule_seconds
+        if (schedule.seconds(definition.schedule) or least) < least:
+            message = f"The schedule {definition.schedule} is under min_schedule_seconds, which is {least}."
+            raise DefinitionError("INVALID_SCHEDULE", message, "Give a longer one, or lower that setting.")
+
+    def _hold(self, table: StreamTable) -> str | None:
+        """Why a table with this definition could not be filled now."""
+        world, own = self._catalog.world().with_tables(table), [table.uid]
+        latest = latest_versions(world.graph, world.graph.base_sources(table.uid), Heads(self._workspace))
+        plan = planning.plan(world, own, planning.Circumstances(latest), Manner(own, own), self._refresher.clock())
+        return plan.waiting.get(table.uid)
 
     def _try_options(self, table: StreamTable, query: CompiledQuery) -> None:
         """Let Delta refuse a property or a clustering on an empty table, before any row of the real one changes."""
@@ -206,15 +233,19 @@ class Lifecycle:
                 conform(self._workspace.log(table.location), head, storing, before)
 
     def _build(self, table: StreamTable, query: CompiledQuery, occasion: Occasion) -> RefreshResult:
-        self._refresher.remember(table.uid, query)
+        if query.cycle is None:
+            self._compiler.remember(table.uid, query)
         outcome = self._refresher.refresh([table.uid], occasion, draft=table)[table.uid]
         if isinstance(outcome, StreamerError):
             raise outcome
+        if outcome.action == "NO_DATA" and outcome.frontier.definition != query.digest(query.stages[-1]):
+            message = f"{table.name} cannot be rebuilt now: {outcome.reason}."
+            raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
         self._workspace.registry.borrow(query.resolution.signatures)
         return outcome
 
     def _check_sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool) -> None:
-        known = Graph(other for other in self._catalog.tables() if other.uid != table.uid).sources
+        known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
         for dependency in query.binding.dependencies:
             other = known.get(dependency.delta_id)
             if other and (head := Heads(self._workspace).find(other.location)) and head.id == other.delta_id:
@@ -254,7 +285,7 @@ class Lifecycle:
         self._workspace.registry.unregister(TableName.parse(table.name), home.resolved(table.location))
         locations.give_up(self._workspace, table)
         self._workspace.delete(self._refresher.storage.state_folder(table))
-        self._refresher.forget(table.uid)
+        self._compiler.forget(table.uid)
         self._catalog.remove(table.uid)
 
 

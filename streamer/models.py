@@ -10,10 +10,12 @@ from pydantic import BaseModel
 from checkpoints.frontier import Frontier
 from streamer.options import TableOptions
 
-RefreshMode = Literal["AUTO", "DIFFERENTIAL", "FULL"]
+RefreshMode = Literal["AUTO", "DIFFERENTIAL", "FULL", "IMMEDIATE"]
 Mode = Literal["DIFFERENTIAL", "FULL"]
 Action = Literal["DIFFERENTIAL", "FULL", "REINITIALIZE", "NO_DATA"]
-Initiator = Literal["INITIAL", "MANUAL", "STREAM", "SCHEDULER", "CATCH_UP"]
+Initiator = Literal["INITIAL", "MANUAL", "STREAM", "SCHEDULER", "CATCH_UP", "IMMEDIATE"]
+UnitKind = Literal["immediate_closure", "atomic_group", "singleton", "cyclic_scc"]
+JobState = Literal["QUEUED", "RUNNING", "SUCCEEDED", "FAILED", "SKIPPED", "CANCELLED", "LOST"]
 
 
 class RefreshResult(BaseModel):
@@ -22,7 +24,7 @@ class RefreshResult(BaseModel):
     name: str
     action: Action
     reason: str | None = None
-    """Why, whenever the action is not DIFFERENTIAL or NO_DATA; and with NO_DATA, the source that it waits for."""
+    """Why, whenever the action is not DIFFERENTIAL or NO_DATA; and with NO_DATA, what it waits for."""
     rescanned: list[str] = []
     """The operators that had to read a whole input again."""
     rows_inserted: int = 0
@@ -38,6 +40,8 @@ class RefreshRecord(BaseModel):
     name: str
     start_time: datetime
     duration_ms: float
+    delay_ms: float | None = None
+    """From the oldest source commit that it took in, until that showed in the table."""
     status: Literal["COMPLETED", "FAILED"] = "COMPLETED"
     action: Action | None = None
     initiated_by: Initiator
@@ -53,21 +57,28 @@ class RefreshRecord(BaseModel):
 
 class TableStatus(BaseModel):
     name: str
-    status: Literal["ACTIVE", "ERROR"]
+    status: Literal["ACTIVE", "ERROR", "SUSPENDED"]
     refresh_mode: RefreshMode
     """The mode that was asked for."""
     mode: Mode
     """The way in which the query is maintained."""
     reason: str | None
     schedule: str
-    effective_schedule_seconds: int
+    effective_schedule_seconds: int | None
+    """After tiers, back-off and the tables below. None if it goes by cron, or only when it is pulled."""
+    tier: str
+    backoff: int
+    next_refresh_at: datetime | None
+    """It is refreshed from then on, if there is something to do."""
     is_populated: bool
     is_volatile: bool
+    has_skipped_changes: bool
+    """Whether it, or a table above it, passed over changes and has not been rebuilt since."""
     data_timestamp: datetime | None
-    """When the table was last found or made equal to its inputs."""
+    """The time up to which it is known to hold every commit of its base sources."""
     staleness_seconds: float | None
     waiting_for: str | None = None
-    """The source that holds it back."""
+    """What holds it back."""
     consecutive_errors: int
     last_error: str | None
     sources: list[str]

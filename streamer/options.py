@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from cdc.messages.reading import AnyCase
 from streamer.errors import DefinitionError
 
 _MOST_CLUSTER_COLUMNS = 4
@@ -27,6 +28,14 @@ class OptionArguments(TypedDict, total=False):
     cluster_by: str | Sequence[str] | None
     append_only: bool | None
     differential_max_change_ratio: float | None
+    tier: str | None
+    diamond_consistency: str | None
+    diamond_schedule_policy: str | None
+    fuse: str | None
+    fuse_ceiling: int | None
+    fuse_sensitivity: int | None
+    max_bytes_per_refresh: int | None
+    refresh_timeout_seconds: int | None
 
 
 def _names(value: object) -> object:
@@ -58,6 +67,15 @@ class TableOptions(BaseModel):
     append_only: bool = False
     """That the sources are expected only to grow. The first update or delete clears it, with a warning."""
     differential_max_change_ratio: Ratio | None = None
+    tier: Annotated[Literal["hot", "warm", "cold", "frozen"], AnyCase] = "hot"
+    diamond_consistency: Annotated[Literal["atomic", "none"], AnyCase] = "atomic"
+    diamond_schedule_policy: Annotated[Literal["fastest", "slowest"], AnyCase] = "fastest"
+    fuse: Annotated[Literal["off", "on", "auto"], AnyCase] = "off"
+    fuse_ceiling: int = Field(0, ge=0)
+    """With zero, as for the two limits below, that of the table's database holds."""
+    fuse_sensitivity: int = Field(1, ge=1)
+    max_bytes_per_refresh: int = Field(0, ge=0)
+    refresh_timeout_seconds: int = Field(0, ge=0)
 
     def changed(self, changes: Mapping[str, Any]) -> TableOptions:
         """These options, with those that are given in their place."""
@@ -107,13 +125,6 @@ class TableOptions(BaseModel):
 
 
 NAMES = tuple(TableOptions.model_fields)
-
-
-def change_ratio(value: object) -> float:
-    try:
-        return TypeAdapter(Ratio).validate_python(value)
-    except ValidationError:
-        raise _invalid(f"differential_max_change_ratio cannot be {value!r}.", "Give a number from 0 to 1.") from None
 
 
 def _invalid(message: str, hint: str) -> DefinitionError:

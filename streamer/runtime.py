@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pyspark.sql import DataFrame, SparkSession
 
 from checkpoints.delta_log import DeltaLog
-from streamer.catalog.records import Source, StreamTable
+from streamer.catalog.records import Dependency, Source, StreamTable
 from streamer.catalog.store import Catalog
-from streamer.errors import SourceError, StreamerError
+from streamer.errors import DefinitionError, RefreshError, SourceError, StreamerError
 from streamer.home import Home
 from streamer.lifecycle import Lifecycle
 from streamer.models import Explanation, RefreshResult, Validation, Verification
@@ -18,42 +18,80 @@ from streamer.names import TableName
 from streamer.options import TableOptions
 from streamer.outputs import changes
 from streamer.outputs.publishing import Publisher
+from streamer.pipelines.catch_up import CatchUp
 from streamer.pipelines.service import Service
 from streamer.queries.sources import without_helpers
 from streamer.refresh import explanation, verification
-from streamer.refresh.refresher import Occasion, Refresher
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.rounds import Occasion
+from streamer.refresh.together import Together
 from streamer.sources import dead_letters
 from streamer.sources.keeper import Keeper
 from streamer.sources.lifecycle import SourceLifecycle
-from streamer.spark import failures, jvm
+from streamer.spark import failures, jvm, plans
 from streamer.statements.execution import execute
-from streamer.workspace import Workspace
+from streamer.workspace import Heads, Workspace
 
 if TYPE_CHECKING:
     from streamer.api import Streamer
 
 
 class Runtime:
-    def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog, change_ratio: float | None) -> None:
+    """Each part that must not wait for the others works in a session of its own, which is made on first use."""
+
+    def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog) -> None:
         self.workspace = Workspace(spark, home, catalog)
-        self.refresher = Refresher(self.workspace, change_ratio)
+        self.refresher = Refresher(self.workspace)
         self.lifecycle = Lifecycle(self.refresher)
-        self.sources = SourceLifecycle(self.workspace, self.lifecycle)
-        self.publisher = Publisher(self.refresher)
-        self.service = Service(self.refresher, Keeper(self.workspace, self.sources), self.publisher)
+        self._lookout, mirroring = self.workspace.twin(), self.workspace.twin("sources")
+        self.sources = SourceLifecycle(mirroring, self.lifecycle)
+        self.publisher = Publisher(self.refresher, self.workspace.twin("publications"))
+        self.together = Together(self.refresher, self._lookout)
+        self._keeper = Keeper(mirroring, self.sources)
+        self.service = Service(self.refresher, self._lookout, self._keeper, self.publisher)
 
     @property
     def namespace(self) -> tuple[str, ...]:
         return jvm.current_namespace(self.workspace.spark)
 
     def sql(self, streamer: Streamer, statement: str) -> DataFrame:
-        return execute(streamer, self.workspace, statement)
+        return execute(streamer, self.workspace, self.together, statement)
 
-    def refresh(self, table: StreamTable, *, force_full: bool) -> RefreshResult:
-        outcomes = self.refresher.refresh([table.uid], Occasion("MANUAL", pull_all=True, force_full=force_full))
+    def catch_up(self) -> list[RefreshResult]:
+        return CatchUp(self.refresher, self._lookout, self._keeper, self.publisher).run()
+
+    def base_source(self, name: str) -> tuple[Dependency, int]:
+        """The Delta table that a name means, and its latest version."""
+        workspace = self._lookout
+        text = name if "`" in name else TableName.parse(name, self.namespace).sql
+        with workspace.working():
+            leaves = plans.leaves(rows := workspace.session.table(text))
+            if plans.as_view(rows) or len(leaves) != 1 or leaves[0].location is None:
+                raise SourceError("NOT_A_DELTA_TABLE", f"{name} is not a Delta table.", "Name the table that is loaded.")
+            head = Heads(workspace).of(leaves[0].location)
+        source = Dependency(delta_id=head.id, title=leaves[0].title, location=workspace.home.portable(leaves[0].location))
+        if workspace.catalog.world().graph.stream_table(source):
+            raise DefinitionError("IS_STREAM_TABLE", f"{name} is a stream table, not a source.", "Suspend it instead.")
+        return source, head.version
+
+    def refresh(
+        self,
+        table: StreamTable,
+        *,
+        force_full: bool,
+        ignore_gates: bool = False,
+        fuse: Literal["apply", "skip_changes"] | None = None,
+    ) -> RefreshResult:
+        if table.blown_at and not fuse:
+            raise RefreshError("FUSE_BLOWN", f"The fuse of {table.name} has blown: {table.blow_reason}.", "Use reset_fuse.")
+        if table.suspension and not fuse:
+            raise RefreshError("SUSPENDED", f"{table.name} is suspended: {table.suspension}.", "Resume it first.")
+        occasion = Occasion("MANUAL", pull_all=True, force_full=force_full, ignore_gates=ignore_gates, fuse=fuse)
+        outcomes = self.refresher.refresh([table.uid], occasion)
         if table.uid not in outcomes:
             # Another process dropped it meanwhile.
-            return self.refresh(self.workspace.catalog.table(table.name), force_full=force_full)
+            table = self.workspace.catalog.table(table.name)
+            return self.refresh(table, force_full=force_full, ignore_gates=ignore_gates)
         if isinstance(outcome := outcomes[table.uid], StreamerError):
             raise outcome
         return outcome

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
 from datetime import datetime, timezone
+from typing import Literal
 
+from checkpoints.frontier import Cut
 from streamer.catalog.graph import Graph
-from streamer.catalog.records import Source, StreamTable
+from streamer.catalog.records import Beat, StreamTable
 from streamer.catalog.store import Catalog
+from streamer.catalog.world import World
 from streamer.home import Home
 from streamer.models import PublicationStatus, TableStatus
+from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.timing import ALWAYS, timing_of
 
 
-def waiting_for(sources: Iterable[Source], bases: Collection[str]) -> str | None:
-    """Why a table over these base sources cannot move, if it cannot."""
-    return next((f"it waits for {s.name}, since {s.held}" for s in sources if s.held and s.delta_id in bases), None)
+def is_current(graph: Graph, table: StreamTable, latest: Cut) -> bool:
+    """Whether a table holds these versions of its base sources, and would not change with time alone."""
+    if table.frontier is None or not table.is_populated or table.binding.moves_alone or table.retry_at:
+        return False
+    cut = table.frontier.cut
+    return all(source in latest and cut.get(source, -1) >= latest[source] for source in graph.base_sources(table.uid))
 
 
 def publications(catalog: Catalog) -> list[PublicationStatus]:
@@ -34,30 +41,28 @@ def publications(catalog: Catalog) -> list[PublicationStatus]:
     ]
 
 
-def statuses(catalog: Catalog, home: Home) -> list[TableStatus]:
-    tables = catalog.tables()
-    graph, sources, now = Graph(tables), catalog.sources(), datetime.now(timezone.utc)
-    intervals = graph.intervals()
-
-    def fresh_at(table: StreamTable) -> datetime | None:
-        """No table is fresher than the mirrors above it."""
-        above = [source.fresh_at for source in sources if source.delta_id in graph.base_sources(table.uid)]
-        return table.fresh_at and min([table.fresh_at, *filter(None, above)])
-
+def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[TableStatus]:
+    # The service notes which tables were overtaken before it writes its beat.
+    beat, world, now = catalog.activity.beat(), catalog.world(), datetime.now(timezone.utc)
+    timing, times, waits = timing_of(world), data_timestamps(world, beat), waiting(world, beat, now)
     return [
         TableStatus(
             name=table.name,
-            status="ERROR" if table.consecutive_errors else "ACTIVE",
+            status=_status(table),
             refresh_mode=table.definition.refresh_mode,
             mode=table.binding.mode,
             reason=table.binding.reason,
             schedule=table.definition.schedule,
-            effective_schedule_seconds=intervals[table.uid],
-            is_populated=table.frontier is not None and table.frontier.is_populated,
+            effective_schedule_seconds=timing.stretched(table),
+            tier=table.definition.options.tier,
+            backoff=table.backoff,
+            next_refresh_at=now if (due_at := timing.due_at(table)) == ALWAYS else due_at,
+            is_populated=table.is_populated,
             is_volatile=table.frontier is not None and table.frontier.is_volatile,
-            data_timestamp=(time := fresh_at(table)),
-            staleness_seconds=round((now - time).total_seconds(), 1) if time else None,
-            waiting_for=waiting_for(sources, graph.base_sources(table.uid)),
+            has_skipped_changes=table.frontier is not None and table.frontier.is_inexact,
+            data_timestamp=(time := times[table.uid]),
+            staleness_seconds=max(0, round((now - time).total_seconds(), 1)) if time else None,
+            waiting_for=waits[table.uid],
             consecutive_errors=table.consecutive_errors,
             last_error=table.last_error,
             sources=[dependency.title for dependency in table.binding.dependencies],
@@ -66,5 +71,41 @@ def statuses(catalog: Catalog, home: Home) -> list[TableStatus]:
             options=table.definition.options,
             frontier=table.frontier,
         )
-        for table in tables
+        for table in sorted(world.graph.tables.values(), key=lambda table: table.name)
+        if name in (None, table.name)
     ]
+
+
+def data_timestamps(world: World, beat: Beat | None) -> dict[str, datetime | None]:
+    """A table whose sources are quiet is as fresh as the last look at them. None is fresher than what lies above it."""
+    graph, found = world.graph, dict[str, datetime | None]()
+    mirrors = {source.delta_id: source.fresh_at for source in world.sources}
+    for table in graph.in_order(graph.tables):
+        time = table.fresh_at
+        if time and beat and is_current(graph, table, beat.latest):
+            time = max(time, beat.time)
+        above = (found.get(node) or mirrors.get(node) for node in graph.inputs(table.uid))
+        found[table.uid] = time and min([time, *filter(None, above)])
+    return found
+
+
+def waiting(world: World, beat: Beat | None, now: datetime) -> dict[str, str | None]:
+    """What holds each table back: something of its own, a table above it that cannot move, or a watermark."""
+    graph, holds, found = world.graph, Holds(world, now, Manner()), dict[str, str | None]()
+    blockers: dict[str, str | None] = {}
+    for table in graph.in_order(graph.tables):
+        own, latest = holds.of(table.uid), beat.latest if beat else {}
+        above = next(filter(None, (blockers[parent.uid] for parent in graph.parents(table.uid))), None)
+        why = own or (table.last_error and "its last refresh failed")
+        blockers[table.uid] = above or (why and f"it waits for {table.name}, which cannot move: {why}")
+        sources = graph.base_sources(table.uid) & holds.watermarked.keys()
+        groups = sorted({holds.watermarked[s] for s in sources if latest.get(s, -1) > holds.fixed[s]})
+        withheld = f"it waits for the watermarks of {', '.join(groups)}" if groups else None
+        found[table.uid] = own or (None if is_current(graph, table, latest) else above or withheld)
+    return found
+
+
+def _status(table: StreamTable) -> Literal["ACTIVE", "ERROR", "SUSPENDED"]:
+    if table.suspension or table.blown_at:
+        return "SUSPENDED"
+    return "ERROR" if table.consecutive_errors else "ACTIVE"

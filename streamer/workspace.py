@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import copy
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 
 from pyspark.sql import SparkSession
 
@@ -27,25 +31,42 @@ class Workspace:
         self.catalog = catalog
         self.spark = spark or launch.open_session(home.location("warehouse"), home.log)
         launch.check_session(self.spark)
-        self.session = jvm.clone(self.spark)
         jvm.load_catalog(self.spark)
-        jvm.load_catalog(self.session)
-        self.parallelism = self.spark.sparkContext.defaultParallelism
-        self.files = Files(self.session)
         self.registry = Registry(self.spark, home, catalog, is_handed=spark is not None)
+        self.parallelism = self.spark.sparkContext.defaultParallelism
+        self._all: weakref.WeakSet[Workspace] = weakref.WeakSet()
+        self._open(catalog.locks.writing)
+        self.files = Files(self.session)
+        self.registry.restore()
+
+    def twin(self, lock: str | None = None) -> Workspace:
+        """Another on the same home, with a session of its own. Who works in it holds the home's lock of that name."""
+        twin, own = copy.copy(self), threading.RLock()
+        twin._open(partial(self.catalog.locks.holding, lock) if lock else lambda: own)
+        return twin
+
+    def _open(self, lock: Callable[[], AbstractContextManager[object]]) -> None:
+        self.lock = lock
+        self.__dict__.pop("session", None)
         self._settings: dict[str, str] = {}
         self._logs: dict[str, DeltaLog] = {}
         self._namespace: tuple[str, ...] = ()
         self._users_tuning: dict[str, str] = {}
-        self.configure(settings.WORKING | (settings.ON_LOCAL_DISK if home.local else {}))
+        self._all.add(self)
+
+    @cached_property
+    def session(self) -> SparkSession:
+        jvm.load_catalog(session := jvm.clone(self.spark))
+        for key, value in (settings.WORKING | (settings.ON_LOCAL_DISK if self.home.local else {})).items():
+            session.conf.set(key, value)
         for key in settings.FOREIGN:
-            self.session.conf.unset(key)
-        self.registry.restore()
+            session.conf.unset(key)
+        return session
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Be the home's one writer, with the working session up to date."""
-        with self.catalog.locks.writing(), jvm.active(self.session), failures.translating():
+        """Hold the workspace's lock, with its session up to date."""
+        with self.lock(), jvm.active(self.session), failures.translating():
             self.registry.restore()
             jvm.copy_functions(self.spark, self.session)
             jvm.forget_tables(self.session)
@@ -76,36 +97,36 @@ class Workspace:
     def log(self, location: str) -> DeltaLog:
         """The log of a table, given its location as it is stored or in full."""
         location = self.home.resolved(location)
-        if location not in self._logs:
-            self._logs[location] = DeltaLog(self.session, location, self.files)
-        return self._logs[location]
+        return self._logs.get(location) or self._logs.setdefault(location, DeltaLog(self.session, location, self.files))
 
     def delete(self, location: str) -> None:
         """Remove a folder, with the tables in it."""
         location = self.home.resolved(location)
         self.files.delete(location)
-        self._logs = {place: log for place, log in self._logs.items() if not f"{place}/".startswith(f"{location}/")}
+        for logs in [workspace._logs for workspace in self._all]:
+            for place in [place for place in list(logs) if f"{place}/".startswith(f"{location}/")]:
+                logs.pop(place, None)
 
 
 class Heads:
     """The latest version of each table, looked up once, so that one piece of work sees one state of the world."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self.workspace = workspace
         self._found: dict[str, Head | None] = {}
 
     def find(self, location: str) -> Head | None:
-        location = self._workspace.home.resolved(location)
+        location = self.workspace.home.resolved(location)
         if location not in self._found:
-            self._found[location] = self._workspace.log(location).head()
+            self._found[location] = self.workspace.log(location).head()
         return self._found[location]
 
     def of(self, location: str) -> Head:
         if (head := self.find(location)) is None:
-            message = f"There is no Delta table at {self._workspace.home.resolved(location)}."
+            message = f"There is no Delta table at {self.workspace.home.resolved(location)}."
             raise SourceError("NOT_A_DELTA_TABLE", message, "Give the folder that holds _delta_log.")
         return head
 
     def reload(self, location: str) -> Head:
-        self._found.pop(self._workspace.home.resolved(location), None)
+        self._found.pop(self.workspace.home.resolved(location), None)
         return self.of(location)

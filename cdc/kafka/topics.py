@@ -20,7 +20,7 @@ _READING = {
     "kafka.max.partition.fetch.bytes": str(8 << 20),
     "kafka.receive.buffer.bytes": "-1",
 }
-# Spark would wait two minutes for a broker that is down, while every other table waits for the writer's lock.
+# Spark would wait two minutes for a broker that is down, while every other source waits for its turn.
 _WAITS = {"kafkaConsumer.pollTimeoutMs": "30000", "kafka.default.api.timeout.ms": "30000"}
 _MESSAGES_IN_A_TASK = 20_000
 

@@ -26,8 +26,24 @@ def catalog_file(url: str) -> Path:
 _HINT = "Give a URL such as sqlite:////var/streamer/catalog.db."
 
 
+class Database:
+    def __init__(self, file: Path) -> None:
+        self._engine = open_database(file)
+
+    def rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:
+        with self._engine.connect() as connection:
+            return [dict(row) for row in connection.execute(query).mappings()]
+
+    def write(self, *statements: sa.Executable) -> None:
+        """All of them or none."""
+        with self._engine.begin() as connection:
+            for statement in statements:
+                connection.execute(statement)
+
+
 def open_database(file: Path) -> sa.Engine:
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(file)), connect_args={"timeout": 60})
+    url = sa.URL.create("sqlite", database=str(file))
+    engine = sa.create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
 
     # Python's driver would leave DDL outside any transaction, and a killed migration half done.
     @sa.event.listens_for(engine, "connect")

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import networkx as nx
 
-from streamer import schedule
 from streamer.catalog.records import Dependency, StreamTable
 from streamer.errors import DefinitionError
+
+Unit = tuple[str, ...]
+"""Tables that are refreshed as one: those of a cycle, or else a single table."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,16 @@ class Component:
 
 
 class Graph:
-    """Stream tables go by their uids, and base sources by their Delta ids. Lists of tables are upstream first."""
+    """Stream tables go by their uids, and base sources by their Delta ids. Lists of tables are upstream first.
 
-    def __init__(self, tables: Iterable[StreamTable]) -> None:
+    Each of `linked` has sources whose versions belong together, so that a table must treat them as one.
+    """
+
+    def __init__(self, tables: Iterable[StreamTable], linked: Iterable[Collection[str]] = ()) -> None:
         self.tables = {table.uid: table for table in tables}
-        self._places = {place: table for table in self.tables.values() for place in (table.delta_id, table.location)}
+        self.linked = frozenset(map(frozenset, linked))
         self.sources: dict[str, Dependency] = {}
+        self._places = {place: t.uid for t in self.tables.values() for place in (t.delta_id, t.location)}
         self._edges: nx.DiGraph[str] = nx.DiGraph()
         for table in self.tables.values():
             self._edges.add_node(table.uid)
@@ -36,67 +43,84 @@ class Graph:
                 self._edges.add_edge(parent.uid if parent else dependency.delta_id, table.uid)
                 if parent is None:
                     self.sources[dependency.delta_id] = dependency
-        if not nx.is_directed_acyclic_graph(self._edges):
-            raise cycle_error([self.tables[edge[0]].name for edge in nx.find_cycle(self._edges)])
-        self._order = [node for node in nx.topological_sort(self._edges) if node in self.tables]
+        condensed = nx.condensation(self._edges)
+        nodes = (tuple(sorted(condensed.nodes[number]["members"])) for number in nx.topological_sort(condensed))
+        self.units: list[Unit] = [unit for unit in nodes if unit[0] in self.tables]
+        self._units = {uid: unit for unit in self.units for uid in unit}
+        self._ranks = {uid: rank for rank, uid in enumerate(self._units)}
+        self._inputs: dict[str, tuple[str, ...]] = {}
         self._bases: dict[str, set[str]] = {source: {source} for source in self.sources}
-        for uid in self._order:
-            self._bases[uid] = set().union(*(self._bases[parent] for parent in self._edges.predecessors(uid)))
+        for unit in self.units:
+            inputs = tuple({node: None for uid in unit for node in self._edges.predecessors(uid) if node not in unit})
+            self._inputs |= dict.fromkeys(unit, inputs)
+            self._bases |= dict.fromkeys(unit, set().union(*(self._bases[node] for node in inputs)))
+        links: nx.Graph[str] = nx.Graph((min(group), source) for group in self.linked for source in group)
+        self._leaders = {source: min(group) for group in nx.connected_components(links) for source in group}
+        self._arms: dict[tuple[str, ...], dict[str, set[str]]] = {}
 
     def stream_table(self, dependency: Dependency) -> StreamTable | None:
         """The stream table that a dependency is. One whose folder was lost comes back under a new id."""
-        return self._places.get(dependency.delta_id) or self._places.get(dependency.location)
+        uid = self._places.get(dependency.delta_id) or self._places.get(dependency.location)
+        return self.tables[uid] if uid else None
 
-    def with_table(self, table: StreamTable) -> Graph:
-        return Graph({**self.tables, table.uid: table}.values())
+    def with_tables(self, tables: Collection[StreamTable]) -> Graph:
+        """With these tables added, or in the place of their older records."""
+        merged = self.tables | {table.uid: table for table in tables}
+        if any(_place(table) != (old and _place(old)) for table in tables for old in [self.tables.get(table.uid)]):
+            return Graph(merged.values(), self.linked)
+        twin = copy.copy(self)
+        twin.tables = merged
+        return twin
 
-    def in_order(self, uids: Collection[str]) -> list[StreamTable]:
-        return [self.tables[uid] for uid in self._order if uid in uids]
+    def in_order(self, uids: Iterable[str]) -> list[StreamTable]:
+        return [self.tables[uid] for uid in sorted(self.tables.keys() & uids, key=self._ranks.__getitem__)]
+
+    def unit(self, uid: str) -> Unit:
+        return self._units[uid]
+
+    def is_on_cycle(self, uid: str) -> bool:
+        return len(self._units[uid]) > 1 or self._edges.has_edge(uid, uid)
+
+    def cycle_through(self, uid: str) -> list[str]:
+        """The names along a shortest way from a table on a cycle back to it."""
+        ways = (nx.shortest_path(self._edges, uid, n) for n in self._edges.predecessors(uid) if n in self._units[uid])
+        return [self.tables[node].name for node in min(ways, key=len)]
+
+    def inputs(self, uid: str) -> tuple[str, ...]:
+        """The tables and the base sources that a table's unit reads from outside itself."""
+        return self._inputs[uid]
+
+    def parents(self, uid: str) -> list[StreamTable]:
+        return [self.tables[node] for node in self._inputs[uid] if node in self.tables]
 
     def children(self, uid: str) -> list[StreamTable]:
-        return self.in_order(set(self._edges.successors(uid)))
+        return self.in_order(self._edges.successors(uid))
 
     def ancestors(self, uid: str) -> list[StreamTable]:
         return self.in_order(nx.ancestors(self._edges, uid))
 
-    def descendants(self, uid: str) -> list[StreamTable]:
-        return self.in_order(nx.descendants(self._edges, uid))
+    def descendants(self, node: str) -> list[StreamTable]:
+        return self.in_order(nx.descendants(self._edges, node))
 
     def base_sources(self, uid: str) -> set[str]:
         return self._bases[uid]
 
-    def pulled(self, uid: str, unfit: Collection[str] = (), groups: Mapping[str, str] | None = None) -> set[str]:
-        """The ancestors that must go to the same cut before this table does.
+    def arms(self, inputs: tuple[str, ...]) -> Mapping[str, set[str]]:
+        """The tables that must hold one cut for these inputs to be read together, each with the sources that count.
 
-        They are the parents that are `calculated` or `unfit` to be read, and every ancestor of a source that
-        reaches the table by two inputs, so that it never sees two versions of one source. The rest keep their
-        own schedules. Sources that are in one of the `groups` count as one.
+        They lie below a source that reaches two of the inputs.
         """
-
-        def bases(node: str) -> set[str]:
-            return {groups.get(source, source) for source in self._bases[node]} if groups else self._bases[node]
-
-        found: set[str] = set()
-        pending = [uid]
-        while pending:
-            inputs = list(self._edges.predecessors(table := pending.pop()))
-            routes = Counter(source for parent in inputs for source in bases(parent))
-            met_twice = {source for source, count in routes.items() if count > 1}
-            needed = {a.uid for a in self.ancestors(table) if bases(a.uid) & met_twice} if met_twice else set()
-            for parent in self.in_order(inputs):
-                if parent.uid in unfit or parent.definition.schedule == schedule.CALCULATED:
-                    needed.add(parent.uid)
-            pending += needed - found
-            found |= needed
-        return found
-
-    def intervals(self) -> dict[str, int]:
-        """Each table's schedule in seconds. A calculated one takes the tightest of the tables that read it."""
-        found: dict[str, int] = {}
-        for uid in reversed(self._order):
-            below = min((found[child] for child in self._edges.successors(uid)), default=schedule.DEFAULT_SECONDS)
-            found[uid] = schedule.seconds(self.tables[uid].definition.schedule) or below
-        return found
+        if len(inputs) < 2:
+            return {}
+        if inputs not in self._arms:
+            leader = self._leaders.get
+            routes = Counter(one for node in inputs for one in {leader(s, s) for s in self._bases[node]})
+            met_twice = {s for node in inputs for s in self._bases[node] if routes[leader(s, s)] > 1}
+            above = {*inputs}.union(*(nx.ancestors(self._edges, node) for node in inputs if met_twice))
+            self._arms[inputs] = {
+                uid: shared for uid in above & self.tables.keys() if (shared := self._bases[uid] & met_twice)
+            }
+        return self._arms[inputs]
 
     def components(self) -> list[Component]:
         return [
@@ -105,6 +129,10 @@ class Graph:
         ]
 
 
-def cycle_error(names: list[str]) -> DefinitionError:
+def cycle_error(names: list[str], hint: str = "Break it at one of these, or set allow_circular.") -> DefinitionError:
     path = " -> ".join([*names, names[0]])
-    return DefinitionError("CYCLE", f"A stream table cannot read itself: {path}.", "Break the cycle at one of these.")
+    return DefinitionError("CYCLE", f"A stream table cannot read itself: {path}.", hint)
+
+
+def _place(table: StreamTable) -> object:
+    return table.delta_id, table.location, table.binding.dependencies

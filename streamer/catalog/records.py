@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -9,9 +10,11 @@ from pydantic import BaseModel, ConfigDict
 
 from cdc.mirroring.progress import Progress
 from checkpoints.frontier import Frontier
-from streamer.models import Mode, RefreshMode
+from streamer.models import JobState, Mode, RefreshMode, UnitKind
 from streamer.options import TableOptions
 from streamer.sources.definitions import Destination, KafkaSource, SourceDefinition
+
+LOADING, HALF_DONE = "its snapshot has not ended", "a source transaction is only partly mirrored"
 
 
 class Definition(BaseModel):
@@ -67,11 +70,38 @@ class StreamTable(BaseModel):
     delta_id: str | None = None
     frontier: Frontier | None = None
     """A copy for those who have no Spark. The table's own commit is the truth."""
+    version: int = -1
+    """Its Delta version at that frontier."""
     fresh_at: datetime | None = None
+    """The time up to which it is known to hold every commit of its base sources."""
     attempted_at: datetime | None = None
     vacuumed_at: datetime | None = None
     consecutive_errors: int = 0
     last_error: str | None = None
+    retries: int = 0
+    """Its failures in a row, passing ones included."""
+    retry_at: datetime | None = None
+    suspension: str | None = None
+    """Why it is suspended."""
+    backoff: int = 1
+    strikes: int = 0
+    """Its refreshes in a row that were over the fuse's ceiling."""
+    blown_at: datetime | None = None
+    blow_reason: str | None = None
+    iterations: int | None = None
+    """Those that its cycle last took."""
+
+    @property
+    def database(self) -> str:
+        return self.name.rpartition(".")[0] or "default"
+
+    @property
+    def is_populated(self) -> bool:
+        return self.frontier is not None and self.frontier.is_populated
+
+    @property
+    def is_immediate(self) -> bool:
+        return self.definition.refresh_mode == "IMMEDIATE"
 
 
 class Source(BaseModel):
@@ -90,10 +120,13 @@ class Source(BaseModel):
     progress: Progress = Progress()
     sequence: int = 0
     """The mirror's commit at which `progress` holds."""
+    version: int | None = None
+    released: int | None = None
+    """The mirror's last version that is whole, and agrees with those of its group. Tables read no later one."""
     marks: str | None = None
     """The files of a polled folder, as a hash."""
     held: str | None = None
-    """Why the tables below it must wait."""
+    """Why its latest version is not released."""
     group: str | None = None
     """Its transaction topic. Mirrors that share one move together."""
     lag: int | None = None
@@ -134,3 +167,35 @@ class Publication(BaseModel):
     sent_at: datetime | None = None
     reason: str | None = None
     error: str | None = None
+
+
+class JobRecord(BaseModel):
+    job_id: str
+    members: list[str]
+    """The uids of its tables."""
+    kind: UnitKind
+    status: JobState
+    attempt: int
+    pid: int
+    worker: str | None = None
+    enqueued_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    is_cancelled: bool = False
+
+
+class Beat(BaseModel):
+    """At this time, a service found the base sources at these versions."""
+
+    time: datetime
+    latest: dict[str, int]
+
+
+@dataclass
+class Scans:
+    """How often tables asked for a table's changes, and how often those were read from its files."""
+
+    requests: int = 0
+    scans: int = 0
+    bytes_requested: int = 0
+    bytes_scanned: int = 0

@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -36,11 +37,13 @@ class Moment(TypeDecorator[datetime]):
 metadata = MetaData()
 
 # One row. `revision` counts changes to definitions and names, so that other processes notice them cheaply.
+# `stamp` counts every change that scheduling depends on, and a table's row has that of its own last one.
 header = Table(
     "header",
     metadata,
     Column("format", Integer, nullable=False),
     Column("revision", BigInteger, nullable=False),
+    Column("stamp", BigInteger, nullable=False),
 )
 
 stream_tables = Table(
@@ -59,6 +62,16 @@ stream_tables = Table(
     Column("vacuumed_at", Moment),
     Column("consecutive_errors", Integer, nullable=False),
     Column("last_error", Text),
+    Column("version", BigInteger, nullable=False),
+    Column("retries", Integer, nullable=False),
+    Column("retry_at", Moment),
+    Column("suspension", Text),
+    Column("backoff", Integer, nullable=False),
+    Column("strikes", Integer, nullable=False),
+    Column("blown_at", Moment),
+    Column("blow_reason", Text),
+    Column("iterations", Integer),
+    Column("stamp", BigInteger, index=True, nullable=False),
 )
 
 # An empty delta commits nothing. A note says that a commit also holds at a later frontier.
@@ -86,6 +99,7 @@ refreshes = Table(
     Column("uid", String(32), nullable=False, index=True),
     Column("start_time", Moment, nullable=False),
     Column("duration_ms", Float, nullable=False),
+    Column("delay_ms", Float),
     Column("status", String(16), nullable=False),
     Column("action", String(16)),
     Column("initiated_by", String(16), nullable=False),
@@ -108,6 +122,7 @@ sources = Table(
     Column("record", JSON, nullable=False),
     Column("fresh_at", Moment),
     Column("lag", BigInteger),
+    Column("released", BigInteger),
 )
 
 publications = Table(
@@ -125,4 +140,48 @@ spark_names = Table(
     Column("kind", String(16), primary_key=True),
     Column("name", String(400), primary_key=True),
     Column("entry", JSON, nullable=False),
+)
+
+# Settings, gates, watermarks and groups.
+controls = Table(
+    "controls",
+    metadata,
+    Column("kind", String(16), primary_key=True),
+    Column("name", String(400), primary_key=True),
+    Column("record", JSON, nullable=False),
+)
+
+# The refreshes that are waiting or running, and those of the last hour.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("job_id", String(32), primary_key=True),
+    Column("members", JSON, nullable=False),
+    Column("kind", String(24), nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("worker", Text),
+    Column("enqueued_at", Moment, nullable=False),
+    Column("started_at", Moment),
+    Column("finished_at", Moment, index=True),
+    Column("is_cancelled", Boolean, nullable=False),
+)
+
+# At most one row. An idle service writes only this, however many tables it finds fresh.
+beats = Table(
+    "beats",
+    metadata,
+    Column("record", JSON, nullable=False),
+)
+
+# What sharing the changes of each Delta table has saved.
+scans = Table(
+    "scans",
+    metadata,
+    Column("delta_id", String(64), primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+    Column("scans", BigInteger, nullable=False),
+    Column("bytes_requested", BigInteger, nullable=False),
+    Column("bytes_scanned", BigInteger, nullable=False),
 )

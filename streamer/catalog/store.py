@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -11,10 +12,14 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from checkpoints.frontier import Frontier
-from streamer.catalog.database import open_database
+from streamer.catalog import schema
+from streamer.catalog.activity import Activity
+from streamer.catalog.controls import CONTROL, Control
+from streamer.catalog.database import Database
 from streamer.catalog.locks import Locks
-from streamer.catalog.records import Publication, Source, StreamTable
+from streamer.catalog.records import HALF_DONE, Publication, Source, StreamTable
 from streamer.catalog.schema import costs, header, notes, publications, refreshes, sources, spark_names, stream_tables
+from streamer.catalog.world import World
 from streamer.errors import NotFoundError, SourceError
 from streamer.models import RefreshRecord
 
@@ -22,25 +27,45 @@ HISTORY_KEPT = 1000
 """The refreshes that are remembered for each table."""
 
 _SOURCE_COLUMNS = ("uid", "name", "fresh_at", "lag")
-_REVISED = header.update().values(revision=header.c.revision + 1)
+_STAMPED = header.update().values(stamp=header.c.stamp + 1)
+_REVISED = _STAMPED.values(revision=header.c.revision + 1)
+_STAMP = sa.select(header.c.stamp).scalar_subquery()
+_COUNTERS = sa.select(header.c.revision, header.c.stamp)
 
 
 class Catalog:
-    def __init__(self, file: Path) -> None:
-        self._engine = open_database(file)
+    """`overrides` are this process's own settings."""
+
+    def __init__(self, file: Path, overrides: Mapping[str, Any] | None = None) -> None:
+        database = Database(file)
+        self._rows, self._write = database.rows, database.write
         self.locks = Locks(file)
+        self.activity = Activity(database)
+        self._world = World.of((), overrides=overrides)
+        self._seen = {"revision": -1, "stamp": -1}
+        self._loading = threading.Lock()
+
+    def world(self) -> World:
+        """The very same object for as long as nothing changes. Only the tables that did are read again."""
+        with self._loading:
+            seen, (counters,) = self._seen, self._rows(_COUNTERS)
+            if counters["revision"] != seen["revision"]:
+                self._world = World.of(self.tables(), self.sources(), self._controls(), self._world.overrides)
+            elif counters != seen:
+                changed = self._tables(stream_tables.c.phase == "READY", stream_tables.c.stamp > seen["stamp"])
+                self._world = self._world.updated(changed, self.sources(), self._controls())
+            self._seen = counters
+            return self._world
 
     def revision(self) -> int:
         return int(self._rows(sa.select(header.c.revision))[0]["revision"])
 
     def tables(self, *phases: str) -> list[StreamTable]:
         """The tables that are ready, or those in the given phases."""
-        query = sa.select(stream_tables).where(stream_tables.c.phase.in_(phases or ["READY"]))
-        return [StreamTable.model_validate(row) for row in self._rows(query.order_by(stream_tables.c.name))]
+        return self._tables(stream_tables.c.phase.in_(phases or ["READY"]))
 
     def find(self, name: str) -> StreamTable | None:
-        query = sa.select(stream_tables).where(stream_tables.c.name == name, stream_tables.c.phase == "READY")
-        return next((StreamTable.model_validate(row) for row in self._rows(query)), None)
+        return next(iter(self._tables(stream_tables.c.name == name, stream_tables.c.phase == "READY")), None)
 
     def table(self, name: str) -> StreamTable:
         if (found := self.find(name)) is None:
@@ -48,12 +73,24 @@ class Catalog:
         return found
 
     def add(self, table: StreamTable) -> None:
-        self._write(stream_tables.insert().values(_plain(dict(table))))
+        self._write(stream_tables.insert().values(stamp=0, **_plain(dict(table))))
 
     def update(self, uids: str | Collection[str], **changes: Any) -> None:
         chosen = stream_tables.c.uid.in_([uids] if isinstance(uids, str) else uids)
         is_revision = changes.keys() & {"phase", "definition", "binding", "delta_id"}
-        self._write(stream_tables.update().where(chosen).values(_plain(changes)), *([_REVISED] if is_revision else []))
+        update = stream_tables.update().where(chosen).values(stamp=_STAMP, **_plain(changes))
+        self._write(_REVISED if is_revision else _STAMPED, update)
+
+    def note_fresh(self, uids: Collection[str], time: datetime) -> None:
+        update = stream_tables.update().where(stream_tables.c.uid.in_(uids), stream_tables.c.fresh_at < time)
+        self._write(_STAMPED, update.values(stamp=_STAMP, fresh_at=time))
+
+    def put_controls(self, *controls: Control) -> None:
+        rows = (_plain({"kind": control.kind, "name": control.name, "record": control}) for control in controls)
+        self._write(*map(_removal, controls), *(schema.controls.insert().values(row) for row in rows), _STAMPED)
+
+    def remove_control(self, control: Control) -> None:
+        self._write(_removal(control), _STAMPED)
 
     def remove(self, uid: str) -> None:
         self._write(
@@ -63,6 +100,7 @@ class Catalog:
             ),
             _REVISED,
         )
+        self.locks.forget(uid)
 
     def note(self, delta_id: str) -> Frontier | None:
         rows = self._rows(sa.select(notes.c.frontier).where(notes.c.delta_id == delta_id))
@@ -119,18 +157,26 @@ class Catalog:
         return source.location
 
     def put_source(self, source: Source) -> None:
-        """Only the holder of the writer's lock may."""
+        """Only the holder of the sources' lock may. The mirrors of a group are released together."""
         old, own = self.find_source(source.name), {name: getattr(source, name) for name in _SOURCE_COLUMNS}
-        record = source.model_dump(mode="json", exclude=set(own))
+        record = source.model_dump(mode="json", exclude={*own, "released"})
         is_revision = old is None or (old.definition, old.progress.epoch) != (source.definition, source.progress.epoch)
+        others = self.sources() if source.group else []
+        group = [source, *(other for other in others if other.group == source.group and other.uid != source.uid)]
+        whole = [] if any(each.held == HALF_DONE for each in group) else group
         self._write(
             sources.delete().where(sources.c.uid == source.uid),
-            sources.insert().values(record=record, **own),
-            *([_REVISED] if is_revision else []),
+            sources.insert().values(record=record, released=old and old.released, **own),
+            *(
+                sources.update().where(sources.c.uid == each.uid).values(released=each.version)
+                for each in whole
+                if not each.progress.snapshots.is_loading
+            ),
+            _REVISED if is_revision else _STAMPED,
         )
 
     def note_freshness(self, uid: str, fresh_at: datetime | None, lag: int) -> None:
-        self._write(sources.update().where(sources.c.uid == uid).values(fresh_at=fresh_at, lag=lag))
+        self._write(sources.update().where(sources.c.uid == uid).values(fresh_at=fresh_at, lag=lag), _STAMPED)
 
     def remove_source(self, uid: str) -> None:
         self._write(sources.delete().where(sources.c.uid == uid), _REVISED)
@@ -159,14 +205,18 @@ class Catalog:
         if statements:
             self._write(*statements, _REVISED)
 
-    def _rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:
-        with self._engine.connect() as connection:
-            return [dict(row) for row in connection.execute(query).mappings()]
+    def _tables(self, *conditions: sa.ColumnElement[bool]) -> list[StreamTable]:
+        query = sa.select(stream_tables).where(*conditions).order_by(stream_tables.c.name)
+        return [StreamTable.model_validate(row) for row in self._rows(query)]
 
-    def _write(self, *statements: sa.Executable) -> None:
-        with self._engine.begin() as connection:
-            for statement in statements:
-                connection.execute(statement)
+    def _controls(self) -> list[Control]:
+        query = sa.select(schema.controls.c.record).order_by(schema.controls.c.name)
+        return [CONTROL.validate_python(row["record"]) for row in self._rows(query)]
+
+
+def _removal(control: Control) -> sa.Executable:
+    table = schema.controls
+    return table.delete().where(table.c.kind == control.kind, table.c.name == control.name)
 
 
 def _plain(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,13 +17,14 @@ from streamer.cli import output, reports, terminal
 from streamer.cli.output import Format
 from streamer.cli.scripts import read_sql
 from streamer.errors import QueryError, StreamerError
+from streamer.options import NAMES
 from streamer.statements.scanner import statements
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-_LISTED = ("name", "status", "mode", "schedule", "is_populated", "data_timestamp")
-_REFRESHED = ("name", "action", "rows_inserted", "rows_deleted", "duration_ms", "reason", "rescanned")
-_RECORDED = ("start_time", "name", "action", "initiated_by", "cause", "rows_inserted", "rows_deleted", "duration_ms")
+LISTED = ("name", "status", "mode", "schedule", "is_populated", "data_timestamp")
+REFRESHED = ("name", "action", "rows_inserted", "rows_deleted", "duration_ms", "reason", "rescanned")
+_RECORDED = ("start_time", "name", "action", "initiated_by", "cause", "rows_inserted", "rows_deleted", "duration_ms", "delay_ms")
 
 Name = Annotated[str, typer.Argument(help="A stream table: [catalog.][database.]table.", show_default=False)]
 OptionalName = Annotated[str | None, typer.Argument(help="A stream table. Without it, all of them.")]
@@ -34,6 +35,7 @@ class RefreshMode(str, Enum):
     AUTO = "AUTO"
     DIFFERENTIAL = "DIFFERENTIAL"
     FULL = "FULL"
+    IMMEDIATE = "IMMEDIATE"
 
 
 @dataclass
@@ -100,7 +102,7 @@ def create(
     name: Name,
     query: Annotated[str | None, typer.Argument(help="The SELECT that defines it.")] = None,
     file: SqlFile = None,
-    schedule: Annotated[str, typer.Option(help="A duration such as 30s or 1h30m, or calculated.")] = "calculated",
+    schedule: Annotated[str, typer.Option(help="A duration such as 30s, a cron expression, or calculated.")] = "calculated",
     refresh_mode: Annotated[
         RefreshMode, typer.Option("--refresh-mode", "--mode", case_sensitive=False)
     ] = RefreshMode.AUTO,
@@ -118,9 +120,19 @@ def create(
     differential_max_change_ratio: Annotated[
         float | None, typer.Option(help="The share of changed rows past which AUTO starts by recomputing. 0 is never.")
     ] = None,
+    more: Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE, such as tier=warm or fuse=on.")] = None,
 ) -> None:
     """Make a stream table."""
     text, properties = read_sql(query, file), pairs(table_property, "--table-property")
+    own: dict[str, Any] = {
+        "location": location,
+        "comment": comment,
+        "table_properties": properties,
+        "partition_by": partition_by,
+        "cluster_by": cluster_by,
+        "append_only": append_only,
+        "differential_max_change_ratio": differential_max_change_ratio,
+    }
     made = open_home().create_stream_table(
         name,
         text,
@@ -129,15 +141,25 @@ def create(
         initialize,
         dialect=dialect,
         enable_change_feed=enable_change_feed,
-        location=location,
-        comment=comment,
-        table_properties=properties,
-        partition_by=partition_by,
-        cluster_by=cluster_by,
-        append_only=append_only,
-        differential_max_change_ratio=differential_max_change_ratio,
+        **own | _table_options(more, "--set"),
     )
-    output.show_models([made], (*_LISTED, "reason"), options.format)
+    output.show_models([made], (*LISTED, "reason"), options.format)
+
+
+@app.command()
+def alter(
+    name: Name, changes: Annotated[list[str], typer.Argument(help="KEY=VALUE, such as schedule=5m or tier=cold.")]
+) -> None:
+    """Change a table's schedule, refresh_mode, status or options."""
+    given = _table_options(changes, "CHANGES", "schedule", "refresh_mode", "status")
+    output.show_models([open_home().alter_stream_table(name, **given)], LISTED, options.format)
+
+
+def _table_options(given: list[str] | None, option: str, *others: str) -> dict[str, Any]:
+    found, known = pairs(given, option), (*others, *NAMES)
+    if wrong := [key for key in found if key not in known]:
+        raise typer.BadParameter(f"{wrong[0]} is not one of {', '.join(known)}.", param_hint=option)
+    return found
 
 
 @app.command()
@@ -152,17 +174,21 @@ def drop(
 
 
 @app.command()
-def refresh(name: Name, full: Annotated[bool, typer.Option("--full", help="Recompute it.")] = False) -> None:
+def refresh(name: Name, full: Annotated[bool, typer.Option("--full", help="Recompute it.")] = False, ignore_gates: Annotated[bool, typer.Option("--ignore-gates", help="Go past gates and watermarks.")] = False) -> None:
     """Bring a table, and first its ancestors, up to date."""
-    output.show_models([open_home().refresh_stream_table(name, full)], _REFRESHED, options.format)
+    output.show_models([open_home().refresh_stream_table(name, full, ignore_gates=ignore_gates)], REFRESHED, options.format)
 
 
 @app.command()
-def run(once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False) -> None:
+def run(once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False, dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the order of the tables, and run none.")] = False) -> None:
     """Keep every table fresh, until Ctrl-C or SIGTERM."""
     streamer = open_home()
+    if dry_run:
+        shown = ("wave", "name", "unit_kind", "tier", "schedule", "waiting_for")
+        output.show_models(streamer.dispatch_order(), shown, options.format)
+        return
     if once:
-        output.show_models(streamer.run(once=True), _REFRESHED, options.format)
+        output.show_models(streamer.run(once=True), REFRESHED, options.format)
         return
     seen = max((record.refresh_id for record in streamer.get_refresh_history(max_rows=1)), default=0)
     streamer.start()
@@ -193,18 +219,18 @@ def _show_refreshes(streamer: Streamer, seen: int) -> int:
 @app.command("list")
 def list_tables() -> None:
     """List the stream tables."""
-    output.show_models(open_home().status(), _LISTED, options.format)
+    output.show_models(open_home().status(), LISTED, options.format)
 
 
 @app.command()
 def status(name: OptionalName = None) -> None:
-    """Show how the tables stand. Exits with 1 if the last refresh of any failed."""
+    """Show how the tables stand. Exits with 1 if the last refresh of any failed, or a fuse has blown."""
     found = open_home().status(name)
     if name and options.format is Format.table:
         output.show_fields(found[0])
     else:
-        output.show_models(found, (*_LISTED, "staleness_seconds", "consecutive_errors", "last_error"), options.format)
-    raise typer.Exit(int(any(table.status == "ERROR" for table in found)))
+        output.show_models(found, (*LISTED, "staleness_seconds", "waiting_for", "consecutive_errors", "last_error"), options.format)
+    raise typer.Exit(int(any(table.consecutive_errors or "fuse has blown" in (table.waiting_for or "") for table in found)))
 
 
 @app.command()

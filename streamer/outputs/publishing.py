@@ -30,7 +30,7 @@ from streamer.sources import ledger
 from streamer.sources.definitions import Destination, reporting_faults
 from streamer.sources.frozen import Frozen
 from streamer.spark import failures, launch
-from streamer.workspace import Heads
+from streamer.workspace import Heads, Workspace
 
 logger = logging.getLogger("streamer")
 
@@ -40,9 +40,9 @@ _WAITS = {"kafka.max.block.ms": "30000", "kafka.delivery.timeout.ms": "60000"}
 
 
 class Publisher:
-    def __init__(self, refresher: Refresher) -> None:
+    def __init__(self, refresher: Refresher, workspace: Workspace) -> None:
         self._refresher = refresher
-        self._workspace = refresher.workspace
+        self._workspace = workspace
         self._catalog = refresher.workspace.catalog
         self._failed_at: dict[str, float] = {}
 
@@ -83,7 +83,7 @@ class Publisher:
         """Give the errors by topic. If it `is_patient`, one that has lately failed is not tried."""
         errors: dict[str, StreamerError] = {}
         publications = [own for own in self._catalog.publications() if only in (None, own.table)]
-        tables = {table.uid: table for table in self._catalog.tables()} if publications else {}
+        tables = self._catalog.world().graph.tables if publications else {}
         for publication in publications:
             table = tables.get(publication.table)
             is_resting = is_patient and time.monotonic() - self._failed_at.get(publication.uid, -1e9) < _RETRY_SECONDS
@@ -94,7 +94,7 @@ class Publisher:
         return errors
 
     def _try(self, uid: str, table: StreamTable) -> dict[str, StreamerError]:
-        with ledger.mirroring(self._workspace):
+        with ledger.mirroring(self._workspace), self._catalog.locks.holding(table.uid):
             # The table may have been altered while this waited for the lock.
             table = next((own for own in self._catalog.tables() if own.uid == table.uid), table)
             for publication in (own for own in self._catalog.publications() if own.uid == uid):
@@ -123,7 +123,7 @@ class Publisher:
         with broker.connected(publication.destination.connection) as cluster:
             progress.report(f"Publishing {table.name}")
             is_used = any(any(own.end.values()) for own in cluster.extents([publication.destination.topic]).values())
-        stage = self._refresher.compiled(table, heads).stages[-1]
+        stage = self._refresher.compiler.query(table, heads).stages[-1]
         names = dict(stage.strategy.fields)
         identity = (
             ["_st_seq", "_st_id"] if "_st_id" in head.schema.names else [names[key] for key in stage.strategy.keys]

@@ -1,4 +1,4 @@
-"""Running a home's pipelines: once to catch up, or in the background until stopped."""
+"""Running a home's pipelines in the background, until it is stopped."""
 
 from __future__ import annotations
 
@@ -6,71 +6,41 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from datetime import datetime, timezone
 from functools import partial
 
-from streamer import progress
-from streamer.catalog.graph import Graph
-from streamer.errors import RefreshError, SetupError, SourceError, StreamerError
-from streamer.models import RefreshResult
+from streamer.catalog.world import World
+from streamer.errors import SetupError
 from streamer.outputs.publishing import Publisher
-from streamer.pipelines import policy
-from streamer.pipelines.pipeline import Pipeline
-from streamer.refresh.refresher import Occasion, Outcomes, Refresher
+from streamer.pipelines.pipeline import Pipeline, pipelines_of, report_failure
+from streamer.pipelines.scheduler import Scheduler
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.rounds import Occasion
+from streamer.scheduling.agenda import Stream
+from streamer.scheduling.timing import timing_of
 from streamer.sources.keeper import Keeper
 from streamer.spark import failures
-from streamer.status import waiting_for
-from streamer.workspace import Heads
+from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS, _IMMEDIATE_TICK_SECONDS = 0.5, 0.1
 # How often the sources are looked at for what a stream does not report, such as a table that was made anew.
 _REVIEW_SECONDS = 10
 
 
 class Service:
-    def __init__(self, refresher: Refresher, keeper: Keeper, publisher: Publisher) -> None:
+    """`workspace` is its own, and no refresh holds it up."""
+
+    def __init__(self, refresher: Refresher, workspace: Workspace, keeper: Keeper, publisher: Publisher) -> None:
         self._keeper = keeper
         self._publisher = publisher
         self._refresher = refresher
-        self._workspace = refresher.workspace
-        self._catalog = refresher.workspace.catalog
+        self._workspace = workspace
+        self._catalog = workspace.catalog
         self._running: dict[str, Pipeline] = {}
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
-
-    def catch_up(self) -> list[RefreshResult]:
-        """Bring every table to its sources' latest versions. A table that fails does not stop the others."""
-        seen: list[Outcomes] = []
-        # Beside a running service, which owns the checkpoints, the tables read their own ranges.
-        owns_streams = self._catalog.locks.claim_streams()
-        try:
-            stopped = self._keeper.catch_up(owns_streams=owns_streams)
-            if owns_streams:
-                for pipeline in self._pipelines().values():
-                    self._drain(pipeline, seen)
-        finally:
-            if owns_streams:
-                self._catalog.locks.release_streams()
-        # Spark calls no handler when nothing is new, and a table may be behind all the same.
-        done = {uid for outcomes in seen for uid, outcome in outcomes.items() if isinstance(outcome, RefreshResult)}
-        uids = [table.uid for table in self._catalog.tables() if not (table.binding.moves_alone and table.uid in done)]
-        seen.append(last := self._refresher.refresh(uids, Occasion("CATCH_UP")))
-        errors = {uid: outcome for uid, outcome in last.items() if isinstance(outcome, StreamerError)}
-        stopped |= self._publisher.send_all(is_patient=False)
-        if stopped:
-            first = next(iter(stopped.values()))
-            lines = "; ".join(f"{name}: {error.message}" for name, error in stopped.items())
-            more = f" {len(errors)} tables could not be refreshed either." if errors else ""
-            raise SourceError(first.code, lines + more, first.hint) from first.__cause__
-        if errors:
-            names = {table.uid: table.name for table in self._catalog.tables()}
-            lines = "".join(f"\n  {names.get(uid)}: [{error.code}] {error.message}" for uid, error in errors.items())
-            message = f"{len(errors)} of {len(last)} tables could not be refreshed:{lines}"
-            raise RefreshError("REFRESH_FAILED", message, "The others are up to date. See `streamer status`.")
-        results = (outcome for outcomes in seen for outcome in outcomes.values())
-        return [result for result in results if isinstance(result, RefreshResult) and result.action != "NO_DATA"]
+        self._reviewed: tuple[World | None, object, float] = None, None, 0
 
     def start(self) -> None:
         if self._thread is not None:
@@ -79,12 +49,13 @@ class Service:
             message = f"Another process is already running the pipelines of {self._workspace.home.root}."
             raise SetupError("ALREADY_RUNNING", message, "Stop that one first. It sees new tables by itself.")
         self._stopping.clear()
+        scheduler, self._reviewed = Scheduler(self._refresher, self._workspace), (None, None, 0)
         try:
-            self._review()
+            self._keep_streams(scheduler)
         except BaseException:
-            self._shut_down()
+            self._shut_down(scheduler)
             raise
-        self._thread = threading.Thread(target=self._supervise, name="streamer-service", daemon=True)
+        self._thread = threading.Thread(target=self._supervise, args=[scheduler], name="streamer-service", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
@@ -103,108 +74,93 @@ class Service:
         if (thread := self._thread) is not None and not thread.is_alive() and not self._stopping.is_set():
             raise SetupError("SPARK_STOPPED", "Spark has stopped.", f"See {self._workspace.home.log}.")
 
-    def _drain(self, pipeline: Pipeline, seen: list[Outcomes]) -> None:
-        for afresh in (False, True):
-            progress.report(f"Catching up pipeline {pipeline.name}")
-            try:
-                pipeline.start(seen.append, once=True, afresh=afresh)
-                pipeline.wait()
-                return
-            except failures.SPARK_FAILURES as error:
-                _report_failure(pipeline, failures.describe(error))
-            finally:
-                pipeline.stop()
+    def _supervise(self, scheduler: Scheduler) -> None:
+        def tick() -> None:
+            has_immediate = 0 in timing_of(self._catalog.world()).intervals.values()
+            scheduler.changed.wait(_IMMEDIATE_TICK_SECONDS if has_immediate else _TICK_SECONDS)
+            scheduler.tick(is_pressing=has_immediate)
 
-    def _pipelines(self) -> dict[str, Pipeline]:
-        """The pipelines that the catalog calls for. The checkpoints of any others are removed."""
-        with self._workspace.working():
-            graph, heads = Graph(self._catalog.tables()), Heads(self._workspace)
-            intervals = graph.intervals()
-            found = (
-                Pipeline(self._refresher, component, heads, min(intervals[table.uid] for table in component.tables))
-                for component in graph.components()
-            )
-            wanted = {pipeline.name: pipeline for pipeline in found if pipeline.is_streamed}
-            folder, files = self._workspace.home.location("checkpoints"), self._workspace.files
-            for name in set(files.children(folder)) - wanted.keys() - self._running.keys():
-                files.delete(f"{folder}/{name}")
-            return wanted
-
-    def _supervise(self) -> None:
-        revision, reviewed = -1, 0.0
-
-        def keep_tables() -> None:
-            nonlocal revision, reviewed
-            current = self._catalog.revision()
-            if current != revision or time.monotonic() - reviewed >= _REVIEW_SECONDS:
-                revision, reviewed = current, time.monotonic()
-                self._review()
-            self._tick()
-
-        # A broker that does not answer must not hold up the timer, so these have threads of their own.
-        jobs = self._keeper.tick, partial(self._publisher.send_all, is_patient=True)
-        others = [threading.Thread(target=self._repeat, args=[job], name="streamer-kafka", daemon=True) for job in jobs]
+        # A broker that does not answer, or a query that is slow to stop, must not hold up the timer.
+        jobs = (
+            self._keeper.tick,
+            partial(self._publisher.send_all, is_patient=True),
+            partial(self._keep_streams, scheduler),
+        )
+        others = [threading.Thread(target=self._repeat, args=[job], name="streamer-chore", daemon=True) for job in jobs]
         try:
             for thread in others:
                 thread.start()
-            self._repeat(keep_tables)
+            self._repeat(tick, pause=0)
         finally:
+            scheduler.pool.stop()
             for thread in others:
                 thread.join()
-            self._shut_down()
+            self._shut_down(scheduler)
 
-    def _repeat(self, job: Callable[[], object]) -> None:
+    def _repeat(self, job: Callable[[], object], pause: float = _TICK_SECONDS) -> None:
         """Until the service or Spark is stopped."""
-        while not self._stopping.wait(_TICK_SECONDS) and failures.is_alive(self._workspace.spark):
+        looked = 0.0
+        while not self._stopping.wait(pause):
+            if time.monotonic() - looked >= _REVIEW_SECONDS / 2:
+                if not failures.is_alive(self._workspace.spark):
+                    return
+                looked = time.monotonic()
             try:
                 job()
             except Exception as error:
-                if failures.is_alive(self._workspace.spark):
-                    # Whatever went wrong, the next tick may find it gone, and the other tables need it.
-                    logger.warning("The scheduler will try again: %s", failures.describe(error))
-                    logger.debug("It failed here:", exc_info=error)
-                    self._stopping.wait(_REVIEW_SECONDS)
+                if not failures.is_alive(self._workspace.spark):
+                    return
+                # Whatever went wrong, the next tick may find it gone, and the other tables need it.
+                logger.warning("The scheduler will try again: %s", failures.describe(error))
+                logger.debug("It failed here:", exc_info=error)
+                self._stopping.wait(_REVIEW_SECONDS)
 
-    def _review(self) -> None:
+    def _keep_streams(self, scheduler: Scheduler) -> None:
+        (seen, shape, reviewed), world = self._reviewed, self._catalog.world()
+        now = shape if world is seen else (world.graph.units, world.graph.sources, timing_of(world).intervals)
+        if now != shape or time.monotonic() - reviewed >= _REVIEW_SECONDS:
+            self._review(scheduler)
+            reviewed = time.monotonic()
+        self._reviewed = world, now, reviewed
+        for pipeline in self._running.values():
+            with scheduler.pool.lock:
+                if not pipeline.has_begun and pipeline.is_waiting:
+                    pipeline.has_begun = True
+                    scheduler.note_streams({id: Stream(pipeline.trigger, n) for id, n in pipeline.cut.items()})
+
+    def _review(self, scheduler: Scheduler) -> None:
         """Start, stop and restart queries until they are the ones that the catalog calls for."""
-        wanted, failed = self._pipelines(), set()
+        found, failed = pipelines_of(self._workspace, spare=self._running), set()
+        # Tables that go by cron, or at every commit, need no stream.
+        wanted = {name: pipeline for name, pipeline in found.items() if pipeline.trigger}
         for name, pipeline in list(self._running.items()):
-            if name not in wanted or wanted[name].interval != pipeline.interval or not pipeline.is_running:
+            if name not in wanted or wanted[name].trigger != pipeline.trigger or not pipeline.is_running:
                 if failure := pipeline.failure:
-                    _report_failure(pipeline, failure)
+                    report_failure(pipeline, failure)
                     failed.add(name)
                 self._running.pop(name).stop()
+                scheduler.note_streams(dict.fromkeys(pipeline.cut))
         for name in wanted.keys() - self._running.keys():
+            pipeline = wanted[name]
             try:
-                wanted[name].start(_report_errors, once=False, afresh=name in failed)
-                self._running[name] = wanted[name]
+                # After a failure, the tables do not wait for a stream that may fail again.
+                scheduler.note_streams(dict.fromkeys(pipeline.cut, None if name in failed else Stream(pipeline.trigger)))
+                pipeline.start(partial(self._take, scheduler, pipeline), once=False, afresh=name in failed)
+                self._running[name] = pipeline
             except failures.SPARK_FAILURES as error:
-                _report_failure(wanted[name], failures.describe(error))
+                scheduler.note_streams(dict.fromkeys(pipeline.cut))
+                report_failure(pipeline, failures.describe(error))
 
-    def _tick(self) -> None:
-        """Refresh the tables that fall due while no batch comes. They go to the last cut."""
-        graph, now = Graph(self._catalog.tables()), datetime.now(timezone.utc)
-        intervals = graph.intervals()
-        due = [table for uid, table in graph.tables.items() if policy.is_due(table, intervals[uid], now)]
-        pipelines = [pipeline for pipeline in self._running.values() if due and pipeline.is_running]
-        cut = {source: version for pipeline in pipelines for source, version in pipeline.cut.items()}
-        busy = {source for pipeline in pipelines if pipeline.is_busy for source in pipeline.cut}
-        working: list[str] = []
-        idle: list[str] = []
-        for table in due:
-            sources = graph.base_sources(table.uid)
-            if not sources & busy:
-                own = {source: cut[source] for source in sources & cut.keys()}
-                has_work = own.keys() != sources or policy.has_work(table, graph.ancestors(table.uid), own, now)
-                (working if has_work else idle).append(table.uid)
-        mirrors = self._catalog.sources() if idle else []
-        if idle := [uid for uid in idle if not waiting_for(mirrors, graph.base_sources(uid))]:
-            self._catalog.update(idle, fresh_at=now)
-        if working:
-            _report_errors(self._refresher.refresh(working, Occasion("SCHEDULER", cut=cut)))
+    def _take(self, scheduler: Scheduler, pipeline: Pipeline, occasion: Occasion) -> None:
+        """It waits no longer than its trigger's interval, so that a slow table does not hold up the next batch."""
+        deadline = time.monotonic() + pipeline.trigger
+        for round in scheduler.take_batch(occasion, pipeline.trigger):
+            while not (round.has_ended.wait(0.1) or time.monotonic() >= deadline or pipeline.is_stopping):
+                pass
 
-    def _shut_down(self) -> None:
+    def _shut_down(self, scheduler: Scheduler) -> None:
         try:
+            scheduler.pool.stop()
             if failures.is_alive(self._workspace.spark):
                 self._keeper.stop()
             while self._running and failures.is_alive(self._workspace.spark):
@@ -212,13 +168,3 @@ class Service:
         finally:
             self._running.clear()
             self._catalog.locks.release_streams()
-
-
-def _report_errors(outcomes: Outcomes) -> None:
-    for outcome in outcomes.values():
-        if isinstance(outcome, StreamerError):
-            logger.debug("A refresh failed, and its history says why", exc_info=outcome)
-
-
-def _report_failure(pipeline: Pipeline, why: str) -> None:
-    logger.warning("The stream of pipeline %s stopped, and starts again on a new checkpoint: %s", pipeline.name, why)

@@ -48,6 +48,10 @@ class CompiledQuery:
     is_volatile: bool
     is_timed: bool
     """Whether it reads the clock."""
+    aggregates: frozenset[str]
+    """The user-defined aggregate functions that it calls."""
+    cycle: str | None = None
+    """A hash of all the queries of the cycle that it is on."""
 
     @property
     def runs_on_spark(self) -> bool:
@@ -102,6 +106,7 @@ class CompiledQuery:
             and (stage is self.snapshot or (source.view, column.name) in read)
         ]
         facts = [stage.digest, self.definition.settings, physical, self.resolution.functions]
+        facts += [self.cycle] if self.cycle else []
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -152,7 +157,7 @@ def compile_definition(
     result = as_source(f"_st_result_{hashlib.sha256(identity.encode()).hexdigest()[:16]}", "the query", analysed.schema)
     snapshot = snapshot_stage(result, environment)
     return CompiledQuery(
-        definition, resolution, analysed.schema, program, obstacle, snapshot, unpinned, bool(volatile), is_timed
+        definition, resolution, analysed.schema, program, obstacle, snapshot, unpinned, bool(volatile), is_timed, environment.aggregates
     )
 
 

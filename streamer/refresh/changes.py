@@ -1,10 +1,14 @@
-"""Where a stage gets an input's changes: from the table above, from the micro-batch, or from the feed."""
+"""Where a stage gets an input's changes: from the table above, from a scan that it shares, or from the feed."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cache
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from cdc import feed
 from cdc.feed import CHANGE_TYPE, Changes
@@ -12,6 +16,7 @@ from cdc.stream import Batch
 from checkpoints.delta_log import Head
 from checkpoints.entries import live_rows
 from operators.plan import WEIGHT, Apply
+from streamer.catalog.records import Scans
 from streamer.queries.environment import as_plans_read
 from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
 from streamer.refresh.stored import Version
@@ -20,7 +25,12 @@ from streamer.spark import jvm
 
 # What waits in memory for the tables below. Past it, they read the feed.
 _HANDED_BYTES = 4 * BROADCAST_BYTES
+# A range past this is read by each table itself, which then reads only its own columns.
+_SHARED_BYTES = 4 * BROADCAST_BYTES
 _USUAL_ROW_BYTES = 50
+
+Readers = Counter[tuple[str, int]]
+"""How many tables stand at each version of each of their inputs."""
 
 
 @dataclass(frozen=True)
@@ -28,44 +38,104 @@ class _Written:
     step: Apply
     changes: Materialised
 
-    def feed(self) -> DataFrame:
-        return with_feed(self.step, self.changes.rows()).where(f"{CHANGE_TYPE} IS NOT NULL")
+    def feed(self, session: SparkSession) -> DataFrame:
+        own = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
+        return with_feed(self.step, own.rows()).where(f"{CHANGE_TYPE} IS NOT NULL")
+
+
+@dataclass
+class _Scan:
+    """Rows that the first to ask for them reads, while any others wait."""
+
+    rows: DataFrame | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def get(self, read: Callable[[], DataFrame]) -> DataFrame:
+        with self.lock:
+            if self.rows is None:
+                self.rows = read()
+            return self.rows
 
 
 class ChangeReader:
-    """It serves one round of refreshes, and must be closed after it."""
+    """It serves the workers of one round of refreshes, and must be closed after it."""
 
-    def __init__(self, batch: Batch | None) -> None:
+    def __init__(self, batch: Batch | None, readers: Readers) -> None:
         self._batch = batch
+        self._readers = readers
+        self._lock = threading.Lock()
         self._handed: dict[tuple[str, int], _Written] = {}
+        self._scans: dict[object, _Scan] = defaultdict(_Scan)
+        self._counted: set[object] = set()
+        self.counts: dict[str, Scans] = defaultdict(Scans)
 
     def table(self, version: Version, changes: Changes) -> Table:
-        made = list(changes.commits or ())
+        made, session = list(changes.commits or ()), version.log.spark
         if len(made) == 1 and (written := self._handed.get((version.head.id, made[0]))):
-            return Table(lambda: _signed(written.feed()), written.changes.size, is_changes=True)
-        return Table(lambda: _signed(self._feed(version, changes)), changes.size, is_changes=True)
+            return Table(lambda: _signed(written.feed(session)), written.changes.size, is_changes=True)
+        return Table(cache(lambda: _signed(self._feed(version, changes))), changes.size, is_changes=True)
 
     def hand_down(self, head: Head, version: int, step: Apply, engine: SparkEngine) -> None:
         """Keep the changes that made a version, for the tables that read it."""
-        self._handed[head.id, version] = _Written(step, engine.keep(step.relation))
-        while sum(written.changes.size for written in self._handed.values()) > _HANDED_BYTES:
-            jvm.release(self._handed.pop(next(iter(self._handed))).changes.checkpoint)
+        with self._lock:
+            self._handed[head.id, version] = written = _Written(step, engine.keep(step.relation))
+            if sum(each.changes.size for each in self._handed.values()) > _HANDED_BYTES:
+                del self._handed[head.id, version]
+                jvm.release(written.changes.checkpoint)
+
+    def forget(self, ids: Collection[str]) -> None:
+        """No table is left to read what these Delta tables handed down."""
+        with self._lock:
+            for key in [key for key in self._handed if key[0] in ids]:
+                jvm.release(self._handed.pop(key).changes.checkpoint)
 
     def close(self) -> None:
-        while self._handed:
-            jvm.release(self._handed.popitem()[1].changes.checkpoint)
+        self.forget({id for id, _ in self._handed})
+        while self._scans:
+            if (rows := self._scans.popitem()[1].rows) is not None:
+                jvm.release(rows)
 
     def _feed(self, version: Version, changes: Changes) -> DataFrame:
-        rows = self._batch.feed(version.head.id, changes.after, changes.through) if self._batch else None
-        return feed.read_changes(version.log, version.head, changes) if rows is None else rows
+        head, session, batch = version.head, version.log.spark, self._batch
+        key = head.id, head.schema_json, changes.after, changes.through
+        if batch and batch.holds(head.id, changes.after, changes.through):
+            # Tables that run side by side must find it computed. A lone one computes it on its way.
+            is_shared = sum(self._readers[start] for start in batch.after.items()) > 1
+            rows = self._scan(None).get(lambda: jvm.adopt(session, batch.rows).localCheckpoint(eager=is_shared))
+            rows = batch.feed(jvm.adopt(session, rows), head.id)
+        elif self._readers[head.id, changes.after] > 1 and (changes.size or 0) <= _SHARED_BYTES:
+            rows = self._scan(key).get(lambda: feed.read_changes(version.log, head, changes).localCheckpoint())
+            rows = jvm.adopt(session, rows)
+        else:
+            self._count(head.id, changes, object())
+            return feed.read_changes(version.log, head, changes)
+        self._count(head.id, changes, key)
+        return rows
+
+    def _scan(self, key: object) -> _Scan:
+        with self._lock:
+            return self._scans[key]
+
+    def _count(self, id: str, changes: Changes, scan: object) -> None:
+        with self._lock:
+            counts, is_new = self.counts[id], scan not in self._counted
+            self._counted.add(scan)
+            counts.requests += 1
+            counts.scans += is_new
+            counts.bytes_requested += changes.size or 0
+            counts.bytes_scanned += is_new * (changes.size or 0)
 
 
 def _signed(rows: DataFrame) -> DataFrame:
     return feed.signed(as_plans_read(rows), WEIGHT.name)
 
 
+def row_bytes(version: Version) -> float:
+    rows = live_rows(version.files() or ())
+    return version.head.size / rows if rows else _USUAL_ROW_BYTES
+
+
 def changed_bytes(version: Version, changes: Changes) -> float:
     """The part of a table's bytes that the changed rows stand for. A small file is mostly its footer, so rows count."""
-    rows = live_rows(version.files() or ())
-    per_row = version.head.size / rows if rows else _USUAL_ROW_BYTES
+    per_row = row_bytes(version)
     return changes.rows(per_row) * per_row

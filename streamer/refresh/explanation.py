@@ -34,7 +34,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
     workspace = refresher.workspace
     with workspace.working():
         heads = Heads(workspace)
-        query = refresher.compiled(table, heads)
+        query = refresher.compiler.query(table, heads)
         frontier = refresher.storage.standing(table, table.location, heads).frontier
         latest = {source.view: heads.of(source.dependency.location) for source in query.sources}
         waiting = {name for name, head in latest.items() if frontier and frontier.inputs.get(head.id) != head.version}

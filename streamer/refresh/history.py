@@ -2,41 +2,162 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+import os
+import random
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 
-from streamer.catalog.records import StreamTable
+from checkpoints.delta_log import Head
+from streamer import alerts
+from streamer.catalog.graph import Unit
+from streamer.catalog.records import JobRecord, StreamTable
 from streamer.catalog.store import Catalog
-from streamer.errors import StreamerError
-from streamer.models import Initiator, RefreshRecord, RefreshResult
+from streamer.catalog.world import World
+from streamer.errors import RefreshError, StreamerError
+from streamer.models import JobState, RefreshRecord, RefreshResult
+from streamer.refresh.inputs import UPSTREAM_FAILED
+from streamer.refresh.rounds import Occasion, Outcome
+from streamer.refresh.watchdog import CANCELLED
+from streamer.scheduling import setbacks
+from streamer.scheduling.board import kind_of
+from streamer.scheduling.timing import timing_of
+from streamer.spark import failures
+
+_SEVERITY = ("NO_DATA", "DIFFERENTIAL", "FULL", "REINITIALIZE")
 
 
-def record(
-    catalog: Catalog,
-    table: StreamTable,
-    outcome: RefreshResult | StreamerError,
-    initiated_by: Initiator,
-    cause: str | None,
-    start: datetime,
-    duration_ms: float,
-) -> None:
-    line = RefreshRecord(
-        name=table.name, start_time=start, duration_ms=duration_ms, initiated_by=initiated_by, cause=cause
-    )
-    if isinstance(outcome, StreamerError):
-        message = f"[{outcome.code}] {outcome.message}"
-        catalog.record(table.uid, line.model_copy(update={"status": "FAILED", "error_message": message}))
-        catalog.update(
-            table.uid, attempted_at=start, consecutive_errors=table.consecutive_errors + 1, last_error=message
+def combined(results: Sequence[RefreshResult]) -> RefreshResult:
+    """The last result, under the most drastic action of all."""
+    worst = max(reversed(results), key=lambda result: _SEVERITY.index(result.action))
+    rescanned = [operator for result in results for operator in result.rescanned]
+    return results[-1].model_copy(update={"action": worst.action, "reason": worst.reason, "rescanned": rescanned})
+
+
+def held(table: StreamTable, why: str) -> RefreshResult | StreamerError:
+    if table.frontier is None:
+        return RefreshError(UPSTREAM_FAILED, f"{table.name} cannot be filled now: {why}.", "See `streamer status`.")
+    return RefreshResult(name=table.name, action="NO_DATA", reason=why, frontier=table.frontier)
+
+
+def queue_jobs(catalog: Catalog, world: World, units: Sequence[Unit]) -> list[str]:
+    jobs = [
+        JobRecord(
+            job_id=uuid.uuid4().hex,
+            members=list(unit),
+            kind=kind_of(world, timing_of(world), unit[0]),
+            status="QUEUED",
+            attempt=world.graph.tables[unit[0]].retries + 1,
+            pid=os.getpid(),
+            enqueued_at=datetime.now(timezone.utc),
         )
-        return
-    # A timer that finds nothing to do every second would push all else out of the history.
-    if outcome.frontier.is_populated and (outcome.action != "NO_DATA" or initiated_by == "MANUAL"):
-        catalog.record(table.uid, line.model_copy(update=dict(outcome)))
-    catalog.update(
-        table.uid,
-        frontier=outcome.frontier,
-        fresh_at=start if outcome.frontier.is_populated else None,
-        attempted_at=start if outcome.frontier.is_populated else None,
-        consecutive_errors=0,
-        last_error=None,
-    )
+        for unit in units
+    ]
+    catalog.activity.add_jobs(jobs)
+    return [job.job_id for job in jobs]
+
+
+@contextmanager
+def running(catalog: Catalog, job_id: str, outcome: Callable[[], Outcome | None]) -> Iterator[None]:
+    worker = threading.current_thread().name
+    catalog.activity.update_jobs([job_id], status="RUNNING", worker=worker, started_at=datetime.now(timezone.utc))
+    try:
+        yield
+    finally:
+        catalog.activity.update_jobs([job_id], status=_state(outcome()), finished_at=datetime.now(timezone.utc))
+
+
+def _state(outcome: Outcome | None) -> JobState:
+    if isinstance(outcome, RefreshResult):
+        return "SKIPPED" if outcome.action == "NO_DATA" and outcome.reason else "SUCCEEDED"
+    if isinstance(outcome, StreamerError):
+        return "CANCELLED" if outcome.code == CANCELLED else "SKIPPED" if outcome.code == UPSTREAM_FAILED else "FAILED"
+    return "FAILED" if outcome is None else "SKIPPED"
+
+
+@dataclass(frozen=True)
+class Scribe:
+    """For one refresh of one table, which began at `start` and has taken so many `seconds`."""
+
+    catalog: Catalog
+    world: World
+    table: StreamTable
+    occasion: Occasion
+    cause: str | None
+    start: datetime
+    seconds: float
+
+    def succeeded(
+        self, result: RefreshResult, head: Head, fresh_at: datetime, oldest: datetime | None, iterations: int | None
+    ) -> None:
+        """`oldest` is the time of the first source commit that it took in."""
+        table, is_populated = self.table, result.frontier.is_populated
+        result.duration_ms = self._line.duration_ms
+        # A timer that finds nothing to do every second would push all else out of the history.
+        if is_populated and (result.action != "NO_DATA" or self.occasion.initiated_by == "MANUAL"):
+            delay = oldest and round(max(0, (datetime.now(timezone.utc) - oldest).total_seconds()) * 1000, 1)
+            self.catalog.record(table.uid, self._line.model_copy(update=dict(result) | {"delay_ms": delay}))
+        times = {"fresh_at": fresh_at, "attempted_at": self.start}
+        changes = setbacks.CLEARED | {"frontier": result.frontier, "version": head.version}
+        changes |= times if is_populated else dict.fromkeys(times)
+        changes |= {"delta_id": head.id} if head.id != table.delta_id else {}
+        changes |= {"iterations": iterations} if iterations else {}
+        changes |= {"blown_at": None, "blow_reason": None} if self.occasion.fuse and self.cause is None else {}
+        if self.occasion.is_scheduled and self.world.settings().auto_backoff:
+            changes["backoff"] = factor = setbacks.backoff(self._interval, self.seconds, table.backoff)
+            if factor > table.backoff:
+                message = f"{table.name} took {self.seconds:.1f} s, so its interval of {self._interval} s is now "
+                alerts.send("scheduler_falling_behind", table.name, f"{message}{factor} times as long.")
+        self.catalog.update(table.uid, **changes)
+
+    def failed(self, error: StreamerError) -> None:
+        """A table that only waits for another has done nothing wrong."""
+        if error.code == UPSTREAM_FAILED:
+            return
+        table, message = self.table, f"[{error.code}] {error.message}"
+        self.catalog.record(table.uid, self._line.model_copy(update={"status": "FAILED", "error_message": message}))
+        changes = setbacks.cancelled(self._interval, self._end)
+        if error.code != CANCELLED:
+            changes = setbacks.failed(
+                table,
+                self.world.settings(table.database),
+                self._interval,
+                self._end,
+                is_passing=failures.is_passing(error),
+                is_scheduled=self.occasion.is_scheduled,
+                jitter=random.random(),
+            )
+        self.catalog.update(table.uid, attempted_at=self.start, last_error=message, **changes)
+        if "suspension" in changes:
+            alerts.send("auto_suspended", table.name, f"{table.name} is suspended. Its last error was {message}")
+
+    def overloaded(self, why: str) -> str:
+        """Give the reason for which the table waits."""
+        table = self.table
+        self.catalog.update(table.uid, **(changes := setbacks.overloaded(table, why, self._interval, self._end)))
+        if "blown_at" not in changes:
+            left = table.definition.options.fuse_sensitivity - changes["strikes"]
+            return f"{why}, and its fuse blows after {left} more tries"
+        alerts.send("fuse_blown", table.name, f"The fuse of {table.name} has blown: {why}.")
+        return f"its fuse has blown: {why}"
+
+    @property
+    def _interval(self) -> int | None:
+        return timing_of(self.world).intervals[self.table.uid]
+
+    @property
+    def _end(self) -> datetime:
+        return self.start + timedelta(seconds=self.seconds)
+
+    @property
+    def _line(self) -> RefreshRecord:
+        return RefreshRecord(
+            name=self.table.name,
+            start_time=self.start,
+            duration_ms=round(self.seconds * 1000, 1),
+            initiated_by=self.occasion.initiated_by,
+            cause=self.cause,
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pyspark.sql import DataFrame
 
@@ -16,9 +16,9 @@ from streamer.workspace import Workspace
 
 
 def result_table(
-    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int
+    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int, given: Callable[[], DataFrame] | None = None
 ) -> dict[str, Table]:
-    """The table that the query's snapshot stage reads."""
+    """The table that the query's snapshot stage reads. On a cycle, its rows are `given`."""
 
     def rows() -> DataFrame:
         for source in query.sources:
@@ -35,5 +35,5 @@ def result_table(
                 raise LostRace(f"{version.title} changed while the query, which cannot be pinned to a version, ran")
         return result
 
-    size = sum(versions[source.view].head.size for source in query.sources)
-    return {query.snapshot.inputs[0]: Table(rows, size)}
+    size = sum(version.head.size for view, version in versions.items() if given or view in query.resolution.sources)
+    return {query.snapshot.inputs[0]: Table(given or rows, size)}

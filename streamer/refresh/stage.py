@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
+
+from pyspark.sql import DataFrame
 
 from cdc.feed import Changes
 from checkpoints.commits import Commit, LostRace, Position
@@ -30,6 +32,8 @@ from streamer.refresh.writes import Write
 from streamer.spark import failures
 from streamer.workspace import Heads, Workspace
 
+_NOTED = ("cut", "inputs", "follows_skipped")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -47,6 +51,11 @@ class Request:
     """The `differential_max_change_ratio` of the table or of the service, if either has one."""
     force_full: bool = False
     populate: bool = True
+    skips: bool = False
+    """Whether the changes are to be passed over."""
+    follows_skipped: bool = False
+    result: Callable[[], DataFrame] | None = None
+    """The rows of a table on a cycle."""
 
 
 @dataclass
@@ -80,6 +89,7 @@ class StageRefresh:
         self._standing = standing
         self._versions = versions
         self._log = workspace.log(location)
+        self.storing = Storing.of(stage, request.query.options, is_internal=location != request.table.location)
         self._is_snapshot = stage is request.query.snapshot
         self._inputs = dict(versions) if self._is_snapshot else {name: versions[name] for name in stage.inputs}
         self._frontier = Frontier(
@@ -90,9 +100,12 @@ class StageRefresh:
             definition=request.query.digest(stage),
             is_populated=request.populate,
             is_volatile=request.is_volatile,
+            follows_skipped=request.follows_skipped,
         )
+        if standing.frontier and not (request.force_full or self._why_rebuild()):
+            has_skipped = request.skips or standing.frontier.has_skipped
+            self._frontier = self._frontier.model_copy(update={"has_skipped": has_skipped})
         self._commit = Commit(self._log, Storage.app_id(request.table), standing.position, self._frontier)
-        self.storing = Storing.of(stage, request.query.options, is_internal=location != request.table.location)
         self._write = Write(self._log, standing.head, self._commit, self.storing)
         self._is_followed = request.is_read or self.storing.is_internal
         self.changes: dict[str, Changes] = {}
@@ -103,6 +116,10 @@ class StageRefresh:
         if rebuild := self._why_rebuild():
             return self._timed(self._overwrite(*rebuild, sort=True), "LOAD", start)
         assert old is not None
+        if request.skips:
+            self._write.repeat_frontier()
+            self._commit.confirm(self._heads.reload(self._location))
+            return StageResult("NO_DATA", self._frontier)
         for name, version in self._inputs.items():
             if not (found := Changes.between(version.log, old.inputs[version.head.id], version.number)).is_empty:
                 self.changes[name] = found
@@ -251,7 +268,7 @@ class StageRefresh:
             self._write.repeat_frontier()
             self._commit.confirm(self._heads.reload(self._location))
             return self._frontier
-        if not is_new and (old.cut, old.inputs) == (self._frontier.cut, self._frontier.inputs):
+        if not is_new and all(getattr(old, part) == getattr(self._frontier, part) for part in _NOTED):
             return old
         noted = self._frontier.model_copy(update={"sequence": old.sequence})
         self._workspace.catalog.put_note(self._request.table.uid, head.id, noted)
@@ -265,7 +282,7 @@ class StageRefresh:
     @cached_property
     def _tables(self) -> dict[str, Table]:
         if self._is_snapshot:
-            tables = result_table(self._workspace, self._request.query, self._inputs, self._frontier.micros)
+            tables = result_table(self._workspace, self._request.query, self._inputs, self._frontier.micros, self._request.result)
         else:
             tables = {name: version.table for name, version in self._inputs.items()}
         return tables | ({TARGET: self._target.table} if self._target else {})

@@ -88,8 +88,7 @@ class Standing:
 
 
 class Storage:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self) -> None:
         self._positions: dict[str, tuple[str, Position]] = {}
 
     @staticmethod
@@ -112,14 +111,14 @@ class Storage:
             return Standing(None, Position(-1, 0, None), None)
         known_id, position = self._positions.get(location, ("", None))
         if position is None or (known_id, position.version) != (head.id, head.version):
-            position = recover(self._workspace.log(location), head, self.app_id(table))
+            position = recover(heads.workspace.log(location), head, self.app_id(table))
             self._positions[location] = head.id, position
-        committed, noted = position.frontier, self._workspace.catalog.note(head.id)
+        committed, noted = position.frontier, heads.workspace.catalog.note(head.id)
         holds = committed and noted and (noted.sequence, noted.definition) == (committed.sequence, committed.definition)
         return Standing(head, position, noted if holds else committed)
 
-    def drop_unused_state(self, table: StreamTable, query: CompiledQuery) -> None:
-        folder = self._workspace.home.resolved(self.state_folder(table))
+    def drop_unused_state(self, workspace: Workspace, table: StreamTable, query: CompiledQuery) -> None:
+        folder = workspace.home.resolved(self.state_folder(table))
         used = {location.rpartition("/")[2] for location in self.locations(table, query).values()}
-        for name in set(self._workspace.files.children(folder)) - used:
-            self._workspace.delete(f"{folder}/{name}")
+        for name in set(workspace.files.children(folder)) - used:
+            workspace.delete(f"{folder}/{name}")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from pyspark.sql import DataFrame
 
 from checkpoints.commits import LostRace
 from checkpoints.frontier import Frontier
@@ -16,6 +19,7 @@ from streamer.models import Verification
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
 from streamer.queries.sources import without_helpers
+from streamer.refresh.cycles import FixedPoint
 from streamer.refresh.engine import SparkEngine, Table
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.results import result_table
@@ -25,10 +29,10 @@ from streamer.workspace import Heads, Workspace
 
 def verify(refresher: Refresher, table: StreamTable) -> Verification:
     workspace = refresher.workspace
-    with workspace.working():
+    with workspace.working(), workspace.catalog.locks.holding(table.uid):
         progress.report(f"Verifying {table.name}")
         heads = Heads(workspace)
-        query = refresher.compiled(table, heads)
+        query = refresher.compiler.query(table, heads)
         standing = refresher.storage.standing(table, table.location, heads)
         # After a write by someone else, the catalog still knows what the table should hold.
         frontier = standing.frontier or table.frontier
@@ -44,12 +48,16 @@ def verify(refresher: Refresher, table: StreamTable) -> Verification:
             report.problem = "it, or a table or a view that it reads, has changed shape since its last refresh"
         elif query.is_volatile:
             report.not_compared = [f"its rows, since {query.obstacle}"]
+        elif query.cycle:
+            _compare_on_cycle(refresher, table, stored, frontier, heads, report)
         else:
             places = {source.view: source.dependency.location for source in query.sources}
             locations = refresher.storage.locations(table, query)
             places |= {stage.name: place for stage, place in locations.items() if place != table.location}
             versions = _at(frontier, places, workspace, heads) | {query.stages[-1].name: stored}
             _compare(workspace, query, versions, frontier.micros, report)
+        if frontier.is_inexact and (report.missing_rows or report.extra_rows):
+            report.problem = "it, or a table above it, skipped changes and has not been rebuilt since"
         report.ok = not (report.problem or report.missing_rows or report.extra_rows)
         return report
 
@@ -60,8 +68,20 @@ def _at(frontier: Frontier, places: Mapping[str, str], workspace: Workspace, hea
     return {name: Version(name, workspace.log(places[name]), h, frontier.inputs[h.id]) for name, h in found.items()}
 
 
+def _compare_on_cycle(
+    refresher: Refresher, table: StreamTable, stored: Version, frontier: Frontier, heads: Heads, report: Verification
+) -> None:
+    workspace, graph = heads.workspace, heads.workspace.catalog.world().graph
+    queries = {mate.uid: refresher.compiler.query(mate, heads) for mate in graph.in_order(graph.unit(table.uid))}
+    places = {source.view: source.dependency.location for query in queries.values() for source in query.sources}
+    versions, query = _at(frontier, places, workspace, heads), queries[table.uid]
+    with FixedPoint(workspace, graph, queries, versions, frontier.micros) as cycle:
+        own = versions | {query.snapshot.name: stored}
+        _compare(workspace, query, own, frontier.micros, report, partial(cycle.rows, table.uid))
+
+
 def _compare(
-    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int, report: Verification
+    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int, report: Verification, given: Callable[[], DataFrame] | None = None
 ) -> None:
     tables = {name: version.table for name, version in versions.items()}
     stages = query.program.stages if query.program else ()
@@ -84,7 +104,7 @@ def _compare(
             )
 
     if query.runs_on_spark:
-        result = result_table(workspace, query, versions, micros) | {TARGET: tables[query.stages[-1].name]}
+        result = result_table(workspace, query, versions, micros, given) | {TARGET: tables[query.stages[-1].name]}
         try:
             report.missing_rows, report.extra_rows = differences(query.snapshot, result)
         except LostRace:

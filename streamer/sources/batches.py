@@ -17,7 +17,7 @@ from cdc.messages.decoder import Decoder
 from cdc.messages.reading import Reading
 from cdc.mirroring import transactions
 from streamer import progress
-from streamer.catalog.records import Source
+from streamer.catalog.records import HALF_DONE, LOADING, Source
 from streamer.errors import StreamerError
 from streamer.sources import ledger, topics
 from streamer.sources.frozen import Frozen
@@ -27,7 +27,6 @@ from streamer.spark import settings
 from streamer.workspace import Workspace
 
 _SMALL_BATCH = 20_000
-LOADING, _HALF_DONE = "its snapshot has not ended", "a source transaction is only partly mirrored"
 
 
 @dataclass(frozen=True)
@@ -80,9 +79,9 @@ class Ingestion:
                         self._fail(source, failure)
                     return
             moving = [intake for intake in intakes.values() if intake.through != intake.after]
-            # If the process dies among these commits, the tables below wait until the rest are made.
+            # If the process dies among these commits, none is released until the rest are made.
             for intake in moving if len(moving) > 1 else ():
-                ledger.succeeded(intake.mirror, held=intake.mirror.source.held or _HALF_DONE, group=topic)
+                ledger.succeeded(intake.mirror, held=intake.mirror.source.held or HALF_DONE, group=topic)
             for intake in intakes.values():
                 with self._guarded(intake.mirror.source):
                     self._tune(intake)
@@ -150,7 +149,7 @@ class Ingestion:
         for intake in intakes:
             mirror, name = intake.mirror, intake.mirror.source.name
             is_behind = topic is not None and mirror.progress.transactions.offsets.get(0, 0) < furthest
-            held = LOADING if mirror.progress.snapshots.is_loading else _HALF_DONE if is_behind else None
+            held = LOADING if mirror.progress.snapshots.is_loading else HALF_DONE if is_behind else None
             lag = batch.extents[intake.definition.topic or ""].lag(mirror.progress.offsets)
             has_failed = name in self.errors
             with self._guarded(mirror.source):

@@ -156,8 +156,8 @@ def _check_topic(topic: str) -> None:
 
 def _check_schedule(text: str) -> None:
     if schedule.seconds(schedule.normalised(text)) is None:
-        raise invalid("A source's schedule cannot be calculated.", "Give a duration, such as 30s.")
+        raise invalid("A source's schedule must be a duration.", "Give a duration, such as 30s.")
 
 
 def seconds(source: KafkaSource | PolledSource) -> int:
-    return schedule.seconds(schedule.normalised(source.schedule)) or schedule.DEFAULT_SECONDS
+    return schedule.seconds(schedule.normalised(source.schedule)) or 1

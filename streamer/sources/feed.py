@@ -83,7 +83,7 @@ class Feed:
     def stop(self) -> None:
         """Let the batch that is under way finish, then end the query."""
         self._is_stopping = True
-        with self._workspace.catalog.locks.writing():
+        with self._workspace.lock():
             query = self.query
         if query is not None:
             query.stop()

@@ -54,7 +54,7 @@ class Keeper:
         if is_outdated or revision != self._reviewed[0] or time.monotonic() - self._reviewed[1] >= _REVIEW_SECONDS:
             self._review()
             self._reviewed = revision, time.monotonic()
-        for source in self._catalog.sources():
+        for source in self._catalog.world().sources:
             if isinstance(source.definition, PolledSource):
                 waited = (now - source.attempted_at).total_seconds() if source.attempted_at else float("inf")
                 if waited >= min(seconds(source.definition), _RETRY_SECONDS if source.error else float("inf")):

@@ -67,6 +67,7 @@ def succeeded(mirror: Mirror, **state: object) -> Source:
     """Note where a mirror stands, and give it its name if it has just been made."""
     workspace, source, now = mirror.workspace, mirror.source, datetime.now(timezone.utc)
     changes = {"progress": mirror.progress, "sequence": mirror.sequence, "attempted_at": now, "error": None} | state
+    changes["version"] = mirror.head.version if mirror.head else None
     if mirror.head and mirror.head.id != source.delta_id:
         if source.delta_id is None:
             workspace.registry.register(TableName.parse(source.name), workspace.home.resolved(source.location))
@@ -96,7 +97,7 @@ def as_error(source: Source, failure: BaseException) -> StreamerError:
 def failed(workspace: Workspace, source: Source, failure: BaseException) -> StreamerError:
     error = as_error(source, failure)
     text = f"[{error.code}] {error.message} {error.hint}"
-    with workspace.catalog.locks.writing():
+    with workspace.lock():
         if (current := workspace.catalog.find_source(source.name)) and current.uid == source.uid:
             if current.error != text:
                 logger.warning("The source %s has stopped: %s", source.name, text)

@@ -13,12 +13,12 @@ from cdc.kafka.broker import Extent
 from cdc.spelling import quote
 from streamer import locations
 from streamer.catalog.graph import Graph
-from streamer.catalog.records import Source
+from streamer.catalog.records import LOADING, Source
 from streamer.errors import DefinitionError
 from streamer.lifecycle import Lifecycle
 from streamer.names import SESSION_CATALOG, TableName
 from streamer.sources import ledger, polling, topics
-from streamer.sources.batches import LOADING, Ingestion
+from streamer.sources.batches import Ingestion
 from streamer.sources.definitions import KafkaSource, PolledSource, invalid, reporting_faults, stated
 from streamer.sources.frozen import Frozen
 from streamer.sources.intake import Intake
@@ -108,7 +108,7 @@ class SourceLifecycle:
 
     def drop(self, name: str, *, cascade: bool) -> list[str]:
         """Give the names of all that went. The topic, the table or the folder itself stays."""
-        with self._workspace.working():
+        with self._workspace.working(), self._catalog.locks.writing():
             source = self._catalog.source(name)
             doomed, graph = [*self._children(source), source], Graph(self._catalog.tables())
             ids = {each.delta_id for each in doomed}

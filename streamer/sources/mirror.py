@@ -48,7 +48,7 @@ def folder_of(source: Source) -> str:
 
 
 class Mirror:
-    """It is used under the writer's lock. With a key, its rows carry their positions, and else an identity."""
+    """It is used under the sources' lock. With a key, its rows carry their positions, and else an identity."""
 
     def __init__(self, workspace: Workspace, source: Source) -> None:
         self.workspace = workspace

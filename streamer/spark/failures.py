@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
@@ -15,6 +16,10 @@ from streamer.errors import QueryError, StreamerError
 
 SPARK_FAILURES = (PySparkException, Py4JJavaError)
 
+_PASSING = re.compile(
+    r"(IO|Socket|Connect|Timeout|FetchFailed|Throttl\w*)Exception|ExecutorLostFailure|OutOfMemoryError"
+    r"|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|No space left|Service ?Unavailable|Slow ?Down"
+)
 _HINTS = {
     "PARSE_SYNTAX_ERROR": "Correct the SQL at the place shown.",
     "TABLE_OR_VIEW_NOT_FOUND": "Create the table, name an existing Delta table with add_source, or read delta.`path`.",
@@ -35,14 +40,17 @@ def describe(error: BaseException) -> str:
 
 def _innermost(error: BaseException) -> str:
     """The message of the deepest cause that Spark has given an error class, or else of the deepest."""
-    cause = error._origin if isinstance(error, CapturedException) else getattr(error, "java_exception", None)
-    if cause is None:
-        return str(error)
-    messages = []
-    while cause is not None:
-        messages.append(str(cause.getMessage() or cause.getClass().getSimpleName()).strip())
-        cause = cause.getCause()
+    messages = [str(c.getMessage() or c.getClass().getSimpleName()).strip() for c in _causes(error)] or [str(error)]
     return next((message for message in reversed(messages) if re.match(r"\[[A-Z_.]+\]", message)), messages[-1])
+
+
+def _causes(error: BaseException) -> list[Any]:
+    cause = error._origin if isinstance(error, CapturedException) else getattr(error, "java_exception", None)
+    found = []
+    while cause is not None:
+        found.append(cause)
+        cause = cause.getCause()
+    return found
 
 
 def is_conflict(error: BaseException) -> bool:
@@ -57,6 +65,14 @@ def is_cancellation(error: BaseException) -> bool:
 def is_interruption(error: BaseException) -> bool:
     """Whether work was stopped from outside, so that doing it in another way would not help."""
     return is_conflict(error) or is_cancellation(error)
+
+
+def is_passing(error: StreamerError) -> bool:
+    """Whether the cause may go by itself, as a lost executor or a storage service that is busy does."""
+    cause = error.__cause__
+    causes = _causes(cause) if isinstance(cause, SPARK_FAILURES) else []
+    kinds = [str(each.getClass().getSimpleName()) for each in causes]
+    return bool(_PASSING.search(" ".join([error.code, error.message, *kinds]))) and "FileNotFoundException" not in kinds
 
 
 def is_alive(spark: SparkSession) -> bool:

@@ -16,6 +16,7 @@ _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _MEASURES = "streamer"
 _SWEEP_SECONDS = 30
 _swept_at = time.monotonic()
+_GROUP = ("spark.jobGroup.id", "spark.job.description", "spark.job.interruptOnCancel")
 
 
 def running_context() -> SparkContext | None:
@@ -92,6 +93,8 @@ def active(session: SparkSession) -> Iterator[None]:
 
 def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
     """The same rows, as a DataFrame of another session."""
+    if frame.sparkSession is session:
+        return frame
     datasets = java_class("org.apache.spark.sql.classic.Dataset")
     return DataFrame(datasets.ofRows(session._jsparkSession, frame._jdf.logicalPlan()), session)
 
@@ -126,6 +129,30 @@ def sweep() -> None:
     if time.monotonic() - _swept_at >= _SWEEP_SECONDS:
         _swept_at = time.monotonic()
         gc.collect()
+
+
+def without_statistics(checkpointed: DataFrame) -> DataFrame:
+    """The rows of a local checkpoint, less Spark's estimate of their size."""
+    session, plan = checkpointed.sparkSession, checkpointed._jdf.logicalPlan()
+    return DataFrame(session._jsparkSession.internalCreateDataFrame(plan.rdd(), plan.schema(), False), session)
+
+
+@contextmanager
+def job_group(session: SparkSession, id: str, description: str) -> Iterator[None]:
+    """The thread's own group, if it has one, comes back afterwards."""
+    context = session.sparkContext._jsc
+    before = [context.getLocalProperty(key) for key in _GROUP]
+    context.setJobGroup(id, description, True)
+    try:
+        yield
+    finally:
+        for key, value in zip(_GROUP, before, strict=True):
+            context.setLocalProperty(key, value)
+
+
+def cancel_group(session: SparkSession, id: str) -> None:
+    """Its later jobs too."""
+    session.sparkContext._jsc.sc().cancelJobGroupAndFutureJobs(id)
 
 
 def load_catalog(session: SparkSession) -> None:

@@ -79,6 +79,7 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         "spark.driver.bindAddress": _LOOPBACK,
         "spark.driver.memory": os.environ.get("STREAMER_DRIVER_MEMORY", "4g"),
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.scheduler.mode": "FAIR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         # With no UI, only a benchmark reads what these retain.

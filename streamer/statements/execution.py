@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import DataFrame
@@ -15,6 +15,7 @@ from operators.references import replace_tables
 from streamer.errors import DefinitionError, QueryError
 from streamer.names import TableName
 from streamer.queries.sources import is_helper
+from streamer.refresh.together import Together
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements.grammar import Command, parse_command
 from streamer.statements.scanner import split_statements
@@ -32,14 +33,14 @@ _CHANGES_NAMES = re.compile(r"Create|Replace(Table|View)|Drop|Rename|AlterView|S
 _READS_A_QUERY = re.compile(r"InsertInto|\w+AsSelect")
 
 
-def execute(streamer: Streamer, workspace: Workspace, script: str) -> DataFrame:
+def execute(streamer: Streamer, workspace: Workspace, together: Together, script: str) -> DataFrame:
     found = split_statements(script)
     if len(found) != 1:
         hint = "Give one at a time. `streamer sql -f` runs a whole file."
         raise QueryError("NOT_ONE_STATEMENT", f"The text has {len(found)} statements.", hint)
     with failures.translating():
         command = parse_command(found[0])
-        return _run_on_spark(workspace, found[0]) if command is None else _run_own(streamer, command)
+        return _run_on_spark(workspace, together, found[0]) if command is None else _run_own(streamer, command)
 
 
 def _run_own(streamer: Streamer, command: Command) -> DataFrame:
@@ -75,17 +76,22 @@ def _frame(spark: Any, models: list[Any], schema: str) -> DataFrame:
     return frame
 
 
-def _run_on_spark(workspace: Workspace, text: str) -> DataFrame:
+def _run_on_spark(workspace: Workspace, together: Together, text: str) -> DataFrame:
     spark = workspace.spark
     workspace.registry.restore()
     kind = plans.statement_kind(spark, text)
     if kind is None or _READS_A_QUERY.match(kind):
         text = _hiding_helpers(workspace, text, writes=kind is not None)
-    if kind is None or not _CHANGES_NAMES.match(kind):
+    if kind is None:
         return spark.sql(text)
+    if not _CHANGES_NAMES.match(kind):
+        with together.writing():
+            return spark.sql(text)
     if kind in ("DropTable", "RenameTable", "DropNamespace", "ReplaceTable", "ReplaceTableAsSelect"):
         _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
-    with workspace.registry.recording(), settings.temporarily(spark, _NEW_TABLES):
+    # A table that is dropped is often made again by the next statement.
+    shown = nullcontext() if kind.startswith(("Drop", "Rename")) else together.writing()
+    with shown, workspace.registry.recording(), settings.temporarily(spark, _NEW_TABLES):
         return spark.sql(text)
 
 
@@ -94,9 +100,8 @@ def _hiding_helpers(workspace: Workspace, text: str, *, writes: bool) -> str:
     spark, namespace = workspace.spark, jvm.current_namespace(workspace.spark)
     target = TableName.of(plans.subject(spark, text), namespace) if writes else None
 
-    own = {table.name for table in workspace.catalog.tables()} | {
-        s.name for s in workspace.catalog.sources() if s.delta_id
-    }
+    world = workspace.catalog.world()
+    own = {table.name for table in world.graph.tables.values()} | {s.name for s in world.sources if s.delta_id}
 
     def narrowed(parts: tuple[str, ...]) -> str | None:
         name = TableName.of(parts, namespace)

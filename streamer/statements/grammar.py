@@ -53,7 +53,7 @@ def parse_command(text: str) -> Command | None:
     elif reader.take("ALTER STREAM TABLE"):
         command = Command("alter", reader.name())
         reader.take("SET")
-        command.arguments = reader.definition(_ALTERED)
+        command.arguments = reader.definition((*_ALTERED, "status"))
         if not command.arguments:
             raise reader.error("SCHEDULE, OPTIONS or AS")
     elif reader.take("REFRESH STREAM TABLE"):

@@ -12,8 +12,9 @@ def upgrade() -> None:
         "header",
         sa.Column("format", sa.Integer, nullable=False),
         sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("stamp", sa.BigInteger, nullable=False),
     )
-    op.bulk_insert(header, [{"format": 1, "revision": 0}])
+    op.bulk_insert(header, [{"format": 1, "revision": 0, "stamp": 0}])
     op.create_table(
         "stream_tables",
         sa.Column("uid", sa.String(32), primary_key=True),
@@ -29,6 +30,16 @@ def upgrade() -> None:
         sa.Column("vacuumed_at", sa.DateTime),
         sa.Column("consecutive_errors", sa.Integer, nullable=False),
         sa.Column("last_error", sa.Text),
+        sa.Column("version", sa.BigInteger, nullable=False),
+        sa.Column("retries", sa.Integer, nullable=False),
+        sa.Column("retry_at", sa.DateTime),
+        sa.Column("suspension", sa.Text),
+        sa.Column("backoff", sa.Integer, nullable=False),
+        sa.Column("strikes", sa.Integer, nullable=False),
+        sa.Column("blown_at", sa.DateTime),
+        sa.Column("blow_reason", sa.Text),
+        sa.Column("iterations", sa.Integer),
+        sa.Column("stamp", sa.BigInteger, index=True, nullable=False),
     )
     op.create_table(
         "notes",
@@ -48,6 +59,7 @@ def upgrade() -> None:
         sa.Column("uid", sa.String(32), nullable=False, index=True),
         sa.Column("start_time", sa.DateTime, nullable=False),
         sa.Column("duration_ms", sa.Float, nullable=False),
+        sa.Column("delay_ms", sa.Float),
         sa.Column("status", sa.String(16), nullable=False),
         sa.Column("action", sa.String(16)),
         sa.Column("initiated_by", sa.String(16), nullable=False),
@@ -67,6 +79,7 @@ def upgrade() -> None:
         sa.Column("record", sa.JSON, nullable=False),
         sa.Column("fresh_at", sa.DateTime),
         sa.Column("lag", sa.BigInteger),
+        sa.Column("released", sa.BigInteger),
     )
     op.create_table(
         "publications",
@@ -79,4 +92,36 @@ def upgrade() -> None:
         sa.Column("kind", sa.String(16), primary_key=True),
         sa.Column("name", sa.String(400), primary_key=True),
         sa.Column("entry", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "controls",
+        sa.Column("kind", sa.String(16), primary_key=True),
+        sa.Column("name", sa.String(400), primary_key=True),
+        sa.Column("record", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("job_id", sa.String(32), primary_key=True),
+        sa.Column("members", sa.JSON, nullable=False),
+        sa.Column("kind", sa.String(24), nullable=False),
+        sa.Column("status", sa.String(16), nullable=False),
+        sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("pid", sa.Integer, nullable=False),
+        sa.Column("worker", sa.Text),
+        sa.Column("enqueued_at", sa.DateTime, nullable=False),
+        sa.Column("started_at", sa.DateTime),
+        sa.Column("finished_at", sa.DateTime, index=True),
+        sa.Column("is_cancelled", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "beats",
+        sa.Column("record", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "scans",
+        sa.Column("delta_id", sa.String(64), primary_key=True),
+        sa.Column("requests", sa.BigInteger, nullable=False),
+        sa.Column("scans", sa.BigInteger, nullable=False),
+        sa.Column("bytes_requested", sa.BigInteger, nullable=False),
+        sa.Column("bytes_scanned", sa.BigInteger, nullable=False),
     )

@@ -1,0 +1,93 @@
+"""The `Streamer` facade. It only delegates, and starts Spark only for the calls that need it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from datetime import date
+from streamer import overviews, settings
+from streamer.api.scheduling import SchedulingCalls
+from streamer.api.sources import SourceCalls
+from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
+from streamer.catalog.records import StreamTable
+from streamer.controls import Controls
+from streamer.settings import Settings
+from streamer import status
+from streamer.catalog.database import catalog_file
+from streamer.catalog.records import Source
+from streamer.catalog.store import Catalog
+from streamer.errors import DefinitionError
+from streamer.home import Home
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
+from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.options import OptionArguments, TableOptions
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
+
+    from streamer.runtime import Runtime
+
+
+
+class Streamer(SchedulingCalls, SourceCalls):
+    """Stream tables under one home.
+
+    `spark` is a session with Delta Lake, or None for a tuned local one. `home` is a folder or a URI, by default
+    `STREAMER_HOME` or `lake`. `catalog` is the URL of the catalog's database, by default a file in the home.
+    Any other argument is a setting, for this process alone.
+    """
+
+    @property
+    def spark(self) -> SparkSession:
+        """The Spark session."""
+        return self._runtime.workspace.spark
+
+    def sql(self, statement: str) -> DataFrame:
+        """Run a statement of Spark SQL, or one on stream tables. A new table is Delta, with its change feed on."""
+        return self._runtime.sql(self, statement)
+
+    def write_and_refresh(self, sql: str, stream_table_name: str) -> RefreshResult:
+        """Run a statement, and return when a table shows what it wrote. They are not one transaction."""
+        self._table(stream_table_name)
+        self.sql(sql)
+        return self.refresh_stream_table(stream_table_name)
+
+    def run(self, once: bool = False) -> list[RefreshResult]:
+        """Run the pipelines until `stop`. With `once`, catch up, and give the refreshes that it took."""
+        if once:
+            return self._runtime.catch_up()
+        service = self._runtime.service
+        service.start()
+        try:
+            service.wait()
+        finally:
+            service.stop()
+        return []
+
+    def start(self) -> None:
+        """Start the pipelines in the background."""
+        self._runtime.service.start()
+
+    def check_running(self) -> None:
+        """Raise if the pipelines were started and have ended without `stop`, as they do when Spark stops."""
+        self._runtime.service.check()
+
+    def stop(self) -> None:
+        """Stop the pipelines, after the refreshes that are under way."""
+        if self._started is not None:
+            self._started.service.stop()

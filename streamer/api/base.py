@@ -1,0 +1,80 @@
+"""What every call of the API works with."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from datetime import date
+from streamer import overviews, settings
+from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
+from streamer.catalog.records import StreamTable
+from streamer.controls import Controls
+from streamer.settings import Settings
+from streamer import status
+from streamer.catalog.database import catalog_file
+from streamer.catalog.records import Source
+from streamer.catalog.store import Catalog
+from streamer.errors import DefinitionError
+from streamer.home import Home
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
+from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.options import OptionArguments, TableOptions
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
+
+    from streamer.runtime import Runtime
+
+
+
+class Base:
+    def __init__(
+        self,
+        spark: SparkSession | None = None,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        catalog: str | None = None,
+        **own_settings: Any,
+    ) -> None:
+        overrides = settings.of_this_process(own_settings)
+        self._home = Home(os.environ.get("STREAMER_HOME") or "lake" if home is None else home)
+        url = catalog or os.environ.get("STREAMER_CATALOG")
+        self._catalog = Catalog(catalog_file(url) if url else self._home.default_catalog(), overrides)
+        self._controls = Controls(self._catalog)
+        self._started: Runtime | None = None
+        self._starting = threading.Lock()
+        if spark is not None:
+            self._start_runtime(spark)
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._started or self._start_runtime(None)
+
+    def _start_runtime(self, spark: SparkSession | None) -> Runtime:
+        # Importing Spark takes longer than a call that only reads the catalog.
+        from streamer.runtime import Runtime
+
+        with self._starting:
+            self._started = self._started or Runtime(spark, self._home, self._catalog)
+        return self._started
+
+    def _table(self, name: str) -> StreamTable:
+        return self._catalog.table(str(self._name(name)))
+
+    def _name(self, name: str) -> TableName:
+        return TableName.parse(name, self._started.namespace if self._started else DEFAULT_NAMESPACE)

@@ -1,0 +1,176 @@
+"""The calls that say when tables may move, and show how scheduling stands."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from datetime import date
+from streamer import overviews
+from streamer.api.tables import TableCalls
+from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
+from streamer.catalog.records import StreamTable
+from streamer.controls import Controls
+from streamer.settings import Settings
+from streamer import status
+from streamer.catalog.database import catalog_file
+from streamer.catalog.records import Source
+from streamer.catalog.store import Catalog
+from streamer.errors import DefinitionError
+from streamer.home import Home
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
+from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.options import OptionArguments, TableOptions
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
+
+    from streamer.runtime import Runtime
+
+
+
+class SchedulingCalls(TableCalls):
+    def settings(self, database: str | None = None) -> Settings:
+        """Those that hold in this process, for the home or for one database."""
+        return self._catalog.world().settings(_database(database))
+
+    def configure(self, database: str | None = None, **values: Any) -> Settings:
+        """Store settings, for the home or for one database. None gives one its default."""
+        self._controls.configure(_database(database), values)
+        return self.settings(database)
+
+    def suspend_stream_table(self, name: str) -> TableStatus:
+        """Stop refreshing a table."""
+        return self.alter_stream_table(name, status="SUSPENDED")
+
+    def resume_stream_table(self, name: str) -> TableStatus:
+        """Refresh a suspended table again, and forget its errors."""
+        if self.status(name)[0].status != "SUSPENDED":
+            raise DefinitionError("NOT_SUSPENDED", f"{name} is not suspended.", f"See `streamer status {name}`.")
+        return self.alter_stream_table(name, status="ACTIVE")
+
+    def cancel_refresh(self, name: str) -> bool:
+        """Cancel a table's refresh, in whichever process. False if none is under way."""
+        uid = self._table(name).uid
+        own = [job for job in overviews.live_jobs(self._catalog) if uid in job.members and job.status == "RUNNING"]
+        self._catalog.activity.update_jobs([job.job_id for job in own], is_cancelled=True)
+        return bool(own)
+
+    def wait_for(self, name: str, timeout: float | None = None) -> RefreshResult:
+        """Return when a table shows all that its sources hold now. It is refreshed if need be, once nothing holds it."""
+        table = self._table(name)
+        return self._runtime.together.wait_for(table, timeout)
+
+    def read_consistent(self, names: Sequence[str], *, refresh: bool = True) -> dict[str, DataFrame]:
+        """Several tables, pinned at one cut. If they stand at different ones, they are first refreshed together."""
+        tables = {name: self._table(name) for name in _listed(names)}
+        return dict(zip(tables, self._runtime.together.read(list(tables.values()), refresh=refresh), strict=True))
+
+    def gate_source(self, source: str) -> None:
+        """Hold the tables below a source, as for a bulk load."""
+        found, _ = self._runtime.base_source(source)
+        self._controls.gate(found.title, found)
+
+    def ungate_source(self, source: str) -> None:
+        """Let the tables below a source move again."""
+        if not self._controls.ungate(name=source if "`" in source else str(self._name(source))):
+            self._controls.ungate(name=source, location=self._runtime.base_source(source)[0].location)
+
+    def source_gates(self) -> list[overviews.GateStatus]:
+        """Every gate, the closed ones first."""
+        return overviews.gates(self._catalog.world())
+
+    bootstrap_gate_status = source_gates
+
+    def advance_watermark(self, source: str, watermark: datetime | date | str) -> None:
+        """Say that a source, as it is now, is complete through a time."""
+        self._controls.advance_watermark(*self._runtime.base_source(source), watermark)
+
+    def create_watermark_group(self, group_name: str, sources: Sequence[str], tolerance_secs: float = 0) -> None:
+        """Have some sources be read only at versions whose watermarks are within a tolerance of each other."""
+        found = [self._runtime.base_source(source)[0] for source in _listed(sources)]
+        self._controls.add_watermark_group(group_name, found, tolerance_secs)
+
+    def drop_watermark_group(self, group_name: str) -> None:
+        self._controls.drop_group(WatermarkGroup, group_name)
+
+    def watermarks(self) -> list[overviews.WatermarkStatus]:
+        return overviews.watermarks(self._catalog.world())
+
+    def watermark_status(self) -> list[overviews.WatermarkGroupStatus]:
+        """Each watermark group, and whether it is aligned."""
+        return overviews.watermark_groups(self._catalog.world())
+
+    watermark_groups = watermark_status
+
+    def create_refresh_group(self, group_name: str, members: Sequence[str], isolation: str = "read_committed") -> None:
+        """Have some tables always go to one cut together. Under `repeatable_read`, all their ancestors go too."""
+        self._controls.add_refresh_group(group_name, [self._table(name) for name in _listed(members)], isolation)
+
+    def drop_refresh_group(self, group_name: str) -> None:
+        self._controls.drop_group(RefreshGroup, group_name)
+
+    def refresh_groups(self) -> list[overviews.RefreshGroupStatus]:
+        return overviews.refresh_groups(self._catalog.world())
+
+    def fuse_status(self) -> list[overviews.FuseStatus]:
+        return overviews.fuses(self._catalog.world())
+
+    def reset_fuse(self, name: str, action: str = "apply") -> RefreshResult:
+        """Deal with the changes that blew a fuse, and arm it again: `apply`, `reinitialize` or `skip_changes`."""
+        table, chosen = self._table(name), str(action).strip().lower()
+        if chosen not in ("apply", "reinitialize", "skip_changes"):
+            hint = "Use apply, reinitialize or skip_changes."
+            raise DefinitionError("INVALID_OPTION", f"action cannot be {action!r}.", hint)
+        if table.blown_at is None:
+            raise DefinitionError("FUSE_NOT_BLOWN", f"The fuse of {table.name} has not blown.", "See `streamer fuses`.")
+        skips = chosen == "skip_changes"
+        return self._runtime.refresh(table, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply")
+
+    def diamond_groups(self) -> list[overviews.DiamondMember]:
+        """The tables that must hold one cut."""
+        return overviews.diamonds(self._catalog.world())
+
+    def scc_status(self) -> list[overviews.CycleStatus]:
+        """The tables that read each other."""
+        return overviews.cycles(self._catalog.world())
+
+    def worker_pool_status(self) -> overviews.PoolStatus:
+        return overviews.pool(self._catalog)
+
+    def parallel_job_status(self, max_age_seconds: float = 300) -> list[overviews.JobStatus]:
+        """The refreshes that are waiting, running or lately ended. They are kept for an hour."""
+        return overviews.jobs(self._catalog, min(max(max_age_seconds, 0), 86_400))
+
+    def database_status(self) -> list[overviews.DatabaseStatus]:
+        return overviews.databases(self._catalog)
+
+    def shared_scan_stats(self) -> list[overviews.ScanStatistics]:
+        """How often each table's changes were needed, and how often they were read."""
+        return overviews.scans(self._catalog)
+
+    def dispatch_order(self) -> list[overviews.PlannedRefresh]:
+        """The order in which the workers would take the tables if all were due. Nothing is run."""
+        return overviews.dispatch_order(self._catalog.world())
+
+
+def _database(name: str | None) -> str:
+    return HOME if name is None else str(TableName.parse(f"{name}.any")).rpartition(".")[0] or "default"
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [part.strip() for part in names.split(",")] if isinstance(names, str) else names

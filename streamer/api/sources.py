@@ -1,0 +1,155 @@
+"""The calls for sources, and for changes that are sent out."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from datetime import date
+from streamer import overviews, settings
+from streamer.api.base import Base
+from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
+from streamer.catalog.records import StreamTable
+from streamer.controls import Controls
+from streamer.settings import Settings
+from streamer import status
+from streamer.catalog.database import catalog_file
+from streamer.catalog.records import Source
+from streamer.catalog.store import Catalog
+from streamer.errors import DefinitionError
+from streamer.home import Home
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
+from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.options import OptionArguments, TableOptions
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
+
+    from streamer.runtime import Runtime
+
+
+
+class SourceCalls(Base):
+    def add_source(self, name: str, path: str | os.PathLike[str], *, enable_change_feed: bool = False) -> None:
+        """Give an existing Delta table a name that queries can use."""
+        self._runtime.lifecycle.add_source(self._name(name), path, enable_change_feed=enable_change_feed)
+
+    def add_debezium_source(
+        self,
+        name: str,
+        *,
+        bootstrap_servers: str | Sequence[str],
+        topic: str | None = None,
+        key: str | Sequence[str] | None = None,
+        schema: str | None = None,
+        **options: Any,
+    ) -> list[SourceStatus]:
+        """Mirror a topic of change events. With `topic_pattern`, `name` is a database with a table for each topic."""
+        own = {"bootstrap_servers": bootstrap_servers, "topic": topic, "key": key, "schema": schema}
+        self._add_topics(name, stated(KafkaSource, own | options))
+        return self.sources(name)
+
+    def add_json_source(
+        self,
+        name: str,
+        *,
+        bootstrap_servers: str | Sequence[str],
+        topic: str | None = None,
+        key: str | Sequence[str] | None = None,
+        schema: str | None = None,
+        **options: Any,
+    ) -> list[SourceStatus]:
+        """Mirror a topic of plain JSON records: as upserts if there is a `key`, and else as appends."""
+        own: dict[str, Any] = {"topic": topic, "key": key, "schema": schema, "format": "json"}
+        return self.add_debezium_source(name, bootstrap_servers=bootstrap_servers, **own | options)
+
+    def add_polled_source(self, name: str, **options: Any) -> list[SourceStatus]:
+        """Mirror a `table`, one at a JDBC `url`, or the files at a `path`, by comparing on a `schedule`."""
+        table, definition = self._name(name), stated(PolledSource, options)
+        self._runtime.sources.add_polled(table, definition)
+        return self.sources(name)
+
+    def create_source(self, name: str, *, if_not_exists: bool = False, **options: Any) -> list[SourceStatus]:
+        """Add a source of whichever kind its options describe."""
+        if if_not_exists and self._catalog.find_source(str(self._name(name))):
+            return self.sources(name)
+        if not any(options.get(option) for option in ("bootstrap_servers", "topic", "topic_pattern")):
+            return self.add_polled_source(name, **options)
+        self._add_topics(name, stated(KafkaSource, options))
+        return self.sources(name)
+
+    def alter_source(self, name: str, **options: Any) -> list[SourceStatus]:
+        """Change a source's options. None gives one its default."""
+        self._runtime.sources.alter(self._source(name).name, options)
+        return self.sources(name)
+
+    def resync_source(self, name: str) -> list[SourceStatus]:
+        """Make a mirror equal to its topic's latest snapshot, or poll now. Only the difference is committed."""
+        self._runtime.sources.resync(self._source(name).name)
+        return self.sources(name)
+
+    def drop_source(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
+        """Delete a source's mirror, with `cascade` the tables below it too, and give their names."""
+        if if_exists and not self._catalog.find_source(str(self._name(name))):
+            return []
+        return self._runtime.sources.drop(self._source(name).name, cascade=cascade)
+
+    def sources(self, name: str | None = None) -> list[SourceStatus]:
+        """How every mirrored source stands, or one, or those of a pattern. It asks Kafka for their lag."""
+        from streamer.sources import freshness
+
+        uid = None if name is None else self._source(name).uid
+        return freshness.statuses(
+            [s for s in self._catalog.sources() if uid is None or uid in (s.uid, s.parent)], self._home
+        )
+
+    def dead_letters(self, name: str) -> DataFrame:
+        """The messages that a source has put aside, each with its cause."""
+        return self._runtime.dead_letters(self._source(name))
+
+    def publish(
+        self,
+        name: str,
+        *,
+        topic: str,
+        bootstrap_servers: str | Sequence[str],
+        kafka_options: Mapping[str, str] | None = None,
+    ) -> None:
+        """Send a table's rows to a topic as Debezium envelopes. From then on, `run` sends its changes."""
+        table = self._table(name)
+        own = {"topic": topic, "bootstrap_servers": bootstrap_servers, "kafka_options": kafka_options}
+        self._runtime.publisher.add(table, stated(Destination, own))
+
+    def unpublish(self, name: str, *, topic: str | None = None) -> None:
+        """Stop sending a table's changes, to one topic or to all."""
+        self._runtime.publisher.remove(self._table(name), topic)
+
+    def publications(self) -> list[PublicationStatus]:
+        """How far each publication has got."""
+        return status.publications(self._catalog)
+
+    def changes(self, name: str, since: int | datetime | str | None = None) -> DataFrame:
+        """A table's changes after a version or a time, with the columns that Delta's change feed adds."""
+        return self._runtime.changes(self._name(name), since)
+
+    def _add_topics(self, name: str, definition: KafkaSource) -> None:
+        table = self._name(name)
+        self._runtime.sources.add_topics(table, definition)
+
+    def _source(self, name: str) -> Source:
+        return self._catalog.source(str(self._name(name)))
+

@@ -1,0 +1,177 @@
+"""The calls that make, refresh and show stream tables."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from datetime import date
+from streamer import overviews, settings
+from streamer.api.base import Base
+from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
+from streamer.catalog.records import StreamTable
+from streamer.controls import Controls
+from streamer.settings import Settings
+from streamer.status import statuses
+from streamer.catalog.database import catalog_file
+from streamer.catalog.records import Source
+from streamer.catalog.store import Catalog
+from streamer.errors import DefinitionError
+from streamer.home import Home
+from streamer.models import (
+    Explanation,
+    PublicationStatus,
+    RefreshRecord,
+    RefreshResult,
+    SourceStatus,
+    TableStatus,
+    Validation,
+    Verification,
+)
+from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.options import OptionArguments, TableOptions
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
+
+    from streamer.runtime import Runtime
+
+
+
+class TableCalls(Base):
+    def create_stream_table(
+        self,
+        name: str,
+        query: str,
+        schedule: str | None = "calculated",
+        refresh_mode: str = "AUTO",
+        initialize: bool = True,
+        *,
+        dialect: str = "spark",
+        enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
+    ) -> TableStatus:
+        """Make a Delta table that is kept equal to a query."""
+        table, lifecycle = self._name(name), self._runtime.lifecycle
+        definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
+        lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
+        return self.status(name)[0]
+
+    def create_stream_table_if_not_exists(
+        self,
+        name: str,
+        query: str,
+        schedule: str | None = "calculated",
+        refresh_mode: str = "AUTO",
+        initialize: bool = True,
+        *,
+        dialect: str = "spark",
+        enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
+    ) -> TableStatus:
+        """Make a stream table, unless there is one of this name."""
+        if self._catalog.find(str(self._name(name))):
+            return self.status(name)[0]
+        return self.create_stream_table(
+            name,
+            query,
+            schedule,
+            refresh_mode,
+            initialize,
+            dialect=dialect,
+            enable_change_feed=enable_change_feed,
+            **options,
+        )
+
+    def create_or_replace_stream_table(
+        self,
+        name: str,
+        query: str,
+        schedule: str | None = "calculated",
+        refresh_mode: str = "AUTO",
+        initialize: bool = True,
+        *,
+        dialect: str = "spark",
+        enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
+    ) -> TableStatus:
+        """Make a stream table, or give the one of this name a new definition."""
+        table, lifecycle = self._name(name), self._runtime.lifecycle
+        definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
+        if self._catalog.find(str(table)):
+            lifecycle.redefine(table, definition, enable_change_feed=enable_change_feed)
+        else:
+            lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
+        return self.status(name)[0]
+
+    def alter_stream_table(
+        self,
+        name: str,
+        query: str | None = None,
+        schedule: str | None = None,
+        refresh_mode: str | None = None,
+        *,
+        status: str | None = None,
+        dialect: str | None = None,
+        enable_change_feed: bool = False,
+        **options: Unpack[OptionArguments],
+    ) -> TableStatus:
+        """Change the parts of a definition that are given. The table keeps its path and its Delta id."""
+        changes = {"query": query, "schedule": schedule, "refresh_mode": refresh_mode, "dialect": dialect}
+        if enable_change_feed or any(value is not None for value in [*changes.values(), *options.values()]):
+            self._runtime.lifecycle.alter(self._name(name), changes, options, enable_change_feed=enable_change_feed)
+        if status is not None:
+            self._controls.set_status(self._table(name), status)
+        return self.status(name)[0]
+
+    def drop_stream_table(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
+        """Delete a stream table, with `cascade` the tables below it too, and give their names."""
+        table = self._name(name)
+        if if_exists and not self._catalog.find(str(table)):
+            return []
+        self._catalog.table(str(table))
+        return self._runtime.lifecycle.drop(table, cascade=cascade)
+
+    def refresh_stream_table(self, name: str, force_full: bool = False, *, ignore_gates: bool = False) -> RefreshResult:
+        """Bring a table, and first its ancestors, to the latest versions that gates and watermarks allow."""
+        table = self._table(name)
+        return self._runtime.refresh(table, force_full=force_full, ignore_gates=ignore_gates)
+
+    def read(self, name: str) -> DataFrame:
+        """A stream table's rows, with exactly its query's columns; or a mirror's, with exactly its source's."""
+        return self._runtime.read(self._name(name))
+
+    def location(self, name: str) -> str:
+        """The path of a stream table, for any Delta reader."""
+        return self._home.shown(self._catalog.location(str(self._name(name))))
+
+    def verify(self, name: str) -> Verification:
+        """Recompute a table's query at its recorded frontier, and compare."""
+        table = self._table(name)
+        return self._runtime.verify(table)
+
+    def validate_query(self, query: str, *, dialect: str = "spark") -> Validation:
+        """How a query would be maintained. Nothing is made."""
+        return self._runtime.validate(query, dialect)
+
+    def explain(self, name: str) -> Explanation:
+        """A table's operators with their strategies, and the plans that its next refresh would run."""
+        table = self._table(name)
+        return self._runtime.explain(table)
+
+    def status(self, name: str | None = None) -> list[TableStatus]:
+        """How every stream table stands, or one."""
+        return statuses(self._catalog, self._home, None if name is None else self._table(name).name)
+
+    def get_refresh_history(self, name: str | None = None, max_rows: int = 20) -> list[RefreshRecord]:
+        """The latest refreshes of one table or of all, newest first."""
+        if max_rows < 0:
+            raise DefinitionError("INVALID_OPTION", f"max_rows cannot be {max_rows}.", "Give a count of rows.")
+        uid = None if name is None else self._table(name).uid
+        return self._catalog.history(uid, max_rows)
+

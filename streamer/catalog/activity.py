@@ -1,0 +1,57 @@
+"""What is being done in a home, for any process to see: its jobs, its service's sign of life, and its shared scans."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+import sqlalchemy as sa
+
+from streamer.catalog.database import Database
+from streamer.catalog.records import Beat, JobRecord, Scans
+from streamer.catalog.schema import beats, jobs, scans
+
+JOBS_KEPT = timedelta(hours=1)
+
+
+class Activity:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add_jobs(self, added: Sequence[JobRecord]) -> None:
+        oldest = datetime.now(timezone.utc) - JOBS_KEPT
+        inserts = (jobs.insert().values(job.model_dump()) for job in added)
+        self._database.write(jobs.delete().where(jobs.c.finished_at < oldest), *inserts)
+
+    def update_jobs(self, ids: Collection[str], **changes: Any) -> None:
+        self._database.write(jobs.update().where(jobs.c.job_id.in_(ids)).values(changes))
+
+    def jobs(self, since: datetime) -> list[JobRecord]:
+        """Those that have not ended, or ended since a time."""
+        query = sa.select(jobs).where(sa.or_(jobs.c.finished_at.is_(None), jobs.c.finished_at >= since))
+        return [JobRecord.model_validate(row) for row in self._database.rows(query.order_by(jobs.c.enqueued_at))]
+
+    def is_cancelled(self, id: str) -> bool:
+        return bool(self._database.rows(sa.select(jobs.c.job_id).where(jobs.c.job_id == id, jobs.c.is_cancelled)))
+
+    def beat(self) -> Beat | None:
+        return next((Beat.model_validate(row["record"]) for row in self._database.rows(sa.select(beats))), None)
+
+    def put_beat(self, beat: Beat) -> None:
+        self._database.write(beats.delete(), beats.insert().values(record=beat.model_dump(mode="json")))
+
+    def scans(self) -> dict[str, Scans]:
+        return {row.pop("delta_id"): Scans(**row) for row in self._database.rows(sa.select(scans))}
+
+    def add_scans(self, counted: Mapping[str, Scans]) -> None:
+        statements: list[sa.Executable] = []
+        for delta_id, counts in counted.items():
+            is_own = scans.c.delta_id == delta_id
+            first = sa.select(sa.literal(delta_id), *(sa.literal(0) for _ in vars(counts))).where(
+                ~sa.exists().where(is_own)
+            )
+            statements.append(scans.insert().from_select(["delta_id", *vars(counts)], first))
+            statements.append(scans.update().where(is_own).values({n: scans.c[n] + v for n, v in vars(counts).items()}))
+        if statements:
+            self._database.write(*statements)

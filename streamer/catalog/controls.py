@@ -1,0 +1,65 @@
+"""What users have said about when tables may move: settings, gates, watermarks and groups."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from streamer.catalog.records import Dependency
+
+HOME = ""
+"""The name of the settings that hold for every database."""
+
+
+class _Control(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+
+
+class StoredSettings(_Control):
+    kind: Literal["settings"] = "settings"
+    values: dict[str, Any]
+
+
+class Gate(_Control):
+    """It goes by its source's location, so that it outlasts a table that is dropped and loaded anew."""
+
+    kind: Literal["gate"] = "gate"
+    location: str
+    gated_at: datetime
+    ungated_at: datetime | None = None
+    gated_by: str
+
+
+class Watermark(_Control):
+    """The source was complete through `watermark` at this version."""
+
+    kind: Literal["watermark"] = "watermark"
+    source: Dependency
+    version: int
+    watermark: datetime
+    updated_at: datetime
+    advanced_by: str
+
+
+class WatermarkGroup(_Control):
+    kind: Literal["watermark group"] = "watermark group"
+    sources: tuple[Dependency, ...]
+    tolerance_secs: float
+    created_at: datetime
+    aligned_cut: dict[str, int] = {}
+    """The versions at which its watermarks were last aligned."""
+
+
+class RefreshGroup(_Control):
+    kind: Literal["refresh group"] = "refresh group"
+    members: tuple[str, ...]
+    isolation: Literal["read_committed", "repeatable_read"]
+    created_at: datetime
+
+
+Control = StoredSettings | Gate | Watermark | WatermarkGroup | RefreshGroup
+CONTROL: TypeAdapter[Control] = TypeAdapter(Annotated[Control, Field(discriminator="kind")])

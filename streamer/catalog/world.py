@@ -1,0 +1,85 @@
+"""All that the catalog says at one moment about what is to be refreshed. Scheduling decides from this alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from streamer.catalog.controls import HOME, Control, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
+from streamer.catalog.graph import Graph
+from streamer.catalog.records import Source, StreamTable
+from streamer.settings import Settings
+
+C = TypeVar("C", bound=Control)
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """`overrides` are this process's own settings. A database's stand above them."""
+
+    graph: Graph
+    sources: Sequence[Source] = ()
+    controls: Sequence[Control] = ()
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        tables: Iterable[StreamTable],
+        sources: Sequence[Source] = (),
+        controls: Sequence[Control] = (),
+        overrides: Mapping[str, Any] | None = None,
+    ) -> World:
+        return cls(Graph(tables, _linked(sources, controls)), sources, controls, overrides or {})
+
+    def updated(self, tables: Collection[StreamTable], sources: Sequence[Source], controls: Sequence[Control]) -> World:
+        graph, linked = self.graph.with_tables(tables), _linked(sources, controls)
+        graph = graph if graph.linked == linked else Graph(graph.tables.values(), linked)
+        return replace(self, graph=graph, sources=sources, controls=controls)
+
+    def with_tables(self, *tables: StreamTable) -> World:
+        return replace(self, graph=self.graph.with_tables(tables))
+
+    def all(self, kind: type[C]) -> list[C]:
+        return [control for control in self.controls if isinstance(control, kind)]
+
+    def find(self, kind: type[C], name: str) -> C | None:
+        return next((control for control in self.all(kind) if control.name == name), None)
+
+    def settings(self, database: str = HOME) -> Settings:
+        return self._settings.get(database) or self._settings[HOME]
+
+    def watermarks(self, group: WatermarkGroup) -> list[Watermark]:
+        """Those of its sources that have one."""
+        locations = {source.location for source in group.sources}
+        return [mark for mark in self.all(Watermark) if mark.source.location in locations]
+
+    @cached_property
+    def refresh_groups(self) -> dict[str, RefreshGroup]:
+        """By member. A table that was dropped is no longer one."""
+        groups = (
+            group.model_copy(update={"members": tuple(uid for uid in group.members if uid in self.graph.tables)})
+            for group in self.all(RefreshGroup)
+        )
+        return {uid: group for group in groups for uid in group.members}
+
+    @cached_property
+    def _settings(self) -> dict[str, Settings]:
+        stored = {own.name: own.values for own in self.all(StoredSettings)}
+        shared = stored.pop(HOME, {}) | dict(self.overrides)
+        # A home that is off is off for every database.
+        off = {"enabled": False} if shared.get("enabled") is False else {}
+        return {name: Settings(**shared | values | off) for name, values in {HOME: {}, **stored}.items()}
+
+
+def _linked(sources: Sequence[Source], controls: Sequence[Control]) -> frozenset[frozenset[str]]:
+    """Mirrors that share transactions, and the sources of each watermark group."""
+    mirrors: dict[str, set[str]] = defaultdict(set)
+    for source in sources:
+        if source.group and source.delta_id:
+            mirrors[source.group].add(source.delta_id)
+    groups = [control.aligned_cut for control in controls if isinstance(control, WatermarkGroup)]
+    return frozenset(frozenset(group) for group in [*mirrors.values(), *groups] if group)

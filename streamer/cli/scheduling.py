@@ -1,0 +1,200 @@
+"""The commands that say when tables may move, and show how scheduling stands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Annotated
+
+import typer
+from pydantic import BaseModel
+
+from streamer import overviews
+from streamer.cli import output
+from streamer.cli.commands import LISTED, REFRESHED, Name, app, open_home, options, pairs
+
+watermark = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="How far sources are complete.")
+group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Stream tables that go to one cut together.")
+app.add_typer(watermark, name="watermark")
+app.add_typer(group, name="group")
+
+Source = Annotated[str, typer.Argument(help="A Delta table or a mirror.", show_default=False)]
+GroupName = Annotated[str, typer.Argument(help="The group's name.", show_default=False)]
+
+
+class FuseAction(str, Enum):
+    apply = "apply"
+    reinitialize = "reinitialize"
+    skip_changes = "skip_changes"
+
+
+def _show(kind: type[BaseModel], models: Sequence[BaseModel]) -> None:
+    output.show_models(models, list(kind.model_fields), options.format)
+
+
+@app.command()
+def config(
+    changes: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE. With no value, the default.")] = None,
+    database: Annotated[str | None, typer.Option(help="A database, for its own settings.")] = None,
+) -> None:
+    """Show the settings, or store some. A running service takes them up."""
+    given = {name: value or None for name, value in pairs(changes, "CHANGES").items()}
+    streamer = open_home()
+    found = streamer.configure(database, **given) if given else streamer.settings(database)
+    output.show_rows(["setting", "value"], [[name, value] for name, value in found], options.format)
+
+
+@app.command()
+def suspend(name: Name) -> None:
+    """Stop refreshing a table."""
+    output.show_models([open_home().suspend_stream_table(name)], LISTED, options.format)
+
+
+@app.command()
+def resume(name: Name) -> None:
+    """Refresh a suspended table again, and forget its errors."""
+    output.show_models([open_home().resume_stream_table(name)], LISTED, options.format)
+
+
+@app.command()
+def cancel(name: Name) -> None:
+    """Cancel the refresh of a table that is under way, in whichever process."""
+    output.show_rows(["name", "cancelled"], [[name, open_home().cancel_refresh(name)]], options.format)
+
+
+@app.command()
+def wait(name: Name, timeout: Annotated[float | None, typer.Option(min=0, help="In seconds.")] = None) -> None:
+    """Return when a table shows all that its sources hold now."""
+    output.show_models([open_home().wait_for(name, timeout)], REFRESHED, options.format)
+
+
+@app.command()
+def gate(source: Source) -> None:
+    """Hold the tables below a source, as for a bulk load."""
+    open_home().gate_source(source)
+    gates()
+
+
+@app.command()
+def ungate(source: Source) -> None:
+    """Let the tables below a source move again."""
+    open_home().ungate_source(source)
+    gates()
+
+
+@app.command()
+def gates() -> None:
+    """Show the gates, and the tables that each holds."""
+    _show(overviews.GateStatus, open_home().source_gates())
+
+
+@watermark.command()
+def advance(source: Source, time: Annotated[str, typer.Argument(help="In UTC, unless it has an offset.")]) -> None:
+    """Say that a source, as it is now, is complete through a time."""
+    open_home().advance_watermark(source, time)
+    list_watermarks()
+
+
+@watermark.command("list")
+def list_watermarks() -> None:
+    """Show each source's watermark."""
+    _show(overviews.WatermarkStatus, open_home().watermarks())
+
+
+@watermark.command("create-group")
+def create_watermark_group(
+    name: GroupName,
+    sources: Annotated[list[str], typer.Argument(help="Two or more sources.")],
+    tolerance_secs: Annotated[float, typer.Option(min=0, help="How far their watermarks may differ.")] = 0,
+) -> None:
+    """Have some sources be read only where their watermarks align."""
+    open_home().create_watermark_group(name, sources, tolerance_secs)
+    watermark_status()
+
+
+@watermark.command("drop-group")
+def drop_watermark_group(name: GroupName) -> None:
+    """Let a group's sources be read at their latest again."""
+    open_home().drop_watermark_group(name)
+
+
+@watermark.command("status")
+def watermark_status() -> None:
+    """Show whether each group is aligned. Exits with 1 if a watermark is stuck."""
+    _show(overviews.WatermarkGroupStatus, found := open_home().watermark_status())
+    raise typer.Exit(int(any(own.stuck for own in found)))
+
+
+@group.command("create")
+def create_group(
+    name: GroupName,
+    members: Annotated[list[str], typer.Argument(help="Two or more stream tables.")],
+    isolation: Annotated[str, typer.Option(help="read_committed or repeatable_read.")] = "read_committed",
+) -> None:
+    """Make a refresh group."""
+    open_home().create_refresh_group(name, members, isolation)
+    list_groups()
+
+
+@group.command("drop")
+def drop_group(name: GroupName) -> None:
+    """Let a group's tables keep their own schedules again."""
+    open_home().drop_refresh_group(name)
+
+
+@group.command("list")
+def list_groups() -> None:
+    """Show the refresh groups."""
+    _show(overviews.RefreshGroupStatus, open_home().refresh_groups())
+
+
+@app.command()
+def fuses() -> None:
+    """Show the fuses. Exits with 1 if any has blown."""
+    _show(overviews.FuseStatus, found := open_home().fuse_status())
+    raise typer.Exit(int(any(own.blown_at for own in found)))
+
+
+@app.command("reset-fuse")
+def reset_fuse(
+    name: Name, action: Annotated[FuseAction, typer.Option(help="What becomes of the changes.")] = FuseAction.apply
+) -> None:
+    """Deal with the changes that blew a fuse, and arm it again."""
+    output.show_models([open_home().reset_fuse(name, action.value)], REFRESHED, options.format)
+
+
+@app.command()
+def diamonds() -> None:
+    """Show the tables that must hold one cut."""
+    _show(overviews.DiamondMember, open_home().diamond_groups())
+
+
+@app.command()
+def cycles() -> None:
+    """Show the tables that read each other."""
+    _show(overviews.CycleStatus, open_home().scc_status())
+
+
+@app.command()
+def workers() -> None:
+    """Show how busy the workers are."""
+    _show(overviews.PoolStatus, [open_home().worker_pool_status()])
+
+
+@app.command()
+def jobs(max_age_seconds: Annotated[int, typer.Option(min=0, help="How long ago one may have ended.")] = 300) -> None:
+    """Show the refreshes that are waiting, running or lately ended."""
+    shown = ("members", "unit_kind", "status", "attempt_no", "worker", "enqueued_at", "duration_ms")
+    output.show_models(open_home().parallel_job_status(max_age_seconds), shown, options.format)
+
+
+@app.command()
+def databases() -> None:
+    """Show each database's switch and workers."""
+    _show(overviews.DatabaseStatus, open_home().database_status())
+
+
+@app.command()
+def scans() -> None:
+    """Show how often changes were read, and how many reads were saved by sharing them."""
+    _show(overviews.ScanStatistics, open_home().shared_scan_stats())

@@ -1,0 +1,155 @@
+"""Changing when tables may move: settings, suspension, gates, watermarks and groups. It needs only the catalog."""
+
+from __future__ import annotations
+
+import getpass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, time, timezone
+from typing import Any, TypeVar
+
+from dateutil.parser import isoparse
+
+from streamer import alerts, settings
+from streamer.catalog.controls import HOME, Control, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
+from streamer.catalog.records import Dependency, StreamTable
+from streamer.catalog.store import Catalog
+from streamer.catalog.world import World
+from streamer.errors import DefinitionError, NotFoundError
+from streamer.scheduling import holds, setbacks
+
+C = TypeVar("C", bound=Control)
+
+_LONGEST_NAME = 128
+
+
+class Controls:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def configure(self, database: str, values: Mapping[str, Any]) -> None:
+        given = settings.checked(values)
+        if database != HOME and (wrong := [name for name in values if name not in settings.FOR_A_DATABASE]):
+            raise _invalid(f"{wrong[0]} is one for the whole home.", f"A database has {', '.join(settings.FOR_A_DATABASE)}.")
+        with self._changing() as world:
+            old = world.find(StoredSettings, database)
+            kept = {name: value for name, value in (old.values if old else {}).items() if name not in values}
+            self._catalog.put_controls(StoredSettings(name=database, values=kept | given))
+
+    def set_status(self, table: StreamTable, status: str) -> None:
+        if (wanted := str(status).strip().upper()) not in ("ACTIVE", "SUSPENDED"):
+            raise _invalid(f"status cannot be {status!r}.", "Use ACTIVE or SUSPENDED.")
+        if wanted == "SUSPENDED":
+            self._catalog.update(table.uid, suspension=table.suspension or f"{_user()} suspended it")
+            return
+        if table.blown_at:
+            raise DefinitionError("FUSE_BLOWN", f"The fuse of {table.name} has blown.", "Use reset_fuse.")
+        retry = {"retry_at": _now()} if table.retry_at else {}
+        self._catalog.update(table.uid, suspension=None, backoff=1, **setbacks.CLEARED | retry)
+        if table.suspension:
+            alerts.send("resumed", table.name, f"{table.name} is resumed.")
+
+    def gate(self, name: str, source: Dependency) -> None:
+        with self._changing() as world:
+            old = world.find(Gate, name)
+            if old is None or old.ungated_at or old.location != source.location:
+                self._catalog.put_controls(Gate(name=name, location=source.location, gated_at=_now(), gated_by=_user()))
+
+    def ungate(self, *, name: str, location: str | None = None) -> bool:
+        """False if no gate has that name or that location."""
+        with self._changing() as world:
+            gates = [gate for gate in world.all(Gate) if gate.name == name or gate.location == location]
+            self._catalog.put_controls(*(g.model_copy(update={"ungated_at": g.ungated_at or _now()}) for g in gates))
+            return bool(gates)
+
+    def advance_watermark(self, source: Dependency, version: int, watermark: datetime | date | str) -> None:
+        moment = _moment(watermark)
+        with self._changing() as world:
+            old = next((mark for mark in world.all(Watermark) if mark.source.location == source.location), None)
+            if old and moment < old.watermark:
+                message = f"The watermark of {source.title} is {old.watermark}, and cannot go back to {moment}."
+                raise DefinitionError("WATERMARK_BACKWARD", message, "Give a later time.")
+            if old and (moment, source.delta_id) == (old.watermark, old.source.delta_id):
+                return
+            name, now = old.name if old else source.title, _now()
+            mark = Watermark(
+                name=name, source=source, version=version, watermark=moment, updated_at=now, advanced_by=_user()
+            )
+            world = World(world.graph, controls=[*(own for own in world.controls if own is not old), mark])
+            self._catalog.put_controls(mark, *(_aligned(world, group) for group in world.all(WatermarkGroup)))
+
+    def add_watermark_group(self, name: str, sources: Sequence[Dependency], tolerance: float) -> None:
+        distinct = tuple({source.location: source for source in sources}.values())
+        if len(distinct) < 2:
+            raise _invalid("A watermark group needs at least two sources.", "Give more.")
+        if not (isinstance(tolerance, (int, float)) and 0 <= tolerance < math.inf):
+            raise _invalid(f"tolerance_secs cannot be {tolerance!r}.", "Give a number of seconds from 0 on.")
+        with self._changing() as world:
+            _check_free(world, WatermarkGroup, name)
+            group = WatermarkGroup(name=name, sources=distinct, tolerance_secs=tolerance, created_at=_now())
+            self._catalog.put_controls(_aligned(world, group))
+
+    def add_refresh_group(self, name: str, members: Sequence[StreamTable], isolation: str) -> None:
+        uids, level = tuple({table.uid: None for table in members}), str(isolation).strip().lower()
+        if len(uids) < 2:
+            raise _invalid("A refresh group needs at least two stream tables.", "Give more.")
+        if level not in ("read_committed", "repeatable_read"):
+            raise _invalid(f"isolation cannot be {isolation!r}.", "Use read_committed or repeatable_read.")
+        with self._changing() as world:
+            _check_free(world, RefreshGroup, name)
+            for table in (table for table in members if table.uid in world.refresh_groups):
+                message = f"{table.name} is already in the refresh group {world.refresh_groups[table.uid].name}."
+                raise _invalid(message, "A table can be in only one.")
+            group = {"name": name, "members": uids, "isolation": level, "created_at": _now()}
+            self._catalog.put_controls(RefreshGroup.model_validate(group))
+
+    def drop_group(self, kind: type[C], name: str) -> None:
+        with self._changing() as world:
+            if (group := world.find(kind, name)) is None:
+                known = ", ".join(own.name for own in world.all(kind)) or "none"
+                raise NotFoundError("GROUP_NOT_FOUND", f"There is no such group as {name}.", f"There are: {known}.")
+            self._catalog.remove_control(group)
+
+    @contextmanager
+    def _changing(self) -> Iterator[World]:
+        with self._catalog.locks.holding("controls"):
+            yield self._catalog.world()
+
+
+def _aligned(world: World, group: WatermarkGroup) -> WatermarkGroup:
+    marks = world.watermarks(group)
+    cut = {mark.source.delta_id: mark.version for mark in marks}
+    return group.model_copy(update={"aligned_cut": cut}) if holds.is_aligned(group, marks) else group
+
+
+def _check_free(world: World, kind: type[C], name: str) -> None:
+    if not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
+        raise DefinitionError("INVALID_NAME", f"{name!r} cannot name a group.", f"Give 1 to {_LONGEST_NAME} characters.")
+    if world.find(kind, name):
+        raise DefinitionError("NAME_TAKEN", f"There is already a group named {name}.", "Drop it first.")
+
+
+def _moment(value: datetime | date | str) -> datetime:
+    """One with no zone is in UTC, so that loaders on different machines agree."""
+    try:
+        found = isoparse(value.strip().removesuffix(" UTC")) if isinstance(value, str) else value
+        found = found if isinstance(found, datetime) else datetime.combine(found, time())
+        return found.astimezone(timezone.utc) if found.tzinfo else found.replace(tzinfo=timezone.utc)
+    except (ValueError, TypeError, OverflowError):
+        raise _invalid(f"The watermark cannot be {value!r}.", "Write a time such as 2026-03-01 12:00:00+00.") from None
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):
+        return "someone"
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+def _invalid(message: str, hint: str) -> DefinitionError:
+    return DefinitionError("INVALID_OPTION", message, hint)

@@ -1,0 +1,75 @@
+"""Each table's compiled query, kept for as long as it and what it reads stay the same."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import replace
+
+from operators.errors import Unsupported
+from operators.monotony import why_not_monotone
+from streamer.catalog.graph import Graph, cycle_error
+from streamer.catalog.records import StreamTable
+from streamer.queries.compilation import CompiledQuery, compile_definition
+from streamer.queries.environment import types_of
+from streamer.settings import Settings
+from streamer.spark import failures
+from streamer.workspace import Heads
+
+_ON_A_CYCLE = "it is on a cycle, which is run to its fixed point"
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self._known: dict[str, CompiledQuery] = {}
+
+    def query(self, table: StreamTable, heads: Heads, graph: Graph | None = None) -> CompiledQuery:
+        """The query as the table is stored. The session of `heads` is given its surroundings."""
+        graph = graph or heads.workspace.catalog.world().graph
+        if table.uid not in graph.tables or not graph.is_on_cycle(table.uid):
+            return self.alone(table, heads)
+        mates = [self.alone(mate, heads) for mate in graph.in_order(graph.unit(table.uid))]
+        # Each one's rows depend on the queries of all.
+        cycle = hashlib.sha256(json.dumps([mate.digest(mate.snapshot) for mate in mates]).encode()).hexdigest()
+        return replace(self.alone(table, heads), program=None, obstacle=_ON_A_CYCLE, cycle=cycle)
+
+    def alone(self, table: StreamTable, heads: Heads) -> CompiledQuery:
+        known, workspace = self._known.get(table.uid), heads.workspace
+        if known and known.definition == table.definition and known.resolution.is_current(workspace, heads):
+            workspace.enter(table.definition)
+            return known
+        with failures.translating():
+            return self.remember(table.uid, compile_definition(workspace, heads, table.definition))
+
+    def remember(self, uid: str, query: CompiledQuery) -> CompiledQuery:
+        self._known[uid] = query
+        return query
+
+    def forget(self, uid: str) -> None:
+        self._known.pop(uid, None)
+
+    def check_cycle(self, graph: Graph, uid: str, heads: Heads, settings: Settings) -> None:
+        """Refuse a table's cycle, if it is on one, unless that is allowed and has a least fixed point."""
+        if not graph.is_on_cycle(uid):
+            return
+        if not settings.allow_circular:
+            raise cycle_error(graph.cycle_through(uid))
+        for table in graph.in_order(graph.unit(uid)):
+            if why := self._obstacle(graph, table, heads):
+                raise cycle_error(graph.cycle_through(table.uid), f"{table.name} cannot be on a cycle: {why}.")
+
+    def _obstacle(self, graph: Graph, table: StreamTable, heads: Heads) -> str | None:
+        query, stored = self.alone(table, heads), heads.of(table.location).schema
+        if query.obstacle or not query.runs_on_spark:
+            return query.obstacle or "it has a recursive UNION"
+        shown = stored[: len(query.schema)]
+        is_helper = all(name.startswith("_st_") for name in stored.names[len(query.schema) :])
+        if (shown.names, types_of(shown)) != (query.schema.names, types_of(query.schema)) or not is_helper:
+            return "its columns would change"
+        parents = {source.view: graph.stream_table(source.dependency) for source in query.sources}
+        views = [view for view, parent in parents.items() if parent and parent.uid in graph.unit(table.uid)]
+        try:
+            part = why_not_monotone(query.resolution.text, views, query.aggregates)
+        except Unsupported as error:
+            return str(error)
+        return part and f"through {part}, a new row could take another away"

@@ -1,0 +1,118 @@
+"""The versions that one job reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+
+from checkpoints.frontier import Frontier
+from streamer.catalog.graph import Graph, Unit
+from streamer.catalog.records import StreamTable
+from streamer.errors import RefreshError, StreamerError
+from streamer.models import RefreshResult
+from streamer.queries.compilation import CompiledQuery
+from streamer.queries.environment import types_of
+from streamer.queries.sources import SourceTable
+from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
+from streamer.refresh.stored import Storage, Version
+from streamer.spark import failures
+from streamer.workspace import Heads
+
+UPSTREAM_FAILED = "UPSTREAM_FAILED"
+
+
+class NotNow(Exception):
+    """The job ends before it has written anything. Text is the reason for which its tables wait."""
+
+    def __init__(self, outcome: Outcome | str) -> None:
+        self.outcome = outcome
+
+
+@dataclass
+class Inputs:
+    versions: dict[str, Version] = field(default_factory=dict)
+    """By the name that plans give each."""
+    cut: dict[str, int] = field(default_factory=dict)
+    """The base cut that they add up to."""
+    is_volatile: bool = False
+    follows_skipped: bool = False
+
+    def check_ahead_of(self, frontier: Frontier | None) -> None:
+        """Another writer may have taken the table past the cut. A source that has itself gone back is another matter."""
+        for version in self.versions.values() if frontier else ():
+            if frontier and version.number < frontier.inputs.get(version.head.id, -1) <= version.head.version:
+                raise NotNow(Postponed(f"it had already read a later version of {version.title}"))
+
+    def check_shapes(self) -> None:
+        """A query is compiled against the latest columns, so a rebuild needs versions that have them."""
+        for version in self.versions.values():
+            if not version.log.keeps_shape(version.head, version.number):
+                then, now = version.log.read(version.head, version.number).schema, version.head.schema
+                if (then.names, types_of(then)) != (now.names, types_of(now)):
+                    raise NotNow(Postponed(f"{version.title} had changed shape since the cut"))
+
+
+class InputFinder:
+    def __init__(self, round: Round, graph: Graph, storage: Storage, heads: Heads) -> None:
+        self._round = round
+        self._graph = graph
+        self._storage = storage
+        self._heads = heads
+
+    def find(self, unit: Unit, queries: Iterable[CompiledQuery]) -> Inputs:
+        found, name = Inputs(), self._graph.tables[unit[0]].name
+        for query in queries:
+            found.is_volatile |= query.is_volatile
+            for source in query.sources:
+                parent = self._graph.stream_table(source.dependency)
+                if parent is None or parent.uid not in unit:
+                    self._add(found, name, source, parent, must_be_latest=source in query.unpinned)
+        return found
+
+    def commit_time(self, source: str, version: int) -> datetime | None:
+        """When a base source made a version. None if it has not so far, or its log no longer says."""
+        location = self._graph.sources[source].location if source in self._graph.sources else None
+        head = self._heads.find(location) if location else None
+        if location and head and head.id == source and version <= head.version:
+            with suppress(*failures.SPARK_FAILURES, KeyError):
+                time = self._heads.workspace.log(location).entry(version).info["timestamp"]
+                return datetime.fromtimestamp(time / 1000, timezone.utc)
+        return None
+
+    def _add(
+        self, found: Inputs, name: str, source: SourceTable, parent: StreamTable | None, *, must_be_latest: bool
+    ) -> None:
+        dependency, plan = source.dependency, self._round.plan
+        head = self._heads.of(dependency.location)
+        number = min(plan.cut.get(head.id, head.version), head.version)
+        number = head.version if parent or (must_be_latest and head.id not in plan.withheld) else number
+        bases = {head.id: number}
+        if parent and self._round.occasion.populate:
+            pin = self._pin(name, parent)
+            number, bases = pin.version, pin.frontier.cut
+            found.is_volatile |= pin.frontier.is_volatile
+            found.follows_skipped |= pin.frontier.is_inexact
+        if any(found.cut.setdefault(base, version) != version for base, version in bases.items()):
+            held = [own for own in map(self._round.outcomes.get, plan.tables) if isinstance(own, RefreshResult)]
+            for own in (own for own in held if own.action == "NO_DATA" and own.reason):
+                raise NotNow(f"it waits for {own.name}, which cannot move: {own.reason}")
+            raise NotNow(Postponed(f"{dependency.title} held other versions of a source than its other inputs did"))
+        log = self._heads.workspace.log(dependency.location)
+        found.versions[source.view] = Version(dependency.title, log, head, number)
+
+    def _pin(self, name: str, parent: StreamTable) -> Pin:
+        outcome = self._round.outcomes.get(parent.uid)
+        if isinstance(outcome, StreamerError):
+            message = f"{name} waits for {parent.name}, which could not be refreshed: {outcome.message}"
+            raise NotNow(RefreshError(UPSTREAM_FAILED, message, f"See `streamer status {parent.name}`."))
+        if isinstance(outcome, Postponed):
+            raise NotNow(Postponed(f"{parent.name} was put off, since {outcome.why}"))
+        standing = self._storage.standing(parent, parent.location, self._heads)
+        if standing.head is None or standing.frontier is None or not standing.frontier.is_populated:
+            raise NotNow(Postponed(f"{parent.name} was not fit to be read", frozenset([parent.uid])))
+        pin = self._round.pins.get(parent.uid) or Pin(standing.head.version, standing.frontier)
+        if pin.frontier.definition != standing.frontier.definition or pin.version > standing.head.version:
+            raise NotNow(Postponed(f"{parent.name} was rebuilt meanwhile"))
+        return pin

@@ -1,0 +1,228 @@
+"""The one refresh: a table, or the tables of a cycle, from their frontiers to a round's cut.
+
+The plan was made from the catalog. A job checks it against the tables themselves, and is put off where it does not fit.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, timezone
+from functools import partial
+
+from cdc.feed import Changes
+from checkpoints.commits import LostRace
+from operators.errors import RunawayRecursion
+from streamer import progress
+from streamer.catalog.graph import Unit
+from streamer.catalog.records import StreamTable
+from streamer.errors import RefreshError, StreamerError
+from streamer.models import RefreshResult
+from streamer.queries.compilation import CompiledQuery
+from streamer.queries.compiler import Compiler
+from streamer.refresh import fuse, history
+from streamer.refresh.cycles import FixedPoint
+from streamer.refresh.history import Scribe
+from streamer.refresh.inputs import InputFinder, Inputs, NotNow
+from streamer.refresh.maintenance import Maintenance
+from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
+from streamer.refresh.stage import Request, StageRefresh
+from streamer.refresh.stored import Standing, Storage, Version
+from streamer.refresh.watchdog import watching
+from streamer.spark import failures
+from streamer.workspace import Heads, Workspace
+
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
+
+
+@dataclass(frozen=True)
+class Context:
+    workspace: Workspace
+    storage: Storage
+    compiler: Compiler
+    clock: Callable[[], datetime]
+
+
+def run_job(context: Context, round: Round, unit: Unit, job_id: str, draft: StreamTable | None = None) -> None:
+    """The caller is working in the context's workspace, and holds the tables' locks. The outcomes go to the round."""
+    with history.running(context.workspace.catalog, job_id, lambda: round.outcomes.get(unit[-1])):
+        _Job(context, round, unit, draft).run(job_id)
+
+
+class _Job:
+    def __init__(self, context: Context, round: Round, unit: Unit, draft: StreamTable | None) -> None:
+        self._workspace, self._storage, self._compiler = context.workspace, context.storage, context.compiler
+        self._catalog = context.workspace.catalog
+        self._round = round
+        self._unit = unit
+        self._draft = draft
+        self._heads = Heads(self._workspace)
+        self._start, self._clock = context.clock(), time.monotonic()
+        world = self._catalog.world()
+        self._world = world.with_tables(draft) if draft else world
+        self._graph = self._world.graph
+        self._finder = InputFinder(round, self._graph, self._storage, self._heads)
+
+    def run(self, job_id: str) -> None:
+        tables = self._graph.in_order(self._unit)
+        if len(tables) < len(self._unit) or not all(map(self._is_as_planned, tables)):
+            self._round.outcomes |= dict.fromkeys(self._unit, Postponed("it was altered meanwhile"))
+            return
+        own, settings = tables[0].definition.options, self._world.settings(tables[0].database)
+        seconds = own.refresh_timeout_seconds or settings.refresh_timeout_seconds
+        with watching(self._workspace, job_id, tables[0].name, seconds) as watchdog:
+            try:
+                self._refresh_all(tables)
+                return
+            except NotNow as stop:
+                outcome = stop.outcome
+            except Exception as error:
+                outcome = watchdog.error or self._as_outcome(tables[0], error)
+        for table in (table for table in tables if table.uid not in self._round.outcomes):
+            self._round.outcomes[table.uid] = history.held(table, outcome) if isinstance(outcome, str) else outcome
+            if isinstance(outcome, StreamerError):
+                self._scribe(table).failed(outcome)
+
+    def _is_as_planned(self, table: StreamTable) -> bool:
+        planned = self._round.graph.tables[table.uid]
+        was, now = ((t.binding.dependencies, t.suspension, t.blown_at) for t in (planned, table))
+        return was == now and self._graph.unit(table.uid) == self._unit
+
+    def _as_outcome(self, table: StreamTable, error: Exception) -> Outcome:
+        failure: StreamerError
+        if isinstance(error, StreamerError):
+            return error
+        if isinstance(error, RunawayRecursion):
+            hint = "Look for a cycle in the data. UNION in place of UNION ALL ends on cycles."
+            failure = RefreshError("RUNAWAY_RECURSION", f"In {table.name}, {error}.", hint)
+        elif isinstance(error, LostRace) or failures.is_conflict(error):
+            return Postponed(f"it lost to another writer: {failures.describe(error)}")
+        elif isinstance(error, failures.SPARK_FAILURES):
+            failure = failures.translated(error, RefreshError)
+        elif self._round.occasion.is_scheduled and failures.is_alive(self._workspace.spark):
+            hint = f"Run `streamer --verbose refresh {table.name}` to see where."
+            failure = RefreshError("INTERNAL_ERROR", f"{type(error).__name__}: {error}", hint)
+        else:
+            raise error
+        failure.__cause__ = error
+        return failure
+
+    def _refresh_all(self, tables: list[StreamTable]) -> None:
+        queries = {table.uid: self._bound(table) for table in tables}
+        inputs = self._finder.find(self._unit, queries.values())
+        standings = {table.uid: self._checked(table, queries[table.uid], inputs) for table in tables}
+        cycle = self._cycle(queries, inputs, standings) if self._graph.is_on_cycle(self._unit[0]) else None
+        with cycle or nullcontext():
+            for table in tables:
+                result = self._refresh(table, queries[table.uid], inputs, cycle)
+                self._record(table, result, standings[table.uid], cycle and cycle.iterations)
+
+    def _bound(self, table: StreamTable) -> CompiledQuery:
+        """The table's query, whose names must still mean the tables that the plan took them for."""
+        query = self._compiler.query(table, self._heads, self._graph)
+        if query.binding != table.binding and table is not self._draft:
+            graph = self._graph.with_tables([table.model_copy(update={"binding": query.binding})])
+            # A view that was replaced may have closed a cycle.
+            self._compiler.check_cycle(graph, table.uid, self._heads, self._world.settings())
+            self._catalog.update(table.uid, binding=query.binding)
+            if query.binding.dependencies != table.binding.dependencies:
+                raise NotNow(Postponed("it had come to read other tables", is_rebound=True))
+        elif self._graph.is_on_cycle(table.uid) and table.uid == self._unit[0]:
+            settings = self._world.settings().model_copy(update={"allow_circular": True})
+            self._compiler.check_cycle(self._graph, table.uid, self._heads, settings)
+        return query
+
+    def _checked(self, table: StreamTable, query: CompiledQuery, inputs: Inputs) -> Standing:
+        """Where the table stands, if it may go to these inputs."""
+        for stage, location in self._storage.locations(table, query).items():
+            standing = self._storage.standing(table, location, self._heads)
+            inputs.check_ahead_of(old := standing.frontier)
+            if old is None or not old.is_populated or old.definition != query.digest(stage):
+                inputs.check_shapes()
+        occasion, is_target = self._round.occasion, table.uid not in self._round.plan.pulled_by
+        if old and table is not self._draft and not (is_target and (occasion.fuse or occasion.force_full)):
+            settings = self._world.settings(table.database)
+            if why := fuse.overload(query.options, settings, old, inputs.versions.values()):
+                raise NotNow(self._scribe(table).overloaded(why))
+        return standing
+
+    def _cycle(
+        self, queries: Mapping[str, CompiledQuery], inputs: Inputs, standings: Mapping[str, Standing]
+    ) -> FixedPoint:
+        micros = (self._start - _EPOCH) // timedelta(microseconds=1)
+        cycle, stored = FixedPoint(self._workspace, self._graph, queries, inputs.versions, micros), {}
+        first = standings[self._unit[0]].frontier
+        for uid, query in queries.items():
+            head, old, table = standings[uid].head, standings[uid].frontier, self._graph.tables[uid]
+            if not (head and old and first) or (old.inputs, old.definition) != (first.inputs, query.digest(query.snapshot)):
+                return cycle
+            if old.is_inexact or not old.is_populated or self._round.occasion.force_full:
+                return cycle
+            stored[uid] = Version(table.name, self._workspace.log(table.location), head, head.version)
+        assert first is not None
+        if all(0 <= first.inputs.get(own.head.id, -1) <= own.number for own in inputs.versions.values()):
+            changes = {n: Changes.between(v.log, first.inputs[v.head.id], v.number) for n, v in inputs.versions.items()}
+            if all(found.only_inserts for found in changes.values()):
+                cycle.start_from(stored, [name for name, found in changes.items() if not found.is_empty])
+        return cycle
+
+    def _refresh(
+        self, table: StreamTable, query: CompiledQuery, inputs: Inputs, cycle: FixedPoint | None
+    ) -> RefreshResult:
+        occasion, is_target = self._round.occasion, table.uid not in self._round.plan.pulled_by
+        ratio = query.options.differential_max_change_ratio
+        request = Request(
+            table,
+            query,
+            inputs.cut,
+            self._start,
+            inputs.is_volatile,
+            bool(self._graph.children(table.uid)),
+            self._round.reader,
+            self._world.settings(table.database).differential_max_change_ratio if ratio is None else ratio,
+            force_full=occasion.force_full and is_target,
+            populate=occasion.populate,
+            skips=occasion.fuse == "skip_changes" and is_target,
+            follows_skipped=inputs.follows_skipped,
+            result=partial(cycle.rows, table.uid) if cycle else None,
+        )
+        self._workspace.enter(table.definition)
+        progress.report(f"Refreshing {table.name}")
+        maintenance, locations = Maintenance(self._workspace, self._heads, table), self._storage.locations(table, query)
+        versions, results, changes = dict(inputs.versions), [], dict[str, Changes]()
+        for number, (stage, location) in enumerate(locations.items(), 1):
+            standing = self._storage.standing(table, location, self._heads)
+            refresh = StageRefresh(self._workspace, self._heads, request, stage, location, standing, versions)
+            results.append(result := RefreshResult(name=table.name, **vars(refresh.run())))
+            request = replace(request, follows_skipped=result.frontier.is_inexact)
+            changes |= refresh.changes
+            if self._heads.of(location) != standing.head:
+                maintenance.after_commit(location, refresh.storing)
+            head = self._heads.of(location)
+            versions[stage.name] = Version(f"state {number}", self._workspace.log(location), head, head.version)
+        self._round.reader.forget([versions[stage.name].head.id for stage in query.stages[:-1]])
+        for view in changes.keys() & query.resolution.sources.keys() if query.options.append_only else ():
+            if not maintenance.check_append_only(versions[view], changes[view]):
+                break
+        maintenance.vacuum_if_due(list(locations.values()), self._start)
+        if (result := history.combined(results)).action == "REINITIALIZE":
+            self._storage.drop_unused_state(self._workspace, table, query)
+        return result
+
+    def _record(self, table: StreamTable, result: RefreshResult, before: Standing, iterations: int | None) -> None:
+        head, cut, old = self._heads.of(table.location), result.frontier.cut, before.frontier
+        withheld = self._round.plan.withheld
+        if result.action == "NO_DATA" and (groups := sorted({withheld[s] for s in cut.keys() & withheld.keys()})):
+            result.reason = f"it waits for the watermarks of {', '.join(groups)}"
+        moved = [(s, version) for s, version in old.cut.items() if cut.get(s, -1) > version] if old else []
+        oldest = min(filter(None, (self._finder.commit_time(s, version + 1) for s, version in moved)), default=None)
+        unread = (self._finder.commit_time(source, version + 1) for source, version in cut.items())
+        self._scribe(table).succeeded(result, head, min([self._start, *filter(None, unread)]), oldest, iterations)
+        self._round.pins[table.uid] = Pin(head.version, result.frontier)
+        self._round.outcomes[table.uid] = result
+
+    def _scribe(self, table: StreamTable) -> Scribe:
+        seconds, cause = time.monotonic() - self._clock, self._round.cause(table.uid)
+        return Scribe(self._catalog, self._world, table, self._round.occasion, cause, self._start, seconds)

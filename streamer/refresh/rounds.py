@@ -1,0 +1,95 @@
+"""One plan as it is carried out: what its tables share, and how each has fared."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cdc.stream import Batch
+from checkpoints.frontier import Cut, Frontier
+from streamer.catalog.graph import Graph, Unit
+from streamer.catalog.store import Catalog
+from streamer.errors import StreamerError
+from streamer.models import Initiator, RefreshResult
+from streamer.refresh.changes import ChangeReader
+from streamer.scheduling.planning import Plan
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """Why some tables are refreshed, and how. A source that `cut` leaves out goes to its latest version.
+
+    `force_full` and `fuse` are for the targets, not for the tables that they pull.
+    """
+
+    initiated_by: Initiator
+    cause: str | None = None
+    cut: Cut = field(default_factory=dict)
+    batch: Batch | None = None
+    is_scheduled: bool = False
+    """Whether the service runs it, so that nobody is there to see an error."""
+    pull_all: bool = False
+    force_full: bool = False
+    populate: bool = True
+    ignore_gates: bool = False
+    fuse: Literal["apply", "skip_changes"] | None = None
+
+
+@dataclass(frozen=True)
+class Postponed:
+    """The plan no longer fits the table, which was left as it is. A new plan may."""
+
+    why: str
+    unfit: frozenset[str] = frozenset()
+    is_rebound: bool = False
+    """Whether the catalog has learnt something by it, so that the same cannot happen again."""
+
+
+Outcome = RefreshResult | StreamerError | Postponed
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The version of a stream table that holds a frontier."""
+
+    version: int
+    frontier: Frontier
+
+
+class Round:
+    def __init__(self, graph: Graph, plan: Plan, occasion: Occasion) -> None:
+        self.graph = graph
+        self.plan = plan
+        self.occasion = occasion
+        self.outcomes: dict[str, Outcome] = {}
+        self.pins: dict[str, Pin] = {}
+        """A table reads these versions of its parents, however far those have moved since."""
+        self.has_ended = threading.Event()
+        frontiers = (graph.tables[unit[0]].frontier for unit in plan.units)
+        stands = Counter(stand for frontier in frontiers if frontier for stand in frontier.inputs.items())
+        self.reader = ChangeReader(occasion.batch, stands)
+        self._left = set(plan.tables)
+
+    @property
+    def is_over(self) -> bool:
+        return not self._left
+
+    def cause(self, uid: str) -> str | None:
+        puller = self.plan.pulled_by.get(uid)
+        return self.occasion.cause if puller is None else f"pulled by {self.graph.tables[puller].name}"
+
+    def finish(self, unit: Unit) -> None:
+        self._left -= set(unit)
+        tables = [*self.graph.parents(unit[0]), *self.graph.in_order(unit)]
+        self.reader.forget(
+            [t.delta_id or "" for t in tables if not any(c.uid in self._left for c in self.graph.children(t.uid))]
+        )
+
+    def close(self, catalog: Catalog) -> None:
+        try:
+            self.reader.close()
+            catalog.activity.add_scans(self.reader.counts)
+        finally:
+            self.has_ended.set()

@@ -1,0 +1,123 @@
+"""Reading what one has written, and several tables at one cut."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pyspark.sql import DataFrame
+
+from checkpoints.frontier import Cut
+from streamer.catalog.controls import WatermarkGroup
+from streamer.catalog.graph import Graph
+from streamer.catalog.records import StreamTable
+from streamer.catalog.world import World
+from streamer.errors import RefreshError, StreamerError
+from streamer.models import RefreshResult
+from streamer.queries.sources import without_helpers
+from streamer.refresh.refresher import Refresher, latest_versions
+from streamer.refresh.rounds import Occasion, Pin
+from streamer.workspace import Heads, Workspace
+
+logger = logging.getLogger("streamer")
+
+_LOOK_SECONDS = 0.5
+
+
+class Together:
+    """`lookout` is a workspace that no refresh holds up."""
+
+    def __init__(self, refresher: Refresher, lookout: Workspace) -> None:
+        self._refresher = refresher
+        self._lookout = lookout
+        self._catalog = lookout.catalog
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Afterwards, each IMMEDIATE table shows what its sources were given meanwhile."""
+        graph = self._catalog.world().graph
+        tables = [table for table in graph.tables.values() if table.is_immediate]
+        before = self._latest(graph, tables)
+        yield
+        after = self._latest(graph, tables)
+        moved = {source for source in before.keys() | after.keys() if before.get(source) != after.get(source)}
+        if uids := [table.uid for table in tables if graph.base_sources(table.uid) & moved]:
+            outcomes = self._refresher.refresh(uids, Occasion("IMMEDIATE", "a write", pull_all=True))
+            for outcome in (outcomes[uid] for uid in uids if uid in outcomes):
+                if isinstance(outcome, StreamerError):
+                    message = f"The write was committed, but an IMMEDIATE table does not show it: {outcome.message}"
+                    raise RefreshError(outcome.code, message, outcome.hint) from outcome
+                if outcome.action == "NO_DATA" and outcome.reason:
+                    logger.warning("%s does not show the write so far: %s.", outcome.name, outcome.reason)
+
+    def wait_for(self, table: StreamTable, timeout: float | None) -> RefreshResult:
+        graph, start = self._catalog.world().graph, time.monotonic()
+        goal, result = self._latest(graph, [table]), None
+        while True:
+            table = self._catalog.table(table.name)
+            is_there = goal.keys() == graph.base_sources(table.uid) and _has_reached(table, goal)
+            if table.frontier and (is_there or (result and result.action != "NO_DATA" and _has_reached(table, goal))):
+                return result or RefreshResult(name=table.name, action="NO_DATA", frontier=table.frontier)
+            if result is not None:
+                if timeout is not None and time.monotonic() - start >= timeout:
+                    message = f"{table.name} did not catch up in {timeout:g} s: {result.reason or 'it is behind'}."
+                    raise RefreshError("WAIT_TIMEOUT", message, f"See `streamer status {table.name}`.")
+                time.sleep(_LOOK_SECONDS)
+            outcome = self._refresher.refresh([table.uid], Occasion("IMMEDIATE", "wait_for", pull_all=True))[table.uid]
+            if isinstance(outcome, StreamerError):
+                raise outcome
+            result = outcome
+
+    def read(self, tables: Sequence[StreamTable], *, refresh: bool) -> list[DataFrame]:
+        with self._lookout.working():
+            heads, storage = Heads(self._lookout), self._refresher.storage
+            found = {table.uid: storage.standing(table, table.location, heads) for table in tables}
+        pins = {uid: Pin(own.head.version, own.frontier) for uid, own in found.items() if own.head and own.frontier}
+        why = _disagreement(self._catalog.world(), tables, pins)
+        if why and refresh:
+            occasion = Occasion("IMMEDIATE", "read_consistent", pull_all=True)
+            outcomes, moved = self._refresher.pinned([table.uid for table in tables], occasion)
+            for failure in (own for own in outcomes.values() if isinstance(own, StreamerError)):
+                raise failure
+            why = _disagreement(self._catalog.world(), tables, pins := pins | moved)
+        if why:
+            hint = "See `streamer status`. A refresh group keeps tables at one cut."
+            raise RefreshError("NO_COMMON_CUT", f"The tables do not hold one cut: {why}.", hint)
+        reader, home = self._lookout.spark.read, self._lookout.home
+        return [
+            without_helpers(reader.load(home.resolved(t.location), "delta", versionAsOf=pins[t.uid].version))
+            for t in tables
+        ]
+
+    def _latest(self, graph: Graph, tables: Sequence[StreamTable]) -> dict[str, int]:
+        if not tables:
+            return {}
+        with self._lookout.working():
+            sources = set().union(*(graph.base_sources(table.uid) for table in tables))
+            return latest_versions(graph, sources, Heads(self._lookout))
+
+
+def _has_reached(table: StreamTable, goal: Cut) -> bool:
+    cut = table.frontier.cut if table.frontier else {}
+    return table.is_populated and all(cut.get(source, version) >= version for source, version in goal.items())
+
+
+def _disagreement(world: World, tables: Sequence[StreamTable], pins: dict[str, Pin]) -> str | None:
+    """Sources that belong together, as mirrors of one database do, must be at their released versions in all."""
+    seen: dict[str, tuple[int, str]] = {}
+    for table in tables:
+        if table.uid not in pins or not pins[table.uid].frontier.is_populated:
+            return f"{table.name} is not populated"
+        for source, version in pins[table.uid].frontier.cut.items():
+            if (first := seen.setdefault(source, (version, table.name)))[0] != version:
+                return f"{first[1]} and {table.name} hold different versions of one source"
+    released = {source.delta_id: source.released for source in world.sources}
+    released |= {s: v for group in world.all(WatermarkGroup) for s, v in group.aligned_cut.items()}
+    for group in world.graph.linked:
+        held = {source: seen[source] for source in group & seen.keys()}
+        behind = [name for source, (version, name) in held.items() if version < (released.get(source) or 0)]
+        if behind and len(held) > 1 and len({name for _, name in held.values()}) > 1:
+            return f"{behind[0]} is behind in sources that belong together"
+    return None

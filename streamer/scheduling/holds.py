@@ -1,0 +1,113 @@
+"""What keeps a table where it is, or keeps it from the latest versions of its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from streamer.catalog.controls import Gate, Watermark, WatermarkGroup
+from streamer.catalog.records import LOADING, StreamTable
+from streamer.catalog.world import World
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How much a refresh may override."""
+
+    named: Collection[str] = ()
+    """The tables that a user has asked for. They move even if they are frozen, or their database is off."""
+    forced: Collection[str] = ()
+    """Those that move even if they are suspended, or their fuse has blown."""
+    is_patient: bool = False
+    """Whether a table that has failed is left until its next try."""
+    pulls_all: bool = False
+    ignores_gates: bool = False
+
+
+SCHEDULED = Manner(is_patient=True)
+
+
+def lag_of(marks: Collection[Watermark]) -> float:
+    times = [mark.watermark for mark in marks]
+    return (max(times) - min(times)).total_seconds() if times else 0
+
+
+def is_aligned(group: WatermarkGroup, marks: Collection[Watermark]) -> bool:
+    return len(marks) == len(group.sources) and lag_of(marks) <= group.tolerance_secs
+
+
+def stuck(world: World, group: WatermarkGroup, now: datetime) -> list[str]:
+    """The sources of a group whose watermarks have not been advanced in time."""
+    timeout, advanced = world.settings().watermark_holdback_timeout, {}
+    for mark in world.watermarks(group):
+        advanced[mark.source.location] = mark.updated_at
+    waits = {source.title: now - advanced.get(source.location, group.created_at) for source in group.sources}
+    return [title for title, wait in waits.items() if timeout and wait.total_seconds() > timeout]
+
+
+class Holds:
+    """`closed` says why no table below a base source can move. `fixed` has the only version of one that is read."""
+
+    def __init__(self, world: World, now: datetime, manner: Manner) -> None:
+        self._world = world
+        self._now = now
+        self._manner = manner
+        self.closed: dict[str, str] = {}
+        self.fixed: dict[str, int] = {}
+        self.watermarked: dict[str, str] = {}
+        """The group by which a source's version is fixed."""
+        for source in (source for source in world.sources if source.delta_id):
+            if source.progress.snapshots.is_loading or source.released is None:
+                self.closed[source.delta_id or ""] = f"it waits for {source.name}, since {source.held or LOADING}"
+            else:
+                self.fixed[source.delta_id or ""] = source.released
+        if not manner.ignores_gates:
+            self._add_controls()
+
+    def of(self, uid: str) -> str | None:
+        """Why a table cannot move, if it cannot. Those of a cycle or of a refresh group wait for each other."""
+        graph = self._world.graph
+        if why := self._own(graph.tables[uid]):
+            return why
+        group = self._world.refresh_groups.get(uid)
+        for mate in (graph.tables[other] for other in (*graph.unit(uid), *(group.members if group else ()))):
+            if mate.uid != uid and (why := self._own(mate, along_with=uid)):
+                return f"it goes with {mate.name}, which cannot move: {why}"
+        return None
+
+    def on_sources(self, uid: str) -> str | None:
+        bases = self._world.graph.base_sources(uid)
+        return next((why for source, why in self.closed.items() if source in bases), None)
+
+    def _own(self, table: StreamTable, along_with: str | None = None) -> str | None:
+        manner, settings = self._manner, self._world.settings(table.database)
+        if table.uid not in manner.forced and along_with not in manner.forced:
+            if table.blown_at:
+                return f"its fuse has blown: {table.blow_reason}"
+            if table.suspension:
+                return f"it is suspended: {table.suspension}"
+        if table.uid not in manner.named and along_with not in manner.named:
+            if table.definition.options.tier == "frozen" and settings.tiered_scheduling:
+                return "it is frozen"
+            if not settings.enabled:
+                return f"the database {table.database} is not enabled"
+        if manner.is_patient and table.retry_at and table.retry_at > self._now:
+            return "its changes are over its fuse's ceiling" if table.strikes else "its last refresh failed"
+        return self.on_sources(table.uid)
+
+    def _add_controls(self) -> None:
+        world, ids = self._world, {source.location: id for id, source in self._world.graph.sources.items()}
+        for gate in world.all(Gate):
+            if gate.ungated_at is None and gate.location in ids:
+                self.closed[ids[gate.location]] = f"it waits for {gate.name}, which is gated"
+        for group in world.all(WatermarkGroup):
+            late = stuck(world, group, self._now)
+            for id in (ids[source.location] for source in group.sources if source.location in ids):
+                if late:
+                    self.closed[id] = f"it waits for {late[0]}, whose watermark is stuck"
+                elif id not in group.aligned_cut:
+                    self.closed[id] = f"it waits for the watermarks of {group.name} to align"
+                else:
+                    self.fixed[id] = min(group.aligned_cut[id], self.fixed.get(id, group.aligned_cut[id]))
+                    self.watermarked[id] = group.name

@@ -1,0 +1,168 @@
+"""The one choice of a cut, and of the tables that go there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from checkpoints.frontier import Cut, choose_cut
+from streamer import schedule
+from streamer.catalog.graph import Unit
+from streamer.catalog.records import StreamTable
+from streamer.catalog.world import World
+from streamer.scheduling.holds import Holds, Manner
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What the catalog does not know. A source that `wanted` leaves out goes to its `latest` version."""
+
+    latest: Cut
+    wanted: Cut = field(default_factory=dict)
+    queued: Mapping[str, Cut] = field(default_factory=dict)
+    """The last cut to which each table is on its way."""
+    unfit: Collection[str] = ()
+    """Tables that were found unfit to be read."""
+    step: Callable[[str, int, int, int], int] | None = None
+    """How far a source can go from one version towards another, in whole commits of so many bytes."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    cut: dict[str, int]
+    units: tuple[Unit, ...]
+    """Upstream first."""
+    pulled_by: dict[str, str]
+    """For each table that is no target, the one that needs it."""
+    waiting: dict[str, str]
+    """Why some targets stay where they are."""
+    withheld: dict[str, str]
+    """The watermark group that keeps each of some sources from its latest version."""
+    is_partial: bool
+    """Whether the cut is one step through a backlog."""
+
+    @property
+    def tables(self) -> list[str]:
+        return [uid for unit in self.units for uid in unit]
+
+
+def step_bytes(world: World, table: StreamTable) -> int:
+    return table.definition.options.max_bytes_per_refresh or world.settings(table.database).max_bytes_per_refresh
+
+
+def plan(world: World, targets: Collection[str], known: Circumstances, manner: Manner, now: datetime) -> Plan:
+    return _Planner(world, known, manner, Holds(world, now, manner)).plan(targets)
+
+
+def pulled(world: World, uid: str, unfit: Collection[str] = (), *, pulls_all: bool = False) -> Iterator[str]:
+    """The tables that go with this one. The others above it keep their own schedules.
+
+    They are its parents that are `calculated` or cannot be read, the arms of its diamonds, and the tables of its
+    cycle and of its refresh group. Each of those pulls its own in turn.
+    """
+    graph = world.graph
+    yield from graph.unit(uid)
+    yield from arms_of(world, uid)
+    for parent in graph.parents(uid):
+        is_unfit = parent.uid in unfit or not parent.is_populated
+        if pulls_all or is_unfit or parent.definition.schedule == schedule.CALCULATED:
+            yield parent.uid
+    group = world.refresh_groups.get(uid)
+    yield from group.members if group else ()
+    if graph.tables[uid].is_immediate or (group and group.isolation == "repeatable_read"):
+        yield from (ancestor.uid for ancestor in graph.ancestors(uid))
+
+
+def arms_of(world: World, uid: str) -> Mapping[str, set[str]]:
+    """The tables that must hold this one's cut, each with the sources that count."""
+    graph, group = world.graph, world.refresh_groups.get(uid)
+    own = graph.arms(graph.inputs(uid))
+    if group is None:
+        return own
+    shared = graph.arms(group.members)
+    return {arm: own.get(arm, set()) | shared.get(arm, set()) for arm in {*own, *shared}}
+
+
+class _Planner:
+    def __init__(self, world: World, known: Circumstances, manner: Manner, holds: Holds) -> None:
+        self._world = world
+        self._graph = world.graph
+        self._known = known
+        self._manner = manner
+        self._holds = holds
+        self._still: dict[str, str | None] = {}
+
+    def plan(self, targets: Collection[str]) -> Plan:
+        targets = [uid for uid in targets if uid in self._graph.tables]
+        while True:
+            pulled_by = self._closure(uid for uid in targets if not self._why_still(uid))
+            moving = self._graph.in_order(pulled_by)
+            whole = self._cut(moving)
+            cut = self._first_step(moving, whole)
+            blocked = {table.uid: why for table in moving if (why := self._blockage(table.uid, pulled_by, cut))}
+            if not blocked:
+                break
+            self._still |= blocked
+        latest, watermarked = self._known.latest, self._holds.watermarked
+        return Plan(
+            cut=cut,
+            units=tuple(dict.fromkeys(self._graph.unit(table.uid) for table in moving)),
+            pulled_by={uid: target for uid, target in pulled_by.items() if uid != target},
+            waiting={uid: why for uid in targets if (why := self._why_still(uid))},
+            withheld={s: group for s, group in watermarked.items() if s in whole and whole[s] < latest.get(s, -1)},
+            is_partial=cut != whole,
+        )
+
+    def _why_still(self, uid: str) -> str | None:
+        if uid not in self._still:
+            self._still[uid] = self._holds.of(uid)
+        return self._still[uid]
+
+    def _closure(self, targets: Iterable[str]) -> dict[str, str]:
+        found = {uid: uid for uid in targets}
+        pending = list(found)
+        while pending:
+            uid = pending.pop()
+            for other in pulled(self._world, uid, self._known.unfit, pulls_all=self._manner.pulls_all):
+                if other not in found and not self._why_still(other):
+                    found[other] = found[uid]
+                    pending.append(other)
+        return found
+
+    def _committed(self, moving: Iterable[StreamTable]) -> list[Cut]:
+        cuts = (cut for t in moving for cut in (t.frontier and t.frontier.cut, self._known.queued.get(t.uid)))
+        return [cut for cut in cuts if cut]
+
+    def _cut(self, moving: Collection[StreamTable]) -> dict[str, int]:
+        known, fixed, committed = self._known, self._holds.fixed, self._committed(moving)
+        sources = set().union(*(self._graph.base_sources(table.uid) for table in moving)) & known.latest.keys()
+        # A cut, or a version that was released, may be newer than the last look at its source.
+        ahead = [known.latest, known.wanted, fixed, *committed]
+        latest = {source: max(cut.get(source, -1) for cut in ahead) for source in sources}
+        return choose_cut({**known.latest, **known.wanted, **fixed}, committed, latest)
+
+    def _first_step(self, moving: Collection[StreamTable], cut: dict[str, int]) -> dict[str, int]:
+        limit = min(filter(None, (step_bytes(self._world, table) for table in moving)), default=0)
+        if not limit or (step := self._known.step) is None:
+            return cut
+        committed, stepped = self._committed(moving), dict(cut)
+        # Between the versions that were released, a source may not be whole.
+        for source in cut.keys() - self._holds.fixed.keys():
+            if (after := max((own[source] for own in committed if source in own), default=cut[source])) < cut[source]:
+                stepped[source] = step(source, after, cut[source], limit)
+        return stepped
+
+    def _blockage(self, uid: str, moving: Collection[str], cut: Cut) -> str | None:
+        """Why a table cannot go to the cut, for want of another that stays behind."""
+        graph, group = self._graph, self._world.refresh_groups.get(uid)
+        needed = [*graph.unit(uid), *(group.members if group else ())]
+        needed += [p.uid for p in graph.parents(uid) if not p.is_populated or p.uid in self._known.unfit]
+        for arm, sources in arms_of(self._world, uid).items():
+            frontier = graph.tables[arm].frontier
+            if frontier is None or any(frontier.cut.get(source) != cut.get(source) for source in sources):
+                needed.append(arm)
+        stayer = next(iter(graph.in_order(other for other in needed if other not in moving)), None)
+        if stayer is None:
+            return None
+        return f"it waits for {stayer.name}, which cannot move: {self._why_still(stayer.uid) or 'it is not due'}"
