@@ -10,13 +10,13 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from benchmarks import draining, graphs, report, shapes, soak, tpch
+from benchmarks import draining, fleet, graphs, report, shapes, soak, tpch
 from benchmarks.measure import Rounds
 from benchmarks.run import Run
 from streamer.cli.output import Format
 
 T = TypeVar("T")
-_SUITES = ("tpch", "scattered", "rates", "appends", "growth", "graphs", "soak", "kafka")
+_SUITES = ("tpch", "scattered", "rates", "appends", "growth", "graphs", "soak", "kafka", "fleet")
 
 
 def main(
@@ -54,8 +54,8 @@ def main(
                     draining.measure(run, size)
             if suite == "growth":
                 shapes.by_size(run, min(sizes))
-            elif suite in ("graphs", "soak"):
-                (graphs if suite == "graphs" else soak).measure(run)
+            elif suite in ("graphs", "soak", "fleet"):
+                {"graphs": graphs, "soak": soak, "fleet": fleet}[suite].measure(run)
         found = run.results()
     report.show(found, format)
     if chart and found:

@@ -20,6 +20,9 @@ _GRAPHS = {
     "chain of 10": {
         f"t{n}": f"SELECT id, store, amount + 1 AS amount FROM {f't{n - 1}' if n else 'sales'}" for n in range(10)
     },
+    "chain of 20": {
+        f"t{n}": f"SELECT id, store, amount AS amount FROM {f't{n - 1}' if n else 'sales'}" for n in range(20)
+    },
     "fan-out of 20": {f"t{n}": f"SELECT id, store, amount + {n} AS amount FROM sales" for n in range(20)},
     "diamond": {
         "t0": SHAPES["filter"].query,

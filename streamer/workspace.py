@@ -34,7 +34,7 @@ class Workspace:
         jvm.load_catalog(self.spark)
         self.registry = Registry(self.spark, home, catalog, is_handed=spark is not None)
         self.parallelism = self.spark.sparkContext.defaultParallelism
-        self._all: weakref.WeakSet[Workspace] = weakref.WeakSet()
+        self._all: list[weakref.ref[Workspace]] = []
         self._open(catalog.locks.writing)
         self.files = Files(self.session)
         self.registry.restore()
@@ -52,7 +52,7 @@ class Workspace:
         self._logs: dict[str, DeltaLog] = {}
         self._namespace: tuple[str, ...] = ()
         self._users_tuning: dict[str, str] = {}
-        self._all.add(self)
+        self._all.append(weakref.ref(self))
 
     @cached_property
     def session(self) -> SparkSession:
@@ -103,7 +103,7 @@ class Workspace:
         """Remove a folder, with the tables in it."""
         location = self.home.resolved(location)
         self.files.delete(location)
-        for logs in [workspace._logs for workspace in self._all]:
+        for logs in [workspace._logs for known in self._all if (workspace := known())]:
             for place in [place for place in list(logs) if f"{place}/".startswith(f"{location}/")]:
                 logs.pop(place, None)
 

@@ -61,7 +61,8 @@ def latest_versions(graph: Graph, sources: Collection[str], heads: Heads) -> dic
 
 
 def step(workspace: Workspace, graph: Graph, source: str, after: int, through: int, most_bytes: int) -> int:
-    return feed.step(workspace.log(graph.sources[source].location), after, through, most_bytes)
+    with workspace.lock():
+        return feed.step(workspace.log(graph.sources[source].location), after, through, most_bytes)
 
 
 class _Errand:

@@ -119,7 +119,7 @@ class StageRefresh:
         if request.skips:
             self._write.repeat_frontier()
             self._commit.confirm(self._heads.reload(self._location))
-            return StageResult("NO_DATA", self._frontier)
+            return StageResult("NO_DATA", self._frontier, "reset_fuse skipped its changes")
         for name, version in self._inputs.items():
             if not (found := Changes.between(version.log, old.inputs[version.head.id], version.number)).is_empty:
                 self.changes[name] = found

@@ -78,7 +78,8 @@ def agenda(
         to_do = (to_read if rides else to_latest)[uid]
         due_at = _due_at(world, timing, table, to_do, max(stream.arrived_at for stream in own) if rides else None)
         due_at = ALWAYS if uid in urgent and not table.retry_at else due_at
-        is_due, is_cron = due_at is not None and due_at <= now, schedule.is_cron(table.definition.schedule)
+        is_due = due_at is not None and due_at <= now
+        is_cron = timing.intervals[uid] is None and schedule.is_cron(table.definition.schedule)
         wakes += [due_at] if due_at and not is_due and (to_do or is_cron) else []
         if to_do and not holds.of(uid):
             ready[uid] = found.riders if rides else found.others
@@ -120,5 +121,5 @@ def _own_work(world: World, table: StreamTable, cut: Cut, now: datetime) -> Work
             )
         if has_moved:
             return Work.DATA
-    is_to_be_repeated = now - (table.attempted_at or frontier.evaluated_at) >= REPEAT_FRONTIER_AFTER
+    is_to_be_repeated = now - frontier.evaluated_at >= REPEAT_FRONTIER_AFTER
     return Work.CLOCK if table.binding.moves_alone or is_to_be_repeated else Work.NONE

@@ -1,5 +1,7 @@
 """TPC-H at scale factor 1, kept by a running streaming query."""
 
+from contextlib import contextmanager
+
 from benchmarks import tpch_changes, tpch_data
 from streamer.spark.cache import cache_folder
 from tests.harness.delta import commits, eventually, fetch
@@ -7,6 +9,18 @@ from tests.harness.rows import assert_same_table
 
 QUERIES = (1, 3, 5, 6, 10, 12, 14, 19)
 ROUNDS = 2
+
+
+@contextmanager
+def gated(st):
+    """So that several tables change in one refresh."""
+    for table in tpch_data.TABLES:
+        st.gate_source(table)
+    yield
+    st.configure(enabled=False)
+    for table in tpch_data.TABLES:
+        st.ungate_source(table)
+    st.configure(enabled=None)
 
 
 def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
@@ -23,8 +37,7 @@ def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
 
     st.start()
     for number in range(ROUNDS):
-        # Holding the writer's lock keeps the handler waiting, so that several tables change in one batch.
-        with st._catalog.locks.writing():
+        with gated(st):
             tpch_changes.replace_orders(st, 1, number)
             tpch_changes.update_tables(st, 1, number)
             # Changes to a thousandth of the keys miss Q3's top ten, so one of those goes too.
@@ -37,4 +50,4 @@ def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
     for name in texts:
         *refreshes, _ = st.get_refresh_history(name, 100)
         assert len(refreshes) >= ROUNDS and any(record.rows_inserted for record in refreshes), name
-        assert {(record.action, record.initiated_by) for record in refreshes} == {("DIFFERENTIAL", "STREAM")}, name
+        assert {(record.action, record.initiated_by) for record in refreshes} <= {("DIFFERENTIAL", by) for by in ("STREAM", "SCHEDULER")}, name

@@ -1,11 +1,9 @@
 """Crashes and races: nothing is lost, and nothing is applied twice."""
 
-from contextlib import nullcontext
-
 import pytest
 
 from streamer import Streamer
-from streamer.catalog.locks import Locks
+from streamer.catalog.locks import Lock
 from streamer.refresh.writes import Write
 from tests.harness.delta import TOTALS, refreshes, rows
 
@@ -15,8 +13,9 @@ def test_a_writer_that_froze_before_its_commit_plans_again(shop, tables, tmp_pat
     shop.create_stream_table("totals", TOTALS)
     shop.sql("INSERT INTO t VALUES (4, 'a', 100)")
     rival, apply = Streamer(home=tmp_path / "home"), Write.apply
-    # As if the lock had failed: the commit alone must keep the table right.
-    monkeypatch.setattr(Locks, "writing", lambda self: nullcontext())
+    # As if the locks had failed: the commit alone must keep the table right.
+    monkeypatch.setattr(Lock, "take", lambda self, wait: True)
+    monkeypatch.setattr(Lock, "give", lambda self: None)
 
     def freeze(self, *arguments, **how):
         monkeypatch.setattr(Write, "apply", apply)

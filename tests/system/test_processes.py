@@ -36,7 +36,8 @@ def test_a_kill_between_a_merge_and_its_checkpoint_commit_loses_and_doubles_noth
     streamer(tmp_path, "sql", input=SHOP)
     locations = {table["name"]: table["location"] for table in as_json(tmp_path, "list")}
 
-    own = environment(STREAMER_HOME=tmp_path)
+    # A batch's handler waits for its tables only as long as their schedule.
+    own = environment(STREAMER_HOME=tmp_path, STREAMER_DEFAULT_SCHEDULE_SECONDS=600)
     dying = subprocess.run([sys.executable, "-c", DYING], env=own, start_new_session=True, timeout=600)
     (checkpoint,) = tmp_path.glob("checkpoints/*/*")
     assert dying.returncode == -signal.SIGKILL

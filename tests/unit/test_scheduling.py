@@ -1,7 +1,7 @@
 """Cuts, pulls and schedules: the decisions that need no Spark."""
 
 import math
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,25 +11,57 @@ from hypothesis import strategies as st
 
 from checkpoints.frontier import choose_cut
 from operators import bounds
-from streamer import DefinitionError, schedule
+from operators.monotony import why_not_monotone
+from streamer import DefinitionError, Settings, schedule
 from streamer.catalog import schema
+from streamer.catalog.controls import HOME, RefreshGroup, StoredSettings
 from streamer.catalog.database import open_database
 from streamer.catalog.graph import Graph
-from streamer.catalog.records import Binding, Definition, Dependency, StreamTable
-from streamer.pipelines import policy
+from streamer.catalog.records import Beat
+from streamer.catalog.world import World
+from streamer.scheduling import planning, setbacks
+from streamer.scheduling.agenda import Stream, agenda
+from streamer.scheduling.board import Board
+from streamer.scheduling.holds import SCHEDULED
+from streamer.scheduling.timing import Timing
 from streamer.statements.grammar import parse_command
+from streamer.status import data_timestamps, is_current, waiting
+from tests.harness.records import START, at, frontier, having, table
+from tests.harness.simulation import Simulation
 
 
-def table(name, when, *reads):
-    dependencies = tuple(Dependency(delta_id=other, title=other, location=other) for other in reads)
-    return StreamTable(
-        uid=f"uid-{name}",
-        name=name,
-        location=name,
-        phase="READY",
-        definition=Definition(query="", dialect="spark", namespace=(), settings={}, schedule=when, refresh_mode="AUTO"),
-        binding=Binding(mode="DIFFERENTIAL", reason=None, dependencies=dependencies, moves_alone=False),
-    )
+def world_of(*tables, controls=(), **own):
+    return World.of(tables, controls=[StoredSettings(name=HOME, values=own), *controls])
+
+
+def plan(world, *targets, latest=None, **known):
+    latest = latest or dict.fromkeys(world.graph.sources, 1)
+    return planning.plan(world, targets, planning.Circumstances(latest, **known), SCHEDULED, START)
+
+
+def due(world, seconds, latest=None, streams=None):
+    found = agenda(world, latest or dict.fromkeys(world.graph.sources, 1), streams or {}, at(seconds))
+    return sorted(found.riders + found.others)
+
+
+def diamond(**options):
+    return [table("fast", "1s", "s"), table("slow", "1m", "s"), table("tip", "10s", "fast", "slow", **options)]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_under_random_failures_and_ddl_order_holds_no_diamond_splits_and_nothing_starves(seed):
+    simulation = Simulation(seed)
+    simulation.run(120, writes=True, troubles=True)
+    simulation.mend()
+    before = dict(simulation.latest)
+    simulation.run(420, writes=True)
+    graph = simulation.world.graph
+    assert [uid for uid, own in graph.tables.items() if not is_current(graph, own, before)] == []
+    simulation.run(240, writes=False)
+    graph, commits = simulation.world.graph, simulation.commits.total()
+    assert all(is_current(graph, own, simulation.latest) for own in graph.tables.values())
+    simulation.run(30, writes=False)
+    assert simulation.commits.total() == commits
 
 
 def test_a_cut_never_goes_below_a_frontier_nor_past_what_exists():
@@ -39,34 +71,190 @@ def test_a_cut_never_goes_below_a_frontier_nor_past_what_exists():
 
 
 def test_a_table_pulls_calculated_parents_and_every_ancestor_of_a_source_that_it_meets_twice():
-    graph = Graph(
-        [
-            table("far", "1h", "s"),
-            table("arm", "1h", "far"),
-            table("lazy", "calculated", "u"),
-            table("own", "1h", "v"),
-            table("end", "1m", "arm", "s", "lazy", "own"),
-        ]
+    world = world_of(
+        table("far", "1h", "s"),
+        table("arm", "1h", "far"),
+        table("lazy", "calculated", "u"),
+        table("own", "1h", "v"),
+        table("end", "1m", "arm", "s", "lazy", "own", diamond_consistency="none"),
     )
-    assert graph.pulled("uid-end") == {"uid-far", "uid-arm", "uid-lazy"}
-    assert graph.pulled("uid-arm") == set()
-    assert graph.pulled("uid-arm", unfit={"uid-far"}) == {"uid-far"}
-    assert (graph.intervals()["uid-lazy"], graph.intervals()["uid-own"], len(graph.components())) == (60, 3600, 1)
+    assert plan(world, "end").pulled_by == dict.fromkeys(["far", "arm", "lazy"], "end")
+    assert (plan(world, "arm").tables, plan(world, "arm", unfit={"far"}).tables) == (["arm"], ["far", "arm"])
+    intervals = Timing(world).intervals
+    assert (intervals["lazy"], intervals["own"], len(world.graph.components())) == (60, 3600, 1)
 
 
 def test_a_long_chain_is_ordered_and_a_cycle_is_named():
-    chain = [table(f"t{n}", "calculated", f"t{n - 1}") for n in range(3000, 0, -1)]
-    assert len(Graph(chain).pulled("uid-t3000")) == 2999
-    with pytest.raises(DefinitionError, match=r"a -> b -> a|b -> a -> b"):
-        Graph([table("a", "1s", "b"), table("b", "1s", "a")])
+    world = world_of(*(table(f"t{n}", "calculated", f"t{n - 1}") for n in range(3000, 0, -1)))
+    assert plan(world, "t3000").tables == [f"t{n}" for n in range(1, 3001)]
+    assert len(world.graph.descendants("t1")) == 2999
+    graph = Graph([table("a", "1s", "b", "s"), table("b", "1s", "a"), table("c", "1s", "b")])
+    assert (graph.cycle_through("a"), graph.units, graph.base_sources("c")) == (["a", "b"], [("a", "b"), ("c",)], {"s"})
 
 
-def test_a_table_is_due_by_its_schedule_and_backs_off_after_errors():
-    now = datetime.now(timezone.utc)
-    recent = table("t", "30s").model_copy(update={"attempted_at": now - timedelta(seconds=29)})
-    assert not policy.is_due(recent, 30, now, batch_interval=5)
-    assert policy.is_due(recent, 30, now, batch_interval=30)
-    assert not policy.is_due(recent.model_copy(update={"consecutive_errors": 5}), 1, now, batch_interval=1)
+def test_a_table_is_due_by_its_schedule_or_with_each_batch_of_its_own_pace():
+    world = world_of(table("t", "30s", "s"))
+    assert (due(world, 29), due(world, 30)) == ([], ["t"])
+    assert due(world, 29, streams={"s": Stream(5, 1, at(28))}) == []
+    assert due(world, 29, streams={"s": Stream(30, 1, at(28))}) == ["t"]
+    failing = world_of(having(table("t", "1s", "s"), retry_at=at(32)))
+    assert [due(failing, seconds, streams={"s": Stream(1, 1, at(28))}) for seconds in (29, 32)] == [[], ["t"]]
+
+
+def test_intervals_follow_tiers_floors_and_the_tables_below():
+    tables = [
+        table("leaf", "calculated", "a"),
+        table("warm", "10s", "b", tier="warm"),
+        table("above", "calculated", "c"),
+        table("cold", "3s", "above", tier="cold"),
+        table("frozen", "1s", "above", tier="frozen"),
+        table("pulled", "calculated", "d"),
+        table("nightly", "@daily", "pulled"),
+        table("live", "1h", "e", mode="IMMEDIATE"),
+    ]
+    found = Timing(world_of(*tables, default_schedule_seconds=7, min_schedule_seconds=5)).intervals
+    assert [found[own.uid] for own in tables] == [7, 20, 50, 50, None, None, None, 0]
+    assert Timing(world_of(*tables, tiered_scheduling=False)).intervals["above"] == 1
+
+
+def test_a_cron_time_that_finds_nothing_is_not_made_up_for_later():
+    hourly = having(table("t", "@hourly", "s"), frontier=frontier({"s": 1}))
+    assert (agenda(world_of(hourly), {"s": 1}, {}, at(3600)).passed, due(world_of(hourly), 3600, {"s": 2})) == (["t"], ["t"])
+    later = agenda(world_of(having(hourly, attempted_at=at(3600))), {"s": 2}, {}, at(3700))
+    assert (later.others, later.wake_at) == ([], at(7200))
+
+
+@pytest.mark.parametrize(
+    ("options", "intervals"),
+    [
+        ({}, [1, 1, 1]),
+        ({"diamond_schedule_policy": "slowest"}, [None, None, 60]),
+        ({"diamond_consistency": "none"}, [1, 60, 10]),
+    ],
+)
+def test_a_diamond_goes_at_its_policys_pace_and_always_to_one_cut(options, intervals):
+    world = world_of(*diamond(**options))
+    assert [Timing(world).intervals[uid] for uid in ("fast", "slow", "tip")] == intervals
+    assert sorted(plan(world, "tip").tables) == ["fast", "slow", "tip"]
+
+
+def test_a_tip_waits_for_an_arm_that_cannot_move_unless_that_holds_the_cut():
+    fast, slow, tip = diamond()
+    world = world_of(fast, having(slow, suspension="by hand", frontier=frontier({"s": 1})), tip)
+    assert plan(world, "tip", latest={"s": 1}).tables == ["fast", "tip"]
+    found = plan(world, "fast", "tip", latest={"s": 2})
+    assert (found.tables, found.waiting) == (["fast"], {"tip": "it waits for slow, which cannot move: it is suspended: by hand"})
+
+
+def test_a_refresh_group_goes_together_with_the_tables_that_share_its_sources():
+    group = RefreshGroup(name="g", members=("a", "b"), isolation="read_committed", created_at=START)
+    tables = table("via", "1h", "s"), table("own", "1h", "u"), table("a", "1s", "s"), table("b", "1h", "via", "own")
+    assert sorted(plan(world_of(*tables, controls=[group]), "a").tables) == ["a", "b", "via"]
+    assert len(plan(world_of(*tables, controls=[having(group, isolation="repeatable_read")]), "a").tables) == 4
+
+
+def test_a_backlog_is_cut_into_steps():
+    world = world_of(having(table("t", "1s", "s", max_bytes_per_refresh=30), frontier=frontier({"s": 2})))
+    found = plan(world, "t", latest={"s": 9}, step=lambda _, after, through, most: min(through, after + most // 10))
+    assert (found.cut, found.is_partial) == ({"s": 5}, True)
+
+
+def test_dispatch_goes_by_kind_then_tier_and_a_job_that_has_waited_passes_them():
+    tables = [table("loop", "1s", "loop", "a"), table("cold", "1s", "b", tier="cold"), table("hot", "1s", "c")]
+    world = world_of(*tables, *diamond(), table("live", "1s", "d", mode="IMMEDIATE"), parallel_refresh_mode="off")
+
+    def order(board):
+        while started := board.start(world):
+            yield from started[0].unit
+            board.finish(started)
+
+    (board := Board()).add(world, plan(world, *world.graph.tables), START)
+    found = list(order(board))
+    assert (found[0], sorted(found[1:3]), found[3:]) == ("live", ["fast", "slow"], ["tip", "hot", "cold", "loop"])
+    board.add(world, plan(world, "loop"), START)
+    board.add(world, plan(world, "live"), at(61))
+    assert list(order(board)) == ["loop", "live"]
+
+
+@pytest.mark.parametrize(("others", "expected"), [(0, 6), (4, 4)])
+def test_a_database_bursts_past_its_quota_only_while_the_pool_has_room(others, expected):
+    tables = [table(f"{name}.t{n}", "1s", "s") for name, count in (("busy", others), ("own", 9)) for n in range(count)]
+    quota = StoredSettings(name="own", values={"per_database_worker_quota": 4})
+    world, board = world_of(*tables, controls=[quota], max_dynamic_refresh_workers=10), Board()
+    for name in ("busy", "own"):
+        board.add(world, plan(world, *(own.uid for own in tables if own.database == name)), START)
+        started = board.start(world)
+    assert len(started) == expected
+
+
+def test_a_database_that_is_off_keeps_only_its_own_tables():
+    off = StoredSettings(name="a", values={"enabled": False})
+    assert due(world_of(table("a.t", "1s", "s"), table("b.t", "1s", "s"), controls=[off]), 5) == ["b.t"]
+
+
+@pytest.mark.parametrize(("is_passing", "tries"), [(False, 3), (True, 3 + setbacks.FREE_RETRIES)])
+def test_failures_wait_ever_longer_and_end_in_suspension(is_passing, tries):
+    own, waits = table("t", "1s", "s"), []
+    while not own.suspension:
+        own = having(own, **setbacks.failed(own, Settings(), 1, START, is_passing=is_passing, is_scheduled=True, jitter=1))
+        waits.append((own.retry_at - START).total_seconds())
+    assert waits == [3, 6, 12, 24, 48, 90, 90, 90][:tries]
+
+
+def test_backoff_doubles_to_eight_and_ends_with_a_refresh_that_fits():
+    factors = [1]
+    for seconds in (100, 100, 100, 100, 20, 9):
+        factors.append(setbacks.backoff(10, seconds, factors[-1]))
+    assert factors == [1, 2, 4, 8, 8, 8, 1]
+
+
+def test_a_quiet_source_is_not_stale_and_a_blocked_parent_is():
+    cut = frontier({"s": 1})
+    tables = [having(own, frontier=cut) for own in (table("a", "1h", "s"), table("b", "1s", "a"))]
+    assert data_timestamps(world_of(*tables), Beat(time=at(900), latest={"s": 1})) == {"a": at(900), "b": at(900)}
+    world, beat = world_of(having(tables[0], suspension="x"), having(tables[1], fresh_at=at(800))), Beat(time=at(900), latest={"s": 2})
+    assert data_timestamps(world, beat) == {"a": START, "b": START}
+    assert waiting(world, beat, at(900))["b"] == "it waits for a, which cannot move: it is suspended: x"
+
+
+@pytest.mark.parametrize(
+    ("query", "part"),
+    [
+        ("SELECT a FROM e UNION SELECT r.a FROM r JOIN e ON r.b = e.a WHERE e.a NOT IN (SELECT max(a) FROM e)", None),
+        ("SELECT DISTINCT a FROM r LEFT JOIN e USING (a) INTERSECT SELECT a FROM r GROUP BY a EXCEPT SELECT a FROM e", None),
+        ("SELECT a FROM e WHERE a > 1 AND (EXISTS (SELECT 1 FROM r) OR a IN (SELECT a FROM r))", None),
+        ("WITH c AS (SELECT a FROM r) SELECT count(*) FROM c", "the aggregate COUNT"),
+        ("SELECT a FROM r GROUP BY a HAVING sum(b) < 2", "the aggregate SUM"),
+        ("SELECT rank() OVER (ORDER BY a) FROM r", "a window function"),
+        ("SELECT a FROM e EXCEPT SELECT a FROM r", "EXCEPT"),
+        ("SELECT a FROM e WHERE NOT EXISTS (SELECT 1 FROM r)", "NOT EXISTS or NOT IN"),
+        ("SELECT a FROM e WHERE a NOT IN (SELECT a FROM r)", "NOT EXISTS or NOT IN"),
+        ("SELECT a FROM e LEFT ANTI JOIN r USING (a)", "an anti join"),
+        ("SELECT a FROM e LEFT JOIN r USING (a)", "an outer join"),
+        ("SELECT a FROM e JOIN r USING (a) RIGHT JOIN e AS f USING (a)", "an outer join"),
+        ("SELECT a FROM e WHERE a = (SELECT a FROM r)", "a subquery as a value"),
+        ("SELECT EXISTS (SELECT 1 FROM r) FROM e", "a subquery outside FROM and WHERE"),
+        ("SELECT a FROM e UNION SELECT a FROM r LIMIT 3", "LIMIT"),
+    ],
+)
+def test_a_query_is_monotone_or_the_part_that_is_not_is_named(query, part):
+    assert why_not_monotone(query, ["r"]) == part
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("*/5 * * * *", "2026-03-02 12:05Z"),
+        ("30 */5 * ? * *", "2026-03-02 12:00:30Z"),
+        ("@Weekly", "2026-03-08 00:00Z"),
+        ("0  6 * * MON/2", "2026-03-04 06:00Z"),
+        ("0 6 * * sat Asia/Kolkata", "2026-03-07 00:30Z"),
+        ("CRON_TZ=America/New_York 30 2 8 3 *", "2026-03-08 07:00Z"),
+        ("@daily Europe/Paris", "2026-03-02 23:00Z"),
+    ],
+)
+def test_cron_expressions(text, first):
+    assert schedule.next_time(schedule.normalised(text), START) == datetime.fromisoformat(first.replace("Z", "+00:00"))
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("30s", 30), ("1H 30m", 5400), ("2 days", 172800), (None, None)])
@@ -74,7 +262,7 @@ def test_schedules(text, seconds):
     assert schedule.seconds(schedule.normalised(text)) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "0s", "-5s", "30", "1.5h", "5ms", "* * * * *", "999w"])
+@pytest.mark.parametrize("text", ["", "0s", "-5s", "30", "1.5h", "5ms", "61 * * * *", "999w", "@often", "0 0 30 2 *", "@daily Mars/Olympus"])
 def test_bad_schedules(text):
     with pytest.raises(DefinitionError, match="INVALID_SCHEDULE"):
         schedule.normalised(text)
