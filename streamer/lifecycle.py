@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime, timezone
 from typing import Any, get_args
 
 from pyspark.sql.types import StructField, StructType
@@ -205,9 +206,10 @@ class Lifecycle:
 
     def _hold(self, table: StreamTable) -> str | None:
         """Why a table with this definition could not be filled now."""
-        world, own = self._catalog.world().with_tables(table), [table.uid]
-        latest = latest_versions(world.graph, world.graph.base_sources(table.uid), Heads(self._workspace))
-        plan = planning.plan(world, own, planning.Circumstances(latest), Manner(own, own), self._refresher.clock())
+        world = self._catalog.world().with_tables(table)
+        own = world.mates(table.uid)
+        latest = latest_versions(world.graph, set().union(*map(world.graph.base_sources, own)), Heads(self._workspace))
+        plan = planning.plan(world, own, planning.Circumstances(latest), Manner(own, own), datetime.now(timezone.utc))
         return plan.waiting.get(table.uid)
 
     def _try_options(self, table: StreamTable, query: CompiledQuery) -> None:

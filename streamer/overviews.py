@@ -18,7 +18,7 @@ from streamer.scheduling import holds, planning
 from streamer.scheduling.board import Board, room_of
 from streamer.scheduling.timing import timing_of
 
-# A queued job that is this old, of a process that runs none, will never start.
+# A queued job that is this old, of a process that has run none for as long, will never start.
 _LOST_AFTER = timedelta(seconds=10)
 
 
@@ -145,13 +145,13 @@ class PlannedRefresh(BaseModel):
 
 
 def gates(world: World) -> list[GateStatus]:
-    ids = {source.location: id for id, source in world.graph.sources.items()}
+    graph = world.graph
     return [
         GateStatus(
             source_table=gate.name,
             gated=gate.ungated_at is None,
             gate_duration=round(((gate.ungated_at or _now()) - gate.gated_at).total_seconds(), 1),
-            affected_stream_tables=[t.name for t in world.graph.descendants(ids[gate.location])] if gate.location in ids else [],
+            affected_stream_tables=[t.name for id in graph.sources_at(gate.location) for t in graph.descendants(id)],
             **gate.model_dump(include={"gated_at", "ungated_at", "gated_by"}),
         )
         for gate in sorted(world.all(Gate), key=lambda gate: (gate.ungated_at is not None, gate.name))
@@ -243,9 +243,9 @@ def fuses(world: World) -> list[FuseStatus]:
 
 def live_jobs(catalog: Catalog, max_age_seconds: float = 0) -> list[JobRecord]:
     now = _now()
-    found = catalog.activity.jobs(now - timedelta(seconds=max_age_seconds))
+    found = catalog.activity.jobs(now - _LOST_AFTER)
     running = [job for job in found if job.status == "RUNNING" and catalog.locks.is_held(job.members[0])]
-    alive = {job.pid for job in running}
+    alive = {job.pid for job in found if job in running or (job.finished_at and job.status != "LOST")}
 
     def is_lost(job: JobRecord) -> bool:
         if job.status == "QUEUED":

@@ -65,7 +65,9 @@ class Streamer(SchedulingCalls, SourceCalls):
         """Run a statement, and return when a table shows what it wrote. They are not one transaction."""
         self._table(stream_table_name)
         self.sql(sql)
-        return self.refresh_stream_table(stream_table_name)
+        result = self.refresh_stream_table(stream_table_name)
+        self.wait_for(stream_table_name, timeout=0)
+        return result
 
     def run(self, once: bool = False) -> list[RefreshResult]:
         """Run the pipelines until `stop`. With `once`, catch up, and give the refreshes that it took."""

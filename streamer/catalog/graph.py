@@ -102,6 +102,10 @@ class Graph:
     def descendants(self, node: str) -> list[StreamTable]:
         return self.in_order(nx.descendants(self._edges, node))
 
+    def sources_at(self, location: str) -> list[str]:
+        """Several, if a table was made anew there and not all of its readers have noticed."""
+        return [id for id, source in self.sources.items() if source.location == location]
+
     def base_sources(self, uid: str) -> set[str]:
         return self._bases[uid]
 

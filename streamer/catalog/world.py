@@ -57,6 +57,11 @@ class World:
         locations = {source.location for source in group.sources}
         return [mark for mark in self.all(Watermark) if mark.source.location in locations]
 
+    def mates(self, uid: str) -> list[str]:
+        """A table, with those of its cycle and of its refresh group."""
+        group = self.refresh_groups.get(uid)
+        return list({mate: None for own in (group.members if group else [uid]) for mate in self.graph.unit(own)})
+
     @cached_property
     def refresh_groups(self) -> dict[str, RefreshGroup]:
         """By member. A table that was dropped is no longer one."""

@@ -73,6 +73,8 @@ class CatchUp:
             world = self._catalog.world()
             work = agenda.work(world, {**latest, **occasion.cut}, Holds(world, now, Manner()), now)
             due = [uid for uid in work if work[uid] and world.graph.base_sources(uid) & occasion.cut.keys()]
+            # A backlog's steps are left to the end.
+            due = [uid for uid in due if not planning.step_bytes(world, world.graph.tables[uid])]
             known = planning.Circumstances(latest, occasion.cut, step=partial(step, self._workspace, world.graph))
             plan = planning.plan(world, due, known, Manner(), now)
         if round := pool.submit(world, plan, occasion):

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
 from streamer.refresh.refresher import latest_versions
+from streamer.spark import failures
 from streamer.status import is_current
 from streamer.workspace import Heads, Workspace
 
@@ -44,7 +45,7 @@ class Lookout:
         doubtful = {
             id
             for id, source in graph.sources.items()
-            if is_thorough or id not in old or self._workspace.log(source.location).has_commit(old[id] + 1)
+            if is_thorough or id not in old or self._has_moved(source.location, old[id])
         }
         latest = {id: old[id] for id in graph.sources.keys() - doubtful}
         if doubtful:
@@ -62,3 +63,9 @@ class Lookout:
         if latest != old or clock - self._looked >= _LOOK_SECONDS:
             self._catalog.activity.put_beat(self._beat)
             self._looked = clock
+
+    def _has_moved(self, location: str, version: int) -> bool:
+        try:
+            return self._workspace.log(location).has_commit(version + 1)
+        except failures.SPARK_FAILURES:
+            return True

@@ -7,11 +7,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from functools import partial
-from itertools import groupby
 
 from checkpoints.frontier import Cut
 from streamer import alerts
-from streamer.catalog.controls import WatermarkGroup
+from streamer.catalog.controls import Gate, WatermarkGroup
 from streamer.catalog.world import World
 from streamer.models import RefreshResult
 from streamer.pipelines.lookout import Lookout
@@ -39,6 +38,7 @@ class Scheduler:
         self._streams: dict[str, Stream] = {}
         self._urgent: set[str] = set()
         self._unfit: set[str] = set()
+        self._floors: dict[str, Cut] = {}
         self._resting: dict[str, datetime] = {}
         self._stuck: set[tuple[str, str]] = set()
         self._seen: object = None
@@ -72,13 +72,13 @@ class Scheduler:
             world = self._world(is_pressing=True) if self._lookout.time < now else world
             due = self._agenda(world, now)
             self._submit(world, due.riders, Occasion("SCHEDULER", cut=self._read, is_scheduled=True), now)
-            others = [uid for uid in due.others if uid not in self.pool.queued]
-            self._submit(world, others, Occasion("SCHEDULER", is_scheduled=True), now)
+            self._submit(world, due.others, Occasion("SCHEDULER", is_scheduled=True), now)
             if due.passed:
                 self._catalog.update(due.passed, attempted_at=now)
             self._report_watermarks(world, now)
             self.pool.dispatch()
-            self._seen = world, self._lookout.latest
+            is_opening = any(gate.ungated_at and gate.ungated_at > now for gate in world.all(Gate))
+            self._seen = None if is_opening else (world, self._lookout.latest)
             self._wake_at = min([now + _LONGEST_SLEEP, *filter(None, [due.wake_at]), *self._resting.values()])
 
     @property
@@ -99,13 +99,11 @@ class Scheduler:
         return agenda(world, self._lookout.latest, self._streams, now, busy=busy, urgent=self._urgent)
 
     def _submit(self, world: World, targets: Collection[str], occasion: Occasion, now: datetime) -> list[Round]:
-        """Tables that take a backlog in steps of one size get a round of their own, so as not to slow the others."""
-        rounds, tables, stepping = [], world.graph.tables, partial(step, self._workspace, world.graph)
-        limits = sorted((planning.step_bytes(world, tables[uid]), uid) for uid in targets)
-        for _, alike in groupby(limits, lambda pair: pair[0]):
+        rounds, stepping = [], partial(step, self._workspace, world.graph)
+        for batch in planning.in_batches(world, targets):
             queued = self.pool.queued
-            known = planning.Circumstances(self._lookout.latest, occasion.cut, queued, self._unfit, stepping)
-            plan = planning.plan(world, [uid for _, uid in alike if uid not in queued], known, holds.SCHEDULED, now)
+            known = planning.Circumstances(self._lookout.latest, occasion.cut, self._floors | queued, self._unfit, stepping)
+            plan = planning.plan(world, [uid for uid in batch if uid not in queued], known, holds.SCHEDULED, now)
             rounds.append(self.pool.submit(world, plan, occasion))
         return [round for round in rounds if round]
 
@@ -115,10 +113,14 @@ class Scheduler:
             self._urgent.discard(uid)
             if isinstance(outcome, Postponed):
                 self._unfit |= outcome.unfit
+                self._floors |= {uid: outcome.floor} if outcome.floor else {}
                 if not (outcome.is_rebound or outcome.unfit - round.plan.pulled_by.keys()):
                     self._resting[uid] = datetime.now(timezone.utc) + _REST
             elif isinstance(outcome, RefreshResult) and uid in round.pins:
                 self._unfit.discard(uid)
+                self._floors.pop(uid, None)
+                if is_target and outcome.frontier == round.graph.tables[uid].frontier:
+                    self._resting[uid] = datetime.now(timezone.utc) + _REST
             else:
                 self._resting[uid] = datetime.now(timezone.utc) + _REST
             if is_target and (isinstance(outcome, Postponed) or (round.plan.is_partial and uid in round.pins)):

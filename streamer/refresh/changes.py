@@ -103,7 +103,7 @@ class ChangeReader:
             is_shared = sum(self._readers[start] for start in batch.after.items()) > 1
             rows = self._scan(None).get(lambda: jvm.adopt(session, batch.rows).localCheckpoint(eager=is_shared))
             rows = batch.feed(jvm.adopt(session, rows), head.id)
-        elif self._readers[head.id, changes.after] > 1 and (changes.size or 0) <= _SHARED_BYTES:
+        elif self._readers[head.id, changes.after] > 1 and changes.size is not None and changes.size <= _SHARED_BYTES:
             rows = self._scan(key).get(lambda: feed.read_changes(version.log, head, changes).localCheckpoint())
             rows = jvm.adopt(session, rows)
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -17,6 +17,7 @@ from streamer.queries.environment import types_of
 from streamer.queries.sources import SourceTable
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
 from streamer.refresh.stored import Storage, Version
+from streamer.scheduling.holds import Holds, Manner
 from streamer.spark import failures
 from streamer.workspace import Heads
 
@@ -43,7 +44,7 @@ class Inputs:
         """Another writer may have taken the table past the cut. A source that has itself gone back is another matter."""
         for version in self.versions.values() if frontier else ():
             if frontier and version.number < frontier.inputs.get(version.head.id, -1) <= version.head.version:
-                raise NotNow(Postponed(f"it had already read a later version of {version.title}"))
+                raise NotNow(Postponed(f"it had already read a later version of {version.title}", floor=frontier.cut))
 
     def check_shapes(self) -> None:
         """A query is compiled against the latest columns, so a rebuild needs versions that have them."""
@@ -63,12 +64,14 @@ class InputFinder:
 
     def find(self, unit: Unit, queries: Iterable[CompiledQuery]) -> Inputs:
         found, name = Inputs(), self._graph.tables[unit[0]].name
+        met_twice = set().union(*self._graph.arms(self._graph.inputs(unit[0])).values())
+        linked = met_twice & set().union(*self._graph.linked) if self._round.occasion.populate else set()
         for query in queries:
             found.is_volatile |= query.is_volatile
             for source in query.sources:
                 parent = self._graph.stream_table(source.dependency)
                 if parent is None or parent.uid not in unit:
-                    self._add(found, name, source, parent, must_be_latest=source in query.unpinned)
+                    self._add(found, name, source, parent, linked, must_be_latest=source in query.unpinned)
         return found
 
     def commit_time(self, source: str, version: int) -> datetime | None:
@@ -82,25 +85,34 @@ class InputFinder:
         return None
 
     def _add(
-        self, found: Inputs, name: str, source: SourceTable, parent: StreamTable | None, *, must_be_latest: bool
+        self, found: Inputs, name: str, source: SourceTable, parent: StreamTable | None, linked: Set[str], *, must_be_latest: bool
     ) -> None:
         dependency, plan = source.dependency, self._round.plan
         head = self._heads.of(dependency.location)
+        if parent is None and head.id not in plan.cut and self._round.occasion.populate:
+            raise NotNow(Postponed(f"{dependency.title} could not be looked at"))
         number = min(plan.cut.get(head.id, head.version), head.version)
-        number = head.version if parent or (must_be_latest and head.id not in plan.withheld) else number
+        number = head.version if parent or (must_be_latest and self._is_free(head.id)) else number
         bases = {head.id: number}
         if parent and self._round.occasion.populate:
             pin = self._pin(name, parent)
             number, bases = pin.version, pin.frontier.cut
             found.is_volatile |= pin.frontier.is_volatile
             found.follows_skipped |= pin.frontier.is_inexact
-        if any(found.cut.setdefault(base, version) != version for base, version in bases.items()):
+        is_apart = any(bases[source] != plan.cut.get(source) for source in linked & bases.keys())
+        if is_apart or any(found.cut.setdefault(base, version) != version for base, version in bases.items()):
             held = [own for own in map(self._round.outcomes.get, plan.tables) if isinstance(own, RefreshResult)]
             for own in (own for own in held if own.action == "NO_DATA" and own.reason):
                 raise NotNow(f"it waits for {own.name}, which cannot move: {own.reason}")
             raise NotNow(Postponed(f"{dependency.title} held other versions of a source than its other inputs did"))
         log = self._heads.workspace.log(dependency.location)
         found.versions[source.view] = Version(dependency.title, log, head, number)
+
+    def _is_free(self, source: str) -> bool:
+        """Whether nothing keeps tables from a source's latest version."""
+        manner = Manner(ignores_gates=self._round.occasion.ignore_gates)
+        holds = Holds(self._heads.workspace.catalog.world(), datetime.now(timezone.utc), manner)
+        return source not in holds.closed and source not in holds.fixed
 
     def _pin(self, name: str, parent: StreamTable) -> Pin:
         outcome = self._round.outcomes.get(parent.uid)

@@ -184,7 +184,7 @@ class _Job:
             self._world.settings(table.database).differential_max_change_ratio if ratio is None else ratio,
             force_full=occasion.force_full and is_target,
             populate=occasion.populate,
-            skips=occasion.fuse == "skip_changes" and is_target,
+            skips=occasion.fuse == "skip_changes" and is_target and table.blown_at is not None,
             follows_skipped=inputs.follows_skipped,
             result=partial(cycle.rows, table.uid) if cycle else None,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from datetime import datetime, timezone
 from functools import partial
 
@@ -22,6 +23,7 @@ from streamer.refresh.stored import Storage
 from streamer.scheduling import planning
 from streamer.scheduling.holds import Manner
 from streamer.scheduling.planning import Circumstances, Plan
+from streamer.spark import failures
 from streamer.workspace import Heads, Workspace
 
 _ATTEMPTS = 4
@@ -49,15 +51,24 @@ class Refresher:
     ) -> tuple[Outcomes, dict[str, Pin]]:
         """As `refresh`, with the version of each table that holds the cut."""
         with self.workspace.working():
-            errand = _Errand(self, uids, occasion, draft)
-            errand.run()
+            errand, world = _Errand(self, occasion, draft), self.workspace.catalog.world()
+            if occasion.fuse:
+                # One bulk change blows the fuses of all that move as one, and none of them can go alone.
+                uids = [mate for table in world.graph.in_order(uids) for mate in world.mates(table.uid)]
+            is_split = occasion.initiated_by == "CATCH_UP"
+            for batch in planning.in_batches(world, uids) if is_split else [uids]:
+                errand.run(batch)
             return errand.outcomes, errand.pins
 
 
 def latest_versions(graph: Graph, sources: Collection[str], heads: Heads) -> dict[str, int]:
-    """Those of the base sources that are still there."""
-    found = {source: heads.find(graph.sources[source].location) for source in sources}
-    return {source: head.version for source, head in found.items() if head and head.id == source}
+    """Those of the base sources that are still there, and can be read. The jobs below any other report why."""
+    found = {}
+    for source in sources:
+        with suppress(*failures.SPARK_FAILURES):
+            if (head := heads.find(graph.sources[source].location)) and head.id == source:
+                found[source] = head.version
+    return found
 
 
 def step(workspace: Workspace, graph: Graph, source: str, after: int, through: int, most_bytes: int) -> int:
@@ -67,12 +78,13 @@ def step(workspace: Workspace, graph: Graph, source: str, after: int, through: i
 
 class _Errand:
     def __init__(
-        self, refresher: Refresher, uids: Collection[str], occasion: Occasion, draft: StreamTable | None
+        self, refresher: Refresher, occasion: Occasion, draft: StreamTable | None
     ) -> None:
         self._refresher = refresher
         self._workspace = refresher.workspace
         self._catalog = refresher.workspace.catalog
-        self._uids = uids
+        self._uids: Collection[str] = ()
+        self._floors: dict[str, Cut] = {}
         self._occasion = occasion
         self._draft = draft
         self._unfit: set[str] = set()
@@ -80,12 +92,14 @@ class _Errand:
         self.outcomes: Outcomes = {}
         self.pins: dict[str, Pin] = {}
 
-    def run(self) -> None:
+    def run(self, uids: Collection[str]) -> None:
         attempts = rebindings = 0
+        self._uids, last_cut = uids, None
         while True:
             round = self._round()
             postponed = {uid: own for uid, own in round.outcomes.items() if isinstance(own, Postponed)}
             self._unfit = {uid for own in postponed.values() for uid in own.unfit}
+            self._floors |= {uid: own.floor for uid, own in postponed.items() if own.floor}
             is_rebound = any(own.is_rebound for own in postponed.values())
             rebindings, attempts = rebindings + is_rebound, attempts + bool(postponed and not is_rebound)
             is_given_up = attempts >= _ATTEMPTS or rebindings > 2 * len(round.graph.tables)
@@ -94,7 +108,7 @@ class _Errand:
             for uid, why in round.plan.waiting.items():
                 self._keep(table := round.graph.tables[uid], history.held(table, why))
             self.pins = round.pins
-            has_stepped = any(isinstance(own, RefreshResult) and not _is_held(own) for own in round.outcomes.values())
+            has_stepped, last_cut = round.plan.cut != last_cut, round.plan.cut
             self._uids = [uid for uid in self._uids if not _has_stopped(self.outcomes.get(uid))]
             if is_given_up or not (postponed or (round.plan.is_partial and has_stepped and self._uids)):
                 return
@@ -102,16 +116,17 @@ class _Errand:
             self._goal = {} if postponed else self._goal
 
     def _round(self) -> Round:
+        now = datetime.now(timezone.utc)
         with Claims(self._catalog.locks) as claims:
             # While it holds them, the service cannot take a table past the cut.
-            claims.take(self._plan(self._world(), {}, in_steps=False).tables, wait=True)
+            claims.take(self._plan(self._world(), {}, now, in_steps=False).tables, wait=True)
             graph = self._world().graph
             sources = set().union(*(graph.base_sources(uid) for uid in self._involved(graph)))
             latest = latest_versions(graph, sources, Heads(self._workspace))
             self._goal = {**latest, **self._goal}
             # A gate is set before its load. So the catalog is read after the sources.
             world = self._world()
-            round = Round(world.graph, self._plan(world, latest, in_steps=True), self._occasion)
+            round = Round(world.graph, self._plan(world, latest, now, in_steps=True), self._occasion)
             try:
                 for unit in round.plan.units:
                     claims.take(unit, wait=True)
@@ -131,20 +146,21 @@ class _Errand:
         """A refresh group can bring in tables that lie above no target."""
         return {*self._uids, *self._catalog.world().refresh_groups} & graph.tables.keys()
 
-    def _plan(self, world: World, latest: Cut, *, in_steps: bool) -> Plan:
+    def _plan(self, world: World, latest: Cut, now: datetime, *, in_steps: bool) -> Plan:
         occasion, drafts = self._occasion, [self._draft.uid] if self._draft else []
         if not occasion.populate:
             return Plan({}, tuple(world.graph.unit(uid) for uid in self._uids), {}, {}, {}, is_partial=False)
+        own = {mate for table in world.graph.in_order(self._uids) for mate in world.mates(table.uid)}
         manner = Manner(
-            named=self._uids if occasion.initiated_by in ("INITIAL", "MANUAL") else (),
-            forced=self._uids if occasion.fuse else drafts,
+            named=own if occasion.initiated_by in ("INITIAL", "MANUAL") else (),
+            forced=own if occasion.fuse or drafts else (),
             pulls_all=occasion.pull_all,
             ignores_gates=occasion.ignore_gates,
         )
         takes_steps = in_steps and not (occasion.force_full or occasion.fuse == "skip_changes" or drafts)
         stepping = partial(step, self._workspace, world.graph) if takes_steps else None
-        known = Circumstances(latest, self._goal, unfit=self._unfit, step=stepping)
-        return planning.plan(world, self._uids, known, manner, self._refresher.clock())
+        known = Circumstances(latest, self._goal, self._floors, self._unfit, stepping)
+        return planning.plan(world, self._uids, known, manner, now)
 
     def _keep(self, table: StreamTable, outcome: Outcome, *, is_given_up: bool = False) -> None:
         """The result of a table that moved in several rounds is that of them all."""

@@ -43,6 +43,8 @@ class Postponed:
 
     why: str
     unfit: frozenset[str] = frozenset()
+    floor: Cut = field(default_factory=dict)
+    """The cut at which a part of the table was found."""
     is_rebound: bool = False
     """Whether the catalog has learnt something by it, so that the same cannot happen again."""
 

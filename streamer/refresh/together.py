@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from pyspark.sql import DataFrame
 
-from checkpoints.frontier import Cut
+from checkpoints.frontier import Frontier
 from streamer.catalog.controls import WatermarkGroup
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
@@ -17,13 +17,17 @@ from streamer.catalog.world import World
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.sources import without_helpers
-from streamer.refresh.refresher import Refresher, latest_versions
+from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion, Pin
+from streamer.status import statuses
 from streamer.workspace import Heads, Workspace
 
 logger = logging.getLogger("streamer")
 
 _LOOK_SECONDS = 0.5
+
+Mark = tuple[str, int] | None
+"""A Delta table's id and version, if there is one."""
 
 
 class Together:
@@ -39,49 +43,50 @@ class Together:
         """Afterwards, each IMMEDIATE table shows what its sources were given meanwhile."""
         graph = self._catalog.world().graph
         tables = [table for table in graph.tables.values() if table.is_immediate]
-        before = self._latest(graph, tables)
+        before = self._heads(graph, tables)
         yield
-        after = self._latest(graph, tables)
-        moved = {source for source in before.keys() | after.keys() if before.get(source) != after.get(source)}
+        after = self._heads(graph, tables)
+        moved = {source for source in after if after[source] != before[source]}
         if uids := [table.uid for table in tables if graph.base_sources(table.uid) & moved]:
             outcomes = self._refresher.refresh(uids, Occasion("IMMEDIATE", "a write", pull_all=True))
-            for outcome in (outcomes[uid] for uid in uids if uid in outcomes):
+            for uid, outcome in ((uid, outcomes[uid]) for uid in uids if uid in outcomes):
                 if isinstance(outcome, StreamerError):
                     message = f"The write was committed, but an IMMEDIATE table does not show it: {outcome.message}"
                     raise RefreshError(outcome.code, message, outcome.hint) from outcome
-                if outcome.action == "NO_DATA" and outcome.reason:
-                    logger.warning("%s does not show the write so far: %s.", outcome.name, outcome.reason)
+                if not _holds(outcome.frontier, [after[source] for source in graph.base_sources(uid)]):
+                    logger.warning("%s does not show the write so far: %s.", outcome.name, self._why_behind(outcome))
 
     def wait_for(self, table: StreamTable, timeout: float | None) -> RefreshResult:
-        graph, start = self._catalog.world().graph, time.monotonic()
-        goal, result = self._latest(graph, [table]), None
+        start, goal = time.monotonic(), self._heads(self._catalog.world().graph, [table]).values()
+        if table.frontier and _holds(table.frontier, goal):
+            return RefreshResult(name=table.name, action="NO_DATA", frontier=table.frontier)
         while True:
             table = self._catalog.table(table.name)
-            is_there = goal.keys() == graph.base_sources(table.uid) and _has_reached(table, goal)
-            if table.frontier and (is_there or (result and result.action != "NO_DATA" and _has_reached(table, goal))):
-                return result or RefreshResult(name=table.name, action="NO_DATA", frontier=table.frontier)
-            if result is not None:
-                if timeout is not None and time.monotonic() - start >= timeout:
-                    message = f"{table.name} did not catch up in {timeout:g} s: {result.reason or 'it is behind'}."
-                    raise RefreshError("WAIT_TIMEOUT", message, f"See `streamer status {table.name}`.")
-                time.sleep(_LOOK_SECONDS)
             outcome = self._refresher.refresh([table.uid], Occasion("IMMEDIATE", "wait_for", pull_all=True))[table.uid]
             if isinstance(outcome, StreamerError):
                 raise outcome
-            result = outcome
+            # A source may have been replaced since the goal was set.
+            if _holds(outcome.frontier, [head for head in goal if head and head[0] in outcome.frontier.cut]) and (
+                _holds(outcome.frontier, goal) or not outcome.reason or outcome.action != "NO_DATA"
+            ):
+                return outcome
+            if timeout is not None and time.monotonic() - start >= timeout:
+                message = f"{table.name} did not catch up in {timeout:g} s: {self._why_behind(outcome)}."
+                raise RefreshError("WAIT_TIMEOUT", message, f"See `streamer status {table.name}`.")
+            time.sleep(_LOOK_SECONDS)
 
     def read(self, tables: Sequence[StreamTable], *, refresh: bool) -> list[DataFrame]:
         with self._lookout.working():
             heads, storage = Heads(self._lookout), self._refresher.storage
             found = {table.uid: storage.standing(table, table.location, heads) for table in tables}
         pins = {uid: Pin(own.head.version, own.frontier) for uid, own in found.items() if own.head and own.frontier}
-        why = _disagreement(self._catalog.world(), tables, pins)
+        why = _disagreement(world := self._catalog.world(), tables, pins)
         if why and refresh:
             occasion = Occasion("IMMEDIATE", "read_consistent", pull_all=True)
             outcomes, moved = self._refresher.pinned([table.uid for table in tables], occasion)
             for failure in (own for own in outcomes.values() if isinstance(own, StreamerError)):
                 raise failure
-            why = _disagreement(self._catalog.world(), tables, pins := pins | moved)
+            why = _disagreement(world, tables, pins := pins | moved)
         if why:
             hint = "See `streamer status`. A refresh group keeps tables at one cut."
             raise RefreshError("NO_COMMON_CUT", f"The tables do not hold one cut: {why}.", hint)
@@ -91,17 +96,22 @@ class Together:
             for t in tables
         ]
 
-    def _latest(self, graph: Graph, tables: Sequence[StreamTable]) -> dict[str, int]:
+    def _heads(self, graph: Graph, tables: Sequence[StreamTable]) -> dict[str, Mark]:
+        """What lies now where each base source of some tables did."""
         if not tables:
             return {}
         with self._lookout.working():
-            sources = set().union(*(graph.base_sources(table.uid) for table in tables))
-            return latest_versions(graph, sources, Heads(self._lookout))
+            heads, sources = Heads(self._lookout), set().union(*(graph.base_sources(table.uid) for table in tables))
+            found = {source: heads.find(graph.sources[source].location) for source in sources}
+            return {source: head and (head.id, head.version) for source, head in found.items()}
+
+    def _why_behind(self, result: RefreshResult) -> str:
+        (status,) = statuses(self._catalog, self._lookout.home, result.name)
+        return status.waiting_for or result.reason or "it is behind"
 
 
-def _has_reached(table: StreamTable, goal: Cut) -> bool:
-    cut = table.frontier.cut if table.frontier else {}
-    return table.is_populated and all(cut.get(source, version) >= version for source, version in goal.items())
+def _holds(frontier: Frontier, marks: Iterable[Mark]) -> bool:
+    return frontier.is_populated and all(mark and frontier.cut.get(mark[0], -1) >= mark[1] for mark in marks)
 
 
 def _disagreement(world: World, tables: Sequence[StreamTable], pins: dict[str, Pin]) -> str | None:

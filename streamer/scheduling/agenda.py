@@ -8,11 +8,10 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Cut
-from streamer import schedule
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.scheduling.holds import SCHEDULED, Holds
-from streamer.scheduling.planning import pulled
+from streamer.scheduling.planning import arms_of, pulled
 from streamer.scheduling.timing import ALWAYS, Timing, timing_of
 
 
@@ -48,9 +47,13 @@ def work(world: World, cut: Cut, holds: Holds, now: datetime) -> dict[str, Work]
     """What a refresh of each table could do. A source that the cut lacks has been replaced, or is gone."""
     graph, cut = world.graph, {**cut, **{s: v for s, v in holds.fixed.items() if s in cut}}
     found: dict[str, Work] = {}
+
+    def can_move(uid: str) -> bool:
+        return not (holds.of(uid) or any(found.get(arm) and holds.of(arm) for arm in arms_of(world, uid)))
+
     for unit in graph.units:
         own = max(_own_work(world, graph.tables[uid], cut, now) for uid in unit)
-        above = (found[other] for other in pulled(world, unit[0]) if found.get(other) and not holds.of(other))
+        above = (found[other] for other in pulled(world, unit[0]) if found.get(other) and can_move(other))
         found |= dict.fromkeys(unit, own if own is Work.DATA else max([own, *above]))
     return found
 
@@ -72,14 +75,14 @@ def agenda(
     wakes, ready = [], dict[str, list[str]]()
     for uid, table in graph.tables.items():
         own = [streams[source] for source in graph.base_sources(uid) if source in streams]
-        rides = uid not in urgent and any(timing.stretched(table) == stream.trigger for stream in own)
+        rides = uid not in urgent and any(timing.intervals[uid] == stream.trigger for stream in own)
         if uid in busy or (rides and any(stream.version is None for stream in own)):
             continue
         to_do = (to_read if rides else to_latest)[uid]
         due_at = _due_at(world, timing, table, to_do, max(stream.arrived_at for stream in own) if rides else None)
         due_at = ALWAYS if uid in urgent and not table.retry_at else due_at
         is_due = due_at is not None and due_at <= now
-        is_cron = timing.intervals[uid] is None and schedule.is_cron(table.definition.schedule)
+        is_cron = timing.intervals[uid] is None and uid in timing.crons
         wakes += [due_at] if due_at and not is_due and (to_do or is_cron) else []
         if to_do and not holds.of(uid):
             ready[uid] = found.riders if rides else found.others
@@ -98,7 +101,7 @@ def _due_at(
     world: World, timing: Timing, table: StreamTable, to_do: Work, arrived_at: datetime | None
 ) -> datetime | None:
     if table.attempted_at and not table.retry_at:
-        if arrived_at and arrived_at > table.attempted_at:
+        if arrived_at and arrived_at > table.attempted_at and table.backoff == 1:
             return arrived_at
         # The clock moves all the time.
         if timing.intervals[table.uid] == 0 and to_do is Work.CLOCK:

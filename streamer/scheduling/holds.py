@@ -47,7 +47,10 @@ def stuck(world: World, group: WatermarkGroup, now: datetime) -> list[str]:
 
 
 class Holds:
-    """`closed` says why no table below a base source can move. `fixed` has the only version of one that is read."""
+    """`closed` says why no table below a base source can move. `fixed` has the only version of one that is read.
+
+    `now` must be from before the sources were looked at. A gate that was opened since may have had more loaded.
+    """
 
     def __init__(self, world: World, now: datetime, manner: Manner) -> None:
         self._world = world
@@ -57,6 +60,7 @@ class Holds:
         self.fixed: dict[str, int] = {}
         self.watermarked: dict[str, str] = {}
         """The group by which a source's version is fixed."""
+        self.ungated_at: dict[str, datetime] = {}
         for source in (source for source in world.sources if source.delta_id):
             if source.progress.snapshots.is_loading or source.released is None:
                 self.closed[source.delta_id or ""] = f"it waits for {source.name}, since {source.held or LOADING}"
@@ -70,9 +74,8 @@ class Holds:
         graph = self._world.graph
         if why := self._own(graph.tables[uid]):
             return why
-        group = self._world.refresh_groups.get(uid)
-        for mate in (graph.tables[other] for other in (*graph.unit(uid), *(group.members if group else ()))):
-            if mate.uid != uid and (why := self._own(mate, along_with=uid)):
+        for mate in (graph.tables[other] for other in self._world.mates(uid)):
+            if mate.uid != uid and (why := self._own(mate)):
                 return f"it goes with {mate.name}, which cannot move: {why}"
         return None
 
@@ -80,30 +83,36 @@ class Holds:
         bases = self._world.graph.base_sources(uid)
         return next((why for source, why in self.closed.items() if source in bases), None)
 
-    def _own(self, table: StreamTable, along_with: str | None = None) -> str | None:
+    def _own(self, table: StreamTable) -> str | None:
         manner, settings = self._manner, self._world.settings(table.database)
-        if table.uid not in manner.forced and along_with not in manner.forced:
+        if table.uid not in manner.forced:
             if table.blown_at:
                 return f"its fuse has blown: {table.blow_reason}"
             if table.suspension:
                 return f"it is suspended: {table.suspension}"
-        if table.uid not in manner.named and along_with not in manner.named:
+        if table.uid not in manner.named:
             if table.definition.options.tier == "frozen" and settings.tiered_scheduling:
                 return "it is frozen"
             if not settings.enabled:
                 return f"the database {table.database} is not enabled"
         if manner.is_patient and table.retry_at and table.retry_at > self._now:
             return "its changes are over its fuse's ceiling" if table.strikes else "its last refresh failed"
+        for source, version in table.frontier.cut.items() if table.frontier and self.watermarked else ():
+            if source in self.watermarked and version > self.fixed[source]:
+                return f"it waits for the watermarks of {self.watermarked[source]}, which it is ahead of"
         return self.on_sources(table.uid)
 
     def _add_controls(self) -> None:
-        world, ids = self._world, {source.location: id for id, source in self._world.graph.sources.items()}
+        world = self._world
         for gate in world.all(Gate):
-            if gate.ungated_at is None and gate.location in ids:
-                self.closed[ids[gate.location]] = f"it waits for {gate.name}, which is gated"
+            for id in world.graph.sources_at(gate.location):
+                if gate.ungated_at is None or gate.ungated_at > self._now:
+                    self.closed[id] = f"it waits for {gate.name}, which is gated"
+                else:
+                    self.ungated_at[id] = gate.ungated_at
         for group in world.all(WatermarkGroup):
             late = stuck(world, group, self._now)
-            for id in (ids[source.location] for source in group.sources if source.location in ids):
+            for id in (id for source in group.sources for id in world.graph.sources_at(source.location)):
                 if late:
                     self.closed[id] = f"it waits for {late[0]}, whose watermark is stuck"
                 elif id not in group.aligned_cut:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -21,7 +22,7 @@ class Circumstances:
     latest: Cut
     wanted: Cut = field(default_factory=dict)
     queued: Mapping[str, Cut] = field(default_factory=dict)
-    """The last cut to which each table is on its way."""
+    """The last cut to which each table is on its way, or at which a part of it was found."""
     unfit: Collection[str] = ()
     """Tables that were found unfit to be read."""
     step: Callable[[str, int, int, int], int] | None = None
@@ -51,6 +52,15 @@ def step_bytes(world: World, table: StreamTable) -> int:
     return table.definition.options.max_bytes_per_refresh or world.settings(table.database).max_bytes_per_refresh
 
 
+def in_batches(world: World, targets: Iterable[str]) -> list[list[str]]:
+    """Tables that take their changes in steps share a round only with those whose steps are the same."""
+    batches: dict[object, list[str]] = defaultdict(list)
+    for table in world.graph.in_order(targets):
+        limit = step_bytes(world, table)
+        batches[limit and table.frontier and (limit, frozenset(table.frontier.cut.items()))].append(table.uid)
+    return list(batches.values())
+
+
 def plan(world: World, targets: Collection[str], known: Circumstances, manner: Manner, now: datetime) -> Plan:
     return _Planner(world, known, manner, Holds(world, now, manner)).plan(targets)
 
@@ -62,14 +72,13 @@ def pulled(world: World, uid: str, unfit: Collection[str] = (), *, pulls_all: bo
     cycle and of its refresh group. Each of those pulls its own in turn.
     """
     graph = world.graph
-    yield from graph.unit(uid)
+    yield from world.mates(uid)
     yield from arms_of(world, uid)
     for parent in graph.parents(uid):
         is_unfit = parent.uid in unfit or not parent.is_populated
         if pulls_all or is_unfit or parent.definition.schedule == schedule.CALCULATED:
             yield parent.uid
     group = world.refresh_groups.get(uid)
-    yield from group.members if group else ()
     if graph.tables[uid].is_immediate or (group and group.isolation == "repeatable_read"):
         yield from (ancestor.uid for ancestor in graph.ancestors(uid))
 
@@ -140,7 +149,18 @@ class _Planner:
         # A cut, or a version that was released, may be newer than the last look at its source.
         ahead = [known.latest, known.wanted, fixed, *committed]
         latest = {source: max(cut.get(source, -1) for cut in ahead) for source in sources}
-        return choose_cut({**known.latest, **known.wanted, **fixed}, committed, latest)
+        loaded = self._loaded(moving)
+        wanted = {source: version for source, version in known.wanted.items() if source not in loaded}
+        return choose_cut({**known.latest, **wanted, **fixed}, committed, latest)
+
+    def _loaded(self, moving: Collection[StreamTable]) -> set[str]:
+        """The sources of which a table has yet to read what was loaded behind a gate. That is taken whole."""
+        return {
+            source
+            for source, time in self._holds.ungated_at.items()
+            for table in moving
+            if source in self._graph.base_sources(table.uid) and (table.fresh_at is None or table.fresh_at < time)
+        }
 
     def _first_step(self, moving: Collection[StreamTable], cut: dict[str, int]) -> dict[str, int]:
         limit = min(filter(None, (step_bytes(self._world, table) for table in moving)), default=0)
@@ -148,21 +168,27 @@ class _Planner:
             return cut
         committed, stepped = self._committed(moving), dict(cut)
         # Between the versions that were released, a source may not be whole.
-        for source in cut.keys() - self._holds.fixed.keys():
+        for source in cut.keys() - self._holds.fixed.keys() - self._loaded(moving):
             if (after := max((own[source] for own in committed if source in own), default=cut[source])) < cut[source]:
                 stepped[source] = step(source, after, cut[source], limit)
         return stepped
 
     def _blockage(self, uid: str, moving: Collection[str], cut: Cut) -> str | None:
         """Why a table cannot go to the cut, for want of another that stays behind."""
-        graph, group = self._graph, self._world.refresh_groups.get(uid)
-        needed = [*graph.unit(uid), *(group.members if group else ())]
+        graph, needed = self._graph, self._world.mates(uid)
         needed += [p.uid for p in graph.parents(uid) if not p.is_populated or p.uid in self._known.unfit]
         for arm, sources in arms_of(self._world, uid).items():
-            frontier = graph.tables[arm].frontier
-            if frontier is None or any(frontier.cut.get(source) != cut.get(source) for source in sources):
+            if arm not in moving and not self._holds_cut(graph.tables[arm], {s: cut.get(s) for s in sources}, moving):
                 needed.append(arm)
         stayer = next(iter(graph.in_order(other for other in needed if other not in moving)), None)
         if stayer is None:
             return None
         return f"it waits for {stayer.name}, which cannot move: {self._why_still(stayer.uid) or 'it is not due'}"
+
+    def _holds_cut(self, arm: StreamTable, cut: Mapping[str, int | None], moving: Collection[str]) -> bool:
+        """A table above it also moves with the clock or a new query, which shows in no cut."""
+        if (frontier := arm.frontier) is None or any(frontier.cut.get(s) != version for s, version in cut.items()):
+            return False
+        if any(p.version > frontier.inputs.get(p.delta_id or "", -1) for p in self._graph.parents(arm.uid)):
+            return False
+        return not any(above.binding.moves_alone for above in self._graph.ancestors(arm.uid) if above.uid in moving)

@@ -59,6 +59,8 @@ class Timing:
         self.intervals: dict[str, int | None] = {}
         for unit in reversed(world.graph.units):
             self.intervals |= dict.fromkeys(unit, self._interval(unit))
+        schedules = {uid: table.definition.schedule for uid, table in world.graph.tables.items()}
+        self.crons = {uid: [text] for uid, text in schedules.items() if schedule.is_cron(text)}
         self.diamonds = diamonds(world.graph)
         self.companions = {uid: d.members for d in self.diamonds if d.consistency == "atomic" for uid in d.members}
         for diamond in self.diamonds:
@@ -78,9 +80,7 @@ class Timing:
             return None
         if table.retry_at or table.attempted_at is None:
             return table.retry_at or ALWAYS
-        times = []
-        if schedule.is_cron(table.definition.schedule):
-            times.append(schedule.next_time(table.definition.schedule, table.attempted_at))
+        times = [schedule.next_time(cron, table.attempted_at) for cron in self.crons.get(table.uid, ())]
         if (interval := self.stretched(table)) is not None:
             times.append(table.attempted_at + timedelta(seconds=interval))
         return min(filter(None, times), default=None)
@@ -111,8 +111,9 @@ class Timing:
             self.intervals |= {table.uid: _least(intervals) for table in members}
             return
         tips = [table for table in members if table.uid in diamond.tips and not (table.suspension or table.blown_at)]
-        has_cron = any(schedule.is_cron(table.definition.schedule) for table in members)
-        slowest = None if has_cron else max((seconds for seconds in intervals if seconds is not None), default=None)
+        crons = [cron for table in members for cron in self.crons.get(table.uid, ())]
+        self.crons |= {tip.uid: crons for tip in tips if crons}
+        slowest = None if crons else max((seconds for seconds in intervals if seconds is not None), default=None)
         for table in members if tips else ():
             if self.intervals[table.uid] != 0:
                 self.intervals[table.uid] = slowest if table in tips else None

@@ -148,7 +148,7 @@ class Simulation:
             assert all(cut[source] >= version for source, version in old.frontier.cut.items()), f"{uid} went back"
             backoff = setbacks.backoff(interval, (at(self.seconds) - start).total_seconds(), old.backoff)
             state = {"frontier": frontier(cut, inputs, time=start), "version": old.version + 1, "backoff": backoff}
-            new = having(old, attempted_at=start, **state, **setbacks.CLEARED)
+            new = having(old, attempted_at=start, fresh_at=start, **state, **setbacks.CLEARED)
         if fails or read:
             self.world = self.world.with_tables(new)
         if read and not fails:

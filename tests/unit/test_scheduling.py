@@ -14,7 +14,7 @@ from operators import bounds
 from operators.monotony import why_not_monotone
 from streamer import DefinitionError, Settings, schedule
 from streamer.catalog import schema
-from streamer.catalog.controls import HOME, RefreshGroup, StoredSettings
+from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, WatermarkGroup
 from streamer.catalog.database import open_database
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat
@@ -26,7 +26,7 @@ from streamer.scheduling.holds import SCHEDULED
 from streamer.scheduling.timing import Timing
 from streamer.statements.grammar import parse_command
 from streamer.status import data_timestamps, is_current, waiting
-from tests.harness.records import START, at, frontier, having, table
+from tests.harness.records import START, at, frontier, having, source, table
 from tests.harness.simulation import Simulation
 
 
@@ -157,6 +157,23 @@ def test_a_backlog_is_cut_into_steps():
     world = world_of(having(table("t", "1s", "s", max_bytes_per_refresh=30), frontier=frontier({"s": 2})))
     found = plan(world, "t", latest={"s": 9}, step=lambda _, after, through, most: min(through, after + most // 10))
     assert (found.cut, found.is_partial) == ({"s": 5}, True)
+
+
+def test_a_gated_load_is_taken_whole_whatever_a_stream_or_a_step_says():
+    gate = Gate(name="s", location="s", gated_at=at(-9), ungated_at=at(-1), gated_by="")
+    own = having(table("t", "1m", "s", max_bytes_per_refresh=1), frontier=frontier({"s": 2}), fresh_at=at(-8))
+    known = {"latest": {"s": 6}, "wanted": {"s": 5}, "step": lambda _, after, *rest: after + 1}
+    assert plan(world_of(own, controls=[gate]), "t", **known).cut == {"s": 6}
+    assert plan(world_of(having(own, fresh_at=START), controls=[gate]), "t", **known).cut == {"s": 3}
+    assert plan(world_of(own, controls=[having(gate, ungated_at=at(1))]), "t", **known).tables == []
+
+
+def test_a_table_that_is_ahead_of_a_watermark_takes_no_other_past_it():
+    sources, cut = (source("s"), source("u")), {"s": 5, "u": 5}
+    group = WatermarkGroup(name="g", sources=sources, tolerance_secs=0, created_at=START, aligned_cut=cut)
+    ahead = having(table("a", "1s", "s", "u"), frontier=frontier({"s": 6, "u": 5}))
+    found = plan(world_of(ahead, table("b", "1s", "s", "u"), controls=[group]), "a", "b", latest={"s": 7, "u": 7})
+    assert (found.tables, found.cut, list(found.waiting)) == (["b"], cut, ["a"])
 
 
 def test_dispatch_goes_by_kind_then_tier_and_a_job_that_has_waited_passes_them():
