@@ -49,9 +49,9 @@ def _own_clause(node: exp.Expr) -> str | None:
 def _obstacle(parent: exp.Expr, child: exp.Expr) -> str | None:
     """What a node does to one that lies directly within it."""
     key = child.arg_key
-    if key in ("from_", "joins", "this") and (later := _joins_after(parent, child)):
-        if any(join.side in ("RIGHT", "FULL") for join in later):
-            return "an outer join"
+    later = _joins_after(parent, child) if key in ("from_", "joins", "this") else []
+    if any(join.side in ("RIGHT", "FULL") for join in later):
+        return "an outer join"
     match parent:
         case exp.Join() if parent.side == "FULL" or (parent.side == "LEFT" and parent.kind not in ("SEMI", "ANTI")):
             return "an outer join"

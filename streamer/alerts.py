@@ -1,4 +1,4 @@
-"""Events that someone should hear of. Each is a warning of the logger `streamer.alerts`, with its `event` and `subject`."""
+"""Events that someone should hear of. Each is logged as a warning, with its `event` and its `subject`."""
 
 from __future__ import annotations
 

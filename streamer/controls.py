@@ -31,7 +31,9 @@ class Controls:
     def configure(self, database: str, values: Mapping[str, Any]) -> None:
         given = settings.checked(values)
         if database != HOME and (wrong := [name for name in values if name not in settings.FOR_A_DATABASE]):
-            raise _invalid(f"{wrong[0]} is one for the whole home.", f"A database has {', '.join(settings.FOR_A_DATABASE)}.")
+            raise _invalid(
+                f"{wrong[0]} is one for the whole home.", f"A database has {', '.join(settings.FOR_A_DATABASE)}."
+            )
         with self._changing() as world:
             old = world.find(StoredSettings, database)
             kept = {name: value for name, value in (old.values if old else {}).items() if name not in values}
@@ -125,7 +127,9 @@ def _aligned(world: World, group: WatermarkGroup) -> WatermarkGroup:
 
 def _check_free(world: World, kind: type[C], name: str) -> None:
     if not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
-        raise DefinitionError("INVALID_NAME", f"{name!r} cannot name a group.", f"Give 1 to {_LONGEST_NAME} characters.")
+        raise DefinitionError(
+            "INVALID_NAME", f"{name!r} cannot name a group.", f"Give 1 to {_LONGEST_NAME} characters."
+        )
     if world.find(kind, name):
         raise DefinitionError("NAME_TAKEN", f"There is already a group named {name}.", "Drop it first.")
 

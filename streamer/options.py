@@ -71,11 +71,11 @@ class TableOptions(BaseModel):
     diamond_consistency: Annotated[Literal["atomic", "none"], AnyCase] = "atomic"
     diamond_schedule_policy: Annotated[Literal["fastest", "slowest"], AnyCase] = "fastest"
     fuse: Annotated[Literal["off", "on", "auto"], AnyCase] = "off"
-    fuse_ceiling: int = Field(0, ge=0)
+    fuse_ceiling: int = Field(default=0, ge=0)
     """With zero, as for the two limits below, that of the table's database holds."""
-    fuse_sensitivity: int = Field(1, ge=1)
-    max_bytes_per_refresh: int = Field(0, ge=0)
-    refresh_timeout_seconds: int = Field(0, ge=0)
+    fuse_sensitivity: int = Field(default=1, ge=1)
+    max_bytes_per_refresh: int = Field(default=0, ge=0)
+    refresh_timeout_seconds: int = Field(default=0, ge=0)
 
     def changed(self, changes: Mapping[str, Any]) -> TableOptions:
         """These options, with those that are given in their place."""

@@ -67,9 +67,13 @@ class Runtime:
         with workspace.working():
             leaves = plans.leaves(rows := workspace.session.table(text))
             if plans.as_view(rows) or len(leaves) != 1 or leaves[0].location is None:
-                raise SourceError("NOT_A_DELTA_TABLE", f"{name} is not a Delta table.", "Name the table that is loaded.")
+                raise SourceError(
+                    "NOT_A_DELTA_TABLE", f"{name} is not a Delta table.", "Name the table that is loaded."
+                )
             head = Heads(workspace).of(leaves[0].location)
-        source = Dependency(delta_id=head.id, title=leaves[0].title, location=workspace.home.portable(leaves[0].location))
+        source = Dependency(
+            delta_id=head.id, title=leaves[0].title, location=workspace.home.portable(leaves[0].location)
+        )
         if workspace.catalog.world().graph.stream_table(source):
             raise DefinitionError("IS_STREAM_TABLE", f"{name} is a stream table, not a source.", "Suspend it instead.")
         return source, head.version
@@ -83,7 +87,9 @@ class Runtime:
         fuse: Literal["apply", "skip_changes"] | None = None,
     ) -> RefreshResult:
         if table.blown_at and not fuse:
-            raise RefreshError("FUSE_BLOWN", f"The fuse of {table.name} has blown: {table.blow_reason}.", "Use reset_fuse.")
+            raise RefreshError(
+                "FUSE_BLOWN", f"The fuse of {table.name} has blown: {table.blow_reason}.", "Use reset_fuse."
+            )
         if table.suspension and not fuse:
             raise RefreshError("SUSPENDED", f"{table.name} is suspended: {table.suspension}.", "Resume it first.")
         occasion = Occasion("MANUAL", pull_all=True, force_full=force_full, ignore_gates=ignore_gates, fuse=fuse)

@@ -34,22 +34,22 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     enabled: bool = True
-    min_schedule_seconds: int = Field(1, ge=1, le=_DAY)
-    default_schedule_seconds: int = Field(1, ge=1, le=_DAY)
+    min_schedule_seconds: int = Field(default=1, ge=1, le=_DAY)
+    default_schedule_seconds: int = Field(default=1, ge=1, le=_DAY)
     tiered_scheduling: bool = True
     auto_backoff: bool = True
-    max_consecutive_errors: int = Field(3, ge=1, le=100)
-    refresh_timeout_seconds: int = Field(_DAY, ge=0)
-    max_bytes_per_refresh: int = Field(0, ge=0)
-    fuse_default_ceiling: int = Field(0, ge=0)
-    watermark_holdback_timeout: int = Field(0, ge=0, le=366 * _DAY)
+    max_consecutive_errors: int = Field(default=3, ge=1, le=100)
+    refresh_timeout_seconds: int = Field(default=_DAY, ge=0)
+    max_bytes_per_refresh: int = Field(default=0, ge=0)
+    fuse_default_ceiling: int = Field(default=0, ge=0)
+    watermark_holdback_timeout: int = Field(default=0, ge=0, le=366 * _DAY)
     allow_circular: bool = False
-    max_fixpoint_iterations: int = Field(100, ge=1, le=10_000)
+    max_fixpoint_iterations: int = Field(default=100, ge=1, le=10_000)
     parallel_refresh_mode: Annotated[Literal["on", "off"], AnyCase] = "on"
-    max_dynamic_refresh_workers: int = Field(4, ge=1, le=MOST_WORKERS)
-    max_concurrent_refreshes: int = Field(4, ge=1, le=MOST_WORKERS)
-    per_database_worker_quota: int = Field(0, ge=0, le=MOST_WORKERS)
-    differential_max_change_ratio: float | None = Field(None, ge=0, le=1)
+    max_dynamic_refresh_workers: int = Field(default=4, ge=1, le=MOST_WORKERS)
+    max_concurrent_refreshes: int = Field(default=4, ge=1, le=MOST_WORKERS)
+    per_database_worker_quota: int = Field(default=0, ge=0, le=MOST_WORKERS)
+    differential_max_change_ratio: float | None = Field(default=None, ge=0, le=1)
 
     @property
     def workers(self) -> int:

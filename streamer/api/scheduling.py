@@ -2,45 +2,23 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from datetime import date
 from streamer import overviews
 from streamer.api.tables import TableCalls
 from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
-from streamer.catalog.records import StreamTable
-from streamer.controls import Controls
-from streamer.settings import Settings
-from streamer import status
-from streamer.catalog.database import catalog_file
-from streamer.catalog.records import Source
-from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError
-from streamer.home import Home
 from streamer.models import (
-    Explanation,
-    PublicationStatus,
-    RefreshRecord,
     RefreshResult,
-    SourceStatus,
     TableStatus,
-    Validation,
-    Verification,
 )
-from streamer.names import DEFAULT_NAMESPACE, TableName
-from streamer.options import OptionArguments, TableOptions
-from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+from streamer.names import TableName
+from streamer.settings import Settings
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-    from typing_extensions import Unpack
-
-    from streamer.runtime import Runtime
-
+    from pyspark.sql import DataFrame
 
 
 class SchedulingCalls(TableCalls):
@@ -71,7 +49,7 @@ class SchedulingCalls(TableCalls):
         return bool(own)
 
     def wait_for(self, name: str, timeout: float | None = None) -> RefreshResult:
-        """Return when a table shows all that its sources hold now. It is refreshed if need be, once nothing holds it."""
+        """Return when a table shows all that its sources hold now. If need be, it is refreshed."""
         table = self._table(name)
         return self._runtime.together.wait_for(table, timeout)
 
@@ -139,7 +117,9 @@ class SchedulingCalls(TableCalls):
         if table.blown_at is None:
             raise DefinitionError("FUSE_NOT_BLOWN", f"The fuse of {table.name} has not blown.", "See `streamer fuses`.")
         skips = chosen == "skip_changes"
-        return self._runtime.refresh(table, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply")
+        return self._runtime.refresh(
+            table, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply"
+        )
 
     def diamond_groups(self) -> list[overviews.DiamondMember]:
         """The tables that must hold one cut."""

@@ -3,44 +3,21 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from datetime import date
-from streamer import overviews, settings
-from streamer.api.base import Base
-from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
-from streamer.catalog.records import StreamTable
-from streamer.controls import Controls
-from streamer.settings import Settings
 from streamer import status
-from streamer.catalog.database import catalog_file
+from streamer.api.base import Base
 from streamer.catalog.records import Source
-from streamer.catalog.store import Catalog
-from streamer.errors import DefinitionError
-from streamer.home import Home
 from streamer.models import (
-    Explanation,
     PublicationStatus,
-    RefreshRecord,
-    RefreshResult,
     SourceStatus,
-    TableStatus,
-    Validation,
-    Verification,
 )
-from streamer.names import DEFAULT_NAMESPACE, TableName
-from streamer.options import OptionArguments, TableOptions
 from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-    from typing_extensions import Unpack
-
-    from streamer.runtime import Runtime
-
+    from pyspark.sql import DataFrame
 
 
 class SourceCalls(Base):
@@ -152,4 +129,3 @@ class SourceCalls(Base):
 
     def _source(self, name: str) -> Source:
         return self._catalog.source(str(self._name(name)))
-

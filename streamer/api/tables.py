@@ -2,45 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from datetime import date
-from streamer import overviews, settings
 from streamer.api.base import Base
-from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
-from streamer.catalog.records import StreamTable
-from streamer.controls import Controls
-from streamer.settings import Settings
-from streamer.status import statuses
-from streamer.catalog.database import catalog_file
-from streamer.catalog.records import Source
-from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError
-from streamer.home import Home
 from streamer.models import (
     Explanation,
-    PublicationStatus,
     RefreshRecord,
     RefreshResult,
-    SourceStatus,
     TableStatus,
     Validation,
     Verification,
 )
-from streamer.names import DEFAULT_NAMESPACE, TableName
 from streamer.options import OptionArguments, TableOptions
-from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+from streamer.status import statuses
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame
     from typing_extensions import Unpack
-
-    from streamer.runtime import Runtime
-
 
 
 class TableCalls(Base):
@@ -174,4 +153,3 @@ class TableCalls(Base):
             raise DefinitionError("INVALID_OPTION", f"max_rows cannot be {max_rows}.", "Give a count of rows.")
         uid = None if name is None else self._table(name).uid
         return self._catalog.history(uid, max_rows)
-

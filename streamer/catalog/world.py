@@ -77,7 +77,7 @@ class World:
         shared = stored.pop(HOME, {}) | dict(self.overrides)
         # A home that is off is off for every database.
         off = {"enabled": False} if shared.get("enabled") is False else {}
-        return {name: Settings(**shared | values | off) for name, values in {HOME: {}, **stored}.items()}
+        return {name: Settings.model_validate(shared | values | off) for name, values in {HOME: {}, **stored}.items()}
 
 
 def _linked(sources: Sequence[Source], controls: Sequence[Control]) -> frozenset[frozenset[str]]:

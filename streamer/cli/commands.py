@@ -24,7 +24,17 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 LISTED = ("name", "status", "mode", "schedule", "is_populated", "data_timestamp")
 REFRESHED = ("name", "action", "rows_inserted", "rows_deleted", "duration_ms", "reason", "rescanned")
-_RECORDED = ("start_time", "name", "action", "initiated_by", "cause", "rows_inserted", "rows_deleted", "duration_ms", "delay_ms")
+_RECORDED = (
+    "start_time",
+    "name",
+    "action",
+    "initiated_by",
+    "cause",
+    "rows_inserted",
+    "rows_deleted",
+    "duration_ms",
+    "delay_ms",
+)
 
 Name = Annotated[str, typer.Argument(help="A stream table: [catalog.][database.]table.", show_default=False)]
 OptionalName = Annotated[str | None, typer.Argument(help="A stream table. Without it, all of them.")]
@@ -102,7 +112,9 @@ def create(
     name: Name,
     query: Annotated[str | None, typer.Argument(help="The SELECT that defines it.")] = None,
     file: SqlFile = None,
-    schedule: Annotated[str, typer.Option(help="A duration such as 30s, a cron expression, or calculated.")] = "calculated",
+    schedule: Annotated[
+        str, typer.Option(help="A duration such as 30s, a cron expression, or calculated.")
+    ] = "calculated",
     refresh_mode: Annotated[
         RefreshMode, typer.Option("--refresh-mode", "--mode", case_sensitive=False)
     ] = RefreshMode.AUTO,
@@ -174,13 +186,22 @@ def drop(
 
 
 @app.command()
-def refresh(name: Name, full: Annotated[bool, typer.Option("--full", help="Recompute it.")] = False, ignore_gates: Annotated[bool, typer.Option("--ignore-gates", help="Go past gates and watermarks.")] = False) -> None:
+def refresh(
+    name: Name,
+    full: Annotated[bool, typer.Option("--full", help="Recompute it.")] = False,
+    ignore_gates: Annotated[bool, typer.Option("--ignore-gates", help="Go past gates and watermarks.")] = False,
+) -> None:
     """Bring a table, and first its ancestors, up to date."""
-    output.show_models([open_home().refresh_stream_table(name, full, ignore_gates=ignore_gates)], REFRESHED, options.format)
+    output.show_models(
+        [open_home().refresh_stream_table(name, full, ignore_gates=ignore_gates)], REFRESHED, options.format
+    )
 
 
 @app.command()
-def run(once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False, dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the order of the tables, and run none.")] = False) -> None:
+def run(
+    once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the order of the tables, and run none.")] = False,
+) -> None:
     """Keep every table fresh, until Ctrl-C or SIGTERM."""
     streamer = open_home()
     if dry_run:
@@ -229,8 +250,12 @@ def status(name: OptionalName = None) -> None:
     if name and options.format is Format.table:
         output.show_fields(found[0])
     else:
-        output.show_models(found, (*LISTED, "staleness_seconds", "waiting_for", "consecutive_errors", "last_error"), options.format)
-    raise typer.Exit(int(any(table.consecutive_errors or "fuse has blown" in (table.waiting_for or "") for table in found)))
+        output.show_models(
+            found, (*LISTED, "staleness_seconds", "waiting_for", "consecutive_errors", "last_error"), options.format
+        )
+    raise typer.Exit(
+        int(any(table.consecutive_errors or "fuse has blown" in (table.waiting_for or "") for table in found))
+    )
 
 
 @app.command()

@@ -18,7 +18,7 @@ from streamer.refresh.rounds import Occasion, Postponed, Round
 from streamer.scheduling.board import Board, Job
 from streamer.scheduling.planning import Plan
 from streamer.settings import MOST_WORKERS
-from streamer.spark import failures
+from streamer.spark import failures, jvm
 from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
@@ -84,6 +84,7 @@ class Pool:
                 self._on_end(round, job)
                 self._finish(job)
                 self.dispatch()
+        jvm.sweep()
 
     def _run(self, round: Round, job: Job, id: str) -> None:
         with Claims(self._catalog.locks) as claims:

@@ -102,7 +102,9 @@ class Scheduler:
         rounds, stepping = [], partial(step, self._workspace, world.graph)
         for batch in planning.in_batches(world, targets):
             queued = self.pool.queued
-            known = planning.Circumstances(self._lookout.latest, occasion.cut, self._floors | queued, self._unfit, stepping)
+            known = planning.Circumstances(
+                self._lookout.latest, occasion.cut, self._floors | queued, self._unfit, stepping
+            )
             plan = planning.plan(world, [uid for uid in batch if uid not in queued], known, holds.SCHEDULED, now)
             rounds.append(self.pool.submit(world, plan, occasion))
         return [round for round in rounds if round]
@@ -131,7 +133,9 @@ class Scheduler:
         groups = world.all(WatermarkGroup)
         stuck = {(group.name, source) for group in groups for source in holds.stuck(world, group, now)}
         for group, source in sorted(stuck - self._stuck):
-            alerts.send("watermark_stuck", source, f"The watermark of {source} is stuck, so the tables of {group} wait.")
+            alerts.send(
+                "watermark_stuck", source, f"The watermark of {source} is stuck, so the tables of {group} wait."
+            )
         for _, source in sorted(self._stuck - stuck):
             alerts.send("watermark_resumed", source, f"The watermark of {source} is no longer stuck.")
         self._stuck = stuck

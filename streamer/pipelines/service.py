@@ -144,7 +144,9 @@ class Service:
             pipeline = wanted[name]
             try:
                 # After a failure, the tables do not wait for a stream that may fail again.
-                scheduler.note_streams(dict.fromkeys(pipeline.cut, None if name in failed else Stream(pipeline.trigger)))
+                scheduler.note_streams(
+                    dict.fromkeys(pipeline.cut, None if name in failed else Stream(pipeline.trigger))
+                )
                 pipeline.start(partial(self._take, scheduler, pipeline), once=False, afresh=name in failed)
                 self._running[name] = pipeline
             except failures.SPARK_FAILURES as error:

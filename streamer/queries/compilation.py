@@ -157,7 +157,16 @@ def compile_definition(
     result = as_source(f"_st_result_{hashlib.sha256(identity.encode()).hexdigest()[:16]}", "the query", analysed.schema)
     snapshot = snapshot_stage(result, environment)
     return CompiledQuery(
-        definition, resolution, analysed.schema, program, obstacle, snapshot, unpinned, bool(volatile), is_timed, environment.aggregates
+        definition,
+        resolution,
+        analysed.schema,
+        program,
+        obstacle,
+        snapshot,
+        unpinned,
+        bool(volatile),
+        is_timed,
+        environment.aggregates,
     )
 
 

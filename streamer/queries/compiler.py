@@ -6,12 +6,15 @@ import hashlib
 import json
 from dataclasses import replace
 
+from pyspark.sql.types import StructType
+
 from operators.errors import Unsupported
 from operators.monotony import why_not_monotone
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import StreamTable
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.environment import types_of
+from streamer.queries.sources import is_helper
 from streamer.settings import Settings
 from streamer.spark import failures
 from streamer.workspace import Heads
@@ -62,9 +65,8 @@ class Compiler:
         query, stored = self.alone(table, heads), heads.of(table.location).schema
         if query.obstacle or not query.runs_on_spark:
             return query.obstacle or "it has a recursive UNION"
-        shown = stored[: len(query.schema)]
-        is_helper = all(name.startswith("_st_") for name in stored.names[len(query.schema) :])
-        if (shown.names, types_of(shown)) != (query.schema.names, types_of(query.schema)) or not is_helper:
+        shown = StructType([field for field in stored.fields if not is_helper(field.name)])
+        if (shown.names, types_of(shown)) != (query.schema.names, types_of(query.schema)):
             return "its columns would change"
         parents = {source.view: graph.stream_table(source.dependency) for source in query.sources}
         views = [view for view, parent in parents.items() if parent and parent.uid in graph.unit(table.uid)]

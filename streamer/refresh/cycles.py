@@ -52,7 +52,7 @@ class FixedPoint:
             jvm.release(self._made.popitem()[1])
 
     def start_from(self, stored: Mapping[str, Version], grown: list[str]) -> None:
-        """Keep the stored fixed point, if the inputs that have changed since have only `grown` and that takes no row."""
+        """Keep the stored fixed point, if some inputs have only `grown` since, and that can take no row."""
         queries = self._queries.values()
         if not any(q.is_timed or why_not_monotone(q.resolution.text, grown, q.aggregates) for q in queries):
             self._start = stored

@@ -63,7 +63,9 @@ def queue_jobs(catalog: Catalog, world: World, units: Sequence[Unit]) -> list[st
 @contextmanager
 def running(catalog: Catalog, job_id: str, outcome: Callable[[], Outcome | None]) -> Iterator[None]:
     worker = threading.current_thread().name
-    catalog.activity.update_jobs([job_id], status="RUNNING", worker=worker, finished_at=None, started_at=datetime.now(timezone.utc))
+    catalog.activity.update_jobs(
+        [job_id], status="RUNNING", worker=worker, finished_at=None, started_at=datetime.now(timezone.utc)
+    )
     try:
         yield
     finally:

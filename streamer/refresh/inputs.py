@@ -41,7 +41,7 @@ class Inputs:
     follows_skipped: bool = False
 
     def check_ahead_of(self, frontier: Frontier | None) -> None:
-        """Another writer may have taken the table past the cut. A source that has itself gone back is another matter."""
+        """Another writer may have taken the table past the cut. A source that has gone back is another matter."""
         for version in self.versions.values() if frontier else ():
             if frontier and version.number < frontier.inputs.get(version.head.id, -1) <= version.head.version:
                 raise NotNow(Postponed(f"it had already read a later version of {version.title}", floor=frontier.cut))
@@ -85,7 +85,14 @@ class InputFinder:
         return None
 
     def _add(
-        self, found: Inputs, name: str, source: SourceTable, parent: StreamTable | None, linked: Set[str], *, must_be_latest: bool
+        self,
+        found: Inputs,
+        name: str,
+        source: SourceTable,
+        parent: StreamTable | None,
+        linked: Set[str],
+        *,
+        must_be_latest: bool,
     ) -> None:
         dependency, plan = source.dependency, self._round.plan
         head = self._heads.of(dependency.location)

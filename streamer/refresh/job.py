@@ -117,7 +117,7 @@ class _Job:
         with cycle or nullcontext():
             for table in tables:
                 result = self._refresh(table, queries[table.uid], inputs, cycle)
-                self._record(table, result, standings[table.uid], cycle and cycle.iterations)
+                self._record(table, result, standings[table.uid], cycle.iterations if cycle else None)
 
     def _bound(self, table: StreamTable) -> CompiledQuery:
         """The table's query, whose names must still mean the tables that the plan took them for."""
@@ -156,7 +156,10 @@ class _Job:
         first = standings[self._unit[0]].frontier
         for uid, query in queries.items():
             head, old, table = standings[uid].head, standings[uid].frontier, self._graph.tables[uid]
-            if not (head and old and first) or (old.inputs, old.definition) != (first.inputs, query.digest(query.snapshot)):
+            if not (head and old and first) or (old.inputs, old.definition) != (
+                first.inputs,
+                query.digest(query.snapshot),
+            ):
                 return cycle
             if old.is_inexact or not old.is_populated or self._round.occasion.force_full:
                 return cycle

@@ -41,7 +41,11 @@ class Maintenance:
         catalog.update(table.uid, vacuumed_at=now)
         for location in locations if table.vacuumed_at else ():
             log, head = self._workspace.log(location), self._heads.of(location)
-            inputs = {other.name: other.frontier.inputs for other in catalog.tables() if other.frontier and other.uid != table.uid}
+            inputs = {
+                other.name: other.frontier.inputs
+                for other in catalog.tables()
+                if other.frontier and other.uid != table.uid
+            }
             stands = {name: versions[head.id] for name, versions in inputs.items() if head.id in versions}
             with self._sparing_the_refresh("vacuum", location):
                 if upkeep.is_held(log, head, stands.values()):

@@ -23,7 +23,7 @@ from streamer.refresh.stored import Storage
 from streamer.scheduling import planning
 from streamer.scheduling.holds import Manner
 from streamer.scheduling.planning import Circumstances, Plan
-from streamer.spark import failures
+from streamer.spark import failures, jvm
 from streamer.workspace import Heads, Workspace
 
 _ATTEMPTS = 4
@@ -58,7 +58,8 @@ class Refresher:
             is_split = occasion.initiated_by == "CATCH_UP"
             for batch in planning.in_batches(world, uids) if is_split else [uids]:
                 errand.run(batch)
-            return errand.outcomes, errand.pins
+        jvm.sweep()
+        return errand.outcomes, errand.pins
 
 
 def latest_versions(graph: Graph, sources: Collection[str], heads: Heads) -> dict[str, int]:
@@ -77,9 +78,7 @@ def step(workspace: Workspace, graph: Graph, source: str, after: int, through: i
 
 
 class _Errand:
-    def __init__(
-        self, refresher: Refresher, occasion: Occasion, draft: StreamTable | None
-    ) -> None:
+    def __init__(self, refresher: Refresher, occasion: Occasion, draft: StreamTable | None) -> None:
         self._refresher = refresher
         self._workspace = refresher.workspace
         self._catalog = refresher.workspace.catalog

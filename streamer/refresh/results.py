@@ -16,7 +16,11 @@ from streamer.workspace import Workspace
 
 
 def result_table(
-    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int, given: Callable[[], DataFrame] | None = None
+    workspace: Workspace,
+    query: CompiledQuery,
+    versions: Mapping[str, Version],
+    micros: int,
+    given: Callable[[], DataFrame] | None = None,
 ) -> dict[str, Table]:
     """The table that the query's snapshot stage reads. On a cycle, its rows are `given`."""
 

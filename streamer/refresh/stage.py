@@ -282,7 +282,9 @@ class StageRefresh:
     @cached_property
     def _tables(self) -> dict[str, Table]:
         if self._is_snapshot:
-            tables = result_table(self._workspace, self._request.query, self._inputs, self._frontier.micros, self._request.result)
+            tables = result_table(
+                self._workspace, self._request.query, self._inputs, self._frontier.micros, self._request.result
+            )
         else:
             tables = {name: version.table for name, version in self._inputs.items()}
         return tables | ({TARGET: self._target.table} if self._target else {})

@@ -103,7 +103,7 @@ class Together:
         with self._lookout.working():
             heads, sources = Heads(self._lookout), set().union(*(graph.base_sources(table.uid) for table in tables))
             found = {source: heads.find(graph.sources[source].location) for source in sources}
-            return {source: head and (head.id, head.version) for source, head in found.items()}
+            return {source: (head.id, head.version) if head else None for source, head in found.items()}
 
     def _why_behind(self, result: RefreshResult) -> str:
         (status,) = statuses(self._catalog, self._lookout.home, result.name)

@@ -81,7 +81,12 @@ def _compare_on_cycle(
 
 
 def _compare(
-    workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int, report: Verification, given: Callable[[], DataFrame] | None = None
+    workspace: Workspace,
+    query: CompiledQuery,
+    versions: Mapping[str, Version],
+    micros: int,
+    report: Verification,
+    given: Callable[[], DataFrame] | None = None,
 ) -> None:
     tables = {name: version.table for name, version in versions.items()}
     stages = query.program.stages if query.program else ()

@@ -50,4 +50,6 @@ def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
     for name in texts:
         *refreshes, _ = st.get_refresh_history(name, 100)
         assert len(refreshes) >= ROUNDS and any(record.rows_inserted for record in refreshes), name
-        assert {(record.action, record.initiated_by) for record in refreshes} <= {("DIFFERENTIAL", by) for by in ("STREAM", "SCHEDULER")}, name
+        assert {(record.action, record.initiated_by) for record in refreshes} <= {
+            ("DIFFERENTIAL", by) for by in ("STREAM", "SCHEDULER")
+        }, name

@@ -30,7 +30,8 @@ def test_no_version_of_a_diamond_mixes_cuts_under_continuous_writes_and_failures
     shop.start()
     total = 60
     while len(refreshes(shop.location("tip"))) < 4:
-        assert (total := total + 1) < 400, "the tip starves"
+        total += 1
+        assert total < 400, "the tip starves"
         shop.sql(f"INSERT INTO t VALUES ({total}, 'a', 1)")
     eventually(lambda: rows(shop, "tip") == [(total, total)])
     shop.stop()
@@ -38,7 +39,9 @@ def test_no_version_of_a_diamond_mixes_cuts_under_continuous_writes_and_failures
     reader = shop.spark.read.format("delta")
     for version, commit in enumerate(commits(shop.location("tip"))):
         if actions(commit, "txn"):
-            (cut,) = json.loads(actions(commit, "commitInfo")[0]["userMetadata"])["streamer"]["frontier"]["cut"].values()
+            (cut,) = json.loads(actions(commit, "commitInfo")[0]["userMetadata"])["streamer"]["frontier"][
+                "cut"
+            ].values()
             row = reader.option("versionAsOf", version).load(shop.location("tip")).first()
             assert (row.one, row.other) == (59 + cut, 59 + cut)
     assert failed and [(m.member_name, m.is_convergence) for m in shop.diamond_groups()][-1] == ("tip", True)
@@ -96,7 +99,11 @@ def test_a_cycle_goes_to_its_least_fixed_point_and_commits_nothing_else(st):
     with pytest.raises(DefinitionError, match="through EXCEPT"):
         st.alter_stream_table("odd", closed.replace("UNION", "EXCEPT"))
     with pytest.raises(RefreshError, match="NO_FIXED_POINT"):
-        st.alter_stream_table("odd", closed.replace("UNION SELECT b", "UNION SELECT node + 2").partition(" JOIN")[0] + " UNION SELECT node + 1 FROM odd")
+        st.alter_stream_table(
+            "odd",
+            closed.replace("UNION SELECT b", "UNION SELECT node + 2").partition(" JOIN")[0]
+            + " UNION SELECT node + 1 FROM odd",
+        )
     st.alter_stream_table("odd", closed)
     assert (rows(st, "odd"), rows(st, "even"), st.scc_status()[0].members) == ([(1,), (3,)], [(2,)], ["even", "odd"])
 

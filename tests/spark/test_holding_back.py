@@ -21,7 +21,11 @@ def test_a_gate_holds_only_its_dependants_and_their_first_load(shop):
     shop.sql("INSERT INTO other VALUES (2)")
     assert not shop.create_stream_table("late", "SELECT COUNT(*) AS n FROM totals").is_populated
     assert [result.name for result in shop.run(once=True)] == ["free"]
-    assert shop.refresh_stream_table("totals").reason == shop.status("late")[0].waiting_for == "it waits for t, which is gated"
+    assert (
+        shop.refresh_stream_table("totals").reason
+        == shop.status("late")[0].waiting_for
+        == "it waits for t, which is gated"
+    )
     assert (len(rows(shop, "totals")), shop.source_gates()[0].affected_stream_tables) == (2, ["totals", "late"])
     with pytest.raises(RefreshError, match="WAIT_TIMEOUT"):
         shop.wait_for("totals", timeout=0)
@@ -79,7 +83,11 @@ def test_a_fuse_holds_a_bulk_change_until_it_is_applied_skipped_or_rebuilt(shop,
         assert "has blown: 10 changed rows" in shop.refresh_stream_table("n").reason
 
     blow()
-    assert (rows(shop, "n"), shop.fuse_status()[0].fuse_state, caplog.records[-1].event) == ([(3,)], "blown", "fuse_blown")
+    assert (rows(shop, "n"), shop.fuse_status()[0].fuse_state, caplog.records[-1].event) == (
+        [(3,)],
+        "blown",
+        "fuse_blown",
+    )
     with pytest.raises(RefreshError, match="FUSE_BLOWN"):
         shop.refresh_stream_table("n")
     assert (shop.reset_fuse("n").action, rows(shop, "n")) == ("DIFFERENTIAL", [(13,)])
@@ -125,7 +133,9 @@ def test_a_bad_table_is_suspended_and_a_slow_one_holds_up_no_other(shop, tmp_pat
     eventually(lambda: len(rows(shop, "bad")) == 5 and rows(shop, "slow") == [("a", 32), ("b", 30)])
 
     # With the source quiet, the tables stay fresh and nothing runs.
-    eventually(lambda: not other.worker_pool_status().active_workers and all(own.status == "ACTIVE" for own in other.status()))
+    eventually(
+        lambda: not other.worker_pool_status().active_workers and all(own.status == "ACTIVE" for own in other.status())
+    )
     since = time.time()
     eventually(lambda: all(own.data_timestamp.timestamp() > since + 2 for own in other.status()))
     assert all(job.enqueued_at.timestamp() < since + 1 for job in other.parallel_job_status())

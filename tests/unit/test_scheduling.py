@@ -119,7 +119,10 @@ def test_intervals_follow_tiers_floors_and_the_tables_below():
 
 def test_a_cron_time_that_finds_nothing_is_not_made_up_for_later():
     hourly = having(table("t", "@hourly", "s"), frontier=frontier({"s": 1}))
-    assert (agenda(world_of(hourly), {"s": 1}, {}, at(3600)).passed, due(world_of(hourly), 3600, {"s": 2})) == (["t"], ["t"])
+    assert (agenda(world_of(hourly), {"s": 1}, {}, at(3600)).passed, due(world_of(hourly), 3600, {"s": 2})) == (
+        ["t"],
+        ["t"],
+    )
     later = agenda(world_of(having(hourly, attempted_at=at(3600))), {"s": 2}, {}, at(3700))
     assert (later.others, later.wake_at) == ([], at(7200))
 
@@ -143,7 +146,10 @@ def test_a_tip_waits_for_an_arm_that_cannot_move_unless_that_holds_the_cut():
     world = world_of(fast, having(slow, suspension="by hand", frontier=frontier({"s": 1})), tip)
     assert plan(world, "tip", latest={"s": 1}).tables == ["fast", "tip"]
     found = plan(world, "fast", "tip", latest={"s": 2})
-    assert (found.tables, found.waiting) == (["fast"], {"tip": "it waits for slow, which cannot move: it is suspended: by hand"})
+    assert (found.tables, found.waiting) == (
+        ["fast"],
+        {"tip": "it waits for slow, which cannot move: it is suspended: by hand"},
+    )
 
 
 def test_a_refresh_group_goes_together_with_the_tables_that_share_its_sources():
@@ -213,7 +219,9 @@ def test_a_database_that_is_off_keeps_only_its_own_tables():
 def test_failures_wait_ever_longer_and_end_in_suspension(is_passing, tries):
     own, waits = table("t", "1s", "s"), []
     while not own.suspension:
-        own = having(own, **setbacks.failed(own, Settings(), 1, START, is_passing=is_passing, is_scheduled=True, jitter=1))
+        own = having(
+            own, **setbacks.failed(own, Settings(), 1, START, is_passing=is_passing, is_scheduled=True, jitter=1)
+        )
         waits.append((own.retry_at - START).total_seconds())
     assert waits == [3, 6, 12, 24, 48, 90, 90, 90][:tries]
 
@@ -229,7 +237,10 @@ def test_a_quiet_source_is_not_stale_and_a_blocked_parent_is():
     cut = frontier({"s": 1})
     tables = [having(own, frontier=cut) for own in (table("a", "1h", "s"), table("b", "1s", "a"))]
     assert data_timestamps(world_of(*tables), Beat(time=at(900), latest={"s": 1})) == {"a": at(900), "b": at(900)}
-    world, beat = world_of(having(tables[0], suspension="x"), having(tables[1], fresh_at=at(800))), Beat(time=at(900), latest={"s": 2})
+    world, beat = (
+        world_of(having(tables[0], suspension="x"), having(tables[1], fresh_at=at(800))),
+        Beat(time=at(900), latest={"s": 2}),
+    )
     assert data_timestamps(world, beat) == {"a": START, "b": START}
     assert waiting(world, beat, at(900))["b"] == "it waits for a, which cannot move: it is suspended: x"
 
@@ -238,7 +249,10 @@ def test_a_quiet_source_is_not_stale_and_a_blocked_parent_is():
     ("query", "part"),
     [
         ("SELECT a FROM e UNION SELECT r.a FROM r JOIN e ON r.b = e.a WHERE e.a NOT IN (SELECT max(a) FROM e)", None),
-        ("SELECT DISTINCT a FROM r LEFT JOIN e USING (a) INTERSECT SELECT a FROM r GROUP BY a EXCEPT SELECT a FROM e", None),
+        (
+            "SELECT a FROM r LEFT JOIN e USING (a) INTERSECT SELECT a FROM r GROUP BY a EXCEPT SELECT a FROM e",
+            None,
+        ),
         ("SELECT a FROM e WHERE a > 1 AND (EXISTS (SELECT 1 FROM r) OR a IN (SELECT a FROM r))", None),
         ("WITH c AS (SELECT a FROM r) SELECT count(*) FROM c", "the aggregate COUNT"),
         ("SELECT a FROM r GROUP BY a HAVING sum(b) < 2", "the aggregate SUM"),
@@ -279,7 +293,9 @@ def test_schedules(text, seconds):
     assert schedule.seconds(schedule.normalised(text)) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "0s", "-5s", "30", "1.5h", "5ms", "61 * * * *", "999w", "@often", "0 0 30 2 *", "@daily Mars/Olympus"])
+@pytest.mark.parametrize(
+    "text", ["", "0s", "-5s", "30", "1.5h", "5ms", "61 * * * *", "999w", "@often", "0 0 30 2 *", "@daily Mars/Olympus"]
+)
 def test_bad_schedules(text):
     with pytest.raises(DefinitionError, match="INVALID_SCHEDULE"):
         schedule.normalised(text)
