@@ -22,6 +22,7 @@ class Round:
     plan: planning.Plan
     is_disturbed: bool
     """Whether a job of it has failed, or a table that it leaves out was still moving when it was planned."""
+    were_busy: set
     pins: dict = field(default_factory=dict)
     ended: set = field(default_factory=set)
 
@@ -112,7 +113,7 @@ class Simulation:
                 assert gate.location not in plan.cut, "a gated source was read"
             assert not any(self.tables[uid].suspension for uid in plan.tables)
             left_out = {arm for uid in plan.tables for arm in planning.arms_of(world, uid)} - set(plan.tables)
-            round = Round(plan, is_disturbed=bool(left_out & queued.keys()))
+            round = Round(plan, bool(left_out & queued.keys()), set(queued))
             self.rounds |= dict.fromkeys(self.board.add(world, plan, now), round)
         self.world = world.with_tables(*(having(self.tables[uid], attempted_at=now) for uid in due.passed))
         for job in self.board.start(self.world):
@@ -135,6 +136,10 @@ class Simulation:
             if any(cut.setdefault(base, version) != version for base, version in bases.items()):
                 assert round.is_disturbed, f"the plan splits the diamond of {uid}"
                 return None
+        if any(inputs[node] < version for node, version in self.tables[uid].frontier.inputs.items()):
+            # Its job of an earlier round may have found a parent further on than this round pins it.
+            assert uid in round.were_busy and inputs.keys() & round.pins.keys(), f"{uid} would go back"
+            return None
         return cut, inputs, at(self.seconds)
 
     def _end(self, job, *, fails):
@@ -145,9 +150,9 @@ class Simulation:
             new = having(old, **setbacks.failed(old, self.world.settings(), interval, at(self.seconds), **how))
         elif read:
             cut, inputs, start = read
-            assert all(cut[source] >= version for source, version in old.frontier.cut.items()), f"{uid} went back"
             backoff = setbacks.backoff(interval, (at(self.seconds) - start).total_seconds(), old.backoff)
-            state = {"frontier": frontier(cut, inputs, time=start), "version": old.version + 1, "backoff": backoff}
+            version = old.version + (inputs != old.frontier.inputs)
+            state = {"frontier": frontier(cut, inputs, time=start), "version": version, "backoff": backoff}
             new = having(old, attempted_at=start, fresh_at=start, **state, **setbacks.CLEARED)
         if fails or read:
             self.world = self.world.with_tables(new)
