@@ -42,7 +42,8 @@ class RefreshRecord(BaseModel):
     duration_ms: float
     delay_ms: float | None = None
     """From the oldest source commit that it took in, until that showed in the table."""
-    status: Literal["COMPLETED", "FAILED"] = "COMPLETED"
+    status: Literal["COMPLETED", "FAILED", "SKIPPED"] = "COMPLETED"
+    """SKIPPED is written once, when a table that is due is first held by a source."""
     action: Action | None = None
     initiated_by: Initiator
     cause: str | None

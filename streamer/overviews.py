@@ -14,7 +14,7 @@ from streamer.catalog.records import JobRecord
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.models import JobState, UnitKind
-from streamer.scheduling import holds, planning
+from streamer.scheduling import holds, planning, setbacks
 from streamer.scheduling.board import Board, room_of
 from streamer.scheduling.timing import timing_of
 
@@ -230,7 +230,7 @@ def fuses(world: World) -> list[FuseStatus]:
             name=table.name,
             fuse_mode=options.fuse,
             fuse_state="blown" if table.blown_at else "armed",
-            fuse_ceiling=options.fuse_ceiling or world.settings(table.database).fuse_default_ceiling or None,
+            fuse_ceiling=setbacks.ceiling_of(options, world.settings(table.database)) or None,
             fuse_sensitivity=options.fuse_sensitivity,
             strikes=table.strikes,
             blown_at=table.blown_at,

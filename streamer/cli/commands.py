@@ -90,12 +90,21 @@ def configure(
 
 
 @app.command()
-def sql(statement: Annotated[str | None, typer.Argument(help="The SQL.")] = None, file: SqlFile = None) -> None:
+def sql(
+    statement: Annotated[str | None, typer.Argument(help="The SQL.")] = None,
+    file: SqlFile = None,
+    refresh: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Return only when this stream table shows what was written.")
+    ] = None,
+) -> None:
     """Run SQL statements from the argument, a file or standard input, up to the first that fails."""
     found = statements(read_sql(statement, file))
     if not found:
         raise QueryError("NOT_ONE_STATEMENT", "There is no statement to run.", "Give at least one.")
     streamer = open_home()
+    if refresh:
+        # A wrong name is refused before anything is written.
+        streamer.status(refresh)
     for each in found:
         try:
             rows = streamer.sql(each.text)
@@ -103,8 +112,9 @@ def sql(statement: Annotated[str | None, typer.Argument(help="The SQL.")] = None
             where = f"In the statement at line {each.line}: " if len(found) > 1 else ""
             raise type(error)(error.code, where + error.message, error.hint) from error
         if rows.columns:
-            shown = rows.take(output.TABLE_ROWS + 1) if options.format is Format.table else rows.toLocalIterator()
-            output.show_rows(rows.columns, shown, options.format)
+            output.show_frame(rows, options.format)
+    if refresh:
+        streamer.wait_for(refresh, timeout=0)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from enum import Enum
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 from rich import box
@@ -19,6 +19,9 @@ from rich.table import Table
 from rich.text import Text
 
 from streamer.cli import terminal
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 TABLE_ROWS = 1000
 """The most rows that a table shows. JSON and CSV have no limit."""
@@ -48,6 +51,10 @@ def show_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: For
         )
         sys.stdout.write(f"{',' if number else ''}\n  {{{', '.join(members)}}}")
     sys.stdout.write("\n]\n")
+
+
+def show_frame(frame: DataFrame, format: Format) -> None:
+    show_rows(frame.columns, frame.take(TABLE_ROWS + 1) if format is Format.table else frame.toLocalIterator(), format)
 
 
 def show_models(models: Sequence[BaseModel], brief: Sequence[str], format: Format) -> None:

@@ -10,8 +10,8 @@ from streamer.models import Explanation, RefreshRecord
 
 def refresh_line(record: RefreshRecord) -> str:
     start = f"{record.start_time.astimezone():%H:%M:%S}  {record.name}"
-    if record.status == "FAILED":
-        return f"{start}  FAILED  {record.error_message}"
+    if record.status != "COMPLETED":
+        return f"{start}  {record.status}  {record.error_message or record.reason}"
     notes = [*filter(None, [record.reason]), *(f"rescanned for {operator}" for operator in record.rescanned)]
     changes = f"+{record.rows_inserted} -{record.rows_deleted}"
     return f"{start}  {record.action}  {changes}  {record.duration_ms / 1000:.1f} s" + "".join(

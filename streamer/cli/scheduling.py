@@ -69,6 +69,16 @@ def wait(name: Name, timeout: Annotated[float | None, typer.Option(min=0, help="
 
 
 @app.command()
+def read(
+    names: Annotated[list[str], typer.Argument(help="One or more stream tables.")],
+    refresh: Annotated[bool, typer.Option(help="Refresh them first, if they stand at different cuts.")] = True,
+) -> None:
+    """Print some tables, one after another, all at one cut."""
+    for frame in open_home().read_consistent(names, refresh=refresh).values():
+        output.show_frame(frame, options.format)
+
+
+@app.command()
 def gate(source: Source) -> None:
     """Hold the tables below a source, as for a bulk load."""
     open_home().gate_source(source)

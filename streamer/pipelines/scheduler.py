@@ -15,6 +15,7 @@ from streamer.catalog.world import World
 from streamer.models import RefreshResult
 from streamer.pipelines.lookout import Lookout
 from streamer.pipelines.pool import Pool
+from streamer.refresh import history
 from streamer.refresh.refresher import Refresher, step
 from streamer.refresh.rounds import Occasion, Postponed, Round
 from streamer.scheduling import holds, planning
@@ -41,6 +42,7 @@ class Scheduler:
         self._floors: dict[str, Cut] = {}
         self._resting: dict[str, datetime] = {}
         self._stuck: set[tuple[str, str]] = set()
+        self._held: dict[str, str] = {}
         self._seen: object = None
         self._wake_at = datetime.now(timezone.utc)
 
@@ -75,6 +77,7 @@ class Scheduler:
             self._submit(world, due.others, Occasion("SCHEDULER", is_scheduled=True), now)
             if due.passed:
                 self._catalog.update(due.passed, attempted_at=now)
+            self._report_holds(world, due.held, now)
             self._report_watermarks(world, now)
             self.pool.dispatch()
             is_opening = any(gate.ungated_at and gate.ungated_at > now for gate in world.all(Gate))
@@ -128,6 +131,11 @@ class Scheduler:
             if is_target and (isinstance(outcome, Postponed) or (round.plan.is_partial and uid in round.pins)):
                 self._urgent.add(uid)
         self.changed.set()
+
+    def _report_holds(self, world: World, held: dict[str, str], now: datetime) -> None:
+        for uid, why in held.items() - self._held.items():
+            history.skipped(self._catalog, world.graph.tables[uid], why, now)
+        self._held = held
 
     def _report_watermarks(self, world: World, now: datetime) -> None:
         groups = world.all(WatermarkGroup)

@@ -10,11 +10,8 @@ from streamer.options import TableOptions
 from streamer.refresh import costs
 from streamer.refresh.changes import row_bytes
 from streamer.refresh.stored import Version
+from streamer.scheduling.setbacks import ceiling_of
 from streamer.settings import Settings
-
-
-def ceiling_of(options: TableOptions, settings: Settings) -> int:
-    return options.fuse_ceiling or settings.fuse_default_ceiling
 
 
 def overload(options: TableOptions, settings: Settings, old: Frontier, inputs: Iterable[Version]) -> str | None:

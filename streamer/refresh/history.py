@@ -43,6 +43,13 @@ def held(table: StreamTable, why: str) -> RefreshResult | StreamerError:
     return RefreshResult(name=table.name, action="NO_DATA", reason=why, frontier=table.frontier)
 
 
+def skipped(catalog: Catalog, table: StreamTable, why: str, now: datetime) -> None:
+    line = RefreshRecord(
+        name=table.name, start_time=now, duration_ms=0, status="SKIPPED", initiated_by="SCHEDULER", cause=None
+    )
+    catalog.record(table.uid, line.model_copy(update={"reason": why}))
+
+
 def queue_jobs(catalog: Catalog, world: World, units: Sequence[Unit]) -> list[str]:
     jobs = [
         JobRecord(

@@ -39,6 +39,8 @@ class Agenda:
     """These go to the latest versions."""
     passed: list[str] = field(default_factory=list)
     """Tables whose cron time has come with nothing to do."""
+    held: dict[str, str] = field(default_factory=dict)
+    """Why a source keeps back each of some tables that are due and have something to do."""
     wake_at: datetime | None = None
     """When the next is due, if nothing changes."""
 
@@ -89,6 +91,8 @@ def agenda(
             ready[uid] += [uid] if is_due else []
         elif is_due and is_cron and not to_do:
             found.passed.append(uid)
+        elif is_due and to_do and (why := holds.on_sources(uid)):
+            found.held[uid] = why
     for due in (found.riders, found.others):
         # A diamond goes as one, less a table that is backing off.
         mates = {mate for uid in due for mate in timing.companions.get(uid, ())} - {*found.riders, *found.others}

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from streamer.catalog.records import StreamTable
+from streamer.options import TableOptions
 from streamer.settings import Settings
 
 Changes = dict[str, Any]
@@ -52,6 +53,10 @@ def failed(
 
 def cancelled(interval: int | None, now: datetime) -> Changes:
     return {"retry_at": now + timedelta(seconds=max(interval or 0, _LONGEST_WAIT_SECONDS))}
+
+
+def ceiling_of(options: TableOptions, settings: Settings) -> int:
+    return options.fuse_ceiling or settings.fuse_default_ceiling
 
 
 def overloaded(table: StreamTable, why: str, interval: int | None, now: datetime) -> Changes:

@@ -34,3 +34,39 @@ def test_a_tables_life_on_the_command_line(run):
     run("sql", "DELETE FROM totals")
     assert "totals,false,0,3,0" in run("verify", "totals", "--format", "csv", status=1)
     assert "totals" in run("drop", "totals") and run("list", "--format", "json").split() == ["[", "]"]
+
+
+def test_holding_tables_back_and_seeing_how_they_stand(run):
+    def found(*arguments, **how):
+        return json.loads(run(*arguments, "--format", "json", **how))
+
+    run("sql", "CREATE TABLE u AS SELECT 1 AS id")
+    run("create", "n", "SELECT COUNT(*) AS n FROM t", "--set", "fuse=on", "--set", "fuse_ceiling=1")
+    run("create", "ids", "SELECT id FROM t", "--schedule", "@daily Europe/Paris")
+    assert "STREAM_TABLE_NOT_FOUND" in run("sql", "DELETE FROM t", "--refresh", "nothing", status=1)
+    run("sql", "INSERT INTO t VALUES (4, 'a', 1)", "--refresh", "ids")
+    assert "NO_COMMON_CUT" in run("read", "n", "ids", "--no-refresh", status=1)
+    assert run("read", "n", "ids", "--format", "csv").split()[:3] == ["n", "4", "id"]
+
+    assert found("gate", "t")[0]["affected_stream_tables"] == ["n", "ids"]
+    assert {row["waiting_for"] for row in found("run", "--dry-run")} == {"it waits for t, which is gated"}
+    run("sql", "INSERT INTO t VALUES (5, 'a', 1), (6, 'a', 1)")
+    assert "WAIT_TIMEOUT" in run("wait", "ids", "--timeout", "0", status=1)
+    assert not found("ungate", "t")[0]["gated"]
+    assert "has blown" in run("refresh", "n") and "blown" in run("fuses", status=1)
+    assert found("reset-fuse", "n")[0]["rows_inserted"] == 1
+
+    run("watermark", "create-group", "nightly", "t", "u", "--tolerance-secs", "5")
+    assert "2026-03-01" in run("watermark", "advance", "t", "2026-03-01")
+    assert found("watermark", "status")[0]["sources_with_watermark"] == 1
+    run("watermark", "drop-group", "nightly")
+    assert found("group", "create", "pair", "n", "ids")[0]["members"] == ["ids", "n"]
+    assert "SUSPENDED" in run("suspend", "n") and "goes with n" in run("status", "ids")
+    assert "ACTIVE" in run("resume", "n") and "GROUP_NOT_FOUND" in run("group", "drop", "other", status=1)
+
+    assert "enabled,false" in run("config", "enabled=off", "--database", "default", "--format", "csv")
+    assert "INVALID_OPTION" in run("config", "max_consecutive_errors=0", status=1)
+    assert [(row["enabled"], row["stream_tables"]) for row in found("databases")] == [(False, 2)]
+    assert found("workers")[0]["active_workers"] == 0 and "SUCCEEDED" in run("jobs")
+    assert (found("scans")[0]["source_table"], found("diamonds"), found("cycles")) == ("t", [], [])
+    assert found("cancel", "n") == [{"name": "n", "cancelled": False}]

@@ -37,7 +37,39 @@ def test_a_gate_holds_only_its_dependants_and_their_first_load(shop):
     assert (rows(shop, "late"), shop.source_gates()[0].gated) == ([(1,)], False)
 
 
-def test_a_watermark_group_shows_only_what_every_source_has_finished(shop, monkeypatch):
+def test_a_running_service_fills_tables_that_were_made_behind_gates_once_each_source_is_loaded(shop, caplog):
+    shop.sql("CREATE TABLE lines (g STRING)")
+    for name in ("t", "lines"):
+        shop.gate_source(name)
+    shop.create_stream_table("totals", TOTALS, "1s", initialize=False)
+    shop.create_stream_table("report", "SELECT g, total FROM totals JOIN lines USING (g)", "1s", initialize=False)
+    shop.start()
+    shop.sql("TRUNCATE TABLE t")
+    shop.sql("INSERT INTO t VALUES (1, 'z', 1)")
+    shop.ungate_source("t")
+    eventually(lambda: shop.status("totals")[0].is_populated)
+    shop.sql("INSERT INTO lines VALUES ('z')")
+    assert (rows(shop, "totals"), shop.status("report")[0].is_populated) == ([("z", 1)], False)
+    shop.ungate_source("lines")
+    eventually(lambda: shop.status("report")[0].is_populated)
+    assert (rows(shop, "report"), shop.get_refresh_history("report")[1].reason) == (
+        [("z", 1)],
+        "it waits for lines, which is gated",
+    )
+
+    shop.configure(watermark_holdback_timeout=1)
+    shop.create_watermark_group("nightly", ["t", "lines"])
+    shop.sql("INSERT INTO lines VALUES ('z')")
+    eventually(lambda: "stuck" in (shop.get_refresh_history("report")[0].reason or ""))
+    shop.configure(watermark_holdback_timeout=600)
+    for name in ("t", "lines"):
+        shop.advance_watermark(name, "2026-03-01")
+    eventually(lambda: len(rows(shop, "report")) == 2)
+    events = [record.event for record in caplog.records if getattr(record, "subject", None) == "t"]
+    assert events == ["watermark_stuck", "watermark_resumed"]
+
+
+def test_a_watermark_group_shows_only_what_every_source_has_finished(shop):
     shop.sql("CREATE TABLE lines AS SELECT 1 AS id")
     shop.create_stream_table("counts", f"SELECT ({COUNT}) AS a, (SELECT COUNT(*) FROM lines) AS b")
     shop.create_watermark_group("nightly", ["t", "lines"], tolerance_secs=30)
