@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.errors import DefinitionError, NotFoundError
 from streamer.scheduling import holds, setbacks
+
+logger = logging.getLogger("streamer")
 
 C = TypeVar("C", bound=Control)
 
@@ -35,6 +38,8 @@ class Controls:
                 f"{wrong[0]} is one for the whole home.", f"A database has {', '.join(settings.FOR_A_DATABASE)}."
             )
         with self._changing() as world:
+            if database != HOME and all(table.database != database for table in world.graph.tables.values()):
+                logger.warning("The database %s has no stream tables so far.", database)
             old = world.find(StoredSettings, database)
             kept = {name: value for name, value in (old.values if old else {}).items() if name not in values}
             self._catalog.put_controls(StoredSettings(name=database, values=kept | given))
@@ -45,7 +50,7 @@ class Controls:
         if wanted == "SUSPENDED":
             self._catalog.update(table.uid, suspension=table.suspension or f"{_user()} suspended it")
             return
-        if table.blown_at:
+        if table.blown_at and not table.suspension:
             raise DefinitionError("FUSE_BLOWN", f"The fuse of {table.name} has blown.", "Use reset_fuse.")
         retry = {"retry_at": _now()} if table.retry_at else {}
         self._catalog.update(table.uid, suspension=None, backoff=1, **setbacks.CLEARED | retry)
@@ -76,10 +81,16 @@ class Controls:
                 return
             name, now = old.name if old else source.title, _now()
             mark = Watermark(
-                name=name, source=source, version=version, watermark=moment, updated_at=now, advanced_by=_user()
+                name=name,
+                source=source,
+                version=version,
+                watermark=moment,
+                updated_at=now,
+                advanced_by=_user(),
+                replaces=tuple(id for id in world.graph.sources_at(source.location) if id != source.delta_id),
             )
             world = World(world.graph, controls=[*(own for own in world.controls if own is not old), mark])
-            self._catalog.put_controls(mark, *(_aligned(world, group) for group in world.all(WatermarkGroup)))
+            self._catalog.put_controls(mark, *holds.aligned(world, world.all(WatermarkGroup)))
 
     def add_watermark_group(self, name: str, sources: Sequence[Dependency], tolerance: float) -> None:
         distinct = tuple({source.location: source for source in sources}.values())
@@ -90,7 +101,7 @@ class Controls:
         with self._changing() as world:
             _check_free(world, WatermarkGroup, name)
             group = WatermarkGroup(name=name, sources=distinct, tolerance_secs=tolerance, created_at=_now())
-            self._catalog.put_controls(_aligned(world, group))
+            self._catalog.put_controls(*holds.aligned(world, [*world.all(WatermarkGroup), group]))
 
     def add_refresh_group(self, name: str, members: Sequence[StreamTable], isolation: str) -> None:
         uids, level = tuple({table.uid: None for table in members}), str(isolation).strip().lower()
@@ -112,17 +123,12 @@ class Controls:
                 known = ", ".join(own.name for own in world.all(kind)) or "none"
                 raise NotFoundError("GROUP_NOT_FOUND", f"There is no such group as {name}.", f"There are: {known}.")
             self._catalog.remove_control(group)
+            self._catalog.put_controls(*holds.aligned(world, [g for g in world.all(WatermarkGroup) if g is not group]))
 
     @contextmanager
     def _changing(self) -> Iterator[World]:
         with self._catalog.locks.holding("controls"):
             yield self._catalog.world()
-
-
-def _aligned(world: World, group: WatermarkGroup) -> WatermarkGroup:
-    marks = world.watermarks(group)
-    cut = {mark.source.delta_id: mark.version for mark in marks}
-    return group.model_copy(update={"aligned_cut": cut}) if holds.is_aligned(group, marks) else group
 
 
 def _check_free(world: World, kind: type[C], name: str) -> None:

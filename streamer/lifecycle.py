@@ -31,7 +31,7 @@ from streamer.refresh.properties import Storing, conform, set_properties
 from streamer.refresh.refresher import Refresher, latest_versions
 from streamer.refresh.rounds import Occasion
 from streamer.scheduling import planning, setbacks
-from streamer.scheduling.holds import Manner
+from streamer.scheduling.holds import Manner, forced
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements.scanner import split_statements
 from streamer.workspace import Heads
@@ -166,13 +166,14 @@ class Lifecycle:
         self, name: TableName, changes: Mapping[str, Any], options: Mapping[str, Any], *, enable_change_feed: bool
     ) -> None:
         """Change some of `query`, `dialect`, `schedule` and `refresh_mode`, and some options."""
-        old = self._catalog.table(str(name)).definition
-        new = dict(old) | {key: value for key, value in changes.items() if value is not None}
-        # The stored location is no longer a path as users write one.
-        changed = old.options.model_copy(update={"location": None}).changed(options)
-        definition = self.define(new["query"], new["schedule"], new["refresh_mode"], new["dialect"], changed)
-        kept = {"settings": old.settings} | ({} if changes.get("query") else {"namespace": old.namespace})
-        self.redefine(name, definition.model_copy(update=kept), enable_change_feed=enable_change_feed)
+        with self._workspace.working():
+            old = self._catalog.table(str(name)).definition
+            new = dict(old) | {key: value for key, value in changes.items() if value is not None}
+            # The stored location is no longer a path as users write one.
+            changed = old.options.model_copy(update={"location": None}).changed(options)
+            definition = self.define(new["query"], new["schedule"], new["refresh_mode"], new["dialect"], changed)
+            kept = {"settings": old.settings} | ({} if changes.get("query") else {"namespace": old.namespace})
+            self.redefine(name, definition.model_copy(update=kept), enable_change_feed=enable_change_feed)
 
     def drop(self, name: TableName, *, cascade: bool) -> list[str]:
         """Drop a table, and give the names of all that went."""
@@ -209,7 +210,8 @@ class Lifecycle:
         world = self._catalog.world().with_tables(table)
         own = world.mates(table.uid)
         latest = latest_versions(world.graph, set().union(*map(world.graph.base_sources, own)), Heads(self._workspace))
-        plan = planning.plan(world, own, planning.Circumstances(latest), Manner(own, own), datetime.now(timezone.utc))
+        manner = Manner(own, forced(world, own, [table.uid]))
+        plan = planning.plan(world, own, planning.Circumstances(latest), manner, datetime.now(timezone.utc))
         return plan.waiting.get(table.uid)
 
     def _try_options(self, table: StreamTable, query: CompiledQuery) -> None:

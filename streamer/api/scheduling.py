@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,7 @@ from streamer import overviews
 from streamer.api.tables import TableCalls
 from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
 from streamer.errors import DefinitionError
-from streamer.models import (
-    RefreshResult,
-    TableStatus,
-)
+from streamer.models import RefreshResult, TableStatus
 from streamer.names import TableName
 from streamer.settings import Settings
 
@@ -65,7 +62,7 @@ class SchedulingCalls(TableCalls):
 
     def ungate_source(self, source: str) -> None:
         """Let the tables below a source move again."""
-        if not self._controls.ungate(name=source if "`" in source else str(self._name(source))):
+        if not self._controls.ungate(name=source if "`" in str(source) else str(self._name(source))):
             self._controls.ungate(name=source, location=self._runtime.base_source(source)[0].location)
 
     def source_gates(self) -> list[overviews.GateStatus]:
@@ -134,7 +131,9 @@ class SchedulingCalls(TableCalls):
 
     def parallel_job_status(self, max_age_seconds: float = 300) -> list[overviews.JobStatus]:
         """The refreshes that are waiting, running or lately ended. They are kept for an hour."""
-        return overviews.jobs(self._catalog, min(max(max_age_seconds, 0), 86_400))
+        if not (isinstance(max_age_seconds, (int, float)) and max_age_seconds >= 0):
+            raise DefinitionError("INVALID_OPTION", f"max_age_seconds cannot be {max_age_seconds!r}.", "Give a number.")
+        return overviews.jobs(self._catalog, min(max_age_seconds, 86_400))
 
     def database_status(self) -> list[overviews.DatabaseStatus]:
         return overviews.databases(self._catalog)
@@ -153,4 +152,6 @@ def _database(name: str | None) -> str:
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:
-    return [part.strip() for part in names.split(",")] if isinstance(names, str) else names
+    if not isinstance(names, Iterable):
+        raise DefinitionError("INVALID_NAME", f"{names!r} is not a list of names.", 'Give one such as ["a", "b"].')
+    return [part.strip() for part in names.split(",")] if isinstance(names, str) else list(names)

@@ -43,6 +43,8 @@ class Watermark(_Control):
     watermark: datetime
     updated_at: datetime
     advanced_by: str
+    replaces: tuple[str, ...] = ()
+    """The ids of the Delta tables that lay at its location before, and that some table still took it for."""
 
 
 class WatermarkGroup(_Control):

@@ -50,10 +50,13 @@ class Graph:
         self._ranks = {uid: rank for rank, uid in enumerate(self._units)}
         self._inputs: dict[str, tuple[str, ...]] = {}
         self._bases: dict[str, set[str]] = {source: {source} for source in self.sources}
+        # A table that reads nothing may still move, with the clock or a new query.
+        self._roots = dict(self._bases)
         for unit in self.units:
             inputs = tuple({node: None for uid in unit for node in self._edges.predecessors(uid) if node not in unit})
             self._inputs |= dict.fromkeys(unit, inputs)
             self._bases |= dict.fromkeys(unit, set().union(*(self._bases[node] for node in inputs)))
+            self._roots |= dict.fromkeys(unit, set().union(*(self._roots[node] for node in inputs)) or {unit[0]})
         links: nx.Graph[str] = nx.Graph((min(group), source) for group in self.linked for source in group)
         self._leaders = {source: min(group) for group in nx.connected_components(links) for source in group}
         self._arms: dict[tuple[str, ...], dict[str, set[str]]] = {}
@@ -118,11 +121,11 @@ class Graph:
             return {}
         if inputs not in self._arms:
             leader = self._leaders.get
-            routes = Counter(one for node in inputs for one in {leader(s, s) for s in self._bases[node]})
-            met_twice = {s for node in inputs for s in self._bases[node] if routes[leader(s, s)] > 1}
+            routes = Counter(one for node in inputs for one in {leader(s, s) for s in self._roots[node]})
+            met_twice = {s for node in inputs for s in self._roots[node] if routes[leader(s, s)] > 1}
             above = {*inputs}.union(*(nx.ancestors(self._edges, node) for node in inputs if met_twice))
             self._arms[inputs] = {
-                uid: shared for uid in above & self.tables.keys() if (shared := self._bases[uid] & met_twice)
+                uid: self._bases[uid] & met_twice for uid in above & self.tables.keys() if self._roots[uid] & met_twice
             }
         return self._arms[inputs]
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
-from streamer import overviews
+from streamer import overviews, settings
 from streamer.cli import output
 from streamer.cli.commands import LISTED, REFRESHED, Name, app, open_home, options, pairs
 
@@ -39,6 +39,7 @@ def config(
 ) -> None:
     """Show the settings, or store some. A running service takes them up."""
     given = {name: value or None for name, value in pairs(changes, "CHANGES").items()}
+    settings.checked(given)
     streamer = open_home()
     found = streamer.configure(database, **given) if given else streamer.settings(database)
     output.show_rows(["setting", "value"], [[name, value] for name, value in found], options.format)

@@ -11,6 +11,7 @@ from functools import partial
 from checkpoints.frontier import Cut
 from streamer import alerts
 from streamer.catalog.controls import Gate, WatermarkGroup
+from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.models import RefreshResult
 from streamer.pipelines.lookout import Lookout
@@ -38,7 +39,8 @@ class Scheduler:
         self._lookout = Lookout(workspace)
         self._streams: dict[str, Stream] = {}
         self._urgent: set[str] = set()
-        self._unfit: set[str] = set()
+        self._unfit: dict[str, object] = {}
+        """The tables that could not be read, each as it stood then."""
         self._floors: dict[str, Cut] = {}
         self._resting: dict[str, datetime] = {}
         self._stuck: set[tuple[str, str]] = set()
@@ -97,9 +99,11 @@ class Scheduler:
 
     def _agenda(self, world: World, now: datetime) -> Agenda:
         self._resting = {uid: until for uid, until in self._resting.items() if until > now}
-        self._urgent &= world.graph.tables.keys()
+        self._unfit = {uid: seen for uid, seen in self._unfit.items() if seen == _state(world.graph.tables.get(uid))}
         busy = {*self.pool.queued, *self._resting}
-        return agenda(world, self._lookout.latest, self._streams, now, busy=busy, urgent=self._urgent)
+        found = agenda(world, self._lookout.latest, self._streams, now, busy=busy, urgent=self._urgent)
+        self._urgent = found.urgent
+        return found
 
     def _submit(self, world: World, targets: Collection[str], occasion: Occasion, now: datetime) -> list[Round]:
         rounds, stepping = [], partial(step, self._workspace, world.graph)
@@ -117,12 +121,12 @@ class Scheduler:
             outcome, is_target = round.outcomes[uid], uid not in round.plan.pulled_by
             self._urgent.discard(uid)
             if isinstance(outcome, Postponed):
-                self._unfit |= outcome.unfit
+                self._unfit |= {own: _state(round.graph.tables.get(own)) for own in outcome.unfit}
                 self._floors |= {uid: outcome.floor} if outcome.floor else {}
                 if not (outcome.is_rebound or outcome.unfit - round.plan.pulled_by.keys()):
                     self._resting[uid] = datetime.now(timezone.utc) + _REST
             elif isinstance(outcome, RefreshResult) and uid in round.pins:
-                self._unfit.discard(uid)
+                self._unfit.pop(uid, None)
                 self._floors.pop(uid, None)
                 if is_target and outcome.frontier == round.graph.tables[uid].frontier:
                     self._resting[uid] = datetime.now(timezone.utc) + _REST
@@ -147,3 +151,7 @@ class Scheduler:
         for _, source in sorted(self._stuck - stuck):
             alerts.send("watermark_resumed", source, f"The watermark of {source} is no longer stuck.")
         self._stuck = stuck
+
+
+def _state(table: StreamTable | None) -> object:
+    return table and (table.delta_id, table.version)

@@ -18,6 +18,7 @@ from streamer.queries.sources import SourceTable
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
 from streamer.refresh.stored import Storage, Version
 from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.planning import Plan
 from streamer.spark import failures
 from streamer.workspace import Heads
 
@@ -46,13 +47,14 @@ class Inputs:
             if frontier and version.number < frontier.inputs.get(version.head.id, -1) <= version.head.version:
                 raise NotNow(Postponed(f"it had already read a later version of {version.title}", floor=frontier.cut))
 
-    def check_shapes(self) -> None:
-        """A query is compiled against the latest columns, so a rebuild needs versions that have them."""
+    def check_shapes(self, plan: Plan) -> None:
+        """A query is compiled against the latest columns, so a rebuild needs versions that have them, and no steps."""
         for version in self.versions.values():
             if not version.log.keeps_shape(version.head, version.number):
                 then, now = version.log.read(version.head, version.number).schema, version.head.schema
                 if (then.names, types_of(then)) != (now.names, types_of(now)):
-                    raise NotNow(Postponed(f"{version.title} had changed shape since the cut"))
+                    floor = plan.whole if plan.is_partial else {}
+                    raise NotNow(Postponed(f"{version.title} had changed shape since the cut", floor=floor))
 
 
 class InputFinder:
@@ -64,7 +66,11 @@ class InputFinder:
 
     def find(self, unit: Unit, queries: Iterable[CompiledQuery]) -> Inputs:
         found, name = Inputs(), self._graph.tables[unit[0]].name
-        met_twice = set().union(*self._graph.arms(self._graph.inputs(unit[0])).values())
+        arms = self._graph.arms(self._graph.inputs(unit[0]))
+        for arm in self._graph.in_order(arms.keys() - self._round.pins.keys()):
+            if isinstance(held := self._round.outcomes.get(arm.uid), RefreshResult):
+                raise NotNow(f"it waits for {arm.name}, which cannot move: {held.reason}")
+        met_twice = set().union(*arms.values())
         linked = met_twice & set().union(*self._graph.linked) if self._round.occasion.populate else set()
         for query in queries:
             found.is_volatile |= query.is_volatile
@@ -108,9 +114,6 @@ class InputFinder:
             found.follows_skipped |= pin.frontier.is_inexact
         is_apart = any(bases[source] != plan.cut.get(source) for source in linked & bases.keys())
         if is_apart or any(found.cut.setdefault(base, version) != version for base, version in bases.items()):
-            held = [own for own in map(self._round.outcomes.get, plan.tables) if isinstance(own, RefreshResult)]
-            for own in (own for own in held if own.action == "NO_DATA" and own.reason):
-                raise NotNow(f"it waits for {own.name}, which cannot move: {own.reason}")
             raise NotNow(Postponed(f"{dependency.title} held other versions of a source than its other inputs did"))
         log = self._heads.workspace.log(dependency.location)
         found.versions[source.view] = Version(dependency.title, log, head, number)

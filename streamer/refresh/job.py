@@ -140,7 +140,7 @@ class _Job:
             standing = self._storage.standing(table, location, self._heads)
             inputs.check_ahead_of(old := standing.frontier)
             if old is None or not old.is_populated or old.definition != query.digest(stage):
-                inputs.check_shapes()
+                inputs.check_shapes(self._round.plan)
         occasion, is_target = self._round.occasion, table.uid not in self._round.plan.pulled_by
         if old and table is not self._draft and not (is_target and (occasion.fuse or occasion.force_full)):
             settings = self._world.settings(table.database)

@@ -21,7 +21,7 @@ from streamer.refresh.job import Context, run_job
 from streamer.refresh.rounds import Occasion, Outcome, Pin, Postponed, Round
 from streamer.refresh.stored import Storage
 from streamer.scheduling import planning
-from streamer.scheduling.holds import Manner
+from streamer.scheduling.holds import Manner, forced
 from streamer.scheduling.planning import Circumstances, Plan
 from streamer.spark import failures, jvm
 from streamer.workspace import Heads, Workspace
@@ -148,11 +148,11 @@ class _Errand:
     def _plan(self, world: World, latest: Cut, now: datetime, *, in_steps: bool) -> Plan:
         occasion, drafts = self._occasion, [self._draft.uid] if self._draft else []
         if not occasion.populate:
-            return Plan({}, tuple(world.graph.unit(uid) for uid in self._uids), {}, {}, {}, is_partial=False)
+            return Plan({}, tuple(world.graph.unit(uid) for uid in self._uids), {}, {}, {}, whole={})
         own = {mate for table in world.graph.in_order(self._uids) for mate in world.mates(table.uid)}
         manner = Manner(
             named=own if occasion.initiated_by in ("INITIAL", "MANUAL") else (),
-            forced=own if occasion.fuse or drafts else (),
+            forced=forced(world, own, drafts) if occasion.fuse or drafts else (),
             pulls_all=occasion.pull_all,
             ignores_gates=occasion.ignore_gates,
         )

@@ -44,7 +44,7 @@ class Postponed:
     why: str
     unfit: frozenset[str] = frozenset()
     floor: Cut = field(default_factory=dict)
-    """The cut at which a part of the table was found."""
+    """The least cut to which the table can go, as when a part of it was found there."""
     is_rebound: bool = False
     """Whether the catalog has learnt something by it, so that the same cannot happen again."""
 

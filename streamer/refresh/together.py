@@ -6,10 +6,11 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime, timezone
 
 from pyspark.sql import DataFrame
 
-from checkpoints.frontier import Frontier
+from checkpoints.frontier import Cut, Frontier
 from streamer.catalog.controls import WatermarkGroup
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
@@ -19,7 +20,8 @@ from streamer.models import RefreshResult
 from streamer.queries.sources import without_helpers
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion, Pin
-from streamer.status import statuses
+from streamer.scheduling.holds import Holds, Manner
+from streamer.status import is_current, statuses
 from streamer.workspace import Heads, Workspace
 
 logger = logging.getLogger("streamer")
@@ -70,6 +72,7 @@ class Together:
                 _holds(outcome.frontier, goal) or not outcome.reason or outcome.action != "NO_DATA"
             ):
                 return outcome
+            self._check_can_move(table, dict(filter(None, goal)))
             if timeout is not None and time.monotonic() - start >= timeout:
                 message = f"{table.name} did not catch up in {timeout:g} s: {self._why_behind(outcome)}."
                 raise RefreshError("WAIT_TIMEOUT", message, f"See `streamer status {table.name}`.")
@@ -104,6 +107,15 @@ class Together:
             heads, sources = Heads(self._lookout), set().union(*(graph.base_sources(table.uid) for table in tables))
             found = {source: heads.find(graph.sources[source].location) for source in sources}
             return {source: (head.id, head.version) if head else None for source, head in found.items()}
+
+    def _check_can_move(self, table: StreamTable, goal: Cut) -> None:
+        world = self._catalog.world()
+        graph, holds = world.graph, Holds(world, datetime.now(timezone.utc), Manner())
+        behind = [own for own in graph.ancestors(table.uid) if not is_current(graph, own, goal)]
+        for own in [*behind, *graph.in_order(world.mates(table.uid))]:
+            if why := holds.stoppage(own):
+                message = f"{table.name} will not catch up, since {own.name} cannot move: {why}."
+                raise RefreshError("TABLE_HELD", message, f"See `streamer status {own.name}`.")
 
     def _why_behind(self, result: RefreshResult) -> str:
         (status,) = statuses(self._catalog, self._lookout.home, result.name)

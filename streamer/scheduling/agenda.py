@@ -41,6 +41,8 @@ class Agenda:
     """Tables whose cron time has come with nothing to do."""
     held: dict[str, str] = field(default_factory=dict)
     """Why a source keeps back each of some tables that are due and have something to do."""
+    urgent: set[str] = field(default_factory=set)
+    """Those of the urgent tables that nobody else has brought up to date."""
     wake_at: datetime | None = None
     """When the next is due, if nothing changes."""
 
@@ -74,6 +76,7 @@ def agenda(
     read = {**latest, **{s: own.version for s, own in streams.items() if own.version is not None and s in latest}}
     to_latest = work(world, latest, holds, now)
     to_read = to_latest if read == latest else work(world, read, holds, now)
+    found.urgent = urgent = {uid for uid in urgent if to_latest.get(uid)}
     wakes, ready = [], dict[str, list[str]]()
     for uid, table in graph.tables.items():
         own = [streams[source] for source in graph.base_sources(uid) if source in streams]

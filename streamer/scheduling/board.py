@@ -51,7 +51,7 @@ def room_of(world: World, database: str, running: int) -> int:
 
 
 class Board:
-    """A job starts when its parents' jobs of the same plan have ended, and its own tables' earlier ones."""
+    """A job starts when its parents' jobs of the same plan have ended, and the earlier ones of its refresh group."""
 
     def __init__(self) -> None:
         self.jobs: list[Job] = []
@@ -73,7 +73,7 @@ class Board:
             ranks[unit] = min([kind * len(TIERS) + tier, *(rank for rank in below if rank is not None)])
         for unit in plan.units:
             after = [added[parent.uid] for parent in graph.parents(unit[0]) if parent.uid in added]
-            after += [self._last[uid] for uid in unit if uid in self._last]
+            after += [self._last[uid] for uid in world.mates(unit[0]) if uid in self._last]
             place = now + timedelta(seconds=_RANK_SECONDS * ranks[unit])
             job = Job(unit, plan.cut, graph.tables[unit[0]].database, kind_of(world, timing, unit[0]), place, after)
             added |= dict.fromkeys(unit, job)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+
+import networkx as nx
 
 from streamer.catalog.controls import Gate, Watermark, WatermarkGroup
 from streamer.catalog.records import LOADING, StreamTable
@@ -28,6 +30,12 @@ class Manner:
 SCHEDULED = Manner(is_patient=True)
 
 
+def forced(world: World, mates: Collection[str], redefined: Collection[str]) -> set[str]:
+    """Those that go with a fuse's reset or a new query. Only a new query in its own unit moves a suspended table."""
+    own = {uid for each in redefined for uid in world.graph.unit(each)}
+    return {uid for uid in mates if uid in own or not world.graph.tables[uid].suspension}
+
+
 def lag_of(marks: Collection[Watermark]) -> float:
     times = [mark.watermark for mark in marks]
     return (max(times) - min(times)).total_seconds() if times else 0
@@ -35,6 +43,19 @@ def lag_of(marks: Collection[Watermark]) -> float:
 
 def is_aligned(group: WatermarkGroup, marks: Collection[Watermark]) -> bool:
     return len(marks) == len(group.sources) and lag_of(marks) <= group.tolerance_secs
+
+
+def aligned(world: World, groups: Sequence[WatermarkGroup]) -> list[WatermarkGroup]:
+    """Each at its watermarks' versions, if those agree. Groups that share a source move only all together."""
+    places = {group.name: [source.location for source in group.sources] for group in groups}
+    links: nx.Graph[str] = nx.Graph((own[0], place) for own in places.values() for place in own)
+    apart = [places[group.name][0] for group in groups if not is_aligned(group, world.watermarks(group))]
+    held = set().union(*(nx.node_connected_component(links, place) for place in apart))
+    return [
+        group if places[group.name][0] in held else group.model_copy(update={"aligned_cut": cut})
+        for group in groups
+        for cut in [{mark.source.delta_id: mark.version for mark in world.watermarks(group)}]
+    ]
 
 
 def stuck(world: World, group: WatermarkGroup, now: datetime) -> list[str]:
@@ -83,7 +104,8 @@ class Holds:
         bases = self._world.graph.base_sources(uid)
         return next((why for source, why in self.closed.items() if source in bases), None)
 
-    def _own(self, table: StreamTable) -> str | None:
+    def stoppage(self, table: StreamTable) -> str | None:
+        """What holds a table until someone changes that."""
         manner, settings = self._manner, self._world.settings(table.database)
         if table.uid not in manner.forced:
             if table.blown_at:
@@ -95,7 +117,12 @@ class Holds:
                 return "it is frozen"
             if not settings.enabled:
                 return f"the database {table.database} is not enabled"
-        if manner.is_patient and table.retry_at and table.retry_at > self._now:
+        return None
+
+    def _own(self, table: StreamTable) -> str | None:
+        if why := self.stoppage(table):
+            return why
+        if self._manner.is_patient and table.retry_at and table.retry_at > self._now:
             return "its changes are over its fuse's ceiling" if table.strikes else "its last refresh failed"
         for source, version in table.frontier.cut.items() if table.frontier and self.watermarked else ():
             if source in self.watermarked and version > self.fixed[source]:
@@ -112,7 +139,9 @@ class Holds:
                     self.ungated_at[id] = gate.ungated_at
         for group in world.all(WatermarkGroup):
             late = stuck(world, group, self._now)
-            for id in (id for source in group.sources for id in world.graph.sources_at(source.location)):
+            ids = {id for source in group.sources for id in world.graph.sources_at(source.location)}
+            # The tables of a source that was made anew must run to learn of that. Then they are held by the new one.
+            for id in ids.difference(*(mark.replaces for mark in world.watermarks(group))):
                 if late:
                     self.closed[id] = f"it waits for {late[0]}, whose watermark is stuck"
                 elif id not in group.aligned_cut:

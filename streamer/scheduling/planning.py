@@ -22,7 +22,7 @@ class Circumstances:
     latest: Cut
     wanted: Cut = field(default_factory=dict)
     queued: Mapping[str, Cut] = field(default_factory=dict)
-    """The last cut to which each table is on its way, or at which a part of it was found."""
+    """The last cut to which each table is on its way, or the least to which it can go."""
     unfit: Collection[str] = ()
     """Tables that were found unfit to be read."""
     step: Callable[[str, int, int, int], int] | None = None
@@ -40,8 +40,12 @@ class Plan:
     """Why some targets stay where they are."""
     withheld: dict[str, str]
     """The watermark group that keeps each of some sources from its latest version."""
-    is_partial: bool
-    """Whether the cut is one step through a backlog."""
+    whole: dict[str, int]
+    """The end of the backlog through which the cut may be one step."""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.cut != self.whole
 
     @property
     def tables(self) -> list[str]:
@@ -120,7 +124,7 @@ class _Planner:
             pulled_by={uid: target for uid, target in pulled_by.items() if uid != target},
             waiting={uid: why for uid in targets if (why := self._why_still(uid))},
             withheld={s: group for s, group in watermarked.items() if s in whole and whole[s] < latest.get(s, -1)},
-            is_partial=cut != whole,
+            whole=whole,
         )
 
     def _why_still(self, uid: str) -> str | None:

@@ -10,9 +10,11 @@ from functools import lru_cache
 import networkx as nx
 
 from streamer import schedule
+from streamer.catalog.controls import Gate
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.scheduling.holds import Holds, Manner
 
 TIERS = {"hot": 1, "warm": 2, "cold": 10, "frozen": None}
 ALWAYS = datetime.fromtimestamp(0, timezone.utc)
@@ -81,6 +83,8 @@ class Timing:
         if table.retry_at or table.attempted_at is None:
             return table.retry_at or ALWAYS
         times = [schedule.next_time(cron, table.attempted_at) for cron in self.crons.get(table.uid, ())]
+        if (least := self._world.settings().min_schedule_seconds) > 1:
+            times = [time and max(time, table.attempted_at + timedelta(seconds=least)) for time in times]
         if (interval := self.stretched(table)) is not None:
             times.append(table.attempted_at + timedelta(seconds=interval))
         return min(filter(None, times), default=None)
@@ -110,7 +114,10 @@ class Timing:
         if diamond.policy == "fastest":
             self.intervals |= {table.uid: _least(intervals) for table in members}
             return
-        tips = [table for table in members if table.uid in diamond.tips and not (table.suspension or table.blown_at)]
+        # A tip that is held pulls nothing, so its arms keep their own schedules.
+        opened = max((gate.ungated_at or ALWAYS for gate in self._world.all(Gate)), default=ALWAYS)
+        holds = Holds(self._world, opened, Manner())
+        tips = [table for table in members if table.uid in diamond.tips and not holds.of(table.uid)]
         crons = [cron for table in members for cron in self.crons.get(table.uid, ())]
         self.crons |= {tip.uid: crons for tip in tips if crons}
         slowest = None if crons else max((seconds for seconds in intervals if seconds is not None), default=None)

@@ -39,11 +39,11 @@ class Registry:
 
     def restore(self) -> None:
         """Bring the session's catalog up to date with the home's."""
+        # A long CREATE TABLE AS holds the lock, and refreshes must go on beside it.
+        if self.metastore.is_durable or (self._is_last_home and self._catalog.revision() == self._revision):
+            return
         with _LOCK:
-            revision = self._catalog.revision()
-            is_current = _LAST_HOME.get(self.metastore.identity) == self._home.root
-            if self.metastore.is_durable or (is_current and revision == self._revision):
-                return
+            revision, is_current = self._catalog.revision(), self._is_last_home
             saved = self._catalog.spark_names()
             for key in self._restored.keys() - saved.keys():
                 self.metastore.remove(key)
@@ -52,6 +52,10 @@ class Registry:
                     self._restore(key, entry)
             self._restored, self._revision = saved, revision
             _LAST_HOME[self.metastore.identity] = self._home.root
+
+    @property
+    def _is_last_home(self) -> bool:
+        return _LAST_HOME.get(self.metastore.identity) == self._home.root
 
     def _restore(self, key: Key, saved: Entry) -> None:
         # A program that hands in its session names its own tables.

@@ -119,6 +119,7 @@ class Simulation:
         for job in self.board.start(self.world):
             self.running[job] = self.seconds + self.draw.choice([0.5, 0.5, 1, 3]), self._read(job)
         assert len(self.running) <= self.workers
+        assert len(self.board.jobs) <= len(self.tables) ** 2, "the queue grows without end"
         assert len({job.unit for job in self.running}) == len(self.running), "a table has two writers"
         assert sum(job.database == "b" for job in self.running) <= 2, "a database is past its burst"
 

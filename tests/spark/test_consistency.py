@@ -2,6 +2,8 @@
 
 import json
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
@@ -45,6 +47,50 @@ def test_no_version_of_a_diamond_mixes_cuts_under_continuous_writes_and_failures
             row = reader.option("versionAsOf", version).load(shop.location("tip")).first()
             assert (row.one, row.other) == (59 + cut, 59 + cut)
     assert failed and [(m.member_name, m.is_convergence) for m in shop.diamond_groups()][-1] == ("tip", True)
+
+
+def test_a_tip_waits_when_a_new_query_above_blows_the_fuse_of_one_arm(shop):
+    shop.create_stream_table("top", "SELECT id, x FROM t")
+    shop.create_stream_table("b", "SELECT SUM(x) AS one FROM top")
+    shop.create_stream_table("c", "SELECT SUM(x) AS other FROM top", fuse="on", fuse_ceiling=1)
+    shop.create_stream_table("tip", "SELECT one, other FROM b, c")
+    shop.alter_stream_table("top", "SELECT id, 2 * x AS x FROM t")
+    assert "waits for c" in shop.refresh_stream_table("tip").reason
+    shop.sql("INSERT INTO t VALUES (4, 'a', 1)")
+    with pytest.raises(RefreshError, match="TABLE_HELD"):
+        shop.wait_for("tip")
+    assert rows(shop, "tip") == [(60, 60)]
+    shop.reset_fuse("c")
+    shop.wait_for("tip")
+    assert rows(shop, "tip") == [(122, 122)]
+
+
+def test_two_alters_at_once_both_last_and_a_long_statement_holds_up_no_refresh(shop, tmp_path):
+    shop.create_stream_table("n", "SELECT COUNT(*) AS n FROM t")
+    other = Streamer(shop.spark, home=tmp_path / "home")
+    with ThreadPoolExecutor() as threads:
+        query = threads.submit(shop.alter_stream_table, "n", "SELECT SUM(x) AS n FROM t")
+        eventually(lambda: query.done() or shop.worker_pool_status().active_workers)
+        other.alter_stream_table("n", schedule="2s")
+        assert (query.exception(), shop.status("n")[0].schedule, rows(shop, "n")) == (None, "2s", [(60,)])
+
+        begun, may_end = tmp_path / "begun", tmp_path / "end"
+
+        def linger():
+            begun.touch()
+            while not may_end.exists():
+                time.sleep(0.1)
+            return 1
+
+        shop.spark.udf.register("linger", linger, "int")
+        shop.sql("INSERT INTO t VALUES (4, 'a', 1)")
+        statement = threads.submit(shop.sql, "CREATE TABLE late AS SELECT linger() AS x")
+        try:
+            eventually(begun.exists)
+            threads.submit(shop.refresh_stream_table, "n").result(timeout=120)
+        finally:
+            may_end.touch()
+    assert (statement.exception(), rows(shop, "n")) == (None, [(61,)])
 
 
 def test_a_chain_keeps_its_types_and_tables_of_other_databases_share_one_scan(shop, monkeypatch):

@@ -90,6 +90,12 @@ def test_a_watermark_group_shows_only_what_every_source_has_finished(shop):
     with pytest.raises(DefinitionError, match="WATERMARK_BACKWARD"):
         shop.advance_watermark("t", "2026-03-01")
 
+    shop.sql("DROP TABLE lines")
+    shop.sql("CREATE TABLE lines AS SELECT 1 AS id")
+    for name in ("t", "lines"):
+        shop.advance_watermark(name, "2026-03-03")
+    assert (shop.refresh_stream_table("counts").action, rows(shop, "counts")) == ("REINITIALIZE", [(5, 1)])
+
     shop.configure(watermark_holdback_timeout=1)
     assert eventually(lambda: len(shop.watermark_status()[0].stuck) == 2)
     assert "is stuck" in shop.refresh_stream_table("counts").reason
@@ -103,6 +109,13 @@ def test_a_backlog_is_taken_in_steps_that_are_each_committed(shop):
     history = shop.get_refresh_history("n")
     assert [max(record.frontier.cut.values()) for record in history] == [4, 3, 2, 1]
     assert all(record.delay_ms >= record.duration_ms for record in history[:3])
+
+    # A rebuild needs the new columns, so it takes no steps.
+    shop.create_stream_table("everything", "SELECT * FROM t", max_bytes_per_refresh=1)
+    for statement in ("DELETE FROM t WHERE id = 9", "DELETE FROM t WHERE id > 0", "ALTER TABLE t ADD COLUMN y INT"):
+        shop.sql(statement)
+    shop.refresh_stream_table("everything")
+    assert rows(shop, "everything") == [(0, "a", 1, None)]
 
 
 def test_a_fuse_holds_a_bulk_change_until_it_is_applied_skipped_or_rebuilt(shop, caplog):

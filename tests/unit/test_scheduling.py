@@ -14,7 +14,7 @@ from operators import bounds
 from operators.monotony import why_not_monotone
 from streamer import DefinitionError, Settings, schedule
 from streamer.catalog import schema
-from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, WatermarkGroup
+from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.database import open_database
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat
@@ -22,7 +22,7 @@ from streamer.catalog.world import World
 from streamer.scheduling import planning, setbacks
 from streamer.scheduling.agenda import Stream, agenda
 from streamer.scheduling.board import Board
-from streamer.scheduling.holds import SCHEDULED
+from streamer.scheduling.holds import SCHEDULED, aligned
 from streamer.scheduling.timing import Timing
 from streamer.statements.grammar import parse_command
 from streamer.status import data_timestamps, is_current, waiting
@@ -159,6 +159,59 @@ def test_a_refresh_group_goes_together_with_the_tables_that_share_its_sources():
     assert len(plan(world_of(*tables, controls=[having(group, isolation="repeatable_read")]), "a").tables) == 4
 
 
+def test_a_refresh_groups_quick_member_waits_for_its_slow_one():
+    group = RefreshGroup(name="g", members=("a", "b"), isolation="read_committed", created_at=START)
+    world, board = world_of(table("a", "1s", "s"), table("b", "1s", "s"), controls=[group]), Board()
+    board.add(world, plan(world, "a"), START)
+    started = {job.unit: job for job in board.start(world)}
+    board.finish([started["a",]])
+    board.add(world, plan(world, "a", latest={"s": 2}), START)
+    assert board.start(world) == []
+    board.finish([started["b",]])
+    assert len(board.start(world)) == 2
+
+
+def test_a_table_with_no_source_can_top_a_diamond():
+    world = world_of(table("now", "1h"), table("b", "1h", "now"), table("c", "1h", "now"), table("d", "1h", "b", "c"))
+    assert sorted(plan(world, "d").tables) == ["b", "c", "d", "now"]
+
+
+def test_the_arms_of_a_gated_tip_keep_their_own_schedules():
+    tables = *diamond()[:2], table("tip", "10s", "fast", "slow", "g", diamond_schedule_policy="slowest")
+    gate = Gate(name="g", location="g", gated_at=START, gated_by="")
+    assert due(world_of(*tables, controls=[gate]), 2) == ["fast", "slow"]
+    assert due(world_of(*tables, controls=[having(gate, ungated_at=START)]), 2) == []
+
+
+def test_an_urgent_table_that_someone_else_has_refreshed_is_no_longer_so():
+    world = world_of(having(table("t", "@daily", "s"), frontier=frontier({"s": 1})))
+    found = [agenda(world, {"s": version}, {}, at(1), urgent=["t"]) for version in (1, 2)]
+    assert [(own.urgent, own.others, own.passed) for own in found] == [(set(), [], []), ({"t"}, ["t"], [])]
+
+
+def test_a_cron_schedule_keeps_to_the_floor():
+    world = world_of(table("t", "* * * * * *", "s"), min_schedule_seconds=30)
+    assert (due(world, 29), due(world, 30)) == ([], ["t"])
+
+
+def mark(name, version, **more):
+    own = {"version": version, "watermark": at(version), "updated_at": START, "advanced_by": ""}
+    return Watermark(**{"name": name, "source": source(name)} | own | more)
+
+
+def watermark_group(*names, **more):
+    own = {"sources": tuple(map(source, names)), "tolerance_secs": 0, "created_at": START}
+    return WatermarkGroup(name="".join(names), **own | more)
+
+
+@pytest.mark.parametrize(("last", "cuts"), [(1, [{}, {}, 2]), (2, [2, 2, 2])])
+def test_watermark_groups_that_share_a_source_move_together(last, cuts):
+    marks = [mark(name, 2) for name in "abxy"] + [mark("c", last)]
+    groups = [watermark_group(*names) for names in ("ab", "bc", "xy")]
+    expected = [cut and dict.fromkeys(group.name, cut) for group, cut in zip(groups, cuts, strict=True)]
+    assert [group.aligned_cut for group in aligned(world_of(controls=marks), groups)] == expected
+
+
 def test_a_backlog_is_cut_into_steps():
     world = world_of(having(table("t", "1s", "s", max_bytes_per_refresh=30), frontier=frontier({"s": 2})))
     found = plan(world, "t", latest={"s": 9}, step=lambda _, after, through, most: min(through, after + most // 10))
@@ -175,8 +228,7 @@ def test_a_gated_load_is_taken_whole_whatever_a_stream_or_a_step_says():
 
 
 def test_a_table_that_is_ahead_of_a_watermark_takes_no_other_past_it():
-    sources, cut = (source("s"), source("u")), {"s": 5, "u": 5}
-    group = WatermarkGroup(name="g", sources=sources, tolerance_secs=0, created_at=START, aligned_cut=cut)
+    group = watermark_group("s", "u", aligned_cut=(cut := {"s": 5, "u": 5}))
     ahead = having(table("a", "1s", "s", "u"), frontier=frontier({"s": 6, "u": 5}))
     found = plan(world_of(ahead, table("b", "1s", "s", "u"), controls=[group]), "a", "b", latest={"s": 7, "u": 7})
     assert (found.tables, found.cut, list(found.waiting)) == (["b"], cut, ["a"])
