@@ -151,7 +151,9 @@ def gates(world: World) -> list[GateStatus]:
             source_table=gate.name,
             gated=gate.ungated_at is None,
             gate_duration=round(((gate.ungated_at or _now()) - gate.gated_at).total_seconds(), 1),
-            affected_stream_tables=[t.name for id in graph.sources_at(gate.location) for t in graph.descendants(id)],
+            affected_stream_tables=sorted(
+                {t.name for id in graph.sources_at(gate.location) for t in graph.descendants(id)}
+            ),
             **gate.model_dump(include={"gated_at", "ungated_at", "gated_by"}),
         )
         for gate in sorted(world.all(Gate), key=lambda gate: (gate.ungated_at is not None, gate.name))

@@ -48,7 +48,7 @@ def test_holding_tables_back_and_seeing_how_they_stand(run):
     assert "NO_COMMON_CUT" in run("read", "n", "ids", "--no-refresh", status=1)
     assert run("read", "n", "ids", "--format", "csv").split()[:3] == ["n", "4", "id"]
 
-    assert found("gate", "t")[0]["affected_stream_tables"] == ["n", "ids"]
+    assert found("gate", "t")[0]["affected_stream_tables"] == ["ids", "n"]
     assert {row["waiting_for"] for row in found("run", "--dry-run")} == {"it waits for t, which is gated"}
     run("sql", "INSERT INTO t VALUES (5, 'a', 1), (6, 'a', 1)")
     assert "WAIT_TIMEOUT" in run("wait", "ids", "--timeout", "0", status=1)

@@ -26,7 +26,7 @@ def test_a_gate_holds_only_its_dependants_and_their_first_load(shop):
         == shop.status("late")[0].waiting_for
         == "it waits for t, which is gated"
     )
-    assert (len(rows(shop, "totals")), shop.source_gates()[0].affected_stream_tables) == (2, ["totals", "late"])
+    assert (len(rows(shop, "totals")), shop.source_gates()[0].affected_stream_tables) == (2, ["late", "totals"])
     with pytest.raises(RefreshError, match="WAIT_TIMEOUT"):
         shop.wait_for("totals", timeout=0)
     assert shop.refresh_stream_table("totals", ignore_gates=True).rows_deleted == 2
