@@ -3,7 +3,8 @@
 Keys and values each get a *frame*: `none`, `bare` JSON, an `envelope` of bare JSON, `json:HASH` of the schema
 that wraps it, `avro:ID`, a `heartbeat`, or `garbled`. Messages of one frame are parsed in one way.
 
-No expression here takes a lambda, which Spark would interpret row by row.
+No expression here takes a lambda, which Spark would interpret row by row. Together they come close to the longest
+method that the JVM compiles, so none is repeated.
 """
 
 from __future__ import annotations
@@ -39,29 +40,28 @@ def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = Fa
 
 def _split(rows: DataFrame, side: str, plain: str) -> DataFrame:
     """`plain` is the SQL of the frame of text that has no schema."""
-    text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, wrapper)"
+    text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, head, wrapper)"
     # Connect writes the schema first and with no blanks, so the payload is found without parsing the schema.
     is_usual = f"substring({side}, 1, 11) = X'{_OPENING.hex()}' AND substring({side}, -1) = X'7D'"
     schema = f"substring_index({text}, '{_PAYLOAD}', 1)"
     loose = f"try_cast(try_parse_json({text}) AS MAP<STRING, VARIANT>)"
     rows = rows.selectExpr("*", f"IF({is_usual} AND contains({text}, '{_PAYLOAD}'), {schema}, NULL) AS head")
-    rows = rows.selectExpr("*", f"IF(head IS NULL AND contains({text}, 'payload\"'), {loose}, NULL) AS wrapper")
-    is_wrapped = "size(wrapper) = 2 AND map_contains_key(wrapper, 'payload') AND map_contains_key(wrapper, 'schema')"
+    rows = rows.selectExpr("*", f"IF(head IS NULL AND contains({text}, 'payload\"'), {loose}, NULL) AS loose")
+    is_wrapped = "size(loose) = 2 AND map_contains_key(loose, 'payload') AND map_contains_key(loose, 'schema')"
+    rows = rows.selectExpr("* EXCEPT (loose)", f"IF({is_wrapped}, loose, NULL) AS wrapper")
     start = f"octet_length(head) + {len(_PAYLOAD) + 1}"
     body = (
         f"CASE WHEN head IS NOT NULL THEN substring({side}, {start}, length({side}) - ({start})) "
-        f"WHEN {is_wrapped} THEN CAST(to_json(wrapper['payload']) AS BINARY) ELSE {side} END"
+        f"WHEN wrapper IS NULL THEN {side} ELSE CAST(to_json(wrapper['payload']) AS BINARY) END"
     )
-    found = (
-        "CASE WHEN head IS NOT NULL THEN substring(CAST(head AS BINARY), 11) "
-        f"WHEN {is_wrapped} THEN CAST(nullif(to_json(wrapper['schema']), 'null') AS BINARY) END"
-    )
-    rows = rows.selectExpr(others, f"{body} AS {side}", f"{found} AS {side}_schema").drop("head")
+    carried = "CAST(nullif(to_json(wrapper['schema']), 'null') AS BINARY)"
+    found = f"IF(head IS NULL, {carried}, substring(CAST(head AS BINARY), 11))"
+    rows = rows.selectExpr(others, f"{body} AS {side}", f"{found} AS {side}_schema")
     frame = (
         f"CASE WHEN {side} IS NULL OR {side} = X'{b'null'.hex()}' THEN '{NONE}' "
-        f"WHEN {side}_schema IS NOT NULL AND NOT is_valid_utf8({text}) THEN '{GARBLED}' "
-        f"WHEN {side}_schema IS NOT NULL THEN concat('{JSON}', hex(xxhash64({side}_schema))) "
-        f"WHEN substring({side}, 1, 1) = X'00' THEN concat('{AVRO}', conv(hex(substring({side}, 2, 4)), 16, 10)) "
-        f"WHEN NOT is_valid_utf8({text}) THEN '{GARBLED}' ELSE {plain} END"
+        f"WHEN {side}_schema IS NULL AND substring({side}, 1, 1) = X'00' "
+        f"THEN concat('{AVRO}', conv(hex(substring({side}, 2, 4)), 16, 10)) "
+        f"WHEN NOT is_valid_utf8({text}) THEN '{GARBLED}' "
+        f"WHEN {side}_schema IS NULL THEN {plain} ELSE concat('{JSON}', hex(xxhash64({side}_schema))) END"
     )
     return rows.selectExpr("*", f"coalesce({frame}, '{GARBLED}') AS {side}_frame")

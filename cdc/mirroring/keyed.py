@@ -88,7 +88,7 @@ class History:
             f"{last(f'op = {STORED!r}', f'struct({values}, position, epoch, place)')} AS old",
             f"{last(f'counts AND {HAS_ROW}', f'struct({values})')} AS latest",
             f"{last('counts', f'struct(op, is_rekeyed, partition, offset, {HAS_ROW} AS has_row)')} AS final",
-            f"max(rank) {over} AS rank",
+            "greatest(prior, rank) AS rank",
             f"count_if(NOT counts AND offset >= 0 AND op <> 'x' AND half = 1) {over} AS replays",
             f"lead(op) OVER ({self._order}) IS NULL AS is_last",
         )

@@ -27,8 +27,10 @@ FILE_BYTES = 64 << 20
 FILES_MERGED = 10
 """So many files of about one size become one. A row is thus copied a few times in all, however often they come."""
 
+DEAD_SHARE = 0.4
+"""A file is copied once this share of its rows is deleted."""
+
 _TINY_BYTES = 256 << 10
-_DEAD_SHARE = 0.4
 # The most that one compaction copies, so that no refresh waits long for it.
 _MOST_BYTES = 1 << 30
 
@@ -38,7 +40,7 @@ def to_compact(files: Iterable[DataFile]) -> list[DataFile]:
     tiers: dict[tuple[object, int], list[DataFile]] = defaultdict(list)
     chosen = []
     for file in files:
-        if file.dead_share >= _DEAD_SHARE:
+        if file.dead_share >= DEAD_SHARE:
             chosen.append(file)
         elif file.size < FILE_BYTES // 4:
             tier = math.ceil(math.log(max(1, file.size / _TINY_BYTES), FILES_MERGED))

@@ -22,6 +22,7 @@ from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
 from operators.storage import encoded
 from streamer.queries.environment import type_of, types_of
 from streamer.refresh.properties import Storing, set_properties
+from streamer.refresh.upkeep import DEAD_SHARE, FILE_BYTES
 
 REWRITTEN_BYTES = 512 << 10
 """Copying a file up to this size costs less than the job that makes a deletion vector."""
@@ -68,7 +69,9 @@ class Write:
         if copied:
             stored = with_places(self._log, head, read_files(self._log, head, copied), FILE.name, ROW.name)
             stored = stored.coalesce(1) if is_one_task else stored
-            kept = stored.join(places.hint("broadcast") if broadcasts else places, [FILE.name, ROW.name], "left_anti")
+            kept = stored.join(
+                places.hint("broadcast" if broadcasts else "shuffle_hash"), [FILE.name, ROW.name], "left_anti"
+            )
             listed = [*(quote(field) for _, field in step.fields), *([f"NULL AS {CHANGE_TYPE}"] if has_feed else [])]
             rows = kept.selectExpr(*listed).union(rows)
         transaction.write(rows.coalesce(1) if is_one_task else rows)
@@ -126,7 +129,11 @@ class Write:
             raise StateMismatch("its files cannot be told apart by their names and sizes")
         if head.size <= REWRITTEN_BYTES:
             return files, []
-        if not self._storing.takes_vectors(head) or sum(file.size for file in touched) <= REWRITTEN_BYTES:
+        size = sum(file.size for file in touched)
+        dead = effect.updates + effect.deletes + effect.restates + sum(file.dead_rows for file in touched)
+        # Compaction would at once make one file of them. Larger ones are left to it, since it also sorts them.
+        is_spent = size <= FILE_BYTES // 2 and dead >= DEAD_SHARE * sum(file.written_rows or 0 for file in touched)
+        if not self._storing.takes_vectors(head) or size <= REWRITTEN_BYTES or is_spent:
             return touched, []
         return [f for f in touched if f.written_rows is None], [f for f in touched if f.written_rows is not None]
 
