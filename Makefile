@@ -15,9 +15,9 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# Needs only Python and Java.
+# Needs only Python and Java. One process runs the tests that need Spark, beside another with the rest.
 test: $(INSTALLED)
-	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' $(ARGS)
+	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' -n 2 --dist loadgroup $(ARGS)
 
 # Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven and OpenSSL.
 test-system: $(INSTALLED)

@@ -7,11 +7,14 @@ import sys
 
 COMMAND = [sys.executable, "-m", "streamer"]
 
+# Such a JVM ends before the optimising compiler has earned back the core that it takes.
+_SHORT_LIVED = {"SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
+
 
 def environment(**more):
     """Without what a JVM that this process launched, or the developer's own home, would pass on."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYSPARK_", "STREAMER_HOME"))}
-    return inherited | {key: str(value) for key, value in more.items()}
+    return _SHORT_LIVED | inherited | {key: str(value) for key, value in more.items()}
 
 
 def streamer(home, *arguments, input=None, status=0, cwd=None, **variables):
