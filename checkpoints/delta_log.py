@@ -109,7 +109,7 @@ class DeltaLog:
         elif not self.has_commit(known.version + 1) and not _is_coordinated(known):
             # Delta would list the whole log to find that out.
             return known
-        head = self._load()
+        head = self._describe((self._cached(known) if known else None) or self._updated())
         if known and (head is None or head.id != known.id):
             self._entries, self._listed = {}, None
         self._seen = (head, self.files.mark(self._commit_file(head.version))) if head else None
@@ -173,10 +173,21 @@ class DeltaLog:
         text = self.java(f"{DELTA}.util.JsonUtils").mapper().writeValueAsString(files)
         return [DataFile(action) for action in json.loads(text)]
 
-    def _load(self) -> Head | None:
+    def _cached(self, known: Head) -> Any:
+        """The snapshot that a commit in this JVM left with Delta, if it is the latest. It saves listing the log."""
+        snapshot = known.snapshot.deltaLog().unsafeVolatileSnapshot()
+        version = snapshot.version()
+        if version <= known.version or _is_coordinated(known) or self.has_commit(version + 1):
+            return None
+        mark = self.files.mark(self._commit_file(version))
+        return snapshot if mark and mark[0] == snapshot.logSegment().lastCommitFileModificationTimestamp() else None
+
+    def _updated(self) -> Any:
         # Delta keeps one log object for a path, and replaces it if the table is made anew.
         log = self.java(f"{DELTA}.DeltaLog").forTable(self.spark._jsparkSession, self.location)
-        snapshot = log.update(False, self._none, self._none)
+        return log.update(False, self._none, self._none)
+
+    def _describe(self, snapshot: Any) -> Head | None:
         version = snapshot.version()
         if version < 0:
             return None
