@@ -12,36 +12,39 @@ from pathlib import Path
 from kafka import KafkaAdminClient, KafkaProducer
 from pyspark.sql import DataFrame, SparkSession
 
-from benchmarks import baselines, graphs, servers
+from benchmarks import backlog, baselines, graphs, servers
+from benchmarks.backlog import ROW, TABLE
 from benchmarks.measure import Case
 from benchmarks.run import Run
 from cdc.spelling import quote
 from streamer import Streamer
 
-_TOPIC, _BATCH = "shop.public.sales", 500_000
-_ROW = "id BIGINT, customer BIGINT, store INT, amount DECIMAL(10,2), note STRING"
-_DRAINING, _DELAY = "draining", "message to table"
+_BATCH = 500_000
+_WITH_SCHEMAS, _BARE, _DELAY = "draining JSON with schemas", "draining bare JSON", "message to table"
 
 
 def measure(run: Run, events: int) -> None:
     suite = f"{events:,} events on Kafka"
-    if not (names := run.missing(suite, [_DRAINING, _DELAY])):
-        return
-    with run.home() as (streamer, folder), _broker(folder) as address:
-        backlog = _events(streamer.spark, events)
-        backlog.write.format("kafka").options(**{"kafka.bootstrap.servers": address, "topic": _TOPIC}).save()
-        if _DRAINING in names:
-            run.record(_drains(run, Case(streamer.spark, suite, _DRAINING), streamer, address, folder))
-        if _DELAY in names:
-            run.record(_delays(run, Case(streamer.spark, suite, _DELAY), streamer, address, events))
+    for with_schemas, cases in ((True, [_WITH_SCHEMAS]), (False, [_BARE, _DELAY])):
+        if not (names := run.missing(suite, cases)):
+            continue
+        with run.home() as (streamer, folder), _broker(folder) as address:
+            writer = backlog.messages(streamer.spark, events, with_schemas=with_schemas).write.format("kafka")
+            writer.options(**{"kafka.bootstrap.servers": address, "topic": TABLE}).save()
+            for name in names:
+                case = Case(streamer.spark, suite, name)
+                if name == _DELAY:
+                    run.record(_delays(run, case, streamer, address, events))
+                else:
+                    run.record(_drains(run, case, streamer, address, folder, with_schemas=with_schemas))
 
 
-def _drains(run: Run, case: Case, streamer: Streamer, address: str, folder: Path) -> Case:
+def _drains(run: Run, case: Case, streamer: Streamer, address: str, folder: Path, *, with_schemas: bool) -> Case:
     for number, counts in run.rounds:
         _add_source(streamer, address)
         with case.timing("differential", counts):
             streamer.run(once=True)
-        by_hand = ByHand(streamer.spark, address, folder / "hand" / str(number))
+        by_hand = ByHand(streamer.spark, address, folder / "hand" / str(number), with_schemas=with_schemas)
         with case.timing("by hand", counts):
             by_hand.drain()
         if counts and not baselines.is_same(streamer.read("sales"), by_hand.location):
@@ -64,7 +67,7 @@ def _delays(run: Run, case: Case, streamer: Streamer, address: str, events: int)
             time.sleep(2 + phases.random())
             row = {"id": 1, "customer": 1, "store": 1, "amount": f"{number}.50", "note": ""}
             value = {"before": None, "after": row, "source": {"lsn": events + number + 1}, "op": "u"}
-            producer.send(_TOPIC, json.dumps(value).encode(), b'{"id":1}').get()
+            producer.send(TABLE, json.dumps(value).encode(), b'{"id":1}').get()
             with case.timing("differential", counts):
                 version = graphs.wait_for(streamer, version + 1)
     streamer.stop()
@@ -74,28 +77,30 @@ def _delays(run: Run, case: Case, streamer: Streamer, address: str, events: int)
 
 def _add_source(streamer: Streamer, address: str) -> None:
     own = {"decimal_mode": "string", "max_events_per_batch": _BATCH}
-    streamer.add_debezium_source("sales", bootstrap_servers=address, topic=_TOPIC, key=["id"], schema=_ROW, **own)
+    streamer.add_debezium_source("sales", bootstrap_servers=address, topic=TABLE, key=["id"], schema=ROW, **own)
 
 
 class ByHand:
     """The job that a good engineer would write. It orders by offset, and so trusts that nothing is replayed."""
 
-    def __init__(self, spark: SparkSession, address: str, folder: Path) -> None:
+    def __init__(self, spark: SparkSession, address: str, folder: Path, *, with_schemas: bool) -> None:
+        self._with_schemas = with_schemas
         self._session, self._address, self._folder = baselines.for_merges(spark), address, folder
         self.location = folder / "table"
         self._table = quote("delta", str(self.location))
         properties = "'delta.enableChangeDataFeed' = 'true', 'delta.enableDeletionVectors' = 'true'"
-        self._session.sql(f"CREATE TABLE {self._table} ({_ROW}) USING delta TBLPROPERTIES ({properties})")
+        self._session.sql(f"CREATE TABLE {self._table} ({ROW}) USING delta TBLPROPERTIES ({properties})")
 
     def drain(self) -> None:
-        options = {"subscribe": _TOPIC, "startingOffsets": "earliest", "maxOffsetsPerTrigger": str(_BATCH)}
+        options = {"subscribe": TABLE, "startingOffsets": "earliest", "maxOffsetsPerTrigger": str(_BATCH)}
         messages = self._session.readStream.format("kafka").option("kafka.bootstrap.servers", self._address)
         writer = messages.options(**options).load().writeStream.foreachBatch(self._handle).trigger(availableNow=True)
         writer.option("checkpointLocation", str(self._folder / "checkpoint")).start().awaitTermination()
 
     def _handle(self, messages: DataFrame, _: int) -> None:
-        session, envelope = messages.sparkSession, f"before STRUCT<id BIGINT>, after STRUCT<{_ROW}>, op STRING"
-        parsed = messages.selectExpr("offset", f"from_json(CAST(value AS STRING), '{envelope}') AS e")
+        session, envelope = messages.sparkSession, f"before STRUCT<id BIGINT>, after STRUCT<{ROW}>, op STRING"
+        schema, path = (f"payload STRUCT<{envelope}>", ".payload") if self._with_schemas else (envelope, "")
+        parsed = messages.selectExpr("offset", f"from_json(CAST(value AS STRING), '{schema}'){path} AS e")
         parsed.selectExpr("offset", "coalesce(e.after.id, e.before.id) AS key", "e.*").createOrReplaceTempView("batch")
         latest = session.sql(
             "SELECT key, op, after.* FROM batch QUALIFY row_number() OVER (PARTITION BY key ORDER BY offset DESC) = 1"
@@ -108,40 +113,12 @@ class ByHand:
         latest._jdf.logicalPlan().rdd().unpersist(False)
 
 
-def _events(spark: SparkSession, count: int) -> DataFrame:
-    """In the order of their positions: 40% inserts, 50% updates from all over, and 10% deletes."""
-    keys, deletes = int(count * 0.4), int(count * 0.9)
-    kinds = spark.range(0, count, 1, 1).selectExpr(
-        "id + 1 AS lsn",
-        "unix_millis(now()) AS now",
-        f"CASE WHEN id < {keys} THEN 'c' WHEN id < {deletes} THEN 'u' ELSE 'd' END AS op",
-        f"CASE WHEN id < {keys} THEN id WHEN id < {deletes} THEN pmod(xxhash64(id), {keys}) "
-        f"ELSE 3 * (id - {deletes}) END AS id",
-    )
-    row = (
-        "struct(id, pmod(xxhash64(id, 1), 10000) AS customer, pmod(xxhash64(id, 2), 1000) AS store, "
-        "format_string('%.2f', pmod(xxhash64(lsn), 100000) / 100) AS amount, hex(xxhash64(id, 4)) AS note)"
-    )
-    source = (
-        f"struct('{servers.DEBEZIUM}' AS version, 'postgresql' AS connector, 'shop' AS name, now AS ts_ms, "
-        """'false' AS snapshot, 'shop' AS db, format_string('["%d","%d"]', lsn - 1, lsn) AS sequence, """
-        "'public' AS schema, 'sales' AS table, lsn AS txId, lsn)"
-    )
-    value = (
-        f"struct(IF(op = 'd', {row}, NULL) AS before, IF(op = 'd', NULL, {row}) AS after, {source} AS source, op, "
-        "now AS ts_ms)"
-    )
-    return kinds.selectExpr(
-        "to_json(struct(id)) AS key", f"to_json({value}, map('ignoreNullFields', 'false')) AS value"
-    )
-
-
 @contextmanager
 def _broker(folder: Path) -> Iterator[str]:
     port, controller = servers.free_ports(2)
     settings = servers.properties(folder / "server.properties", servers.broker_settings(folder, port, controller))
     with servers.running(servers.broker(settings)):
         with closing(KafkaAdminClient(bootstrap_servers=(address := f"{servers.LOOPBACK}:{port}"))) as client:
-            client.create_topics({_TOPIC: {"num_partitions": 2, "replication_factor": 1}})
-            client.wait_for_topics([_TOPIC])
+            client.create_topics({TABLE: {"num_partitions": 2, "replication_factor": 1}})
+            client.wait_for_topics([TABLE])
         yield address

@@ -40,22 +40,28 @@ def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = Fa
 
 def _split(rows: DataFrame, side: str, plain: str) -> DataFrame:
     """`plain` is the SQL of the frame of text that has no schema."""
-    text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, head, wrapper)"
+    text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, cut, wrapper)"
     # Connect writes the schema first and with no blanks, so the payload is found without parsing the schema.
     is_usual = f"substring({side}, 1, 11) = X'{_OPENING.hex()}' AND substring({side}, -1) = X'7D'"
-    schema = f"substring_index({text}, '{_PAYLOAD}', 1)"
+    # A pattern is by far the quickest way to search, but it counts characters. Past ASCII, those are not the bytes.
+    rows = rows.selectExpr("*", f"IF({is_usual}, regexp_instr({text}, '{_PAYLOAD}'), 0) AS guess")
+    cut = (
+        f"CASE WHEN guess = 0 THEN NULL WHEN substring({side}, guess, {len(_PAYLOAD)}) = X'{_PAYLOAD.encode().hex()}' "
+        f"THEN guess ELSE octet_length(substring_index({text}, '{_PAYLOAD}', 1)) + 1 END"
+    )
     loose = f"try_cast(try_parse_json({text}) AS MAP<STRING, VARIANT>)"
-    rows = rows.selectExpr("*", f"IF({is_usual} AND contains({text}, '{_PAYLOAD}'), {schema}, NULL) AS head")
-    rows = rows.selectExpr("*", f"IF(head IS NULL AND contains({text}, 'payload\"'), {loose}, NULL) AS loose")
-    is_wrapped = "size(loose) = 2 AND map_contains_key(loose, 'payload') AND map_contains_key(loose, 'schema')"
+    rows = rows.selectExpr("* EXCEPT (guess)", f"{cut} AS cut")
+    rows = rows.selectExpr("*", f"IF(cut IS NULL AND contains({text}, 'payload\"'), {loose}, NULL) AS loose")
+    # A variant keeps its fields in the order of their names.
+    is_wrapped = "map_keys(loose) = array('payload', 'schema')"
     rows = rows.selectExpr("* EXCEPT (loose)", f"IF({is_wrapped}, loose, NULL) AS wrapper")
-    start = f"octet_length(head) + {len(_PAYLOAD) + 1}"
+    start = f"cut + {len(_PAYLOAD)}"
     body = (
-        f"CASE WHEN head IS NOT NULL THEN substring({side}, {start}, length({side}) - ({start})) "
+        f"CASE WHEN cut IS NOT NULL THEN substring({side}, {start}, length({side}) - ({start})) "
         f"WHEN wrapper IS NULL THEN {side} ELSE CAST(to_json(wrapper['payload']) AS BINARY) END"
     )
     carried = "CAST(nullif(to_json(wrapper['schema']), 'null') AS BINARY)"
-    found = f"IF(head IS NULL, {carried}, substring(CAST(head AS BINARY), 11))"
+    found = f"IF(cut IS NULL, {carried}, substring({side}, 11, cut - 11))"
     rows = rows.selectExpr(others, f"{body} AS {side}", f"{found} AS {side}_schema")
     frame = (
         f"CASE WHEN {side} IS NULL OR {side} = X'{b'null'.hex()}' THEN '{NONE}' "

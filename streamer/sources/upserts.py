@@ -38,7 +38,8 @@ def history_of(
     """What is known of the events' keys. A truncate or a resync concerns every row."""
     truncate, table = summary.truncate(progress), mirror.stored.table
     is_narrowed = not (truncate or replaces)
-    if is_narrowed and mirror.stored.size >= SMALL_TABLE_BYTES:
+    # The ranges take a pass over the events, which pays only if the stored rows are more.
+    if is_narrowed and mirror.stored.size >= SMALL_TABLE_BYTES and mirror.stored.count() > summary.total("events"):
         table = table.within(_ranges(events, shape))
     own = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
     stored = table.rows().selectExpr(*shape.numbered(), *own)
