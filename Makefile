@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo install test test-system scenarios conformance fuzz acceptance benchmark lint
+.PHONY: demo install test test-system test-cluster chaos scenarios conformance fuzz acceptance benchmark lint
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -23,6 +23,14 @@ test: $(INSTALLED)
 test-system: $(INSTALLED)
 	$(BIN)/pytest tests/system $(ARGS)
 	$(BIN)/pytest tests/kafka $(ARGS)
+
+# A standalone cluster, a standby service, a home on S3, and a few random kills. Also needs PostgreSQL's server.
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest tests/cluster $(ARGS)
+
+# Random writes, DDL and 50 kills, and then the one law on every version. ARGS=--help lists the options.
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 # The scenario files that `make test` runs only on DuckDB, on Spark and Delta. ARGS=--stepwise resumes a run.
 scenarios: $(INSTALLED)

@@ -1,4 +1,9 @@
-# PostgreSQL, Debezium, Kafka and Streamer, with the shop of examples/debezium. Every port is on loopback.
+# PostgreSQL, Debezium, Kafka, a Spark cluster and Streamer, with the shop of examples/debezium.
+# Every port is on loopback.
+x-spark: &spark
+  build: {context: ., dockerfile: deploy/Dockerfile}
+  volumes: ["./examples/debezium:/example:ro", "lake:/lake"]
+
 services:
   postgres:
     image: postgres:17
@@ -60,14 +65,33 @@ services:
       interval: 10s
       retries: 30
 
+  spark-master:
+    <<: *spark
+    entrypoint: [spark-class, org.apache.spark.deploy.master.Master, --host, spark-master]
+    environment:
+      SPARK_MASTER_OPTS: -Dspark.master.rest.enabled=false
+    ports: ["127.0.0.1:8080:8080"]
+
+  spark-worker:
+    <<: *spark
+    entrypoint: [spark-class, org.apache.spark.deploy.worker.Worker, --cores, "1", --memory, 1g]
+    command: ["spark://spark-master:7077"]
+    deploy: {replicas: 2}
+    depends_on: [spark-master]
+
   streamer:
-    build: {context: ., dockerfile: deploy/Dockerfile}
-    entrypoint: [sh, -c, "streamer sql -f /example/tables.sql && exec streamer run"]
+    <<: *spark
+    entrypoint:
+      - sh
+      - -c
+      - >-
+        streamer sql -f /example/tables.sql &&
+        exec streamer submit --master spark://spark-master:7077 --conf spark.sql.shuffle.partitions=4
     environment:
       KAFKA: kafka:19092
-    volumes: ["./examples/debezium:/example:ro", "lake:/lake"]
     depends_on:
       connect: {condition: service_healthy}
+      spark-worker: {condition: service_started}
 
 volumes:
   lake:

@@ -21,15 +21,22 @@ _STAND_IN = "\0"
 
 def refuse_plain(options: Mapping[str, str | None]) -> None:
     """Raise if an option spells out a secret."""
-    for name, value in options.items():
-        rest = _REFERENCE.sub(_STAND_IN, value or "")
-        parts = [rest] if rest and _SECRET_OPTION.search(name) else ["".join(p) for p in _SECRET_PART.findall(rest)]
-        if any(_STAND_IN not in part for part in parts):
-            raise Fault(
-                "PLAIN_SECRET",
-                f"The option {name} spells out a secret, which would be stored in the catalog.",
-                "Write ${env:NAME} or ${file:/path} in its place.",
-            )
+    if name := next((name for name, value in options.items() if _is_plain(name, value)), None):
+        raise Fault(
+            "PLAIN_SECRET",
+            f"The option {name} spells out a secret, which would be stored in the catalog.",
+            "Write ${env:NAME} or ${file:/path} in its place.",
+        )
+
+
+def without_plain(options: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in options.items() if not _is_plain(name, value)}
+
+
+def _is_plain(name: str, value: str | None) -> bool:
+    rest = _REFERENCE.sub(_STAND_IN, value or "")
+    parts = [rest] if rest and _SECRET_OPTION.search(name) else ["".join(p) for p in _SECRET_PART.findall(rest)]
+    return any(_STAND_IN not in part for part in parts)
 
 
 def resolved(text: str) -> str:

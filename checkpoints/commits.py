@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -85,11 +85,18 @@ def _stamp(log: DeltaLog, version: int, app_id: str) -> _Stamp | None:
 
 
 class Commit:
-    """One write that takes a table from a position to a frontier."""
+    """One write that takes a table from a position to a frontier. `fence` raises if the writer has been replaced."""
 
     def __init__(
-        self, log: DeltaLog, app_id: str, start: Position, frontier: Frontier, progress: dict[str, Any] | None = None
+        self,
+        log: DeltaLog,
+        app_id: str,
+        start: Position,
+        frontier: Frontier,
+        fence: Callable[[], None],
+        progress: dict[str, Any] | None = None,
     ) -> None:
+        self._fence = fence
         self._log = log
         self._stamp = _Stamp(
             format=FORMAT,
@@ -103,6 +110,7 @@ class Commit:
     @property
     def options(self) -> dict[str, str]:
         """For a DataFrameWriter."""
+        self._fence()
         return {
             "txnAppId": self._stamp.app_id,
             "txnVersion": str(self._stamp.frontier.sequence),

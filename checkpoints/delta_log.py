@@ -80,6 +80,17 @@ class Head:
         milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self.snapshot.metadata())
         return timedelta(milliseconds=milliseconds)
 
+    @property
+    def log_retention(self) -> timedelta:
+        """How long the log keeps a commit."""
+        return timedelta(milliseconds=self.snapshot.deltaLog().deltaRetentionMillis(self.snapshot.metadata()))
+
+    @property
+    def is_catalog_managed(self) -> bool:
+        """Whether a commit can be made before its file is in the log."""
+        features = self.protocol.get("writerFeatures", ())
+        return any(name.startswith(("catalog", "coordinatedCommits")) for name in features)
+
     def transaction_version(self, app_id: str) -> int:
         return (
             int(self.snapshot.transactions().get(app_id).get()) if self.snapshot.transactions().contains(app_id) else 0
@@ -104,15 +115,15 @@ class DeltaLog:
     def head(self) -> Head | None:
         """The table as it is now, or None if there is none here."""
         known, mark = self._seen or (None, None)
-        if known is None or mark is None or self.files.mark(self._commit_file(known.version)) != mark:
+        if known is None or mark is None or self.files.mark(self.commit_file(known.version)) != mark:
             known, self._entries, self._listed = None, {}, None
-        elif not self.has_commit(known.version + 1) and not _is_coordinated(known):
+        elif not self.has_commit(known.version + 1) and not known.is_catalog_managed:
             # Delta would list the whole log to find that out.
             return known
         head = self._describe((self._cached(known) if known else None) or self._updated())
         if known and (head is None or head.id != known.id):
             self._entries, self._listed = {}, None
-        self._seen = (head, self.files.mark(self._commit_file(head.version))) if head else None
+        self._seen = (head, self.files.mark(self.commit_file(head.version))) if head else None
         return head
 
     def read(self, head: Head, version: int) -> DataFrame:
@@ -125,10 +136,10 @@ class DeltaLog:
         return DataFrame(self.spark._jsparkSession.baseRelationToDataFrame(relation), self.spark)
 
     def has_commit(self, version: int) -> bool:
-        return self.files.exists(self._commit_file(version))
+        return self.files.exists(self.commit_file(version))
 
     def entry(self, version: int) -> Entry:
-        found = self._entries.get(version) or Entry.parse(self.files.lines(self._commit_file(version)))
+        found = self._entries.get(version) or Entry.parse(self.files.lines(self.commit_file(version)))
         if found.file_count <= _FILES_IN_A_KEPT_ENTRY:
             self._entries[version] = found
             if len(self._entries) > _ENTRIES_KEPT:
@@ -177,9 +188,9 @@ class DeltaLog:
         """The snapshot that a commit in this JVM left with Delta, if it is the latest. It saves listing the log."""
         snapshot = known.snapshot.deltaLog().unsafeVolatileSnapshot()
         version = snapshot.version()
-        if version <= known.version or _is_coordinated(known) or self.has_commit(version + 1):
+        if version <= known.version or known.is_catalog_managed or self.has_commit(version + 1):
             return None
-        mark = self.files.mark(self._commit_file(version))
+        mark = self.files.mark(self.commit_file(version))
         return snapshot if mark and mark[0] == snapshot.logSegment().lastCommitFileModificationTimestamp() else None
 
     def _updated(self) -> Any:
@@ -202,7 +213,7 @@ class DeltaLog:
             snapshot,
         )
 
-    def _commit_file(self, version: int) -> str:
+    def commit_file(self, version: int) -> str:
         return f"{self.location}/_delta_log/{version:020}.json"
 
 
@@ -212,8 +223,3 @@ def _follow(files: dict[str, DataFile], entry: Entry) -> bool:
         return False
     files.update((file.path, file) for file in entry.added)
     return True
-
-
-def _is_coordinated(head: Head) -> bool:
-    """Whether a commit can be made before its file is in the log."""
-    return any(name.startswith(("catalog", "coordinatedCommits")) for name in head.protocol.get("writerFeatures", ()))

@@ -30,6 +30,14 @@ class Files:
         system, path = self._open(location)
         return sorted(entry.getPath().getName() for entry in system.listStatus(path)) if system.exists(path) else []
 
+    def walk(self, location: str) -> Iterator[tuple[str, int | None]]:
+        """Everything in a folder, each folder after what it holds. A file comes with its time, in milliseconds."""
+        system, path = self._open(location)
+        for entry in system.listStatus(path):
+            place, is_folder = f"{location}/{entry.getPath().getName()}", entry.isDirectory()
+            yield from self.walk(place) if is_folder else ()
+            yield place, None if is_folder else entry.getModificationTime()
+
     def mark(self, location: str) -> tuple[int, int] | None:
         """What tells a file from another that takes its place, or None if there is none."""
         system, path = self._open(location)

@@ -15,28 +15,37 @@ from streamer.errors import (
     StreamerError,
 )
 from streamer.models import (
+    Erasure,
     Explanation,
+    HealthCheck,
     PublicationStatus,
     RefreshRecord,
     RefreshResult,
+    Repair,
+    ServiceStatus,
     SourceStatus,
     TableStatus,
     Validation,
     Verification,
+    Versions,
 )
 from streamer.options import TableOptions
 from streamer.settings import Settings
 
 __all__ = [
     "DefinitionError",
+    "Erasure",
     "Explanation",
     "Frontier",
+    "HealthCheck",
     "NotFoundError",
     "PublicationStatus",
     "QueryError",
     "RefreshError",
     "RefreshRecord",
     "RefreshResult",
+    "Repair",
+    "ServiceStatus",
     "Settings",
     "SetupError",
     "SourceError",
@@ -47,4 +56,5 @@ __all__ = [
     "TableStatus",
     "Validation",
     "Verification",
+    "Versions",
 ]

@@ -57,6 +57,9 @@ class Controls:
         if table.suspension:
             alerts.send("resumed", table.name, f"{table.name} is resumed.")
 
+    def approve_rebuild(self, table: StreamTable) -> None:
+        self._catalog.update(table.uid, rebuild_reason=None, is_rebuild_approved=True, retry_at=_now())
+
     def gate(self, name: str, source: Dependency) -> None:
         with self._changing() as world:
             old = world.find(Gate, name)

@@ -38,3 +38,6 @@ class NotFoundError(StreamerError):
 
 class RefreshError(StreamerError):
     """A refresh failed. The table keeps its last version."""
+
+
+KINDS = {kind.__name__: kind for kind in StreamerError.__subclasses__()}

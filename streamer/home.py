@@ -49,7 +49,7 @@ class Home:
             raise SetupError(
                 "CATALOG_NEEDED",
                 f"The home {self.root} is not on a local disk, so it cannot hold the SQLite catalog.",
-                "Give the catalog's URL with catalog= or STREAMER_CATALOG, such as sqlite:////var/streamer/catalog.db.",
+                "Give the catalog's URL with catalog= or STREAMER_CATALOG, such as postgresql://streamer@db/streamer.",
             )
         try:
             self.local.mkdir(parents=True, exist_ok=True)

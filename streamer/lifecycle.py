@@ -15,6 +15,7 @@ from pyspark.sql.types import StructField, StructType
 from cdc.spelling import quote
 from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from operators.errors import Unsupported
+from operators.recursive_text import for_analysis
 from operators.references import replace_tables
 from streamer import locations, progress, schedule
 from streamer.catalog.graph import Graph, cycle_error
@@ -33,7 +34,7 @@ from streamer.refresh.rounds import Occasion
 from streamer.scheduling import planning, setbacks
 from streamer.scheduling.holds import Manner, forced
 from streamer.spark import failures, jvm, plans, settings
-from streamer.statements.scanner import split_statements
+from streamer.statements.scanner import folded, split_statements
 from streamer.workspace import Heads
 
 logger = logging.getLogger("streamer")
@@ -89,10 +90,18 @@ class Lifecycle:
             progress.report("Planning the query")
             return compile_definition(self._workspace, Heads(self._workspace), definition)
 
-    def create(self, name: TableName, definition: Definition, *, initialize: bool, enable_change_feed: bool) -> None:
+    def create(
+        self,
+        name: TableName,
+        definition: Definition,
+        *,
+        initialize: bool,
+        enable_change_feed: bool,
+        bulk: str | None = None,
+    ) -> None:
         home, uid = self._workspace.home, uuid.uuid4().hex
         with self._workspace.working():
-            self._clear_leftovers()
+            self.clear_leftovers(sparing=bulk)
             self._workspace.registry.check_free(name)
             self._check_schedule(definition)
             query = self.compile(definition, name)
@@ -106,6 +115,7 @@ class Lifecycle:
                 phase="CREATING",
                 definition=definition,
                 binding=query.binding,
+                bulk=bulk,
             )
             self._check_sources(table, query, enable_change_feed)
             if initialize and (why := self._hold(table)):
@@ -126,13 +136,16 @@ class Lifecycle:
     def redefine(self, name: TableName, definition: Definition, *, enable_change_feed: bool) -> None:
         """Give a table a new definition. If that changes its rows, they change in one commit."""
         with self._workspace.working(), self._catalog.locks.holding(self._catalog.table(str(name)).uid):
-            old = self._catalog.table(str(name))
+            self._workspace.copies.check_owner(old := self._catalog.table(str(name)))
             if definition.schedule != old.definition.schedule:
                 self._check_schedule(definition)
             if definition.options.location is None:
                 options = definition.options.model_copy(update={"location": old.definition.options.location})
                 definition = definition.model_copy(update={"options": options})
             query = self.compile(definition, name)
+            if self._is_respelled(old, query):
+                definition = definition.model_copy(update={"query": old.definition.query})
+                query = self.compile(definition, name)
             table = old.model_copy(update={"definition": definition, "binding": query.binding})
             if definition.options.location not in (None, old.location):
                 message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
@@ -160,7 +173,9 @@ class Lifecycle:
                     self._catalog.update(old.uid, **{name: getattr(old, name) for name in setbacks.CLEARED})
                     raise
             self._conform(table, query, old.definition.options)
-            self._catalog.update(table.uid, definition=definition, binding=query.binding)
+            if (definition, query.binding) != (old.definition, old.binding):
+                may_rebuild = {} if definition.options.on_rebuild == "wait" else {"rebuild_reason": None}
+                self._catalog.update(table.uid, definition=definition, binding=query.binding, **may_rebuild)
 
     def alter(
         self, name: TableName, changes: Mapping[str, Any], options: Mapping[str, Any], *, enable_change_feed: bool
@@ -178,7 +193,7 @@ class Lifecycle:
     def drop(self, name: TableName, *, cascade: bool) -> list[str]:
         """Drop a table, and give the names of all that went."""
         with self._workspace.working(), Claims(self._catalog.locks) as claims:
-            self._clear_leftovers()
+            self.clear_leftovers()
             table = self._catalog.table(str(name))
             below = self._catalog.world().graph.descendants(table.uid)
             if below and not cascade:
@@ -198,6 +213,19 @@ class Lifecycle:
             location = locations.qualified(self._workspace, os.fspath(path))
             self._need_feed(str(name), location, enable_change_feed)
             self._workspace.registry.register(name, location)
+
+    def _is_respelled(self, old: StreamTable, query: CompiledQuery) -> bool:
+        """Whether a query is the table's own but for blanks, comments and letter case, and means the same."""
+        was, now = old.definition, query.definition
+        if was.query == now.query or (was.dialect, was.namespace) != (now.dialect, now.namespace):
+            return False
+        if folded(was.query) != folded(now.query):
+            return False
+        with suppress(StreamerError), failures.translating():
+            before = compile_definition(self._workspace, Heads(self._workspace), was)
+            both = (plans.analyse_query(self._workspace.session, for_analysis(q.text_at(0))) for q in (before, query))
+            return before.schema == query.schema and plans.mean_the_same(*both)
+        return False
 
     def _check_schedule(self, definition: Definition) -> None:
         least = self._catalog.world().settings().min_schedule_seconds
@@ -279,8 +307,19 @@ class Lifecycle:
             message = f"The new query of {table.name} would break {child.name}: {error.message}"
             raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
 
-    def _clear_leftovers(self) -> None:
-        """This process is the one writer, so any table that is being made or dropped was left by a dead one."""
+    def tidy(self) -> None:
+        with self._workspace.working():
+            self.clear_leftovers()
+
+    def clear_leftovers(self, sparing: str | None = None) -> None:
+        """The caller is the one writer. So a table that is half made or dropped was given up, but for its bulk."""
+        self._workspace.copies.check()
+        graph = self._catalog.world().graph
+        given_up = [table.uid for table in graph.tables.values() if table.bulk not in (None, sparing)]
+        if given_up:
+            with Claims(self._catalog.locks) as claims:
+                claims.take(given_up, wait=True)
+                self._catalog.update(given_up, phase="DROPPING")
         for table in self._catalog.tables("CREATING", "DROPPING"):
             self._clear(table)
 

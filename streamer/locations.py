@@ -9,11 +9,12 @@ from urllib.parse import unquote, urlparse
 
 from streamer.catalog.records import StreamTable
 from streamer.errors import DefinitionError
+from streamer.recovery.copies import label_of
 from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_MANAGED = ("tables", "state", "sources", "checkpoints", "feeds", "warehouse", "logs")
+_MANAGED = ("tables", "state", "sources", "checkpoints", "feeds", "warehouse", "logs", "definitions")
 
 
 def qualified(workspace: Workspace, path: str) -> str:
@@ -44,13 +45,13 @@ def free(workspace: Workspace, location: str) -> str:
 
 
 def claim(workspace: Workspace, table: StreamTable) -> None:
-    if table.definition.options.location is not None:
-        workspace.files.write(_marker(workspace, table), table.name)
+    workspace.files.write(_marker(workspace, table), "")
 
 
 def give_up(workspace: Workspace, table: StreamTable) -> None:
-    """Delete a table's folder, unless the user chose it and has since put it to another use."""
-    if table.definition.options.location is None or workspace.files.exists(_marker(workspace, table)):
+    """Delete a table's folder, unless the user has since put it to another use, or another home has it."""
+    is_marked = workspace.files.exists(_marker(workspace, table)) and not workspace.copies.other_owner(table)
+    if table.definition.options.location is None or is_marked:
         workspace.delete(table.location)
     elif workspace.files.children(workspace.home.resolved(table.location)):
         folder = workspace.home.shown(table.location)
@@ -58,5 +59,4 @@ def give_up(workspace: Workspace, table: StreamTable) -> None:
 
 
 def _marker(workspace: Workspace, table: StreamTable) -> str:
-    # VACUUM passes over a name that starts with an underscore.
-    return f"{workspace.home.resolved(table.location)}/_streamer_{table.uid}"
+    return label_of(workspace.home, table.location, table.uid)

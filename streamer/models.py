@@ -164,3 +164,36 @@ class Verification(BaseModel):
     not_compared: list[str] = []
     """What SQL leaves open, so that a recompute cannot judge it."""
     frontier: Frontier | None = None
+
+
+class ServiceStatus(BaseModel):
+    role: Literal["ACTIVE", "STANDBY"]
+    host: str
+    pid: int
+    version: str
+
+
+class Versions(BaseModel):
+    client: str
+    services: list[str]
+    catalog_format: int
+    agree: bool
+
+
+class HealthCheck(BaseModel):
+    check_name: str
+    severity: Literal["OK", "WARN", "ERROR"]
+    detail: str | None
+
+
+class Repair(BaseModel):
+    name: str
+    action: str
+
+
+class Erasure(BaseModel):
+    source: str
+    tables: list[str]
+    files_deleted: int = 0
+    beyond: list[str] = []
+    """The places that may still have the rows."""

@@ -36,6 +36,7 @@ class OptionArguments(TypedDict, total=False):
     fuse_sensitivity: int | None
     max_bytes_per_refresh: int | None
     refresh_timeout_seconds: int | None
+    on_rebuild: str | None
 
 
 def _names(value: object) -> object:
@@ -76,6 +77,7 @@ class TableOptions(BaseModel):
     fuse_sensitivity: int = Field(default=1, ge=1)
     max_bytes_per_refresh: int = Field(default=0, ge=0)
     refresh_timeout_seconds: int = Field(default=0, ge=0)
+    on_rebuild: Annotated[Literal["auto", "wait"], AnyCase] = "auto"
 
     def changed(self, changes: Mapping[str, Any]) -> TableOptions:
         """These options, with those that are given in their place."""

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 from pyspark.sql import DataFrame, SparkSession
 
+from cdc.messages.codecs import ddl
+from cdc.spelling import quote
 from checkpoints.delta_log import DeltaLog
+from streamer import bulk, handover, renaming
 from streamer.catalog.records import Dependency, Source, StreamTable
+from streamer.catalog.services import Request
 from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError, RefreshError, SourceError, StreamerError
 from streamer.home import Home
 from streamer.lifecycle import Lifecycle
-from streamer.models import Explanation, RefreshResult, Validation, Verification
+from streamer.models import Erasure, Explanation, HealthCheck, RefreshResult, Repair, Validation, Verification
 from streamer.names import TableName
 from streamer.options import TableOptions
 from streamer.outputs import changes
 from streamer.outputs.publishing import Publisher
 from streamer.pipelines.catch_up import CatchUp
+from streamer.pipelines.patrol import Patrol
 from streamer.pipelines.service import Service
 from streamer.queries.sources import without_helpers
+from streamer.recovery import health
+from streamer.recovery.dumps import Dump
+from streamer.recovery.erasure import Eraser
+from streamer.recovery.repair import Repairer
 from streamer.refresh import explanation, verification
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion
 from streamer.refresh.together import Together
 from streamer.sources import dead_letters
+from streamer.sources.definitions import PolledSource
 from streamer.sources.keeper import Keeper
 from streamer.sources.lifecycle import SourceLifecycle
 from streamer.spark import failures, jvm, plans
@@ -42,22 +54,70 @@ class Runtime:
     def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog) -> None:
         self.workspace = Workspace(spark, home, catalog)
         self.refresher = Refresher(self.workspace)
+        self._tidied = -1
         self.lifecycle = Lifecycle(self.refresher)
         self._lookout, mirroring = self.workspace.twin(), self.workspace.twin("sources")
         self.sources = SourceLifecycle(mirroring, self.lifecycle)
         self.publisher = Publisher(self.refresher, self.workspace.twin("publications"))
         self.together = Together(self.refresher, self._lookout)
         self._keeper = Keeper(mirroring, self.sources)
-        self.service = Service(self.refresher, self._lookout, self._keeper, self.publisher)
+        self._eraser = Eraser(self.refresher, mirroring, self.publisher)
+        chores = (
+            partial(self.publisher.send_all, is_patient=True),
+            partial(handover.serve, catalog.services, self._serve, partial(failures.is_alive, self.workspace.spark)),
+            Patrol(self._lookout, self.refresher.storage).step,
+            self._tidy,
+        )
+        self.service = Service(self.refresher, self._lookout, self._keeper, chores)
 
     @property
     def namespace(self) -> tuple[str, ...]:
         return jvm.current_namespace(self.workspace.spark)
 
     def sql(self, streamer: Streamer, statement: str) -> DataFrame:
-        return execute(streamer, self.workspace, self.together, statement)
+        rows = execute(streamer, self.workspace, self.together, statement)
+        self.workspace.copies.update()
+        return rows
+
+    def bulk_create(self, definitions: Sequence[Mapping[str, Any]]) -> list[str]:
+        drafts = bulk.drafts_of(self.lifecycle, self.namespace, definitions)
+        bulk.create_all(self.workspace, self.lifecycle, drafts)
+        return [draft.name for draft in drafts]
+
+    def rename(self, old: TableName, new: TableName) -> None:
+        renaming.rename(self.workspace, old, new)
+
+    def seed_of(self, table: StreamTable) -> str:
+        columns = self.read(TableName.parse(table.name)).schema.fields
+        return f"SELECT {', '.join(f'CAST(NULL AS {ddl(c.dataType)}) AS {quote(c.name)}' for c in columns)} WHERE FALSE"
+
+    def restore(self, dump: Dump) -> list[str]:
+        """Give the names of the stream tables that were made."""
+        catalog = self.workspace.catalog
+        self.lifecycle.tidy()
+        with self.workspace.working():
+            self.workspace.registry.add_missing(dump.names)
+        for name, source in ((name, own) for name, own in dump.sources.items() if not catalog.find_source(name)):
+            if isinstance(source, PolledSource):
+                self.sources.add_polled(TableName.parse(name), source)
+            else:
+                self.sources.add_topics(TableName.parse(name), source)
+        drafts = [draft for draft in dump.stream_tables if not catalog.find(draft.name)]
+        bulk.create_all(self.workspace, self.lifecycle, drafts)
+        return [draft.name for draft in drafts]
+
+    def repair(self) -> list[Repair]:
+        return Repairer(self.refresher).run()
+
+    def purge(self, source: str) -> Erasure:
+        self.lifecycle.tidy()
+        return self._eraser.purge(self.base_source(source)[0])
+
+    def health(self) -> list[HealthCheck]:
+        return health.check(self._lookout)
 
     def catch_up(self) -> list[RefreshResult]:
+        self._tidy()
         return CatchUp(self.refresher, self._lookout, self._keeper, self.publisher).run()
 
     def base_source(self, name: str) -> tuple[Dependency, int]:
@@ -128,3 +188,14 @@ class Runtime:
 
     def explain(self, table: StreamTable) -> Explanation:
         return explanation.explain(self.refresher, table)
+
+    def _serve(self, request: Request) -> RefreshResult:
+        table = self.workspace.catalog.table(request.name)
+        return self.refresh(table, force_full=request.force_full, ignore_gates=request.ignore_gates)
+
+    def _tidy(self) -> None:
+        """Finish what a dead process left half made, and copy what a process with no Spark has defined."""
+        catalog = self.workspace.catalog
+        if (revision := catalog.revision()) != self._tidied and not catalog.locks.is_held("writer"):
+            self.lifecycle.tidy()
+            self._tidied = revision

@@ -43,6 +43,7 @@ class Settings(BaseModel):
     max_bytes_per_refresh: int = Field(default=0, ge=0)
     fuse_default_ceiling: int = Field(default=0, ge=0)
     watermark_holdback_timeout: int = Field(default=0, ge=0, le=366 * _DAY)
+    lease_seconds: int = Field(default=30, ge=2, le=3600)
     allow_circular: bool = False
     max_fixpoint_iterations: int = Field(default=100, ge=1, le=10_000)
     parallel_refresh_mode: Annotated[Literal["on", "off"], AnyCase] = "on"

@@ -19,6 +19,7 @@ from streamer.catalog.records import Definition
 from streamer.catalog.store import Catalog
 from streamer.errors import SetupError, SourceError
 from streamer.home import Home
+from streamer.recovery.copies import Copies
 from streamer.spark import failures, jvm, launch, settings
 from streamer.spark.registry import Registry
 
@@ -37,6 +38,7 @@ class Workspace:
         self._all: list[weakref.ref[Workspace]] = []
         self._open(catalog.locks.writing)
         self.files = Files(self.session)
+        self.copies = Copies(self.files, home, catalog)
         self.registry.restore()
 
     def twin(self, lock: str | None = None) -> Workspace:
@@ -50,6 +52,7 @@ class Workspace:
         self.__dict__.pop("session", None)
         self._settings: dict[str, str] = {}
         self._logs: dict[str, DeltaLog] = {}
+        self._depth = 0
         self._namespace: tuple[str, ...] = ()
         self._users_tuning: dict[str, str] = {}
         self._all.append(weakref.ref(self))
@@ -72,10 +75,15 @@ class Workspace:
             jvm.forget_tables(self.session)
             self._users_tuning = settings.tuning_of(self.spark)
             self.parallelism = self.spark.sparkContext.defaultParallelism
+            self._depth += 1
             try:
                 yield
             except NewerFormat as error:
                 raise SetupError("NEWER_FORMAT", str(error), "Upgrade spark-streamer.") from error
+            finally:
+                self._depth -= 1
+            if not self._depth:
+                self.copies.update()
 
     def configure(self, values: Mapping[str, str]) -> None:
         for key, value in values.items():
@@ -101,8 +109,12 @@ class Workspace:
 
     def delete(self, location: str) -> None:
         """Remove a folder, with the tables in it."""
+        self.catalog.locks.fence()
+        self.files.delete(self.home.resolved(location))
+        self.forget_logs(location)
+
+    def forget_logs(self, location: str) -> None:
         location = self.home.resolved(location)
-        self.files.delete(location)
         for logs in [workspace._logs for known in self._all if (workspace := known())]:
             for place in [place for place in list(logs) if f"{place}/".startswith(f"{location}/")]:
                 logs.pop(place, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from streamer.api.scheduling import SchedulingCalls
+from streamer.api.recovery import RecoveryCalls
 from streamer.api.sources import SourceCalls
 from streamer.models import RefreshResult
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
-class Streamer(SchedulingCalls, SourceCalls):
+class Streamer(RecoveryCalls, SourceCalls):
     """Stream tables under one home.
 
     `spark` is a session with Delta Lake, or None for a tuned local one. `home` is a folder or a URI, by default
@@ -50,14 +50,14 @@ class Streamer(SchedulingCalls, SourceCalls):
         return []
 
     def start(self) -> None:
-        """Start the pipelines in the background."""
+        """Start the pipelines in the background. Beside another service on the home, stand by to take over."""
         self._runtime.service.start()
 
     def check_running(self) -> None:
         """Raise if the pipelines were started and have ended without `stop`, as they do when Spark stops."""
         self._runtime.service.check()
 
-    def stop(self) -> None:
-        """Stop the pipelines, after the refreshes that are under way."""
+    def stop(self, timeout: float | None = None) -> None:
+        """Stop the pipelines, after the refreshes that are under way. Past `timeout` seconds, those are abandoned."""
         if self._started is not None:
-            self._started.service.stop()
+            self._started.service.stop(timeout)

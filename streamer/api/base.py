@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from typing import TYPE_CHECKING, Any
 
 from streamer import settings
-from streamer.catalog.database import catalog_file
 from streamer.catalog.records import StreamTable
 from streamer.catalog.store import Catalog
 from streamer.controls import Controls
 from streamer.home import Home
 from streamer.names import DEFAULT_NAMESPACE, TableName
+from streamer.recovery import lineage
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from streamer.runtime import Runtime
+
+
+logger = logging.getLogger("streamer")
 
 
 class Base:
@@ -32,16 +36,19 @@ class Base:
         overrides = settings.of_this_process(own_settings)
         self._home = Home(os.environ.get("STREAMER_HOME") or "lake" if home is None else home)
         url = catalog or os.environ.get("STREAMER_CATALOG")
-        self._catalog = Catalog(catalog_file(url) if url else self._home.default_catalog(), overrides)
+        self._catalog = Catalog(url or self._home.default_catalog(), overrides)
         self._controls = Controls(self._catalog)
         self._started: Runtime | None = None
         self._starting = threading.Lock()
         if spark is not None:
             self._start_runtime(spark)
+        if self._home.local and (doubt := lineage.doubt(self._catalog, lambda: lineage.local_copies(self._home))):
+            logger.warning("%s %s", doubt.message, doubt.hint)
 
     @property
     def _runtime(self) -> Runtime:
-        return self._started or self._start_runtime(None)
+        (runtime := self._start_runtime(None)).workspace.copies.check()
+        return runtime
 
     def _start_runtime(self, spark: SparkSession | None) -> Runtime:
         # Importing Spark takes longer than a call that only reads the catalog.

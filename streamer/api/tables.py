@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from streamer import handover
 from streamer.api.base import Base
 from streamer.errors import DefinitionError
 from streamer.models import (
@@ -14,6 +16,7 @@ from streamer.models import (
     Validation,
     Verification,
 )
+from streamer.names import TableName
 from streamer.options import OptionArguments, TableOptions
 from streamer.status import statuses
 
@@ -54,7 +57,7 @@ class TableCalls(Base):
         **options: Unpack[OptionArguments],
     ) -> TableStatus:
         """Make a stream table, unless there is one of this name."""
-        if self._catalog.find(str(self._name(name))):
+        if self._exists(self._name(name)):
             return self.status(name)[0]
         return self.create_stream_table(
             name,
@@ -82,11 +85,23 @@ class TableCalls(Base):
         """Make a stream table, or give the one of this name a new definition."""
         table, lifecycle = self._name(name), self._runtime.lifecycle
         definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
-        if self._catalog.find(str(table)):
+        if self._exists(table):
             lifecycle.redefine(table, definition, enable_change_feed=enable_change_feed)
         else:
             lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
         return self.status(name)[0]
+
+    def bulk_create(self, definitions: Sequence[Mapping[str, Any]]) -> list[TableStatus]:
+        """Make several stream tables, all or none. Each has the arguments of `create_stream_table`, in any order."""
+        names = self._runtime.bulk_create(definitions)
+        found = {status.name: status for status in self.status()}
+        return [found[name] for name in names]
+
+    def rename_stream_table(self, name: str, new_name: str) -> TableStatus:
+        """Give a table another name. The queries of the tables that read it are changed to match."""
+        old = TableName.parse(self._table(name).name)
+        self._runtime.rename(old, new := TableName.parse(new_name, (old.catalog, old.database)))
+        return statuses(self._catalog, self._home, str(new))[0]
 
     def alter_stream_table(
         self,
@@ -119,7 +134,8 @@ class TableCalls(Base):
     def refresh_stream_table(self, name: str, force_full: bool = False, *, ignore_gates: bool = False) -> RefreshResult:
         """Bring a table, and first its ancestors, to the latest versions that gates and watermarks allow."""
         table = self._table(name)
-        return self._runtime.refresh(table, force_full=force_full, ignore_gates=ignore_gates)
+        result = handover.ask(self._catalog.services, table.name, force_full=force_full, ignore_gates=ignore_gates)
+        return result or self._runtime.refresh(self._table(name), force_full=force_full, ignore_gates=ignore_gates)
 
     def read(self, name: str) -> DataFrame:
         """A stream table's rows, with exactly its query's columns; or a mirror's, with exactly its source's."""
@@ -153,3 +169,9 @@ class TableCalls(Base):
             raise DefinitionError("INVALID_OPTION", f"max_rows cannot be {max_rows}.", "Give a count of rows.")
         uid = None if name is None else self._table(name).uid
         return self._catalog.history(uid, max_rows)
+
+    def _exists(self, name: TableName) -> bool:
+        """One of an unfinished bulk may yet go."""
+        if (table := self._catalog.find(str(name))) and table.bulk:
+            self._runtime.lifecycle.tidy()
+        return self._catalog.find(str(name)) is not None

@@ -2,89 +2,142 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from filelock import FileLock
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from streamer.catalog import schema
 from streamer.errors import SetupError
 
+_HINT = "Give a URL such as postgresql://streamer@db/streamer, or sqlite:////var/streamer/catalog.db."
+_POSTGRESQL = "postgresql"
+_ONE_WRITER = sa.text("SELECT pg_advisory_xact_lock(hashtext('streamer ' || current_schema()))")
 
-def catalog_file(url: str) -> Path:
+
+def catalog_url(given: str | Path) -> sa.URL:
+    if isinstance(given, Path):
+        return sa.URL.create("sqlite", database=str(given.absolute()))
     try:
-        parsed = sa.make_url(url)
-    except SQLAlchemyError as error:
-        raise SetupError("INVALID_CATALOG", "The catalog's URL cannot be read.", _HINT) from error
-    if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
-        raise SetupError("INVALID_CATALOG", "The catalog must be a SQLite file.", _HINT)
-    return Path(str(parsed.database)).absolute()
-
-
-_HINT = "Give a URL such as sqlite:////var/streamer/catalog.db."
+        url = sa.make_url(given.strip())
+    except (SQLAlchemyError, ValueError):
+        raise SetupError("INVALID_CATALOG", "The catalog's URL cannot be read.", _HINT) from None
+    if url.get_backend_name() in (_POSTGRESQL, "postgres"):
+        return url.set(drivername=f"{_POSTGRESQL}+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise SetupError("INVALID_CATALOG", "The catalog must be in PostgreSQL or in a SQLite file.", _HINT)
+    return catalog_url(Path(str(url.database)))
 
 
 class Database:
-    def __init__(self, file: Path) -> None:
-        self._engine = open_database(file)
+    """Writers take turns, in PostgreSQL as in SQLite. `guard` may refuse a write."""
+
+    def __init__(self, location: str | Path) -> None:
+        url = catalog_url(location)
+        self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
+        self.title = str(self.file or sa.URL.create(_POSTGRESQL, None, None, url.host, url.port, url.database))
+        self.engine = _sqlite(url) if self.file else _postgresql(url)
+        self.guard: Callable[[], None] = lambda: None
+        try:
+            if self._format() < schema.FORMAT:
+                with FileLock(self.file.with_suffix(".migration.lock")) if self.file else nullcontext():
+                    self._migrate()
+        except (SQLAlchemyError, OSError) as error:
+            damaged = "Check its permissions. If it is damaged, move it aside and run `streamer repair`."
+            hint = damaged if self.file else "Check the URL, and that the server is up."
+            raise SetupError("CATALOG_UNREADABLE", self._failure("opened", error), hint) from error
+
+    @property
+    def now(self) -> sa.ColumnElement[float]:
+        """Seconds since the epoch by the database's clock, on which all machines agree."""
+        on_sqlite = "((julianday('now') - 2440587.5) * 86400)"
+        return sa.literal_column(on_sqlite if self.file else "date_part('epoch', clock_timestamp())", sa.Double)
 
     def rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:
-        with self._engine.connect() as connection:
+        with self._reporting("read"), self.engine.connect() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
 
     def write(self, *statements: sa.Executable) -> None:
         """All of them or none."""
-        with self._engine.begin() as connection:
+        self.guard()
+        self.write_unguarded(*statements)
+
+    def write_unguarded(self, *statements: sa.Executable) -> None:
+        with self._reporting("written"), self._writing() as connection:
             for statement in statements:
                 connection.execute(statement)
 
+    @contextmanager
+    def _writing(self) -> Iterator[sa.Connection]:
+        with self.engine.begin() as connection:
+            if self.file is None:
+                connection.execute(_ONE_WRITER)
+            yield connection
 
-def open_database(file: Path) -> sa.Engine:
-    url = sa.URL.create("sqlite", database=str(file))
+    @contextmanager
+    def _reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except IntegrityError:
+            raise
+        except DBAPIError as error:
+            hint = "Check its disk or its server, and try again. The tables are not harmed."
+            raise SetupError("CATALOG_UNAVAILABLE", self._failure(verb, error), hint) from error
+
+    def _failure(self, verb: str, error: Exception) -> str:
+        return f"The catalog {self.title} cannot be {verb}: {' '.join(str(getattr(error, 'orig', error)).split())}."
+
+    def _format(self) -> int:
+        with self.engine.connect() as connection:
+            if not sa.inspect(connection).has_table(schema.header.name):
+                return 0
+            found: int = connection.execute(sa.select(schema.header.c.format)).scalar_one()
+        if found > schema.FORMAT:
+            message = f"The catalog has format {found}, and this release reads up to format {schema.FORMAT}."
+            raise SetupError("NEWER_FORMAT", message, "Upgrade spark-streamer.")
+        return found
+
+    def _migrate(self) -> None:
+        # Alembic takes longer to import than a command that only reads the catalog takes to run.
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with self._writing() as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
     engine = sa.create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
 
-    # Python's driver would leave DDL outside any transaction, and a killed migration half done.
     @sa.event.listens_for(engine, "connect")
-    def _no_implicit_transactions(connection: Any, _: Any) -> None:
+    def _prepare(connection: Any, _: Any) -> None:
+        # Python's driver would leave DDL outside any transaction, and a killed migration half done.
         connection.isolation_level = None
+        # An error's text can quote a row, and must not outlast a purge in a free page.
+        connection.execute("PRAGMA secure_delete = ON")
 
     @sa.event.listens_for(engine, "begin")
     def _begin(connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
-    try:
-        if _format(engine) < schema.FORMAT:
-            with FileLock(file.with_suffix(".migration.lock")):
-                _migrate(engine)
-    except (SQLAlchemyError, OSError) as error:
-        cause = getattr(error, "orig", error)
-        message = f"The catalog {file} cannot be opened: {cause}."
-        raise SetupError(
-            "CATALOG_UNREADABLE", message, "Check its permissions, or restore it from a backup."
-        ) from error
     return engine
 
 
-def _format(engine: sa.Engine) -> int:
-    with engine.connect() as connection:
-        if not sa.inspect(connection).has_table(schema.header.name):
-            return 0
-        found: int = connection.execute(sa.select(schema.header.c.format)).scalar_one()
-    if found > schema.FORMAT:
-        message = f"The catalog has format {found}, and this release reads up to format {schema.FORMAT}."
-        raise SetupError("NEWER_FORMAT", message, "Upgrade spark-streamer.")
-    return found
+def _postgresql(url: sa.URL) -> sa.Engine:
+    patience = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
+    engine = sa.create_engine(url, connect_args=patience, max_overflow=-1, pool_pre_ping=True)
 
+    @sa.event.listens_for(engine, "connect")
+    def _prepare(connection: Any, _: Any) -> None:
+        # A process that freezes in the middle of a write must not keep all others from theirs.
+        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        connection.commit()
 
-def _migrate(engine: sa.Engine) -> None:
-    # Alembic takes longer to import than a command that only reads the catalog takes to run.
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config()
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with engine.begin() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+    return engine

@@ -1,4 +1,4 @@
-"""Who may write what in a home. These are locks of the operating system, so a killed process holds none.
+"""Who may write what in a home. Each lock is a lease, so a process that dies or freezes loses its locks.
 
 Only the holder of `writing` waits for one table while it holds another, so no two can wait for each other.
 """
@@ -6,36 +6,40 @@ Only the holder of `writing` waits for one table while it holds another, so no t
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from streamer import progress
+from streamer.catalog.leases import Leases
+from streamer.errors import SetupError
+
+LEASE_LOST = "LEASE_LOST"
+
+_LOOK_SECONDS = 0.05
 
 
 class Lock:
     """One thread of all processes holds it, and may take it again. A waiter comes before the holder's next turn."""
 
-    def __init__(self, file: Path) -> None:
-        self.files = file, file.with_suffix(".queue")
-        self._file, self._queue = (FileLock(path, thread_local=False) for path in self.files)
+    def __init__(self, leases: Leases, name: str) -> None:
+        self._leases = leases
+        self.name, self._queue = name, f"next for {name}"
         self._threads, self._next_thread = threading.Lock(), threading.Lock()
-        self._owner: int | None = None
+        self.owner: int | None = None
         self._depth = 0
 
     def take(self, *, wait: bool) -> bool:
-        if self._owner != threading.get_ident():
+        if self.owner != threading.get_ident():
             if not self._take_among_threads(wait):
                 return False
             try:
                 if self._take_among_processes(wait):
-                    self._owner = threading.get_ident()
+                    self.owner = threading.get_ident()
             finally:
-                if self._owner is None:
+                if self.owner is None:
                     self._threads.release()
-            if self._owner != threading.get_ident():
+            if self.owner != threading.get_ident():
                 return False
         self._depth += 1
         return True
@@ -43,9 +47,11 @@ class Lock:
     def give(self) -> None:
         self._depth -= 1
         if not self._depth:
-            self._owner = None
-            self._file.release()
-            self._threads.release()
+            self.owner = None
+            try:
+                self._leases.give(self.name)
+            finally:
+                self._threads.release()
 
     def _take_among_threads(self, wait: bool) -> bool:
         if not self._next_thread.acquire(wait):
@@ -56,27 +62,28 @@ class Lock:
             self._next_thread.release()
 
     def _take_among_processes(self, wait: bool) -> bool:
-        if not _acquire(self._queue, wait):
+        if not self._leases.live(name=self._queue) and self._leases.take(self.name):
+            return True
+        if not wait:
             return False
+        progress.report("Waiting for another process to finish its refresh")
         try:
-            if _acquire(self._file, wait=False):
-                return True
-            if wait:
-                progress.report("Waiting for another process to finish its refresh")
-            return wait and _acquire(self._file, wait)
+            for name in (self._queue, self.name):
+                while not self._leases.take(name):
+                    time.sleep(_LOOK_SECONDS)
         finally:
-            self._queue.release()
+            self._leases.give(self._queue)
+        return True
 
 
 class Locks:
-    def __init__(self, catalog_file: Path) -> None:
-        self._folder = catalog_file.with_suffix(".locks")
-        self._service = FileLock(self._folder / "service.lock", thread_local=False)
+    def __init__(self, leases: Leases) -> None:
+        self._leases = leases
         self._locks: dict[str, Lock] = {}
 
     def named(self, name: str) -> Lock:
         """A table's goes by its uid."""
-        return self._locks.get(name) or self._locks.setdefault(name, Lock(self._folder / f"{name}.lock"))
+        return self._locks.get(name) or self._locks.setdefault(name, Lock(self._leases, name))
 
     @contextmanager
     def holding(self, name: str) -> Iterator[None]:
@@ -91,21 +98,18 @@ class Locks:
         return self.holding("writer")
 
     def is_held(self, name: str) -> bool:
-        if is_free := (lock := self.named(name)).take(wait=False):
-            lock.give()
-        return not is_free
+        return bool(self._leases.live(name=name))
+
+    def fence(self) -> None:
+        """Raise if another process has taken over a lock that this thread holds. It comes before every write."""
+        thread = threading.get_ident()
+        if not self._leases.holds([lock.name for lock in list(self._locks.values()) if lock.owner == thread]):
+            message = "This process stood still for longer than lease_seconds, and another has taken over its work."
+            raise SetupError(LEASE_LOST, message, "It has written nothing since. Try again.")
 
     def forget(self, uid: str) -> None:
-        for file in self.named(uid).files:
-            file.unlink(missing_ok=True)
-        self._locks.pop(uid, None)
-
-    def claim_streams(self) -> bool:
-        """Become the owner of the home's checkpoints, if they have none."""
-        return not self._service.is_locked and _acquire(self._service, wait=False)
-
-    def release_streams(self) -> None:
-        self._service.release()
+        if (lock := self._locks.get(uid)) and lock.owner is None:
+            del self._locks[uid]
 
 
 class Claims:
@@ -132,11 +136,3 @@ class Claims:
         for uid in uids:
             if lock := self._held.pop(uid, None):
                 lock.give()
-
-
-def _acquire(lock: FileLock, wait: bool) -> bool:
-    try:
-        lock.acquire(blocking=wait)
-    except Timeout:
-        return False
-    return True

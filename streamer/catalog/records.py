@@ -55,6 +55,8 @@ class Binding(BaseModel):
     dependencies: tuple[Dependency, ...]
     moves_alone: bool
     """Whether the result can change while no source does."""
+    meanings: dict[str, str] = {}
+    """A hash of what each name of a table, a view or a stored function stood for."""
 
 
 class StreamTable(BaseModel):
@@ -90,6 +92,11 @@ class StreamTable(BaseModel):
     blow_reason: str | None = None
     iterations: int | None = None
     """Those that its cycle last took."""
+    rebuild_reason: str | None = None
+    """Why it needs a rebuild, for which it waits to be given leave."""
+    is_rebuild_approved: bool = False
+    bulk: str | None = None
+    """Set until all the tables that are made together with it are ready. A dead process's are cleared away."""
 
     @property
     def database(self) -> str:
@@ -182,6 +189,14 @@ class JobRecord(BaseModel):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     is_cancelled: bool = False
+
+
+class Header(BaseModel):
+    format: int
+    revision: int
+    identity: str
+    is_copied: bool
+    copied: int
 
 
 class Beat(BaseModel):

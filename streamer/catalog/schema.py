@@ -9,6 +9,7 @@ from sqlalchemy import (
     Column,
     DateTime,
     Dialect,
+    Double,
     Float,
     Integer,
     MetaData,
@@ -34,16 +35,31 @@ class Moment(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=timezone.utc)
 
 
+class Prose(TypeDecorator[str]):
+    """Text that may quote a row. PostgreSQL cannot store a NUL."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\\0")
+
+
 metadata = MetaData()
 
 # One row. `revision` counts changes to definitions and names, so that other processes notice them cheaply.
 # `stamp` counts every change that scheduling depends on, and a table's row has that of its own last one.
+# `identity` is also in the home's copy of the definitions, once the catalog `is_copied`.
+# No copy of this catalog has a later revision than `copied`.
 header = Table(
     "header",
     metadata,
     Column("format", Integer, nullable=False),
     Column("revision", BigInteger, nullable=False),
     Column("stamp", BigInteger, nullable=False),
+    Column("identity", String(32), nullable=False),
+    Column("is_copied", Boolean, nullable=False),
+    Column("copied", BigInteger, nullable=False),
 )
 
 stream_tables = Table(
@@ -61,7 +77,7 @@ stream_tables = Table(
     Column("attempted_at", Moment),
     Column("vacuumed_at", Moment),
     Column("consecutive_errors", Integer, nullable=False),
-    Column("last_error", Text),
+    Column("last_error", Prose),
     Column("version", BigInteger, nullable=False),
     Column("retries", Integer, nullable=False),
     Column("retry_at", Moment),
@@ -71,6 +87,9 @@ stream_tables = Table(
     Column("blown_at", Moment),
     Column("blow_reason", Text),
     Column("iterations", Integer),
+    Column("rebuild_reason", Prose),
+    Column("is_rebuild_approved", Boolean, nullable=False),
+    Column("bulk", String(32)),
     Column("stamp", BigInteger, index=True, nullable=False),
 )
 
@@ -95,7 +114,7 @@ costs = Table(
 refreshes = Table(
     "refreshes",
     metadata,
-    Column("refresh_id", Integer, primary_key=True),
+    Column("refresh_id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("uid", String(32), nullable=False, index=True),
     Column("start_time", Moment, nullable=False),
     Column("duration_ms", Float, nullable=False),
@@ -106,9 +125,9 @@ refreshes = Table(
     Column("cause", Text),
     Column("rows_inserted", BigInteger, nullable=False),
     Column("rows_deleted", BigInteger, nullable=False),
-    Column("reason", Text),
+    Column("reason", Prose),
     Column("rescanned", JSON, nullable=False),
-    Column("error_message", Text),
+    Column("error_message", Prose),
     Column("frontier", JSON),
     sqlite_autoincrement=True,
 )
@@ -166,6 +185,26 @@ jobs = Table(
     Column("started_at", Moment),
     Column("finished_at", Moment, index=True),
     Column("is_cancelled", Boolean, nullable=False),
+)
+
+# Locks, the service's own lease, and one for each service that is running or standing by.
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", String(80), primary_key=True),
+    Column("holder", String(32), nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("about", JSON, nullable=False),
+)
+
+# The manual refreshes that other processes have handed to the service.
+requests = Table(
+    "requests",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("made_at", Moment, nullable=False),
+    Column("is_answered", Boolean, nullable=False),
+    Column("record", JSON, nullable=False),
 )
 
 # At most one row. An idle service writes only this, however many tables it finds fresh.

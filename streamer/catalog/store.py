@@ -14,11 +14,13 @@ from pydantic import BaseModel
 from checkpoints.frontier import Frontier
 from streamer.catalog import schema
 from streamer.catalog.activity import Activity
-from streamer.catalog.controls import CONTROL, Control
+from streamer.catalog.controls import CONTROL, Control, Watermark
 from streamer.catalog.database import Database
+from streamer.catalog.leases import Leases
 from streamer.catalog.locks import Locks
-from streamer.catalog.records import HALF_DONE, Publication, Source, StreamTable
+from streamer.catalog.records import HALF_DONE, Header, Publication, Source, StreamTable
 from streamer.catalog.schema import costs, header, notes, publications, refreshes, sources, spark_names, stream_tables
+from streamer.catalog.services import Services
 from streamer.catalog.world import World
 from streamer.errors import NotFoundError, SourceError
 from streamer.models import RefreshRecord
@@ -34,12 +36,17 @@ _COUNTERS = sa.select(header.c.revision, header.c.stamp)
 
 
 class Catalog:
-    """`overrides` are this process's own settings."""
+    """`location` is a URL or a SQLite file. `overrides` are this process's own settings."""
 
-    def __init__(self, file: Path, overrides: Mapping[str, Any] | None = None) -> None:
-        database = Database(file)
+    def __init__(self, location: str | Path, overrides: Mapping[str, Any] | None = None) -> None:
+        database = Database(location)
         self._rows, self._write = database.rows, database.write
-        self.locks = Locks(file)
+        # The settings as they were last read: a lease must not wait for whoever is loading them.
+        leases = Leases(database, lambda: self._world.settings().lease_seconds)
+        self.title = database.title
+        self.locks = Locks(leases)
+        self.services = Services(database, leases)
+        database.guard = self.locks.fence
         self.activity = Activity(database)
         self._world = World.of((), overrides=overrides)
         self._seen = {"revision": -1, "stamp": -1}
@@ -60,6 +67,20 @@ class Catalog:
     def revision(self) -> int:
         return int(self._rows(sa.select(header.c.revision))[0]["revision"])
 
+    def header(self) -> Header:
+        return Header.model_validate(self._rows(sa.select(header))[0])
+
+    def note_copying(self, revision: int) -> None:
+        self._write(header.update().values(copied=revision))
+
+    def note_copied(self) -> None:
+        self._write(header.update().values(is_copied=True))
+
+    def adopt(self, identity: str, revision: int) -> None:
+        """Become the successor of the catalog that a home's copy was made from."""
+        later = max(revision, self.revision()) + 1
+        self._write(_STAMPED.values(identity=identity, revision=later, copied=later, is_copied=False))
+
     def tables(self, *phases: str) -> list[StreamTable]:
         """The tables that are ready, or those in the given phases."""
         return self._tables(stream_tables.c.phase.in_(phases or ["READY"]))
@@ -73,11 +94,17 @@ class Catalog:
         return found
 
     def add(self, table: StreamTable) -> None:
-        self._write(stream_tables.insert().values(stamp=0, **_plain(dict(table))))
+        self._write(stream_tables.insert().values(stamp=0, **_plain(dict(table))), _REVISED)
+
+    def rename(self, uid: str, name: str, others: Mapping[str, Mapping[str, Any]]) -> None:
+        """Give a table another name, and change the tables that read it, all at once."""
+        changes = {**others, uid: {**others.get(uid, {}), "name": name}}
+        updates = (stream_tables.update().where(stream_tables.c.uid == u).values(_plain(c)) for u, c in changes.items())
+        self._write(_REVISED, *updates)
 
     def update(self, uids: str | Collection[str], **changes: Any) -> None:
         chosen = stream_tables.c.uid.in_([uids] if isinstance(uids, str) else uids)
-        is_revision = changes.keys() & {"phase", "definition", "binding", "delta_id"}
+        is_revision = changes.keys() & {"phase", "definition", "binding", "delta_id", "bulk", "name"}
         update = stream_tables.update().where(chosen).values(stamp=_STAMP, **_plain(changes))
         self._write(_REVISED if is_revision else _STAMPED, update)
 
@@ -87,10 +114,11 @@ class Catalog:
 
     def put_controls(self, *controls: Control) -> None:
         rows = (_plain({"kind": control.kind, "name": control.name, "record": control}) for control in controls)
-        self._write(*map(_removal, controls), *(schema.controls.insert().values(row) for row in rows), _STAMPED)
+        counted = _STAMPED if any(isinstance(control, Watermark) for control in controls) else _REVISED
+        self._write(*map(_removal, controls), *(schema.controls.insert().values(row) for row in rows), counted)
 
     def remove_control(self, control: Control) -> None:
-        self._write(_removal(control), _STAMPED)
+        self._write(_removal(control), _REVISED)
 
     def remove(self, uid: str) -> None:
         self._write(
@@ -135,6 +163,14 @@ class Catalog:
         rows = self._rows(query.order_by(refreshes.c.refresh_id.desc()).limit(limit))
         return [RefreshRecord.model_validate(row) for row in rows]
 
+    def forget_errors(self, uids: Collection[str]) -> None:
+        """Take out of these tables' history the texts that came from Spark, which may quote a row."""
+        own, gone = refreshes.update().where(refreshes.c.uid.in_(uids)), "(purged)"
+        self._write(
+            own.where(refreshes.c.error_message.is_not(None)).values(error_message=gone),
+            own.where(refreshes.c.reason.contains(":")).values(reason=gone),
+        )
+
     def sources(self, name: str | None = None) -> list[Source]:
         query = sa.select(sources).where(sa.true() if name is None else sources.c.name == name).order_by(sources.c.name)
         return [Source.model_validate(row.pop("record") | row) for row in self._rows(query)]
@@ -160,7 +196,7 @@ class Catalog:
         """Only the holder of the sources' lock may. The mirrors of a group are released together."""
         old, own = self.find_source(source.name), {name: getattr(source, name) for name in _SOURCE_COLUMNS}
         record = source.model_dump(mode="json", exclude={*own, "released"})
-        is_revision = old is None or (old.definition, old.progress.epoch) != (source.definition, source.progress.epoch)
+        is_revision = old is None or _defining(old) != _defining(source)
         others = self.sources() if source.group else []
         group = [source, *(other for other in others if other.group == source.group and other.uid != source.uid)]
         whole = [] if any(each.held == HALF_DONE for each in group) else group
@@ -184,14 +220,14 @@ class Catalog:
     def publications(self) -> list[Publication]:
         return [Publication.model_validate(row["record"]) for row in self._rows(sa.select(publications))]
 
-    def put_publication(self, publication: Publication) -> None:
+    def put_publication(self, publication: Publication, *, is_defined: bool = False) -> None:
+        """It `is_defined` anew, unless only its progress has changed."""
         row = _plain({"id": publication.uid, "uid": publication.table, "record": publication})
-        self._write(
-            publications.delete().where(publications.c.id == publication.uid), publications.insert().values(row)
-        )
+        removal = publications.delete().where(publications.c.id == publication.uid)
+        self._write(removal, publications.insert().values(row), *([_REVISED] if is_defined else []))
 
     def remove_publication(self, uid: str) -> None:
-        self._write(publications.delete().where(publications.c.id == uid))
+        self._write(publications.delete().where(publications.c.id == uid), _REVISED)
 
     def spark_names(self) -> dict[tuple[str, str], dict[str, Any]]:
         return {(row["kind"], row["name"]): row["entry"] for row in self._rows(sa.select(spark_names))}
@@ -212,6 +248,10 @@ class Catalog:
     def _controls(self) -> list[Control]:
         query = sa.select(schema.controls.c.record).order_by(schema.controls.c.name)
         return [CONTROL.validate_python(row["record"]) for row in self._rows(query)]
+
+
+def _defining(source: Source) -> object:
+    return source.definition, source.progress.epoch, source.dropped, source.delta_id, source.group
 
 
 def _removal(control: Control) -> sa.Executable:

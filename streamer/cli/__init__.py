@@ -6,7 +6,7 @@ import io
 import sys
 import traceback
 
-from streamer.cli import commands, scheduling, sources, terminal  # noqa: F401  (each adds its commands)
+from streamer.cli import commands, recovery, scheduling, sources, submitting, terminal  # noqa: F401  (each adds its commands)
 from streamer.errors import StreamerError
 
 

@@ -6,7 +6,6 @@ import signal
 import threading
 from dataclasses import dataclass
 from enum import Enum
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +17,7 @@ from streamer.cli.output import Format
 from streamer.cli.scripts import read_sql
 from streamer.errors import QueryError, StreamerError
 from streamer.options import NAMES
+from streamer.release import VERSION
 from streamer.statements.scanner import statements
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -71,7 +71,7 @@ def pairs(given: list[str] | None, option: str) -> dict[str, Any]:
 
 def _version(wanted: bool) -> None:
     if wanted:
-        terminal.say(f"streamer {metadata.version('spark-streamer')}")
+        terminal.say(f"streamer {VERSION}")
         raise typer.Exit
 
 
@@ -170,10 +170,16 @@ def create(
 
 @app.command()
 def alter(
-    name: Name, changes: Annotated[list[str], typer.Argument(help="KEY=VALUE, such as schedule=5m or tier=cold.")]
+    name: Name,
+    changes: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE, such as schedule=5m or tier=cold.")] = None,
+    query: Annotated[str | None, typer.Option(help="A new query.")] = None,
+    file: SqlFile = None,
 ) -> None:
-    """Change a table's schedule, refresh_mode, status or options."""
-    given = _table_options(changes, "CHANGES", "schedule", "refresh_mode", "status")
+    """Change a table's query, dialect, schedule, refresh_mode, status or options."""
+    given = _table_options(changes, "CHANGES", "schedule", "refresh_mode", "status", "dialect")
+    given |= {"query": read_sql(query, file)} if query is not None or file else {}
+    if not given:
+        raise typer.BadParameter("Give KEY=VALUE, --query or --file.")
     output.show_models([open_home().alter_stream_table(name, **given)], LISTED, options.format)
 
 
@@ -211,6 +217,7 @@ def refresh(
 def run(
     once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the order of the tables, and run none.")] = False,
+    grace: Annotated[float, typer.Option(min=0, help="Seconds that a refresh gets to finish after a signal.")] = 20,
 ) -> None:
     """Keep every table fresh, until Ctrl-C or SIGTERM."""
     streamer = open_home()
@@ -234,7 +241,7 @@ def run(
             seen = _show_refreshes(streamer, seen)
             streamer.check_running()
     finally:
-        streamer.stop()
+        streamer.stop(grace)
     _show_refreshes(streamer, seen)
 
 

@@ -57,12 +57,15 @@ class Publisher:
                     if other.table != table.uid:
                         message = f"Another table is already published to {destination.topic}."
                         raise DefinitionError("NAME_TAKEN", message, "Give each table a topic of its own.")
-                    self._catalog.put_publication(other.model_copy(update={"destination": destination}))
+                    self._catalog.put_publication(
+                        other.model_copy(update={"destination": destination}), is_defined=True
+                    )
                     return
             # A mirror of an earlier publication to this topic must find the new one's positions higher.
             generation = int(time.time() * 1000)
             self._catalog.put_publication(
-                Publication(uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation)
+                Publication(uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation),
+                is_defined=True,
             )
         for error in self.send_all(is_patient=True, only=table.uid).values():
             raise error

@@ -33,7 +33,7 @@ class CatchUp:
 
     def run(self) -> list[RefreshResult]:
         # Beside a running service, which owns the checkpoints, the tables read their own ranges.
-        owns_streams, pool = self._catalog.locks.claim_streams(), Pool(self._refresher)
+        owns_streams, pool = self._catalog.services.lead(), Pool(self._refresher)
         try:
             stopped = self._keeper.catch_up(owns_streams=owns_streams)
             for pipeline in pipelines_of(self._workspace).values() if owns_streams else ():
@@ -41,7 +41,7 @@ class CatchUp:
         finally:
             pool.stop()
             if owns_streams:
-                self._catalog.locks.release_streams()
+                self._catalog.services.resign()
         # Spark calls no handler when nothing is new, and a table may be behind all the same.
         done, tables = dict(self._results), self._catalog.world().graph.tables
         uids = [uid for uid, table in tables.items() if not (table.binding.moves_alone and uid in done)]

@@ -1,172 +1,116 @@
-"""Running a home's pipelines in the background, until it is stopped."""
+"""Running a home's pipelines in the background. Of several services, one is active and the others stand by."""
 
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from streamer.catalog.world import World
+from streamer import alerts
 from streamer.errors import SetupError
-from streamer.outputs.publishing import Publisher
-from streamer.pipelines.pipeline import Pipeline, pipelines_of, report_failure
-from streamer.pipelines.scheduler import Scheduler
+from streamer.overviews import live_jobs
+from streamer.pipelines.term import TICK_SECONDS, Term
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion
-from streamer.scheduling.agenda import Stream
-from streamer.scheduling.timing import timing_of
 from streamer.sources.keeper import Keeper
 from streamer.spark import failures
 from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_TICK_SECONDS, _IMMEDIATE_TICK_SECONDS = 0.5, 0.1
-# How often the sources are looked at for what a stream does not report, such as a table that was made anew.
-_REVIEW_SECONDS = 10
+_RETRY_SECONDS = 5
 
 
 class Service:
-    """`workspace` is its own, and no refresh holds it up."""
+    """`workspace` is its own, and no refresh holds it up. While it is active, each of the `chores` is done often."""
 
-    def __init__(self, refresher: Refresher, workspace: Workspace, keeper: Keeper, publisher: Publisher) -> None:
-        self._keeper = keeper
-        self._publisher = publisher
-        self._refresher = refresher
+    def __init__(
+        self, refresher: Refresher, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
+    ) -> None:
+        self._new_term = partial(Term, refresher, workspace, keeper, chores)
         self._workspace = workspace
         self._catalog = workspace.catalog
-        self._running: dict[str, Pipeline] = {}
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
-        self._reviewed: tuple[World | None, object, float] = None, None, 0
+        self._term: Term | None = None
 
     def start(self) -> None:
         if self._thread is not None:
             return
-        if not self._catalog.locks.claim_streams():
-            message = f"Another process is already running the pipelines of {self._workspace.home.root}."
-            raise SetupError("ALREADY_RUNNING", message, "Stop that one first. It sees new tables by itself.")
         self._stopping.clear()
-        scheduler, self._reviewed = Scheduler(self._refresher, self._workspace), (None, None, 0)
         try:
-            self._keep_streams(scheduler)
+            self._catalog.world()
+            if not self._try_to_lead():
+                logger.warning("Another process runs the pipelines of this home. This one stands by to take over.")
         except BaseException:
-            self._shut_down(scheduler)
+            self._catalog.services.leave()
             raise
-        self._thread = threading.Thread(target=self._supervise, args=[scheduler], name="streamer-service", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="streamer-service", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._feel_pulse, args=[self._thread], name="streamer-pulse", daemon=True).start()
 
-    def stop(self) -> None:
-        if self._thread is not None:
-            self._stopping.set()
-            self._thread.join()
-            self._thread = None
+    def stop(self, timeout: float | None = None) -> None:
+        """The refreshes that have not ended after `timeout` seconds are cancelled."""
+        if (thread := self._thread) is None:
+            return
+        self._stopping.set()
+        if term := self._term:
+            term.end()
+        thread.join(timeout)
+        while thread.is_alive():
+            own = [job.job_id for job in live_jobs(self._catalog) if job.pid == os.getpid() and job.status == "RUNNING"]
+            self._catalog.activity.update_jobs(own, is_cancelled=True)
+            thread.join(TICK_SECONDS)
+        self._thread = None
 
     def wait(self) -> None:
         """Block until the service is stopped."""
         while (thread := self._thread) is not None and thread.is_alive():
-            thread.join(_TICK_SECONDS)
+            thread.join(TICK_SECONDS)
         self.check()
 
     def check(self) -> None:
         if (thread := self._thread) is not None and not thread.is_alive() and not self._stopping.is_set():
             raise SetupError("SPARK_STOPPED", "Spark has stopped.", f"See {self._workspace.home.log}.")
 
-    def _supervise(self, scheduler: Scheduler) -> None:
-        def tick() -> None:
-            has_immediate = 0 in timing_of(self._catalog.world()).intervals.values()
-            scheduler.changed.wait(_IMMEDIATE_TICK_SECONDS if has_immediate else _TICK_SECONDS)
-            scheduler.tick(is_pressing=has_immediate)
+    def _feel_pulse(self, thread: threading.Thread) -> None:
+        while thread.is_alive() and failures.is_alive(self._workspace.spark):
+            self._catalog.services.note_answer(time.time())
+            thread.join(TICK_SECONDS)
+        self._catalog.services.note_answer(None)
 
-        # A broker that does not answer, or a query that is slow to stop, must not hold up the timer.
-        jobs = (
-            self._keeper.tick,
-            partial(self._publisher.send_all, is_patient=True),
-            partial(self._keep_streams, scheduler),
-        )
-        others = [threading.Thread(target=self._repeat, args=[job], name="streamer-chore", daemon=True) for job in jobs]
+    def _try_to_lead(self) -> bool:
+        self._catalog.services.join()
+        if self._catalog.services.lead():
+            (term := self._new_term()).begin()
+            self._term = term
+        return self._term is not None
+
+    def _serve(self) -> None:
         try:
-            for thread in others:
-                thread.start()
-            self._repeat(tick, pause=0)
+            while self._term or (not self._stopping.wait(TICK_SECONDS) and failures.is_alive(self._workspace.spark)):
+                try:
+                    self._take_turn()
+                except Exception as error:
+                    if failures.is_alive(self._workspace.spark):
+                        logger.warning("The service will try again: %s", failures.describe(error))
+                        self._stopping.wait(_RETRY_SECONDS)
         finally:
-            scheduler.pool.stop()
-            for thread in others:
-                thread.join()
-            self._shut_down(scheduler)
+            self._catalog.services.leave()
 
-    def _repeat(self, job: Callable[[], object], pause: float = _TICK_SECONDS) -> None:
-        """Until the service or Spark is stopped."""
-        looked = 0.0
-        while not self._stopping.wait(pause):
-            if time.monotonic() - looked >= _REVIEW_SECONDS / 2:
-                if not failures.is_alive(self._workspace.spark):
-                    return
-                looked = time.monotonic()
-            try:
-                job()
-            except Exception as error:
-                if not failures.is_alive(self._workspace.spark):
-                    return
-                # Whatever went wrong, the next tick may find it gone, and the other tables need it.
-                logger.warning("The scheduler will try again: %s", failures.describe(error))
-                logger.debug("It failed here:", exc_info=error)
-                self._stopping.wait(_REVIEW_SECONDS)
-
-    def _keep_streams(self, scheduler: Scheduler) -> None:
-        (seen, shape, reviewed), world = self._reviewed, self._catalog.world()
-        now = shape if world is seen else (world.graph.units, world.graph.sources, timing_of(world).intervals)
-        if now != shape or time.monotonic() - reviewed >= _REVIEW_SECONDS:
-            self._review(scheduler)
-            reviewed = time.monotonic()
-        self._reviewed = world, now, reviewed
-        for pipeline in self._running.values():
-            with scheduler.pool.lock:
-                if not pipeline.has_begun and pipeline.is_waiting:
-                    pipeline.has_begun = True
-                    scheduler.note_streams({id: Stream(pipeline.trigger, n) for id, n in pipeline.cut.items()})
-
-    def _review(self, scheduler: Scheduler) -> None:
-        """Start, stop and restart queries until they are the ones that the catalog calls for."""
-        found, failed = pipelines_of(self._workspace, spare=self._running), set()
-        # Tables that go by cron, or at every commit, need no stream.
-        wanted = {name: pipeline for name, pipeline in found.items() if pipeline.trigger}
-        for name, pipeline in list(self._running.items()):
-            if name not in wanted or wanted[name].trigger != pipeline.trigger or not pipeline.is_running:
-                if failure := pipeline.failure:
-                    report_failure(pipeline, failure)
-                    failed.add(name)
-                self._running.pop(name).stop()
-                scheduler.note_streams(dict.fromkeys(pipeline.cut))
-        for name in wanted.keys() - self._running.keys():
-            pipeline = wanted[name]
-            try:
-                # After a failure, the tables do not wait for a stream that may fail again.
-                scheduler.note_streams(
-                    dict.fromkeys(pipeline.cut, None if name in failed else Stream(pipeline.trigger))
-                )
-                pipeline.start(partial(self._take, scheduler, pipeline), once=False, afresh=name in failed)
-                self._running[name] = pipeline
-            except failures.SPARK_FAILURES as error:
-                scheduler.note_streams(dict.fromkeys(pipeline.cut))
-                report_failure(pipeline, failures.describe(error))
-
-    def _take(self, scheduler: Scheduler, pipeline: Pipeline, occasion: Occasion) -> None:
-        """It waits no longer than its trigger's interval, so that a slow table does not hold up the next batch."""
-        deadline = time.monotonic() + pipeline.trigger
-        for round in scheduler.take_batch(occasion, pipeline.trigger):
-            while not (round.has_ended.wait(0.1) or time.monotonic() >= deadline or pipeline.is_stopping):
-                pass
-
-    def _shut_down(self, scheduler: Scheduler) -> None:
+    def _take_turn(self) -> None:
+        home = self._workspace.home.root
+        if self._term is None and self._try_to_lead():
+            alerts.send("service_took_over", home, "This service has taken over the pipelines.")
+        if (term := self._term) is None:
+            return
         try:
-            scheduler.pool.stop()
-            if failures.is_alive(self._workspace.spark):
-                self._keeper.stop()
-            while self._running and failures.is_alive(self._workspace.spark):
-                self._running.popitem()[1].stop()
+            if self._stopping.is_set():
+                term.end()
+            term.run()
         finally:
-            self._running.clear()
-            self._catalog.locks.release_streams()
+            self._term = None
+        if not self._stopping.is_set() and failures.is_alive(self._workspace.spark):
+            alerts.send("service_lost_lease", home, "This service has lost its lease, and now stands by.")

@@ -93,6 +93,7 @@ class CompiledQuery:
             reason="its refresh mode is FULL" if self.definition.refresh_mode == "FULL" else self.obstacle,
             dependencies=tuple(source.dependency for source in self.sources),
             moves_alone=self.is_volatile or self.is_timed,
+            meanings=self.resolution.meanings,
         )
 
     def digest(self, stage: Stage) -> str:
@@ -106,6 +107,7 @@ class CompiledQuery:
             and (stage is self.snapshot or (source.view, column.name) in read)
         ]
         facts = [stage.digest, self.definition.settings, physical, self.resolution.functions]
+        facts += [self.resolution.python] if self.resolution.python else []
         facts += [self.cycle] if self.cycle else []
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
@@ -117,7 +119,7 @@ def compile_definition(
     resolver = Resolver(workspace, heads, definition, schemas or {})
     analysed, obstacle = _analyse(workspace, resolver, spark_text(workspace, definition))
     resolution = resolver.resolution
-    resolution.functions = workspace.registry.metastore.functions_named_in(resolution.text)
+    resolution.note_functions(workspace, analysed)
     leaves = plans.leaves(analysed)
     unpinned = tuple(resolver.source(leaf) for leaf in leaves if not leaf.is_time_travel)
     check_outputs(analysed.schema)

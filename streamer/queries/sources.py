@@ -22,7 +22,7 @@ from streamer.catalog.records import Definition, Dependency
 from streamer.errors import SourceError
 from streamer.names import SESSION_CATALOG, TableName
 from streamer.queries.environment import is_padded, type_of
-from streamer.spark import plans
+from streamer.spark import functions, plans
 from streamer.spark.metastore import Entry
 from streamer.workspace import Heads, Workspace
 
@@ -55,6 +55,17 @@ class Resolution:
     signatures: dict[str, str | None] = field(default_factory=dict)
     """How each table and view of the session's catalog stood."""
     functions: dict[str, Entry] = field(default_factory=dict)
+    meanings: dict[str, str] = field(default_factory=dict)
+    python: dict[str, str] = field(default_factory=dict)
+    """The fingerprint of each Python function."""
+    registrations: dict[str, int | None] = field(default_factory=dict)
+
+    def note_functions(self, workspace: Workspace, analysed: DataFrame) -> None:
+        self.functions = workspace.registry.metastore.functions_named_in(self.text)
+        self.python = functions.fingerprints(analysed)
+        self.registrations = {name: functions.registration(workspace.session, name) for name in self.python}
+        names = [*(f"table {name}" for name in self.signatures), *(f"function {name}" for name in self.functions)]
+        self.meanings = {name: workspace.registry.meaning(name) for name in names}
 
     def is_current(self, workspace: Workspace, heads: Heads) -> bool:
         """Whether the same names still mean the same tables, with the same columns."""
@@ -62,6 +73,8 @@ class Resolution:
         if any(metastore.signature(name) != seen for name, seen in self.signatures.items()):
             return False
         if any(metastore.get(("function", name)) != seen for name, seen in self.functions.items()):
+            return False
+        if any(functions.registration(workspace.session, name) != seen for name, seen in self.registrations.items()):
             return False
         found = [(source, heads.find(source.dependency.location)) for source in self.sources.values()]
         return all(h and (h.id, h.schema_json) == (s.dependency.delta_id, s.seen_schema) for s, h in found)
@@ -92,6 +105,9 @@ class Resolver:
                 "Or convert it with CONVERT TO DELTA.",
             )
         head, location = self._heads.of(leaf.location), self._workspace.home.portable(leaf.location)
+        if head.is_catalog_managed:
+            message = f"The commits of {leaf.title} are managed by a catalog, and Streamer reads only Delta's own log."
+            raise SourceError("CATALOG_MANAGED", message, "Have it polled: add_polled_source(name, table=...).")
         shown = StructType([column for column in head.schema.fields if not is_helper(column.name)])
         dependency = Dependency(delta_id=head.id, title=leaf.title, location=location)
         source = SourceTable(dependency, self.schemas.get(location, shown), head.schema_json)

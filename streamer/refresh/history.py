@@ -24,6 +24,7 @@ from streamer.refresh.rounds import Occasion, Outcome
 from streamer.refresh.watchdog import CANCELLED
 from streamer.scheduling import setbacks
 from streamer.scheduling.board import kind_of
+from streamer.scheduling.holds import rebuild_wait
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
 
@@ -111,6 +112,7 @@ class Scribe:
             self.catalog.record(table.uid, self._line.model_copy(update=dict(result) | {"delay_ms": delay}))
         times = {"fresh_at": fresh_at, "attempted_at": self.start}
         changes = setbacks.CLEARED | {"frontier": result.frontier, "version": head.version}
+        changes |= {"rebuild_reason": None, "is_rebuild_approved": False}
         changes |= times if is_populated else dict.fromkeys(times)
         changes |= {"delta_id": head.id} if head.id != table.delta_id else {}
         changes |= {"iterations": iterations} if iterations else {}
@@ -142,6 +144,15 @@ class Scribe:
         self.catalog.update(table.uid, attempted_at=self.start, last_error=message, **changes)
         if "suspension" in changes:
             alerts.send("auto_suspended", table.name, f"{table.name} is suspended. Its last error was {message}")
+
+    def needs_rebuild(self, reason: str) -> str:
+        """Give the reason for which the table waits."""
+        name, why = self.table.name, rebuild_wait(reason)
+        if self.table.rebuild_reason is None:
+            self.catalog.record(self.table.uid, self._line.model_copy(update={"status": "SKIPPED", "reason": why}))
+            alerts.send("rebuild_waiting", name, f"{name} stays stale: {why}. Run `streamer approve {name}`.")
+        self.catalog.update(self.table.uid, rebuild_reason=reason)
+        return why
 
     def overloaded(self, why: str) -> str:
         """Give the reason for which the table waits."""

@@ -28,7 +28,7 @@ from streamer.refresh.history import Scribe
 from streamer.refresh.inputs import InputFinder, Inputs, NotNow
 from streamer.refresh.maintenance import Maintenance
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
-from streamer.refresh.stage import Request, StageRefresh
+from streamer.refresh.stage import RebuildForbidden, Request, StageRefresh
 from streamer.refresh.stored import Standing, Storage, Version
 from streamer.refresh.watchdog import watching
 from streamer.spark import failures
@@ -78,6 +78,8 @@ class _Job:
                 return
             except NotNow as stop:
                 outcome = stop.outcome
+            except RebuildForbidden as stop:
+                outcome = self._scribe(stop.table).needs_rebuild(stop.reason)
             except Exception as error:
                 outcome = watchdog.error or self._as_outcome(tables[0], error)
         for table in (table for table in tables if table.uid not in self._round.outcomes):
@@ -121,6 +123,7 @@ class _Job:
 
     def _bound(self, table: StreamTable) -> CompiledQuery:
         """The table's query, whose names must still mean the tables that the plan took them for."""
+        self._workspace.copies.check_owner(table)
         query = self._compiler.query(table, self._heads, self._graph)
         if query.binding != table.binding and table is not self._draft:
             graph = self._graph.with_tables([table.model_copy(update={"binding": query.binding})])
@@ -175,6 +178,7 @@ class _Job:
         self, table: StreamTable, query: CompiledQuery, inputs: Inputs, cycle: FixedPoint | None
     ) -> RefreshResult:
         occasion, is_target = self._round.occasion, table.uid not in self._round.plan.pulled_by
+        is_ordered = table is self._draft or (occasion.force_full and is_target) or not table.is_populated
         ratio = query.options.differential_max_change_ratio
         request = Request(
             table,
@@ -189,6 +193,8 @@ class _Job:
             populate=occasion.populate,
             skips=occasion.fuse == "skip_changes" and is_target and table.blown_at is not None,
             follows_skipped=inputs.follows_skipped,
+            restates=occasion.restates,
+            may_rebuild=query.options.on_rebuild == "auto" or table.is_rebuild_approved or is_ordered,
             result=partial(cycle.rows, table.uid) if cycle else None,
         )
         self._workspace.enter(table.definition)

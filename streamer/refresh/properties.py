@@ -13,13 +13,14 @@ from operators.planner import SMALL_TABLE_BYTES
 from operators.stages import Stage
 from streamer.options import TableOptions
 
+_RETENTION, _SAVED_RETENTION = "delta.deletedFileRetentionDuration", "streamer.retention"
 _ALWAYS = {
     CHANGE_FEED: "true",
     # A checkpoint of the log takes longer than a small refresh.
     "delta.checkpointInterval": "50",
 }
 # Nobody outside reads an internal table.
-_INTERNAL = {"delta.deletedFileRetentionDuration": "interval 1 hour", DELETION_VECTORS: "true"}
+_INTERNAL = {_RETENTION: "interval 1 hour", DELETION_VECTORS: "true"}
 # Delta cannot read a table that has both a deletion vector and such a column.
 _BREAKS_VECTORS = re.compile(r"_metadata$|_tmp_metadata_row_index$|__delta_internal_", re.IGNORECASE)
 
@@ -86,6 +87,20 @@ def conform(log: DeltaLog, head: Head, storing: Storing, before: TableOptions | 
 def set_properties(log: DeltaLog, properties: Mapping[str, str]) -> None:
     listed = ", ".join(f"{literal(key)} = {literal(value)}" for key, value in properties.items())
     log.spark.sql(f"ALTER TABLE {quote('delta', log.location)} SET TBLPROPERTIES ({listed})")
+
+
+def suspend_retention(log: DeltaLog, head: Head) -> None:
+    """Let the log forget removed files at once. The table itself keeps the old value, in case this process dies."""
+    saved = head.properties.get(_SAVED_RETENTION) or head.properties.get(_RETENTION, "default")
+    set_properties(log, {_SAVED_RETENTION: saved, _RETENTION: "interval 0 hours"})
+
+
+def restore_retention(log: DeltaLog) -> None:
+    if (head := log.head()) and (saved := head.properties.get(_SAVED_RETENTION)):
+        if saved != "default":
+            set_properties(log, {_RETENTION: saved})
+        keys = ", ".join(map(literal, [_SAVED_RETENTION, *([_RETENTION] if saved == "default" else [])]))
+        log.spark.sql(f"ALTER TABLE {quote('delta', log.location)} UNSET TBLPROPERTIES ({keys})")
 
 
 def _folded(key: str) -> str:

@@ -34,6 +34,8 @@ class Occasion:
     force_full: bool = False
     populate: bool = True
     ignore_gates: bool = False
+    restates: bool = False
+    """Whether a stored table that nothing changes is given a commit all the same."""
     fuse: Literal["apply", "skip_changes"] | None = None
 
 

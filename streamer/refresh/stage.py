@@ -23,7 +23,7 @@ from streamer.catalog.records import StreamTable
 from streamer.models import Action
 from streamer.queries.compilation import CompiledQuery
 from streamer.refresh import costs, upkeep
-from streamer.refresh.changes import ChangeReader, changed_bytes
+from streamer.refresh.changes import ChangeReader, Readers, changed_bytes
 from streamer.refresh.engine import SparkEngine, Table
 from streamer.refresh.properties import Storing
 from streamer.refresh.results import result_table
@@ -33,6 +33,14 @@ from streamer.spark import failures
 from streamer.workspace import Heads, Workspace
 
 _NOTED = ("cut", "inputs", "follows_skipped")
+
+
+class RebuildForbidden(Exception):
+    """The changes cannot bring a table up to date, and nobody has given leave to compute it anew."""
+
+    def __init__(self, table: StreamTable, reason: str) -> None:
+        self.table = table
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class Request:
     skips: bool = False
     """Whether the changes are to be passed over."""
     follows_skipped: bool = False
+    restates: bool = False
+    may_rebuild: bool = True
     result: Callable[[], DataFrame] | None = None
     """The rows of a table on a cycle."""
 
@@ -105,7 +115,8 @@ class StageRefresh:
         if standing.frontier and not (request.force_full or self._why_rebuild()):
             has_skipped = request.skips or standing.frontier.has_skipped
             self._frontier = self._frontier.model_copy(update={"has_skipped": has_skipped})
-        self._commit = Commit(self._log, Storage.app_id(request.table), standing.position, self._frontier)
+        fence = workspace.catalog.locks.fence
+        self._commit = Commit(self._log, Storage.app_id(request.table), standing.position, self._frontier, fence)
         self._write = Write(self._log, standing.head, self._commit, self.storing)
         self._is_followed = request.is_read or self.storing.is_internal
         self.changes: dict[str, Changes] = {}
@@ -114,6 +125,7 @@ class StageRefresh:
     def run(self) -> StageResult:
         request, old, start = self._request, self._standing.frontier, time.monotonic()
         if rebuild := self._why_rebuild():
+            self._check_leave(rebuild[1])
             return self._timed(self._overwrite(*rebuild, sort=True), "LOAD", start)
         assert old is not None
         if request.skips:
@@ -138,12 +150,19 @@ class StageRefresh:
         try:
             return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
         except StateMismatch as error:
-            return self._overwrite("REINITIALIZE", str(error), sort=True)
+            return self._overwrite("REINITIALIZE", self._check_leave(str(error)), sort=True)
         except (Unsupported, TooComplex, *failures.SPARK_FAILURES) as error:
-            if failures.is_interruption(error):
+            if failures.is_interruption(error) or (not request.may_rebuild and failures.may_pass(error)):
                 raise
             # The changes may be gone, or hold a row that no version ever had. Only a recompute's error is the user's.
-            return self._recompute(f"the changes could not give the answer: {failures.describe(error)}")
+            return self._recompute(
+                self._check_leave(f"the changes could not give the answer: {failures.describe(error)}")
+            )
+
+    def _check_leave(self, reason: str) -> str:
+        if not self._request.may_rebuild:
+            raise RebuildForbidden(self._request.table, reason)
+        return reason
 
     def _why_rebuild(self) -> tuple[Action, str] | None:
         head, old = self._standing.head, self._standing.frontier
@@ -231,7 +250,7 @@ class StageRefresh:
 
     def _overwrite(self, action: Action, reason: str, *, sort: bool) -> StageResult:
         if self._stage.is_iterative and self._request.populate:
-            return self._empty_and_fill(action, reason)
+            return self._empty_and_fill(action, reason) if self._target is None else self._swap(action, reason)
         deleted = self._target.count() if self._target else 0
         with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine:
             rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
@@ -244,8 +263,27 @@ class StageRefresh:
         inserted = entry.metrics.get("numOutputRows", live_rows(entry.added) or 0)
         return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
 
+    def _swap(self, action: Action, reason: str) -> StageResult:
+        """Build a recursion beside its table, so that no reader finds that empty. Its rows get this sequence number."""
+        assert self._target is not None
+        beside, deleted = f"{Storage.state_folder(self._request.table)}/beside", self._target.count()
+        self._workspace.delete(beside)
+        heads, start = Heads(self._workspace), Standing(None, Position(-1, self._frontier.sequence - 2, None), None)
+        try:
+            request = replace(self._request, reader=ChangeReader(None, Readers()))
+            twin = StageRefresh(self._workspace, heads, request, self._stage, beside, start, self._versions)
+            inserted = twin._empty_and_fill(action, reason).rows_inserted
+            request.reader.close()
+            head = heads.of(beside)
+            self._workspace.tune({})
+            self._write.overwrite(self._workspace.log(beside).read(head, head.version))
+            self._commit.confirm(self._heads.reload(self._location))
+        finally:
+            self._workspace.delete(beside)
+        return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
+
     def _empty_and_fill(self, action: Action, reason: str) -> StageResult:
-        """No one query gives a recursion's rows. So the table is first committed empty, and marked unpopulated."""
+        """No one query gives a recursion's rows. So a new table is first committed empty, and marked unpopulated."""
         emptying = self._again(replace(self._request, populate=False), self._standing)
         emptied = emptying._overwrite(action, reason, sort=False)
         head, frontier = self._heads.of(self._location), emptied.frontier
@@ -264,7 +302,7 @@ class StageRefresh:
         """Record that the rows also hold at the new frontier. Losing the note costs only a reread."""
         head, committed = self._standing.head, self._standing.position.frontier
         assert head is not None and committed is not None
-        if self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER:
+        if self._request.restates or self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER:
             self._write.repeat_frontier()
             self._commit.confirm(self._heads.reload(self._location))
             return self._frontier

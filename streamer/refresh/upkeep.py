@@ -17,7 +17,7 @@ from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.entries import DataFile, weight
 from checkpoints.scans import read_files
 from checkpoints.transaction import Transaction
-from streamer.refresh.properties import Storing
+from streamer.refresh.properties import Storing, restore_retention
 from streamer.spark import settings
 from streamer.workspace import Workspace
 
@@ -87,4 +87,5 @@ def is_held(log: DeltaLog, head: Head, versions: Iterable[int]) -> bool:
 
 def vacuum(workspace: Workspace, log: DeltaLog) -> None:
     workspace.tune({})
+    restore_retention(log)
     log.spark.sql(f"VACUUM {quote('delta', log.location)}")

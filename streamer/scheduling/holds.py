@@ -30,6 +30,10 @@ class Manner:
 SCHEDULED = Manner(is_patient=True)
 
 
+def rebuild_wait(reason: str) -> str:
+    return f"it waits for approval of a rebuild, since {reason}"
+
+
 def forced(world: World, mates: Collection[str], redefined: Collection[str]) -> set[str]:
     """Those that go with a fuse's reset or a new query. Only a new query in its own unit moves a suspended table."""
     own = {uid for each in redefined for uid in world.graph.unit(each)}
@@ -113,6 +117,8 @@ class Holds:
             if table.suspension:
                 return f"it is suspended: {table.suspension}"
         if table.uid not in manner.named:
+            if table.rebuild_reason:
+                return rebuild_wait(table.rebuild_reason)
             if table.definition.options.tier == "frozen" and settings.tiered_scheduling:
                 return "it is frozen"
             if not settings.enabled:

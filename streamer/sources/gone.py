@@ -61,6 +61,9 @@ class Gone:
         if head := self._log.head():
             upkeep.compact(self._workspace, self._log, head, Storing(TableOptions(), (), is_internal=True))
 
+    def forget_all(self) -> None:
+        self._workspace.delete(self._log.location)
+
     def forget_old(self) -> None:
         if self._log.head():
             oldest = f"now() - INTERVAL {KEPT.days} DAYS"

@@ -148,7 +148,8 @@ class Mirror:
         frontier = Frontier(
             sequence=self.sequence + 1, cut={}, inputs={}, evaluated_at=datetime.now(timezone.utc), definition="mirror"
         )
-        commit = Commit(self.log, self._app_id, self._position, frontier, progress.model_dump(mode="json"))
+        fence = self.workspace.catalog.locks.fence
+        commit = Commit(self.log, self._app_id, self._position, frontier, fence, progress.model_dump(mode="json"))
         storing = self._storing(progress)
         write = Write(self.log, self.head, commit, storing)
         if not writing(write):
@@ -161,6 +162,16 @@ class Mirror:
             head = self._reload()
         upkeep.compact(self.workspace, self.log, head, storing)
         self._look()
+
+    def restate(self) -> None:
+        """Commit the progress alone."""
+
+        def writing(write: Write) -> bool:
+            write.repeat_frontier()
+            return True
+
+        self.check_intact()
+        self.commit(self.progress, writing)
 
     def _run(self, plan: Plan, tables: dict[str, Table], progress: Progress, *, reads_whole: bool) -> None:
         def writing(write: Write) -> bool:

@@ -20,6 +20,7 @@ _PASSING = re.compile(
     r"(IO|Socket|Connect|Timeout|FetchFailed|Throttl\w*)Exception|ExecutorLostFailure|OutOfMemoryError"
     r"|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|No space left|Service ?Unavailable|Slow ?Down"
 )
+_MISHAP = re.compile(r"ExecutorLostFailure|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|FetchFailed|No space left")
 _HINTS = {
     "PARSE_SYNTAX_ERROR": "Correct the SQL at the place shown.",
     "TABLE_OR_VIEW_NOT_FOUND": "Create the table, name an existing Delta table with add_source, or read delta.`path`.",
@@ -64,7 +65,7 @@ def is_cancellation(error: BaseException) -> bool:
 
 def is_interruption(error: BaseException) -> bool:
     """Whether work was stopped from outside, so that doing it in another way would not help."""
-    return is_conflict(error) or is_cancellation(error)
+    return is_conflict(error) or is_cancellation(error) or bool(_MISHAP.search(describe(error)))
 
 
 def is_passing(error: StreamerError) -> bool:
@@ -73,6 +74,11 @@ def is_passing(error: StreamerError) -> bool:
     causes = _causes(cause) if isinstance(cause, SPARK_FAILURES) else []
     kinds = [str(each.getClass().getSimpleName()) for each in causes]
     return bool(_PASSING.search(" ".join([error.code, error.message, *kinds]))) and "FileNotFoundException" not in kinds
+
+
+def may_pass(error: BaseException) -> bool:
+    (own := translated(error)).__cause__ = error
+    return is_passing(own)
 
 
 def is_alive(spark: SparkSession) -> bool:

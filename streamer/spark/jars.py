@@ -19,7 +19,7 @@ from streamer import progress
 from streamer.errors import SetupError
 from streamer.spark.cache import cache_folder
 
-_POSTGRESQL = "org.postgresql:postgresql:42.7.8"
+_DELTA, _POSTGRESQL = "4.4.1", "org.postgresql:postgresql:42.7.8"
 _CENTRAL_ONLY = """<ivysettings>
   <settings defaultResolver="central"/>
   <resolvers><ibiblio name="central" m2compatible="true"/></resolvers>
@@ -29,41 +29,51 @@ _CENTRAL_ONLY = """<ivysettings>
 def delta_coordinates() -> tuple[str, str, str]:
     """The Maven group, artifact and version that match the installed pyspark and delta-spark."""
     spark = ".".join(pyspark.__version__.split(".")[:2])
-    return "io.delta", f"delta-spark_{spark}_2.13", metadata.version("delta-spark")
+    return "io.delta", f"delta-spark_{spark}_2.13", _delta_version()
+
+
+def _delta_version() -> str:
+    """A cluster may have Delta's jars and not its Python package, which Streamer never imports."""
+    try:
+        return metadata.version("delta-spark")
+    except metadata.PackageNotFoundError:
+        return _DELTA
 
 
 def kafka_coordinates() -> list[str]:
     return [f"org.apache.spark:{name}_2.13:{pyspark.__version__}" for name in ("spark-sql-kafka-0-10", "spark-avro")]
 
 
-def _packages() -> list[str]:
+def packages(home: str) -> list[str]:
+    """Those that a session for this home needs."""
+    hadoop = next(Path(_find_spark_home(), "jars").glob("hadoop-client-api-*.jar"), None)
+    is_on_s3 = home.startswith("s3a:")
+    stores = [f"org.apache.hadoop:hadoop-aws:{hadoop.stem.rpartition('-')[2]}"] if hadoop and is_on_s3 else []
     own = [part.strip() for part in os.environ.get("STREAMER_PACKAGES", "").split(",") if part.strip()]
     if wrong := [package for package in own if package.count(":") != 2]:
         raise SetupError("JARS_UNAVAILABLE", f"STREAMER_PACKAGES has {wrong[0]!r}.", "Write group:artifact:version.")
-    return [":".join(delta_coordinates()), *kafka_coordinates(), _POSTGRESQL, *own]
+    return [":".join(delta_coordinates()), *kafka_coordinates(), _POSTGRESQL, *stores, *own]
 
 
-def local_jars(java: str, log: Path) -> list[Path]:
+def local_jars(java: str, log: Path, home: str = "") -> list[Path]:
     """The jars that a local session needs and Spark lacks."""
-    _, artifact, version = delta_coordinates()
-    folder = (
-        cache_folder() / "jars" / f"{artifact}-{version}-{hashlib.sha256(str(_packages()).encode()).hexdigest()[:8]}"
-    )
+    (_, artifact, version), wanted = delta_coordinates(), packages(home)
+    folder = cache_folder() / "jars" / f"{artifact}-{version}-{hashlib.sha256(str(wanted).encode()).hexdigest()[:8]}"
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / "fetch.lock"):
             if not folder.is_dir():
                 progress.report("Fetching jars (first run only)")
-                _fetch(java, folder, log)
+                _fetch(java, wanted, folder, log)
     return sorted(folder.glob("*.jar"))
 
 
-def _fetch(java: str, folder: Path, log: Path) -> None:
+def _fetch(java: str, wanted: list[str], folder: Path, log: Path) -> None:
     shipped = sorted(Path(_find_spark_home(), "jars").glob("*.jar"))
     ivy = next(jar for jar in shipped if jar.name.startswith("ivy-"))
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, log.open("a") as output:
         work = Path(scratch)
-        (work / "ivy.xml").write_text(_module(shipped))
+        (work / "ivy.xml").write_text(_module(wanted, shipped))
         (work / "central.xml").write_text(_CENTRAL_ONLY)
         own_settings = os.environ.get("STREAMER_IVY_SETTINGS")
         settings = str(Path(own_settings).absolute()) if own_settings else "central.xml"
@@ -73,7 +83,7 @@ def _fetch(java: str, folder: Path, log: Path) -> None:
         if status != 0 or not any((work / "jars").glob("delta-spark*.jar")):
             raise SetupError(
                 "JARS_UNAVAILABLE",
-                f"Could not fetch {', '.join(_packages())}. Ivy's output is in {log}.",
+                f"Could not fetch {', '.join(wanted)}. Ivy's output is in {log}.",
                 "Check that Maven Central is reachable, point STREAMER_IVY_SETTINGS at the Ivy settings "
                 f"of your mirror, or copy {folder} from a machine that has it.",
             )
@@ -81,15 +91,15 @@ def _fetch(java: str, folder: Path, log: Path) -> None:
         (work / "jars").rename(folder)
 
 
-def _module(shipped: list[Path]) -> str:
+def _module(wanted: list[str], shipped: list[Path]) -> str:
     """An Ivy module that asks for the packages, less every library that Spark has its own version of."""
-    wanted = "".join(
+    asked = "".join(
         '<dependency org={} name={} rev={} conf="default->default"/>'.format(*map(quoteattr, package.split(":")))
-        for package in _packages()
+        for package in wanted
     )
     libraries = sorted({re.sub(r"-\d.*", "", jar.stem) for jar in shipped if not jar.name.startswith("delta-")})
     excludes = "".join(f"<exclude module={quoteattr(name)}/>" for name in libraries)
     return (
         '<ivy-module version="2.0"><info organisation="streamer" module="jars"/><dependencies>'
-        f"{wanted}{excludes}</dependencies></ivy-module>"
+        f"{asked}{excludes}</dependencies></ivy-module>"
     )

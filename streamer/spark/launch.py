@@ -29,10 +29,12 @@ _LOOPBACK = "127.0.0.1"
 
 def open_session(warehouse: str, log: Path) -> SparkSession:
     """A session for one home: that of the running application, or else a tuned local one."""
+    if "SPARK_CONNECT_MODE_ENABLED" in os.environ:
+        raise _under_connect()
     check_pyspark(pyspark.__version__)
     context = jvm.running_context()
     if context is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        context = _start_local(log)
+        context = _start_local(log, warehouse)
     if context is None or context.appName != _APP_NAME:
         return _application_session()
     # Each home gets a catalog of its own, so that two homes in one process can use the same names.
@@ -49,10 +51,10 @@ def _application_session() -> SparkSession:
     return builder.getOrCreate()
 
 
-def _start_local(log: Path) -> SparkContext:
+def _start_local(log: Path, warehouse: str) -> SparkContext:
     java = find_java()
     log.parent.mkdir(parents=True, exist_ok=True)
-    jars = local_jars(java, log)
+    jars = local_jars(java, log, warehouse)
     progress.report("Starting Spark")
     conf = SparkConf(loadDefaults=False).setAll(list(_local_settings(jars).items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -98,6 +100,11 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
     }
 
 
+def _under_connect() -> SetupError:
+    message = "Streamer needs the driver's JVM, which a Spark Connect session does not have."
+    return SetupError("SPARK_CONNECT", message, "Run it with `streamer submit`, or in a process without Connect.")
+
+
 def check_kafka() -> None:
     if not jvm.has_class("org.apache.spark.sql.kafka010.KafkaSourceProvider"):
         hint = f"Add {','.join(kafka_coordinates())} to its --packages."
@@ -107,8 +114,7 @@ def check_kafka() -> None:
 def check_session(spark: SparkSession) -> None:
     """Refuse a session that Streamer cannot work in."""
     if type(spark).__module__.startswith("pyspark.sql.connect"):
-        message = "Streamer needs the driver's JVM, which a Spark Connect session does not have."
-        raise SetupError("SPARK_CONNECT", message, "Run it with spark-submit, or pass spark=None.")
+        raise _under_connect()
     check_pyspark(pyspark.__version__)
     if "DeltaSparkSessionExtension" not in (spark.conf.get("spark.sql.extensions", None) or "") or not jvm.has_class(
         DELTA["spark.sql.extensions"]

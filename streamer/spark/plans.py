@@ -148,6 +148,18 @@ def aggregate_names(query: DataFrame) -> frozenset[str]:
     return frozenset(names)
 
 
+def python_functions(query: DataFrame) -> dict[str, bytes]:
+    """The pickle of each Python function that a query calls."""
+    pattern = java_class("org.apache.spark.sql.catalyst.trees.TreePattern").PYTHON_UDF()
+    found, pending = {}, [_analysed(query)]
+    while pending:
+        if (node := pending.pop()).containsPattern(pattern):
+            if is_a(node, "org.apache.spark.sql.catalyst.expressions.PythonFuncExpression"):
+                found[node.name().lower()] = bytes(node.func().command().unsafeArray())
+            pending += _parts(node)
+    return found
+
+
 def casts_text_subquery(query: DataFrame, output: str) -> bool:
     """Whether a scalar subquery with an output of this name gives text, which is then cast to another type."""
     pattern = java_class("org.apache.spark.sql.catalyst.trees.TreePattern").SCALAR_SUBQUERY()

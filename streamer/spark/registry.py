@@ -5,9 +5,12 @@ A metastore, or a catalog other than the session's, keeps its own names and is s
 
 from __future__ import annotations
 
+import hashlib
+import json
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
@@ -99,12 +102,37 @@ class Registry:
         else:
             self._spark.sql(f"CREATE TABLE {name.sql} USING delta LOCATION {literal(location)}")
 
+    def is_named(self, name: TableName, location: str) -> bool:
+        """Whether a name means the table at a location."""
+        if name.catalog == SESSION_CATALOG:
+            return (self.metastore.get(_key(name)) or {}).get("location") == location
+        if not self._spark.catalog.tableExists(name.sql):
+            return False
+        facts = {row[0]: row[1] for row in self._spark.sql(f"DESCRIBE TABLE EXTENDED {name.sql}").collect()}
+        found = facts.get("Location", "").rstrip("/").replace("file:///", "file:/")
+        return location in (found, unquote(found))
+
+    def meaning(self, name: str) -> str:
+        """A hash of what `table db.name` or `function db.name` stands for. It is the same in every process."""
+        kind, _, key = name.partition(" ")
+        entry = self._portable(self.metastore.get((kind, key)) or {})
+        facts = [entry.get(part) for part in ("location", "view", "class", "resources")]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:8]
+
+    def add_missing(self, entries: Iterable[tuple[str, str, Entry]]) -> None:
+        """Names from another home. Their databases are made in this one."""
+        with self.recording():
+            for kind, name, entry in sorted(entries, key=lambda each: each[:2]):
+                if self.metastore.get((kind, name)) is None:
+                    own = {"location": self.database_folder(name)} if kind == "database" else {}
+                    self.metastore.put((kind, name), entry | own)
+
     def unregister(self, name: TableName, location: str) -> None:
         if self._is_copied(name):
             if self._catalog.spark_names().get(_key(name), {}).get("location") == self._home.portable(location):
                 self._catalog.put_spark_names({_key(name): None})
                 self.restore()
-        elif name.catalog != SESSION_CATALOG or (self.metastore.get(_key(name)) or {}).get("location") == location:
+        elif self.is_named(name, location):
             self._spark.sql(f"DROP TABLE IF EXISTS {name.sql}")
 
     def borrow(self, names: Iterable[str]) -> None:

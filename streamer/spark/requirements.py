@@ -39,6 +39,8 @@ def find_java() -> str:
 
 def check_pyspark(version: str) -> None:
     """Refuse a pyspark that the installed delta-spark was not built for."""
+    if next(iter(metadata.distributions(name="delta-spark")), None) is None:
+        return
     for requirement in map(Requirement, metadata.requires("delta-spark") or []):
         if requirement.name == "pyspark" and not requirement.specifier.contains(version, prereleases=True):
             raise SetupError(

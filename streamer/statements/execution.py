@@ -49,6 +49,7 @@ def _run_own(streamer: Streamer, command: Command) -> DataFrame:
         "ensure": streamer.create_stream_table_if_not_exists,
         "replace": streamer.create_or_replace_stream_table,
         "alter": streamer.alter_stream_table,
+        "rename": streamer.rename_stream_table,
         "drop": streamer.drop_stream_table,
         "create source": streamer.create_source,
         "alter source": streamer.alter_source,

@@ -1,7 +1,7 @@
 """Streamer's own statements.
 
 CREATE [OR REPLACE] STREAM TABLE [IF NOT EXISTS] name [SCHEDULE '30s'] [OPTIONS (key = value, ...)] AS query
-ALTER STREAM TABLE name [SET] [SCHEDULE '30s'] [OPTIONS (key = value, ...)] [AS query]
+ALTER STREAM TABLE name [SET] [SCHEDULE '30s'] [OPTIONS (key = value, ...)] [AS query] | RENAME TO name
 REFRESH STREAM TABLE name [FULL]
 DROP STREAM TABLE [IF EXISTS] name [CASCADE]
 SHOW STREAM TABLES
@@ -52,10 +52,13 @@ def parse_command(text: str) -> Command | None:
             raise reader.error("AS and a query")
     elif reader.take("ALTER STREAM TABLE"):
         command = Command("alter", reader.name())
-        reader.take("SET")
-        command.arguments = reader.definition((*_ALTERED, "status"))
+        if reader.take("RENAME TO"):
+            command = Command("rename", command.name, {"new_name": reader.name()})
+        else:
+            reader.take("SET")
+            command.arguments = reader.definition((*_ALTERED, "status"))
         if not command.arguments:
-            raise reader.error("SCHEDULE, OPTIONS or AS")
+            raise reader.error("SCHEDULE, OPTIONS, AS or RENAME TO")
     elif reader.take("REFRESH STREAM TABLE"):
         command = Command("refresh", reader.name(), {"force_full": reader.take("FULL")})
     elif reader.take("DROP STREAM TABLE"):

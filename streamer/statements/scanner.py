@@ -64,3 +64,8 @@ def statements(script: str) -> list[Statement]:
 
 def split_statements(script: str) -> list[str]:
     return [statement.text for statement in statements(script)]
+
+
+def folded(text: str) -> list[str]:
+    """The tokens, all but strings in lower case."""
+    return [token.text if token.kind == "string" else token.text.lower().replace("`", "") for token in tokens(text)]

@@ -15,7 +15,7 @@ from operators.monotony import why_not_monotone
 from streamer import DefinitionError, Settings, schedule
 from streamer.catalog import schema
 from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
-from streamer.catalog.database import open_database
+from streamer.catalog.database import Database
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
@@ -362,7 +362,7 @@ def test_a_malformed_statement_is_refused(text):
 
 
 def test_the_migrations_build_the_schema_that_the_code_uses(tmp_path):
-    with open_database(tmp_path / "catalog.db").connect() as connection:
+    with Database(tmp_path / "catalog.db").engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 

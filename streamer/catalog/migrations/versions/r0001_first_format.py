@@ -1,5 +1,7 @@
 """Format 1."""
 
+import uuid
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -13,8 +15,12 @@ def upgrade() -> None:
         sa.Column("format", sa.Integer, nullable=False),
         sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("stamp", sa.BigInteger, nullable=False),
+        sa.Column("identity", sa.String(32), nullable=False),
+        sa.Column("is_copied", sa.Boolean, nullable=False),
+        sa.Column("copied", sa.BigInteger, nullable=False),
     )
-    op.bulk_insert(header, [{"format": 1, "revision": 0, "stamp": 0}])
+    counters = dict.fromkeys(["revision", "stamp", "copied"], 0)
+    op.bulk_insert(header, [{"format": 1, "identity": uuid.uuid4().hex, "is_copied": False, **counters}])
     op.create_table(
         "stream_tables",
         sa.Column("uid", sa.String(32), primary_key=True),
@@ -39,6 +45,9 @@ def upgrade() -> None:
         sa.Column("blown_at", sa.DateTime),
         sa.Column("blow_reason", sa.Text),
         sa.Column("iterations", sa.Integer),
+        sa.Column("rebuild_reason", sa.Text),
+        sa.Column("is_rebuild_approved", sa.Boolean, nullable=False),
+        sa.Column("bulk", sa.String(32)),
         sa.Column("stamp", sa.BigInteger, index=True, nullable=False),
     )
     op.create_table(
@@ -55,7 +64,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "refreshes",
-        sa.Column("refresh_id", sa.Integer, primary_key=True),
+        sa.Column("refresh_id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         sa.Column("uid", sa.String(32), nullable=False, index=True),
         sa.Column("start_time", sa.DateTime, nullable=False),
         sa.Column("duration_ms", sa.Float, nullable=False),
@@ -112,6 +121,20 @@ def upgrade() -> None:
         sa.Column("started_at", sa.DateTime),
         sa.Column("finished_at", sa.DateTime, index=True),
         sa.Column("is_cancelled", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "leases",
+        sa.Column("name", sa.String(80), primary_key=True),
+        sa.Column("holder", sa.String(32), nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("about", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "requests",
+        sa.Column("id", sa.String(32), primary_key=True),
+        sa.Column("made_at", sa.DateTime, nullable=False),
+        sa.Column("is_answered", sa.Boolean, nullable=False),
+        sa.Column("record", sa.JSON, nullable=False),
     )
     op.create_table(
         "beats",

@@ -1,0 +1,70 @@
+"""The calls that keep a home whole, move its definitions, and erase rows from it."""
+
+from __future__ import annotations
+
+from streamer.api.scheduling import SchedulingCalls
+from streamer.catalog.controls import RefreshGroup, WatermarkGroup
+from streamer.errors import DefinitionError
+from streamer.models import Erasure, HealthCheck, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
+from streamer.recovery import dumps
+from streamer.release import VERSION
+
+
+class RecoveryCalls(SchedulingCalls):
+    def export_definition(self, name: str) -> str:
+        """The statement that makes a table as it is defined now."""
+        return dumps.statement(self._table(name), self._home)
+
+    def dump_definitions(self) -> str:
+        """All that is defined in the home, upstream first, as JSON. It has no rows."""
+        found = dumps.dump(self._catalog, self._home, lambda table: self._runtime.seed_of(table))
+        return found.model_dump_json(indent=2)
+
+    def restore_definitions(self, dump: str) -> list[TableStatus]:
+        """Make what a dump has and the home lacks. The stream tables are made all or none."""
+        found, world = dumps.Dump.parse(dump), self._catalog.world()
+        for database, values in found.settings.items():
+            self._controls.configure(database, values)
+        made = self._runtime.restore(found)
+        for name, (members, isolation) in found.refresh_groups.items():
+            if not world.find(RefreshGroup, name):
+                self.create_refresh_group(name, members, isolation)
+        for name, (sources, tolerance) in found.watermark_groups.items():
+            if not world.find(WatermarkGroup, name):
+                self.create_watermark_group(name, sources, tolerance)
+        return [status for status in self.status() if status.name in made]
+
+    def approve_rebuild(self, name: str) -> TableStatus:
+        """Let a table with on_rebuild="wait" have the rebuild that it waits for, at its next refresh."""
+        table = self._table(name)
+        if table.rebuild_reason is None:
+            message = f"{table.name} is not waiting for a rebuild."
+            raise DefinitionError("NOT_WAITING", message, f"`streamer refresh {table.name} --full` forces one.")
+        self._controls.approve_rebuild(table)
+        return self.status(name)[0]
+
+    def repair(self) -> list[Repair]:
+        """Make the catalog agree with the home, after it was lost or restored from a backup."""
+        return self._start_runtime(None).repair()
+
+    def repair_stream_table(self, name: str) -> RefreshResult:
+        """Forget a table's errors, and recompute it."""
+        self._controls.set_status(self._table(name), "ACTIVE")
+        return self.refresh_stream_table(name, force_full=True)
+
+    def purge(self, source: str) -> Erasure:
+        """Make the rows that were deleted from a source physically gone from the home. Earlier versions go too."""
+        return self._runtime.purge(source)
+
+    def health_check(self) -> list[HealthCheck]:
+        """What is wrong, or soon will be."""
+        return self._runtime.health()
+
+    def services(self) -> list[ServiceStatus]:
+        """The service that runs the pipelines, and those that stand by."""
+        return self._catalog.services.all()
+
+    def version(self) -> Versions:
+        """The releases of this process and of the services, and the catalog's format."""
+        theirs, format = {service.version for service in self.services()}, self._catalog.header().format
+        return Versions(client=VERSION, services=sorted(theirs), catalog_format=format, agree=theirs <= {VERSION})

@@ -1,0 +1,109 @@
+"""The services of a home: which is active, which stand by, and the refreshes that other processes hand over."""
+
+from __future__ import annotations
+
+import os
+import socket
+import uuid
+from datetime import datetime, timedelta, timezone
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from streamer.catalog.database import Database
+from streamer.catalog.leases import Leases
+from streamer.catalog.schema import requests
+from streamer.errors import KINDS, StreamerError
+from streamer.models import RefreshResult, ServiceStatus
+from streamer.release import VERSION
+
+_LEADER, _MEMBER = "service", "member "
+_REQUESTS_KEPT = timedelta(days=1)
+
+
+class Request(BaseModel):
+    """A manual refresh. Once it is done, it has a `result`, or else an error's kind, code, message and hint."""
+
+    id: str
+    name: str
+    force_full: bool
+    ignore_gates: bool
+    result: RefreshResult | None = None
+    error: tuple[str, str, str, str] | None = None
+
+    def outcome(self) -> RefreshResult | None:
+        if self.error:
+            kind, *parts = self.error
+            raise KINDS.get(kind, StreamerError)(*parts)
+        return self.result
+
+
+class Services:
+    def __init__(self, database: Database, leases: Leases) -> None:
+        self._database = database
+        self._leases = leases
+        self._own = _MEMBER + leases.holder
+
+    def join(self) -> None:
+        """Be listed as a service. It can be repeated, as it must be after a long pause."""
+        if not self._leases.holds([self._own]):
+            self._leases.take(self._own, {"host": socket.gethostname(), "pid": os.getpid(), "version": VERSION})
+
+    def note_answer(self, moment: float | None) -> None:
+        """Spark has answered at this time. With None, it is no longer asked."""
+        self._leases.answered_at = moment
+
+    def leave(self) -> None:
+        self._leases.give(self._own)
+
+    def lead(self) -> bool:
+        """Become the owner of the home's checkpoints, if they have none. A catch-up does so too."""
+        return self._leases.take(_LEADER)
+
+    def is_leading(self) -> bool:
+        return self._leases.holds([_LEADER])
+
+    def resign(self) -> None:
+        self._leases.give(_LEADER)
+
+    def all(self) -> list[ServiceStatus]:
+        leaders = {lease.holder for lease in self._leases.live(name=_LEADER)}
+        found = (
+            ServiceStatus(role="ACTIVE" if lease.holder in leaders else "STANDBY", **lease.about)
+            for lease in self._leases.live(prefix=_MEMBER)
+        )
+        return sorted(found, key=lambda service: (service.role, service.host, service.pid))
+
+    def is_led_by_another(self) -> bool:
+        leaders = [lease.holder for lease in self._leases.live(name=_LEADER) if lease.holder != self._leases.holder]
+        return any(self._leases.live(name=_MEMBER + holder) for holder in leaders)
+
+    def ask(self, name: str, *, force_full: bool, ignore_gates: bool) -> str:
+        request = Request(id=uuid.uuid4().hex, name=name, force_full=force_full, ignore_gates=ignore_gates)
+        now, record = datetime.now(timezone.utc), request.model_dump(mode="json")
+        self._database.write(
+            requests.delete().where(requests.c.made_at < now - _REQUESTS_KEPT, requests.c.is_answered),
+            requests.insert().values(id=request.id, made_at=now, is_answered=False, record=record),
+        )
+        return request.id
+
+    def request(self, id: str) -> Request | None:
+        return self._first(requests.c.id == id)
+
+    def next_request(self) -> Request | None:
+        return self._first(~requests.c.is_answered)
+
+    def answer(self, request: Request, outcome: RefreshResult | StreamerError) -> None:
+        if isinstance(outcome, StreamerError):
+            request.error = type(outcome).__name__, outcome.code, outcome.message, outcome.hint
+        else:
+            request.result = outcome
+        own = requests.update().where(requests.c.id == request.id)
+        self._database.write(own.values(is_answered=True, record=request.model_dump(mode="json")))
+
+    def withdraw(self, id: str) -> None:
+        self._database.write(requests.delete().where(requests.c.id == id))
+
+    def _first(self, condition: sa.ColumnElement[bool]) -> Request | None:
+        rows = self._database.rows(sa.select(requests.c.record).where(condition).order_by(requests.c.made_at).limit(1))
+        return Request.model_validate(rows[0]["record"]) if rows else None

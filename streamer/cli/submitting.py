@@ -1,0 +1,62 @@
+"""The command that runs another under spark-submit."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from streamer.cli import terminal
+from streamer.cli.commands import app, options, pairs
+from streamer.errors import SetupError
+from streamer.home import Home
+
+
+class DeployMode(str, Enum):
+    client = "client"
+    cluster = "cluster"
+
+
+@app.command()
+def submit(
+    command: Annotated[list[str] | None, typer.Argument(help="A streamer command, after --. [default: run]")] = None,
+    master: Annotated[str | None, typer.Option(help="Such as spark://host:7077, yarn or k8s://https://host.")] = None,
+    deploy_mode: Annotated[DeployMode, typer.Option(case_sensitive=False)] = DeployMode.client,
+    conf: Annotated[list[str] | None, typer.Option(help="KEY=VALUE for Spark. It can be repeated.")] = None,
+    packages: Annotated[str, typer.Option(help="More Maven packages, with commas between them.")] = "",
+    fetch: Annotated[bool, typer.Option(help="Ask for Delta, Kafka and the rest, which the cluster lacks.")] = True,
+    spark_option: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE, such as driver-memory=8g, for any other option of Spark's.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the command, and run nothing.")] = False,
+) -> None:
+    """Run a command under spark-submit, with the packages and settings that it needs."""
+    from streamer.spark.submission import Submission
+
+    others = pairs(spark_option, "--spark-option")
+    submission = Submission(
+        Home(options.home or "lake"),
+        os.environ.get("STREAMER_CATALOG"),
+        master,
+        deploy_mode is DeployMode.cluster,
+        pairs(conf, "--conf"),
+        [package.strip() for package in packages.split(",") if package.strip()],
+        fetch,
+        [part for name, value in others.items() for part in (f"--{name.lstrip('-')}", value)],
+    )
+    shown = ["--format", options.format.value, *(["--verbose"] if options.verbose else [])]
+    arguments = submission.command([*shown, *(command or ["run"])])
+    if dry_run:
+        terminal.say(shlex.join(arguments))
+        return
+    terminal.end_progress()
+    try:
+        # A spark-submit from pip finds its Spark through this Python.
+        os.execve(arguments[0], arguments, {"PYSPARK_DRIVER_PYTHON": sys.executable, **os.environ})
+    except OSError as error:
+        message = f"{arguments[0]} cannot be run: {error.strerror}."
+        raise SetupError("SPARK_DID_NOT_START", message, "Check SPARK_HOME.") from error

@@ -1,0 +1,45 @@
+"""Whether a catalog is that of its home, and as new. The names of the home's copies tell, so it needs no Spark."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from streamer.catalog.store import Catalog
+from streamer.errors import SetupError
+from streamer.home import Home
+
+FOLDER = "definitions"
+
+_HINT = "If it is the right catalog, run `streamer repair`. If not, set STREAMER_CATALOG."
+
+
+class CopyName(NamedTuple):
+    revision: int
+    identity: str
+
+    def __str__(self) -> str:
+        return f"{self.revision:012}-{self.identity}.json"
+
+
+def copies_among(files: Iterable[str]) -> list[CopyName]:
+    """Newest first."""
+    found = (re.fullmatch(r"(\d+)-(\w+)\.json", name) for name in files)
+    return sorted((CopyName(int(match[1]), match[2]) for match in found if match), reverse=True)
+
+
+def local_copies(home: Home) -> list[CopyName]:
+    return copies_among(file.name for file in (home.local.glob(f"{FOLDER}/*") if home.local else ()))
+
+
+def doubt(catalog: Catalog, copies: Callable[[], list[CopyName]]) -> SetupError | None:
+    # A copy follows `copied`, and `is_copied` follows the first copy.
+    was_copied, found, header = catalog.header().is_copied, copies(), catalog.header()
+    if not found:
+        why = "has been used with another home, or this one has lost its definitions" if was_copied else None
+    elif found[0].identity != header.identity:
+        why = "is not the one that this home was made with"
+    else:
+        why = "is older than its home" if found[0].revision > header.copied else None
+    return SetupError("CATALOG_MISMATCH", f"The catalog {catalog.title} {why}.", _HINT) if why else None

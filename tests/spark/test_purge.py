@@ -1,0 +1,68 @@
+"""Erasure: afterwards no file under the home has a deleted row's value."""
+
+import pyarrow.parquet
+import pytest
+
+from streamer import RefreshError
+from tests.harness.delta import as_if_large, rows
+
+MARKER = "zzMarker7"
+
+
+def traces(home):
+    """Parquet is compressed, so its rows are searched too."""
+
+    def has_it(path):
+        if MARKER in path.name or not path.is_file():
+            return MARKER in path.name
+        is_in_rows = path.suffix == ".parquet" and MARKER in str(pyarrow.parquet.ParquetFile(path).read().to_pylist())
+        return is_in_rows or MARKER.encode() in path.read_bytes()
+
+    return [str(path.relative_to(home)) for path in home.rglob("*") if has_it(path)]
+
+
+def test_a_purge_leaves_no_trace_and_the_tables_go_on(st, tmp_path):
+    st.sql("CREATE TABLE people (id INT, name STRING) TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')")
+    st.sql(f"INSERT INTO people SELECT /*+ COALESCE(1) */ id, IF(id = 0, '{MARKER}', 'n' || id % 3) FROM range(9)")
+    tables = {
+        "copied": ("SELECT * FROM people", {}),
+        "parted": ("SELECT * FROM copied", {"partition_by": "name"}),
+        "common": ("SELECT name FROM copied GROUP BY name HAVING COUNT(*) > 1", {}),
+    }
+    with as_if_large():
+        st.bulk_create([{"name": name, "query": query, **more} for name, (query, more) in tables.items()])
+        st.create_stream_table("failing", "SELECT CAST(name AS INT) AS n FROM people WHERE id = 0", initialize=False)
+        with pytest.raises(RefreshError, match=MARKER):
+            st.run(once=True)
+        st.sql(f"DELETE FROM people WHERE name = '{MARKER}'")
+        st.suspend_stream_table("common")
+        with pytest.raises(RefreshError, match="common is held: it is suspended"):
+            st.purge("people")
+        st.resume_stream_table("common")
+        assert {path.split("/")[0] for path in traces(tmp_path / "home")} >= {
+            "tables",
+            "state",
+            "warehouse",
+            "catalog.db",
+        }
+        report = st.purge("people")
+    assert (traces(tmp_path / "home"), sorted(report.tables)) == ([], sorted([*tables, "failing"]))
+    st.sql("DELETE FROM people WHERE id IN (3, 4)")
+    assert {result.name: result.action for result in st.run(once=True)} == dict.fromkeys(tables, "DIFFERENTIAL")
+    assert all(st.verify(name).ok for name in tables) and len(rows(st, "parted")) == 6
+    assert not any("Retention" in row[0] for row in st.sql("SHOW TBLPROPERTIES parted").collect())
+
+
+def test_a_mirror_is_purged_and_a_users_own_folder_is_only_named(st, tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    (folder / "a.csv").write_text(f"id,name\n1,{MARKER}\n2,b\n")
+    st.add_polled_source("polled", path=folder, key="id")
+    st.sql(f"CREATE TABLE theirs LOCATION '{tmp_path}/theirs' AS SELECT '{MARKER}' AS name")
+    st.create_stream_table("names", "SELECT name FROM polled UNION ALL SELECT name FROM theirs")
+    (folder / "a.csv").write_text("id,name\n2,b\n")
+    st.resync_source("polled")
+    st.sql("DELETE FROM theirs")
+    assert "polled from" in st.purge("polled").beyond[0] and str(tmp_path / "theirs") in st.purge("theirs").beyond[0]
+    assert (traces(tmp_path / "home"), bool(traces(tmp_path / "theirs"))) == ([], True)
+    (folder / "a.csv").write_text("id,name\n2,b\n3,c\n")
+    assert ([result.action for result in st.run(once=True)], rows(st, "names")) == (["DIFFERENTIAL"], [("b",), ("c",)])
