@@ -19,7 +19,7 @@ $(INSTALLED): pyproject.toml
 test: $(INSTALLED)
 	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' -n 2 --dist loadgroup $(ARGS)
 
-# Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven and OpenSSL.
+# Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven, OpenSSL and Prometheus.
 test-system: $(INSTALLED)
 	$(BIN)/pytest tests/system $(ARGS)
 	$(BIN)/pytest tests/kafka $(ARGS)

@@ -1,5 +1,5 @@
-# PostgreSQL, Debezium, Kafka, a Spark cluster and Streamer, with the shop of examples/debezium.
-# Every port is on loopback.
+# PostgreSQL, Debezium, Kafka, a Spark cluster, Streamer, Prometheus and Grafana, with
+# the shop of examples/debezium. Every port is on loopback.
 x-spark: &spark
   build: {context: ., dockerfile: deploy/Dockerfile}
   volumes: ["./examples/debezium:/example:ro", "lake:/lake"]
@@ -89,9 +89,28 @@ services:
         exec streamer submit --master spark://spark-master:7077 --conf spark.sql.shuffle.partitions=4
     environment:
       KAFKA: kafka:19092
+      STREAMER_METRICS_HOST: 0.0.0.0
     depends_on:
       connect: {condition: service_healthy}
       spark-worker: {condition: service_started}
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /dashboards/streamer.json
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/streamer.yml:ro
+      - ./deploy/grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/streamer.yml:ro
+      - ./deploy/grafana/streamer.json:/dashboards/streamer.json:ro
+    depends_on: [prometheus]
 
 volumes:
   lake:

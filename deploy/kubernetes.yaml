@@ -7,6 +7,8 @@ data:
   STREAMER_HOME: /lake
   STREAMER_CATALOG: postgresql://streamer@postgres/streamer
   STREAMER_DRIVER_MEMORY: 4g
+  STREAMER_METRICS_HOST: 0.0.0.0
+  STREAMER_LOG_FORMAT: json
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -46,21 +48,19 @@ spec:
             limits: {memory: 6Gi}
           volumeMounts:
             - {name: lake, mountPath: /lake}
-          # The command starts no JVM. It passes while this pod's service renews its lease, as active or as standby.
+          ports:
+            - {name: metrics, containerPort: 9464}
           startupProbe:
-            exec: {command: [streamer, services, --here]}
-            timeoutSeconds: 15
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 10
             failureThreshold: 60
           readinessProbe:
-            exec: {command: [streamer, services, --here]}
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 15
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 15
             periodSeconds: 30
-          livenessProbe:
-            exec: {command: [streamer, services, --here]}
-            timeoutSeconds: 15
-            periodSeconds: 60
-            failureThreshold: 5
       volumes:
         - name: lake
           persistentVolumeClaim: {claimName: streamer-lake}

@@ -158,6 +158,8 @@ class Program:
 
     tree: Node
     stages: tuple[Stage, ...]
+    rewrites: tuple[str, ...] = ()
+    """The passes that changed the tree's outline."""
 
 
 def compile_query(query: str, names: Sequence[str], environment: Environment) -> Program:
@@ -172,12 +174,23 @@ def compile_query(query: str, names: Sequence[str], environment: Environment) ->
             raise Unsupported("the planner finds other columns in the query than Spark does")
         limits.check_tree(tree)
         tree = clock.clock_below_calls(tree, environment)
+        applied, outline = dict[str, None](), _outline(tree)
         for rewrite in REWRITES:
             tree = rewrite(tree)
+            if outline != (outline := _outline(tree)):
+                applied[rewrite.__name__] = None
         tree = clock.clock_above_windows(tree)
-        return Program(tree, _Cutter(environment).cut(tree, names))
+        return Program(tree, _Cutter(environment).cut(tree, names), tuple(applied))
     except RecursionError as error:
         raise TooComplex("the query is nested too deeply to plan") from error
+
+
+def _outline(tree: Node) -> list[tuple[type[Node], int]]:
+    nodes, seen = [tree], {tree}
+    for node in nodes:
+        nodes += [child for child in node.inputs if child not in seen]
+        seen.update(node.inputs)
+    return [(type(node), len(node.columns)) for node in nodes]
 
 
 def _syntax(query: str, environment: Environment) -> exp.Expr:

@@ -15,14 +15,18 @@ from streamer.errors import (
     StreamerError,
 )
 from streamer.models import (
+    Alert,
+    Change,
     Erasure,
     Explanation,
     HealthCheck,
+    PendingChanges,
     PublicationStatus,
     RefreshRecord,
     RefreshResult,
     Repair,
     ServiceStatus,
+    Setting,
     SourceStatus,
     TableStatus,
     Validation,
@@ -33,12 +37,15 @@ from streamer.options import TableOptions
 from streamer.settings import Settings
 
 __all__ = [
+    "Alert",
+    "Change",
     "DefinitionError",
     "Erasure",
     "Explanation",
     "Frontier",
     "HealthCheck",
     "NotFoundError",
+    "PendingChanges",
     "PublicationStatus",
     "QueryError",
     "RefreshError",
@@ -46,6 +53,7 @@ __all__ = [
     "RefreshResult",
     "Repair",
     "ServiceStatus",
+    "Setting",
     "Settings",
     "SetupError",
     "SourceError",

@@ -12,13 +12,15 @@ from typing import Any, TypeVar
 
 from dateutil.parser import isoparse
 
-from streamer import alerts, settings
+from cdc import secrets
+from streamer import settings
 from streamer.catalog.controls import HOME, Control, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.records import Dependency, StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.errors import DefinitionError, NotFoundError
 from streamer.scheduling import holds, setbacks
+from streamer.sources.definitions import reporting_faults
 
 logger = logging.getLogger("streamer")
 
@@ -33,6 +35,8 @@ class Controls:
 
     def configure(self, database: str, values: Mapping[str, Any]) -> None:
         given = settings.checked(values)
+        with reporting_faults():
+            secrets.refuse_plain({"alert_webhook": given.get("alert_webhook"), **given.get("alert_kafka_options", {})})
         if database != HOME and (wrong := [name for name in values if name not in settings.FOR_A_DATABASE]):
             raise _invalid(
                 f"{wrong[0]} is one for the whole home.", f"A database has {', '.join(settings.FOR_A_DATABASE)}."
@@ -43,19 +47,23 @@ class Controls:
             old = world.find(StoredSettings, database)
             kept = {name: value for name, value in (old.values if old else {}).items() if name not in values}
             self._catalog.put_controls(StoredSettings(name=database, values=kept | given))
+        for name in given.keys() & world.overrides.keys() if database == HOME else ():
+            logger.warning("%s is stored, but in this process an argument or the environment overrides it.", name)
 
     def set_status(self, table: StreamTable, status: str) -> None:
         if (wanted := str(status).strip().upper()) not in ("ACTIVE", "SUSPENDED"):
             raise _invalid(f"status cannot be {status!r}.", "Use ACTIVE or SUSPENDED.")
         if wanted == "SUSPENDED":
             self._catalog.update(table.uid, suspension=table.suspension or f"{_user()} suspended it")
+            if not table.suspension:
+                self._catalog.alerts.send("suspended", table.name, f"{_user()} has suspended {table.name}.")
             return
         if table.blown_at and not table.suspension:
             raise DefinitionError("FUSE_BLOWN", f"The fuse of {table.name} has blown.", "Use reset_fuse.")
         retry = {"retry_at": _now()} if table.retry_at else {}
         self._catalog.update(table.uid, suspension=None, backoff=1, **setbacks.CLEARED | retry)
         if table.suspension:
-            alerts.send("resumed", table.name, f"{table.name} is resumed.")
+            self._catalog.alerts.send("resumed", table.name, f"{table.name} is resumed.")
 
     def approve_rebuild(self, table: StreamTable) -> None:
         self._catalog.update(table.uid, rebuild_reason=None, is_rebuild_approved=True, retry_at=_now())

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlparse
 from streamer.errors import SetupError
 from streamer.spark.cache import cache_folder
 
-_OWN = "./"
+_OWN, _CATALOG = "./", "catalog.db"
 
 
 class Home:
@@ -44,6 +44,10 @@ class Home:
         """Where the output of Spark and Ivy goes."""
         return (self.local or cache_folder()) / "logs" / "spark.log"
 
+    @property
+    def has_catalog(self) -> bool:
+        return self.local is not None and (self.local / _CATALOG).exists()
+
     def default_catalog(self) -> Path:
         if self.local is None:
             raise SetupError(
@@ -56,4 +60,4 @@ class Home:
         except OSError as error:
             message = f"The home {self.local} cannot be made: {error.strerror}."
             raise SetupError("INVALID_HOME", message, "Give a folder that you can write to.") from error
-        return self.local / "catalog.db"
+        return self.local / _CATALOG

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any, get_args
@@ -133,8 +133,13 @@ class Lifecycle:
                 self._clear(table)
                 raise
 
-    def redefine(self, name: TableName, definition: Definition, *, enable_change_feed: bool) -> None:
-        """Give a table a new definition. If that changes its rows, they change in one commit."""
+    def redefine(
+        self, name: TableName, definition: Definition, *, enable_change_feed: bool, changing: Collection[str] = ()
+    ) -> None:
+        """Give a table a new definition. If that changes its rows, they change in one commit.
+
+        It may break the tables below that are `changing`, since those are about to be redefined or dropped.
+        """
         with self._workspace.working(), self._catalog.locks.holding(self._catalog.table(str(name)).uid):
             self._workspace.copies.check_owner(old := self._catalog.table(str(name)))
             if definition.schedule != old.definition.schedule:
@@ -143,7 +148,7 @@ class Lifecycle:
                 options = definition.options.model_copy(update={"location": old.definition.options.location})
                 definition = definition.model_copy(update={"options": options})
             query = self.compile(definition, name)
-            if self._is_respelled(old, query):
+            if self.is_respelled(old, query):
                 definition = definition.model_copy(update={"query": old.definition.query})
                 query = self.compile(definition, name)
             table = old.model_copy(update={"definition": definition, "binding": query.binding})
@@ -156,8 +161,8 @@ class Lifecycle:
                 compiler.check_cycle(world.graph, table.uid, heads, world.settings())
             query = compiler.query(table, heads, world.graph)
             table = table.model_copy(update={"binding": query.binding})
-            for child in (child for child in world.graph.children(table.uid) if child.uid != table.uid):
-                self._check_child(child, table, {table.location: query.schema})
+            for child in (c for c in world.graph.children(table.uid) if c.name not in (table.name, *changing)):
+                self.check_child(child, table, {table.location: query.schema})
             self._check_sources(table, query, enable_change_feed)
             if (definition.query, definition.options) != (old.definition.query, old.definition.options):
                 self._try_options(table, query)
@@ -214,7 +219,7 @@ class Lifecycle:
             self._need_feed(str(name), location, enable_change_feed)
             self._workspace.registry.register(name, location)
 
-    def _is_respelled(self, old: StreamTable, query: CompiledQuery) -> bool:
+    def is_respelled(self, old: StreamTable, query: CompiledQuery) -> bool:
         """Whether a query is the table's own but for blanks, comments and letter case, and means the same."""
         was, now = old.definition, query.definition
         if was.query == now.query or (was.dialect, was.namespace) != (now.dialect, now.namespace):
@@ -299,7 +304,7 @@ class Lifecycle:
             )
         set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
 
-    def _check_child(self, child: StreamTable, table: StreamTable, schemas: Mapping[str, StructType]) -> None:
+    def check_child(self, child: StreamTable, table: StreamTable, schemas: Mapping[str, StructType]) -> None:
         try:
             with failures.translating():
                 _ = compile_definition(self._workspace, Heads(self._workspace), child.definition, schemas).options

@@ -14,7 +14,7 @@ from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_MANAGED = ("tables", "state", "sources", "checkpoints", "feeds", "warehouse", "logs", "definitions")
+_MANAGED = ("tables", "state", "sources", "checkpoints", "feeds", "warehouse", "logs", "definitions", "monitoring")
 
 
 def qualified(workspace: Workspace, path: str) -> str:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
 from checkpoints.frontier import Frontier
 from streamer.options import TableOptions
+from streamer.tabular import Result
 
 RefreshMode = Literal["AUTO", "DIFFERENTIAL", "FULL", "IMMEDIATE"]
 Mode = Literal["DIFFERENTIAL", "FULL"]
 Action = Literal["DIFFERENTIAL", "FULL", "REINITIALIZE", "NO_DATA"]
+Severity = Literal["OK", "WARN", "ERROR"]
 Initiator = Literal["INITIAL", "MANUAL", "STREAM", "SCHEDULER", "CATCH_UP", "IMMEDIATE"]
 UnitKind = Literal["immediate_closure", "atomic_group", "singleton", "cyclic_scc"]
 JobState = Literal["QUEUED", "RUNNING", "SUCCEEDED", "FAILED", "SKIPPED", "CANCELLED", "LOST"]
 
 
-class RefreshResult(BaseModel):
+class RefreshResult(Result):
     """One refresh. A row that was updated counts as one deleted and one inserted."""
 
     name: str
@@ -30,10 +30,12 @@ class RefreshResult(BaseModel):
     rows_inserted: int = 0
     rows_deleted: int = 0
     duration_ms: float = 0
+    change_ratio: float | None = None
+    """The share of its inputs that had changed, where AUTO weighed that."""
     frontier: Frontier
 
 
-class RefreshRecord(BaseModel):
+class RefreshRecord(Result):
     """A line of a table's history."""
 
     refresh_id: int = 0
@@ -51,12 +53,13 @@ class RefreshRecord(BaseModel):
     rows_inserted: int = 0
     rows_deleted: int = 0
     reason: str | None = None
+    change_ratio: float | None = None
     rescanned: list[str] = []
     error_message: str | None = None
     frontier: Frontier | None = None
 
 
-class TableStatus(BaseModel):
+class TableStatus(Result):
     name: str
     status: Literal["ACTIVE", "ERROR", "SUSPENDED"]
     refresh_mode: RefreshMode
@@ -78,6 +81,8 @@ class TableStatus(BaseModel):
     data_timestamp: datetime | None
     """The time up to which it is known to hold every commit of its base sources."""
     staleness_seconds: float | None
+    is_stale: bool
+    """Whether it is further behind than its schedule allows."""
     waiting_for: str | None = None
     """What holds it back."""
     consecutive_errors: int
@@ -89,7 +94,7 @@ class TableStatus(BaseModel):
     frontier: Frontier | None
 
 
-class SourceStatus(BaseModel):
+class SourceStatus(Result):
     name: str
     kind: Literal["debezium", "json", "polled"]
     origin: str
@@ -111,7 +116,7 @@ class SourceStatus(BaseModel):
     options: dict[str, Any]
 
 
-class PublicationStatus(BaseModel):
+class PublicationStatus(Result):
     name: str
     topic: str
     bootstrap_servers: str
@@ -123,7 +128,7 @@ class PublicationStatus(BaseModel):
     last_error: str | None
 
 
-class OperatorStrategy(BaseModel):
+class OperatorStrategy(Result):
     stage: int
     """The stored table that the operator feeds. The last stage is the stream table."""
     depth: int
@@ -131,19 +136,26 @@ class OperatorStrategy(BaseModel):
     strategy: str
 
 
-class Validation(BaseModel):
+class Validation(Result):
     mode: Mode
     reason: str | None
     columns: dict[str, str]
     sources: list[str]
     operators: list[OperatorStrategy]
+    rewrites: list[str] = []
 
 
-class StagePlan(BaseModel):
+class StagePlan(Result):
     stage: int
     table: str
     helper_columns: list[str]
     steps: list[str]
+
+
+class StepTiming(Result):
+    step: str
+    rows: int
+    duration_ms: float
 
 
 class Explanation(Validation):
@@ -152,9 +164,12 @@ class Explanation(Validation):
     changed: list[str]
     """The sources that the plans take to have changed: those with changes waiting, or else all."""
     plans: list[StagePlan]
+    last_refresh: str | None = None
+    """Which way the last refresh took, and why."""
+    analysis: list[StepTiming] = []
 
 
-class Verification(BaseModel):
+class Verification(Result):
     name: str
     ok: bool
     rows: int = 0
@@ -166,32 +181,72 @@ class Verification(BaseModel):
     frontier: Frontier | None = None
 
 
-class ServiceStatus(BaseModel):
+class ServiceStatus(Result):
     role: Literal["ACTIVE", "STANDBY"]
     host: str
     pid: int
     version: str
 
 
-class Versions(BaseModel):
+class Versions(Result):
     client: str
     services: list[str]
     catalog_format: int
     agree: bool
 
 
-class HealthCheck(BaseModel):
+class HealthCheck(Result):
     check_name: str
-    severity: Literal["OK", "WARN", "ERROR"]
+    severity: Severity
     detail: str | None
+    remedy: str | None = None
 
 
-class Repair(BaseModel):
+class Alert(Result):
+    alert_id: int
+    time: datetime
+    event: str
+    severity: Severity
+    subject: str
+    """The table, source or home that it is about."""
+    message: str
+
+
+class PendingChanges(Result):
+    stream_table: str
+    source_table: str
+    pending_commits: int
+    pending_rows: int
+    """An estimate, from the Delta log."""
+    pending_bytes: int | None
+    lag_seconds: float | None
+    """The age of the oldest commit that the table has not read."""
+
+
+class Setting(Result):
+    name: str
+    value: Any
+    origin: str
+    is_live: bool
+    """Whether a running service takes up a new value."""
+
+
+class Change(Result):
+    """What `apply` does to one thing of a project."""
+
+    action: Literal["create", "alter", "rebuild", "drop", "keep"]
+    kind: Literal["database", "source", "table", "view", "stream table"]
+    name: str
+    strategy: str | None = None
+    detail: str | None = None
+
+
+class Repair(Result):
     name: str
     action: str
 
 
-class Erasure(BaseModel):
+class Erasure(Result):
     source: str
     tables: list[str]
     files_deleted: int = 0

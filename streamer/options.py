@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from cdc.messages.reading import AnyCase
 from streamer.errors import DefinitionError
+from streamer.suggestions import nearest
 
 _MOST_CLUSTER_COLUMNS = 4
 # Properties that a stream table cannot do without, or that Streamer sets when a column's name needs it.
@@ -91,7 +92,7 @@ class TableOptions(BaseModel):
             problem = error.errors()[0]
             name = str(problem["loc"][0])
             if name not in NAMES:
-                raise _invalid(f"{name} is not an option.", f"Use {', '.join(NAMES)}.") from None
+                raise _invalid(f"{name} is not an option.", nearest(name, NAMES)) from None
             raise _invalid(f"{name} cannot be {given[name]!r}.", f"{problem['msg']}.") from None
         options._check()
         return options
@@ -103,7 +104,7 @@ class TableOptions(BaseModel):
             bare = name[1:-1].replace("``", "`") if len(name) > 1 and name[0] == name[-1] == "`" else name
             found = [c for c in columns if c in (name, bare)] or [c for c in columns if c.lower() == bare.lower()]
             if not found:
-                raise _invalid(f"{option} names {name}, which the query lacks.", f"It has {', '.join(columns)}.")
+                raise _invalid(f"{option} names {name}, which the query lacks.", nearest(name, columns))
             return found[0]
 
         named = {"partition_by": self.partition_by, "cluster_by": self.cluster_by}

@@ -7,8 +7,6 @@ from datetime import datetime, timedelta, timezone
 from itertools import count
 from typing import Literal
 
-from pydantic import BaseModel
-
 from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.records import JobRecord
 from streamer.catalog.store import Catalog
@@ -17,12 +15,13 @@ from streamer.models import JobState, UnitKind
 from streamer.scheduling import holds, planning, setbacks
 from streamer.scheduling.board import Board, room_of
 from streamer.scheduling.timing import timing_of
+from streamer.tabular import Result
 
 # A queued job that is this old, of a process that has run none for as long, will never start.
 _LOST_AFTER = timedelta(seconds=10)
 
 
-class GateStatus(BaseModel):
+class GateStatus(Result):
     source_table: str
     gated: bool
     gated_at: datetime
@@ -33,7 +32,7 @@ class GateStatus(BaseModel):
     affected_stream_tables: list[str]
 
 
-class WatermarkStatus(BaseModel):
+class WatermarkStatus(Result):
     source_table: str
     watermark: datetime
     version: int
@@ -41,7 +40,7 @@ class WatermarkStatus(BaseModel):
     advanced_by: str
 
 
-class WatermarkGroupStatus(BaseModel):
+class WatermarkGroupStatus(Result):
     group_name: str
     sources: list[str]
     tolerance_secs: float
@@ -54,14 +53,14 @@ class WatermarkGroupStatus(BaseModel):
     stuck: list[str]
 
 
-class RefreshGroupStatus(BaseModel):
+class RefreshGroupStatus(Result):
     group_name: str
     members: list[str]
     isolation: str
     created_at: datetime
 
 
-class DiamondMember(BaseModel):
+class DiamondMember(Result):
     group_id: int
     member_name: str
     is_convergence: bool
@@ -71,7 +70,7 @@ class DiamondMember(BaseModel):
     schedule_policy: str
 
 
-class CycleStatus(BaseModel):
+class CycleStatus(Result):
     scc_id: int
     member_count: int
     members: list[str]
@@ -79,7 +78,7 @@ class CycleStatus(BaseModel):
     last_converged_at: datetime | None
 
 
-class FuseStatus(BaseModel):
+class FuseStatus(Result):
     name: str
     fuse_mode: str
     fuse_state: Literal["armed", "blown"]
@@ -90,7 +89,7 @@ class FuseStatus(BaseModel):
     blow_reason: str | None
 
 
-class PoolStatus(BaseModel):
+class PoolStatus(Result):
     active_workers: int
     queued_jobs: int
     max_workers: int
@@ -98,7 +97,7 @@ class PoolStatus(BaseModel):
     parallel_mode: str
 
 
-class DatabaseStatus(BaseModel):
+class DatabaseStatus(Result):
     database: str
     enabled: bool
     stream_tables: int
@@ -108,7 +107,7 @@ class DatabaseStatus(BaseModel):
     """What it may have now, with any burst."""
 
 
-class JobStatus(BaseModel):
+class JobStatus(Result):
     job_id: str
     members: list[str]
     unit_kind: UnitKind
@@ -123,7 +122,7 @@ class JobStatus(BaseModel):
     duration_ms: float | None
 
 
-class ScanStatistics(BaseModel):
+class ScanStatistics(Result):
     source_table: str
     requests: int
     """How often a table needed a range of its changes."""
@@ -134,7 +133,7 @@ class ScanStatistics(BaseModel):
     bytes_saved: int
 
 
-class PlannedRefresh(BaseModel):
+class PlannedRefresh(Result):
     wave: int | None
     """Those of one wave could run side by side. None for a table that cannot move."""
     name: str

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,13 +14,16 @@ from cdc.messages.codecs import ddl
 from cdc.spelling import quote
 from checkpoints.delta_log import DeltaLog
 from streamer import bulk, handover, renaming
-from streamer.catalog.records import Dependency, Source, StreamTable
+from streamer.catalog.records import Dependency, Source, StreamTable, Survey
 from streamer.catalog.services import Request
 from streamer.catalog.store import Catalog
 from streamer.errors import DefinitionError, RefreshError, SourceError, StreamerError
 from streamer.home import Home
 from streamer.lifecycle import Lifecycle
-from streamer.models import Erasure, Explanation, HealthCheck, RefreshResult, Repair, Validation, Verification
+from streamer.models import Change, Erasure, Explanation, RefreshResult, Repair, Validation, Verification
+from streamer.monitoring import statistics, surveying, watch
+from streamer.monitoring.couriers import couriers
+from streamer.monitoring.dog_feeding import DogFeeding
 from streamer.names import TableName
 from streamer.options import TableOptions
 from streamer.outputs import changes
@@ -27,8 +31,11 @@ from streamer.outputs.publishing import Publisher
 from streamer.pipelines.catch_up import CatchUp
 from streamer.pipelines.patrol import Patrol
 from streamer.pipelines.service import Service
+from streamer.projects import applying
+from streamer.projects.declarations import Declared
+from streamer.projects.planning import Planner
+from streamer.projects.project import Project
 from streamer.queries.sources import without_helpers
-from streamer.recovery import health
 from streamer.recovery.dumps import Dump
 from streamer.recovery.erasure import Eraser
 from streamer.recovery.repair import Repairer
@@ -47,12 +54,16 @@ from streamer.workspace import Heads, Workspace
 if TYPE_CHECKING:
     from streamer.api import Streamer
 
+logger = logging.getLogger("streamer")
+
 
 class Runtime:
     """Each part that must not wait for the others works in a session of its own, which is made on first use."""
 
-    def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog) -> None:
-        self.workspace = Workspace(spark, home, catalog)
+    def __init__(
+        self, spark: SparkSession | None, home: Home, catalog: Catalog, project: Project | None = None
+    ) -> None:
+        self.workspace = Workspace(spark, home, catalog, project)
         self.refresher = Refresher(self.workspace)
         self._tidied = -1
         self.lifecycle = Lifecycle(self.refresher)
@@ -62,7 +73,12 @@ class Runtime:
         self.together = Together(self.refresher, self._lookout)
         self._keeper = Keeper(mirroring, self.sources)
         self._eraser = Eraser(self.refresher, mirroring, self.publisher)
-        chores = (
+        self.dog_feeding = DogFeeding(self.workspace.twin("monitoring"), self.lifecycle)
+        self._surveyor, self._couriers = self.workspace.twin(), couriers(catalog)
+        chores: Sequence[Callable[[], object]] = (
+            watch.Watch(catalog, home, self.survey).step,
+            self.dog_feeding.step,
+            *(courier.step for courier in self._couriers),
             partial(self.publisher.send_all, is_patient=True),
             partial(handover.serve, catalog.services, self._serve, partial(failures.is_alive, self.workspace.spark)),
             Patrol(self._lookout, self.refresher.storage).step,
@@ -113,12 +129,37 @@ class Runtime:
         self.lifecycle.tidy()
         return self._eraser.purge(self.base_source(source)[0])
 
-    def health(self) -> list[HealthCheck]:
-        return health.check(self._lookout)
+    def survey(self) -> Survey:
+        return surveying.survey(self._surveyor)
+
+    def follow_project(
+        self,
+        streamer: Streamer,
+        declared: Mapping[TableName, Declared],
+        own: Mapping[str, str],
+        *,
+        prune: bool,
+        applies: bool,
+    ) -> list[Change]:
+        planner = Planner(self.workspace, self.lifecycle, self.sources, streamer.sql, declared, own)
+        if not applies:
+            return [step.change for step in planner.plan(prune=prune)]
+        with self.workspace.catalog.locks.holding("project"):
+            self.lifecycle.tidy()
+            return applying.apply(planner.plan(prune=prune))
 
     def catch_up(self) -> list[RefreshResult]:
         self._tidy()
-        return CatchUp(self.refresher, self._lookout, self._keeper, self.publisher).run()
+        try:
+            self.dog_feeding.step(now=True)
+        except StreamerError as error:
+            logger.warning("The history could not be fed to the tables over it: %s", error.message)
+        try:
+            return CatchUp(self.refresher, self._lookout, self._keeper, self.publisher).run()
+        finally:
+            watch.forget_old(self.workspace.catalog)
+            for courier in () if self.workspace.catalog.services.all() else self._couriers:
+                courier.step()
 
     def base_source(self, name: str) -> tuple[Dependency, int]:
         """The Delta table that a name means, and its latest version."""
@@ -186,8 +227,17 @@ class Runtime:
         definition = self.lifecycle.define(query, None, "AUTO", dialect, TableOptions())
         return explanation.validation(self.lifecycle.compile(definition))
 
-    def explain(self, table: StreamTable) -> Explanation:
-        return explanation.explain(self.refresher, table)
+    def explain(self, table: StreamTable, *, analyze: bool) -> Explanation:
+        with self.workspace.working(), self.workspace.steps.recording(table.name) as steps:
+            if analyze:
+                for parent in self.workspace.catalog.world().graph.parents(table.uid):
+                    self.refresher.refresh([parent.uid], Occasion("MANUAL", pull_all=True))
+            found = explanation.explain(self.refresher, table)
+            if not analyze:
+                return found
+            self.refresh(table, force_full=False)
+        last = statistics.explain_mode(self.workspace.catalog, table).explanation
+        return found.model_copy(update={"analysis": steps, "last_refresh": last})
 
     def _serve(self, request: Request) -> RefreshResult:
         table = self.workspace.catalog.table(request.name)

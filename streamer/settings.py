@@ -1,15 +1,17 @@
-"""How a home is run. A setting comes from an argument, the environment, the catalog or its default, in that order."""
+"""How a home is run."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from cdc.messages.reading import AnyCase
 from streamer.errors import DefinitionError
+from streamer.suggestions import nearest
+from streamer.tabular import Result
 
 MOST_WORKERS = 64
 _DAY = 86_400
@@ -27,8 +29,15 @@ FOR_A_DATABASE = (
 )
 """The settings of which a database can have its own."""
 
+AT_START = ("metrics_host", "metrics_port", "log_format")
+"""The settings that a service reads only when it starts."""
 
-class Settings(BaseModel):
+
+def _pairs(value: object) -> object:
+    return dict(pair.strip().partition("=")[::2] for pair in value.split(",")) if isinstance(value, str) else value
+
+
+class Settings(Result):
     """Zero turns a limit off."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -51,6 +60,17 @@ class Settings(BaseModel):
     max_concurrent_refreshes: int = Field(default=4, ge=1, le=MOST_WORKERS)
     per_database_worker_quota: int = Field(default=0, ge=0, le=MOST_WORKERS)
     differential_max_change_ratio: float | None = Field(default=None, ge=0, le=1)
+    history_retention_days: int = Field(default=30, ge=0, le=36_600)
+    stale_after_seconds: int = Field(default=60, ge=0, le=366 * _DAY)
+    backlog_alert_rows: int = Field(default=1_000_000, ge=0)
+    alert_webhook: str | None = Field(default=None, repr=False, pattern=r"^(https?://[^\s/\[\]]\S*|\$\{(env|file):.+\})$")
+    alert_kafka_servers: str | None = None
+    alert_kafka_topic: str = Field(default="streamer.alerts", pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    alert_kafka_options: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(default={}, repr=False)
+    dog_feeding_auto_apply: Annotated[Literal["off", "threshold_only"], AnyCase] = "off"
+    metrics_host: str = Field(default="127.0.0.1", min_length=1)
+    metrics_port: int = Field(default=9464, ge=0, le=65_535)
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
     @property
     def workers(self) -> int:
@@ -65,12 +85,12 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         problem = error.errors()[0]
         if (name := str(problem["loc"][0])) not in Settings.model_fields:
-            hint = f"Use {', '.join(Settings.model_fields)}."
+            hint = nearest(name, Settings.model_fields)
             raise DefinitionError("INVALID_OPTION", f"{name} is not a setting.", hint) from None
-        raise DefinitionError("INVALID_OPTION", f"{name} cannot be {given[name]!r}.", f"{problem['msg']}.") from None
+        value = "that" if name in ("alert_webhook", "alert_kafka_options") else repr(given[name])
+        raise DefinitionError("INVALID_OPTION", f"{name} cannot be {value}.", f"{problem['msg']}.") from None
 
 
-def of_this_process(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    variables = {name: os.environ.get(f"STREAMER_{name.upper()}") or None for name in Settings.model_fields}
-    given = checked(arguments)
-    return checked({name: value for name, value in variables.items() if name not in given}) | given
+def of_the_environment(besides: Collection[str]) -> dict[str, Any]:
+    names = (name for name in Settings.model_fields if name not in besides)
+    return checked({name: os.environ.get(f"STREAMER_{name.upper()}") or None for name in names})

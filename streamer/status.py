@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Literal
 
 from checkpoints.frontier import Cut
+from streamer import schedule
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat, StreamTable
 from streamer.catalog.store import Catalog
@@ -13,7 +14,7 @@ from streamer.catalog.world import World
 from streamer.home import Home
 from streamer.models import PublicationStatus, TableStatus
 from streamer.scheduling.holds import Holds, Manner
-from streamer.scheduling.timing import ALWAYS, timing_of
+from streamer.scheduling.timing import ALWAYS, Timing, timing_of
 
 
 def is_current(graph: Graph, table: StreamTable, latest: Cut) -> bool:
@@ -45,10 +46,11 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
     # The service notes which tables were overtaken before it writes its beat.
     beat, world, now = catalog.activity.beat(), catalog.world(), datetime.now(timezone.utc)
     timing, times, waits = timing_of(world), data_timestamps(world, beat), waiting(world, beat, now)
+    delays = _delays(world, timing, now)
     return [
         TableStatus(
             name=table.name,
-            status=_status(table),
+            status=status_of(table),
             refresh_mode=table.definition.refresh_mode,
             mode=table.binding.mode,
             reason=table.binding.reason,
@@ -62,6 +64,7 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
             has_skipped_changes=table.frontier is not None and table.frontier.is_inexact,
             data_timestamp=(time := times[table.uid]),
             staleness_seconds=max(0, round((now - time).total_seconds(), 1)) if time else None,
+            is_stale=_is_stale(world, timing, table, time, now - delays[table.uid]),
             waiting_for=waits[table.uid],
             consecutive_errors=table.consecutive_errors,
             last_error=table.last_error,
@@ -105,7 +108,43 @@ def waiting(world: World, beat: Beat | None, now: datetime) -> dict[str, str | N
     return found
 
 
-def _status(table: StreamTable) -> Literal["ACTIVE", "ERROR", "SUSPENDED"]:
+def _delays(world: World, timing: Timing, now: datetime) -> dict[str, timedelta]:
+    """How old the slowest schedule above each table lets its inputs be."""
+    graph, found = world.graph, dict[str, timedelta]()
+    passed = {
+        source.delta_id: _period(source.definition.schedule, schedule.seconds(source.definition.schedule), now)
+        for source in world.sources
+        if source.definition.kind == "polled"
+    }
+    for table in graph.in_order(graph.tables):
+        found[table.uid] = max((passed.get(node, timedelta()) for node in graph.inputs(table.uid)), default=timedelta())
+        # A calculated table moves with those below it.
+        when = table.definition.schedule
+        own = _period(when, timing.intervals[table.uid], now) if when != schedule.CALCULATED else timedelta()
+        passed[table.uid] = max(own, found[table.uid])
+    return found
+
+
+def _period(when: str, interval: int | None, now: datetime) -> timedelta:
+    if not schedule.is_cron(when):
+        return timedelta(seconds=2 * (interval or 0))
+    first = schedule.next_time(when, now.replace(second=0, microsecond=0))
+    second = first and schedule.next_time(when, first)
+    return 2 * (second - first) if first and second else timedelta()
+
+
+def _is_stale(world: World, timing: Timing, table: StreamTable, time: datetime | None, now: datetime) -> bool:
+    """A change may wait for one interval, and take another to be applied."""
+    if time is None or timing.is_frozen(table):
+        return False
+    limits = [schedule.next_time(cron, time) for cron in timing.crons.get(table.uid, ())]
+    if (interval := timing.intervals[table.uid]) is not None:
+        limits.append(time + timedelta(seconds=2 * interval))
+    grace = timedelta(seconds=world.settings().stale_after_seconds)
+    return any(limit and limit + grace < now for limit in limits)
+
+
+def status_of(table: StreamTable) -> Literal["ACTIVE", "ERROR", "SUSPENDED"]:
     if table.suspension or table.blown_at:
         return "SUSPENDED"
     return "ERROR" if table.consecutive_errors else "ACTIVE"

@@ -19,20 +19,28 @@ from streamer.catalog.records import Definition
 from streamer.catalog.store import Catalog
 from streamer.errors import SetupError, SourceError
 from streamer.home import Home
+from streamer.projects.project import Project
 from streamer.recovery.copies import Copies
 from streamer.spark import failures, jvm, launch, settings
 from streamer.spark.registry import Registry
+from streamer.spark.steps import Steps
 
 
 class Workspace:
     """`spark` is the user's session. `session` is a clone that only the holder of `working` may use."""
 
-    def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog) -> None:
+    def __init__(
+        self, spark: SparkSession | None, home: Home, catalog: Catalog, project: Project | None = None
+    ) -> None:
         self.home = home
         self.catalog = catalog
-        self.spark = spark or launch.open_session(home.location("warehouse"), home.log)
+        self.spark = spark or launch.open_session(
+            home.location("warehouse"), home.log, project.spark if project else {}
+        )
         launch.check_session(self.spark)
         jvm.load_catalog(self.spark)
+        if project:
+            project.register_udfs(self.spark)
         self.registry = Registry(self.spark, home, catalog, is_handed=spark is not None)
         self.parallelism = self.spark.sparkContext.defaultParallelism
         self._all: list[weakref.ref[Workspace]] = []
@@ -53,6 +61,7 @@ class Workspace:
         self._settings: dict[str, str] = {}
         self._logs: dict[str, DeltaLog] = {}
         self._depth = 0
+        self.steps = Steps()
         self._namespace: tuple[str, ...] = ()
         self._users_tuning: dict[str, str] = {}
         self._all.append(weakref.ref(self))

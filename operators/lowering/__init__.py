@@ -21,7 +21,7 @@ from operators.lowering.quantifiers import quantifiers
 from operators.lowering.reading import ColumnsOf
 from operators.lowering.transpiling import transpile
 
-__all__ = ["Untranslatable", "lower"]
+__all__ = ["Untranslatable", "forms_in", "lower"]
 
 PASSES = (materialized, ordered_aggregates, distinct_windows, distinct_on, fetch_first, quantifiers)
 
@@ -36,6 +36,17 @@ def lower(query: str, dialect: str, columns_of: ColumnsOf) -> str:
         raise Untranslatable(str(error)) from error
     except RecursionError:
         raise Untranslatable("the query is nested too deeply") from None
+
+
+def forms_in(query: str, dialect: str) -> list[str]:
+    """What `lower` does to a query that it accepts."""
+    if dialect != "spark":
+        return [f"from_{dialect}"]
+    try:
+        root = exp.Paren(this=parse(query))
+    except (Unsupported, RecursionError):
+        return []
+    return [lowering.__name__ for lowering in PASSES if lowering(root)]
 
 
 def _lowered(tree: exp.Expr, unchanged: str | None = None) -> str:

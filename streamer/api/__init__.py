@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from streamer.api.recovery import RecoveryCalls
+from streamer.api.monitoring import MonitoringCalls
 from streamer.api.sources import SourceCalls
-from streamer.models import RefreshResult
+from streamer.models import Change, RefreshResult
+from streamer.projects.project import no_project
+from streamer.tabular import tabular
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
-class Streamer(RecoveryCalls, SourceCalls):
+class Streamer(MonitoringCalls, SourceCalls):
     """Stream tables under one home.
 
     `spark` is a session with Delta Lake, or None for a tuned local one. `home` is a folder or a URI, by default
     `STREAMER_HOME` or `lake`. `catalog` is the URL of the catalog's database, by default a file in the home.
+    `project` is a `streamer.yml`, by default the nearest from the current folder upwards, or False for none.
     Any other argument is a setting, for this process alone.
     """
 
@@ -37,6 +40,17 @@ class Streamer(RecoveryCalls, SourceCalls):
         self.wait_for(stream_table_name, timeout=0)
         return result
 
+    @tabular
+    def plan(self, *, prune: bool = False) -> list[Change]:
+        """What `apply` would do, and each table's strategy. Nothing is changed."""
+        return self._follow_project(prune=prune, applies=False)
+
+    @tabular
+    def apply(self, *, prune: bool = False) -> list[Change]:
+        """Make the home agree with its project. Only with `prune` is anything dropped."""
+        return self._follow_project(prune=prune, applies=True)
+
+    @tabular
     def run(self, once: bool = False) -> list[RefreshResult]:
         """Run the pipelines until `stop`. With `once`, catch up, and give the refreshes that it took."""
         if once:
@@ -61,3 +75,11 @@ class Streamer(RecoveryCalls, SourceCalls):
         """Stop the pipelines, after the refreshes that are under way. Past `timeout` seconds, those are abandoned."""
         if self._started is not None:
             self._started.service.stop(timeout)
+
+    def _follow_project(self, *, prune: bool, applies: bool) -> list[Change]:
+        from streamer.projects import declarations
+
+        if (project := self._configuration.project) is None:
+            raise no_project()
+        declared = declarations.read(project)
+        return self._runtime.follow_project(self, declared, project.spark, prune=prune, applies=applies)

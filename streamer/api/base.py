@@ -5,13 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from streamer import settings
 from streamer.catalog.records import StreamTable
-from streamer.catalog.store import Catalog
+from streamer.configuration import Configuration
 from streamer.controls import Controls
-from streamer.home import Home
 from streamer.names import DEFAULT_NAMESPACE, TableName
 from streamer.recovery import lineage
 
@@ -31,12 +29,12 @@ class Base:
         home: str | os.PathLike[str] | None = None,
         *,
         catalog: str | None = None,
+        project: str | os.PathLike[str] | Literal[False] | None = None,
         **own_settings: Any,
     ) -> None:
-        overrides = settings.of_this_process(own_settings)
-        self._home = Home(os.environ.get("STREAMER_HOME") or "lake" if home is None else home)
-        url = catalog or os.environ.get("STREAMER_CATALOG")
-        self._catalog = Catalog(url or self._home.default_catalog(), overrides)
+        self._configuration = Configuration(home, catalog, project, own_settings)
+        self._home = self._configuration.home
+        self._catalog = self._configuration.open_catalog()
         self._controls = Controls(self._catalog)
         self._started: Runtime | None = None
         self._starting = threading.Lock()
@@ -55,7 +53,7 @@ class Base:
         from streamer.runtime import Runtime
 
         with self._starting:
-            self._started = self._started or Runtime(spark, self._home, self._catalog)
+            self._started = self._started or Runtime(spark, self._home, self._catalog, self._configuration.project)
         return self._started
 
     def _table(self, name: str) -> StreamTable:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from streamer.api.scheduling import SchedulingCalls
 from streamer.catalog.controls import RefreshGroup, WatermarkGroup
 from streamer.errors import DefinitionError
-from streamer.models import Erasure, HealthCheck, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
+from streamer.models import Erasure, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
 from streamer.recovery import dumps
 from streamer.release import VERSION
+from streamer.tabular import tabular
 
 
 class RecoveryCalls(SchedulingCalls):
@@ -20,6 +21,7 @@ class RecoveryCalls(SchedulingCalls):
         found = dumps.dump(self._catalog, self._home, lambda table: self._runtime.seed_of(table))
         return found.model_dump_json(indent=2)
 
+    @tabular
     def restore_definitions(self, dump: str) -> list[TableStatus]:
         """Make what a dump has and the home lacks. The stream tables are made all or none."""
         found, world = dumps.Dump.parse(dump), self._catalog.world()
@@ -43,6 +45,7 @@ class RecoveryCalls(SchedulingCalls):
         self._controls.approve_rebuild(table)
         return self.status(name)[0]
 
+    @tabular
     def repair(self) -> list[Repair]:
         """Make the catalog agree with the home, after it was lost or restored from a backup."""
         return self._start_runtime(None).repair()
@@ -56,10 +59,7 @@ class RecoveryCalls(SchedulingCalls):
         """Make the rows that were deleted from a source physically gone from the home. Earlier versions go too."""
         return self._runtime.purge(source)
 
-    def health_check(self) -> list[HealthCheck]:
-        """What is wrong, or soon will be."""
-        return self._runtime.health()
-
+    @tabular
     def services(self) -> list[ServiceStatus]:
         """The service that runs the pipelines, and those that stand by."""
         return self._catalog.services.all()

@@ -10,9 +10,10 @@ from streamer import overviews
 from streamer.api.tables import TableCalls
 from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
 from streamer.errors import DefinitionError
-from streamer.models import RefreshResult, TableStatus
+from streamer.models import RefreshResult, Setting, TableStatus
 from streamer.names import TableName
 from streamer.settings import Settings
+from streamer.tabular import tabular
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -22,6 +23,11 @@ class SchedulingCalls(TableCalls):
     def settings(self, database: str | None = None) -> Settings:
         """Those that hold in this process, for the home or for one database."""
         return self._catalog.world().settings(_database(database))
+
+    @tabular
+    def config(self, database: str | None = None) -> list[Setting]:
+        """Each setting of this process, with where its value came from."""
+        return list(self._configuration.describe(self._catalog, _database(database)))
 
     def configure(self, database: str | None = None, **values: Any) -> Settings:
         """Store settings, for the home or for one database. None gives one its default."""
@@ -65,6 +71,7 @@ class SchedulingCalls(TableCalls):
         if not self._controls.ungate(name=source if "`" in str(source) else str(self._name(source))):
             self._controls.ungate(name=source, location=self._runtime.base_source(source)[0].location)
 
+    @tabular
     def source_gates(self) -> list[overviews.GateStatus]:
         """Every gate, the closed ones first."""
         return overviews.gates(self._catalog.world())
@@ -83,9 +90,11 @@ class SchedulingCalls(TableCalls):
     def drop_watermark_group(self, group_name: str) -> None:
         self._controls.drop_group(WatermarkGroup, group_name)
 
+    @tabular
     def watermarks(self) -> list[overviews.WatermarkStatus]:
         return overviews.watermarks(self._catalog.world())
 
+    @tabular
     def watermark_status(self) -> list[overviews.WatermarkGroupStatus]:
         """Each watermark group, and whether it is aligned."""
         return overviews.watermark_groups(self._catalog.world())
@@ -99,9 +108,11 @@ class SchedulingCalls(TableCalls):
     def drop_refresh_group(self, group_name: str) -> None:
         self._controls.drop_group(RefreshGroup, group_name)
 
+    @tabular
     def refresh_groups(self) -> list[overviews.RefreshGroupStatus]:
         return overviews.refresh_groups(self._catalog.world())
 
+    @tabular
     def fuse_status(self) -> list[overviews.FuseStatus]:
         return overviews.fuses(self._catalog.world())
 
@@ -118,10 +129,12 @@ class SchedulingCalls(TableCalls):
             table, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply"
         )
 
+    @tabular
     def diamond_groups(self) -> list[overviews.DiamondMember]:
         """The tables that must hold one cut."""
         return overviews.diamonds(self._catalog.world())
 
+    @tabular
     def scc_status(self) -> list[overviews.CycleStatus]:
         """The tables that read each other."""
         return overviews.cycles(self._catalog.world())
@@ -129,19 +142,23 @@ class SchedulingCalls(TableCalls):
     def worker_pool_status(self) -> overviews.PoolStatus:
         return overviews.pool(self._catalog)
 
+    @tabular
     def parallel_job_status(self, max_age_seconds: float = 300) -> list[overviews.JobStatus]:
         """The refreshes that are waiting, running or lately ended. They are kept for an hour."""
         if not (isinstance(max_age_seconds, (int, float)) and max_age_seconds >= 0):
             raise DefinitionError("INVALID_OPTION", f"max_age_seconds cannot be {max_age_seconds!r}.", "Give a number.")
         return overviews.jobs(self._catalog, min(max_age_seconds, 86_400))
 
+    @tabular
     def database_status(self) -> list[overviews.DatabaseStatus]:
         return overviews.databases(self._catalog)
 
+    @tabular
     def shared_scan_stats(self) -> list[overviews.ScanStatistics]:
         """How often each table's changes were needed, and how often they were read."""
         return overviews.scans(self._catalog)
 
+    @tabular
     def dispatch_order(self) -> list[overviews.PlannedRefresh]:
         """The order in which the workers would take the tables if all were due. Nothing is run."""
         return overviews.dispatch_order(self._catalog.world())

@@ -14,7 +14,8 @@ from streamer.models import (
     PublicationStatus,
     SourceStatus,
 )
-from streamer.sources.definitions import Destination, KafkaSource, PolledSource, stated
+from streamer.sources.definitions import Destination, KafkaSource, PolledSource, is_for_kafka, stated
+from streamer.tabular import tabular
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -25,6 +26,7 @@ class SourceCalls(Base):
         """Give an existing Delta table a name that queries can use."""
         self._runtime.lifecycle.add_source(self._name(name), path, enable_change_feed=enable_change_feed)
 
+    @tabular
     def add_debezium_source(
         self,
         name: str,
@@ -40,6 +42,7 @@ class SourceCalls(Base):
         self._add_topics(name, stated(KafkaSource, own | options))
         return self.sources(name)
 
+    @tabular
     def add_json_source(
         self,
         name: str,
@@ -54,26 +57,30 @@ class SourceCalls(Base):
         own: dict[str, Any] = {"topic": topic, "key": key, "schema": schema, "format": "json"}
         return self.add_debezium_source(name, bootstrap_servers=bootstrap_servers, **own | options)
 
+    @tabular
     def add_polled_source(self, name: str, **options: Any) -> list[SourceStatus]:
         """Mirror a `table`, one at a JDBC `url`, or the files at a `path`, by comparing on a `schedule`."""
         table, definition = self._name(name), stated(PolledSource, options)
         self._runtime.sources.add_polled(table, definition)
         return self.sources(name)
 
+    @tabular
     def create_source(self, name: str, *, if_not_exists: bool = False, **options: Any) -> list[SourceStatus]:
         """Add a source of whichever kind its options describe."""
         if if_not_exists and self._catalog.find_source(str(self._name(name))):
             return self.sources(name)
-        if not any(options.get(option) for option in ("bootstrap_servers", "topic", "topic_pattern")):
+        if not is_for_kafka(options):
             return self.add_polled_source(name, **options)
         self._add_topics(name, stated(KafkaSource, options))
         return self.sources(name)
 
+    @tabular
     def alter_source(self, name: str, **options: Any) -> list[SourceStatus]:
         """Change a source's options. None gives one its default."""
         self._runtime.sources.alter(self._source(name).name, options)
         return self.sources(name)
 
+    @tabular
     def resync_source(self, name: str) -> list[SourceStatus]:
         """Make a mirror equal to its topic's latest snapshot, or poll now. Only the difference is committed."""
         self._runtime.sources.resync(self._source(name).name)
@@ -85,13 +92,16 @@ class SourceCalls(Base):
             return []
         return self._runtime.sources.drop(self._source(name).name, cascade=cascade)
 
-    def sources(self, name: str | None = None) -> list[SourceStatus]:
-        """How every mirrored source stands, or one, or those of a pattern. It asks Kafka for their lag."""
+    @tabular
+    def sources(self, name: str | None = None, *, quick: bool = False) -> list[SourceStatus]:
+        """How every mirrored source stands, or one, or those of a pattern. Unless `quick`, it asks Kafka for lag."""
         from streamer.sources import freshness
 
         uid = None if name is None else self._source(name).uid
         return freshness.statuses(
-            [s for s in self._catalog.sources() if uid is None or uid in (s.uid, s.parent)], self._home
+            [s for s in self._catalog.sources() if uid is None or uid in (s.uid, s.parent)],
+            self._home,
+            asks_kafka=not quick,
         )
 
     def dead_letters(self, name: str) -> DataFrame:
@@ -115,6 +125,7 @@ class SourceCalls(Base):
         """Stop sending a table's changes, to one topic or to all."""
         self._runtime.publisher.remove(self._table(name), topic)
 
+    @tabular
     def publications(self) -> list[PublicationStatus]:
         """How far each publication has got."""
         return status.publications(self._catalog)

@@ -19,6 +19,7 @@ from streamer.models import (
 from streamer.names import TableName
 from streamer.options import OptionArguments, TableOptions
 from streamer.status import statuses
+from streamer.tabular import tabular
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -91,6 +92,7 @@ class TableCalls(Base):
             lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
         return self.status(name)[0]
 
+    @tabular
     def bulk_create(self, definitions: Sequence[Mapping[str, Any]]) -> list[TableStatus]:
         """Make several stream tables, all or none. Each has the arguments of `create_stream_table`, in any order."""
         names = self._runtime.bulk_create(definitions)
@@ -154,21 +156,23 @@ class TableCalls(Base):
         """How a query would be maintained. Nothing is made."""
         return self._runtime.validate(query, dialect)
 
-    def explain(self, name: str) -> Explanation:
-        """A table's operators with their strategies, and the plans that its next refresh would run."""
+    def explain(self, name: str, *, analyze: bool = False) -> Explanation:
+        """A table's strategies, and the plans of its next refresh. With `analyze`, that is run, and its steps timed."""
         table = self._table(name)
-        return self._runtime.explain(table)
+        return self._runtime.explain(table, analyze=analyze)
 
+    @tabular
     def status(self, name: str | None = None) -> list[TableStatus]:
         """How every stream table stands, or one."""
         return statuses(self._catalog, self._home, None if name is None else self._table(name).name)
 
+    @tabular
     def get_refresh_history(self, name: str | None = None, max_rows: int = 20) -> list[RefreshRecord]:
         """The latest refreshes of one table or of all, newest first."""
         if max_rows < 0:
             raise DefinitionError("INVALID_OPTION", f"max_rows cannot be {max_rows}.", "Give a count of rows.")
         uid = None if name is None else self._table(name).uid
-        return self._catalog.history(uid, max_rows)
+        return self._catalog.refreshes.latest(uid, max_rows)
 
     def _exists(self, name: TableName) -> bool:
         """One of an unfinished bulk may yet go."""

@@ -9,8 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from streamer.catalog.database import Database
-from streamer.catalog.records import Beat, JobRecord, Scans
-from streamer.catalog.schema import beats, jobs, scans
+from streamer.catalog.records import Beat, JobRecord, Scans, Survey
+from streamer.catalog.schema import beats, jobs, scans, surveys
 
 JOBS_KEPT = timedelta(hours=1)
 
@@ -40,6 +40,12 @@ class Activity:
 
     def put_beat(self, beat: Beat) -> None:
         self._database.write(beats.delete(), beats.insert().values(record=beat.model_dump(mode="json")))
+
+    def survey(self) -> Survey | None:
+        return next((Survey.model_validate(row["record"]) for row in self._database.rows(sa.select(surveys))), None)
+
+    def put_survey(self, survey: Survey) -> None:
+        self._database.write(surveys.delete(), surveys.insert().values(record=survey.model_dump(mode="json")))
 
     def scans(self) -> dict[str, Scans]:
         return {row.pop("delta_id"): Scans(**row) for row in self._database.rows(sa.select(scans))}

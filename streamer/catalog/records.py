@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cdc.mirroring.progress import Progress
 from checkpoints.frontier import Frontier
-from streamer.models import JobState, Mode, RefreshMode, UnitKind
+from streamer.models import JobState, Mode, PendingChanges, RefreshMode, UnitKind
 from streamer.options import TableOptions
 from streamer.sources.definitions import Destination, KafkaSource, SourceDefinition
 
@@ -204,6 +204,28 @@ class Beat(BaseModel):
 
     time: datetime
     latest: dict[str, int]
+
+
+class Survey(BaseModel):
+    """What the logs of the tables' sources said at this time."""
+
+    time: datetime
+    pending: list[PendingChanges]
+    overtaken: list[str]
+    """Where a source's retention is about to take changes that a table needs."""
+
+
+class Tally(BaseModel):
+    refreshes: int = 0
+    duration_ms: float = 0
+    rows_inserted: int = 0
+    rows_deleted: int = 0
+
+
+class Delivery(BaseModel):
+    receiver: str
+    alert_id: int
+    error: str | None = None
 
 
 @dataclass

@@ -116,7 +116,7 @@ refreshes = Table(
     metadata,
     Column("refresh_id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("uid", String(32), nullable=False, index=True),
-    Column("start_time", Moment, nullable=False),
+    Column("start_time", Moment, nullable=False, index=True),
     Column("duration_ms", Float, nullable=False),
     Column("delay_ms", Float),
     Column("status", String(16), nullable=False),
@@ -126,10 +126,51 @@ refreshes = Table(
     Column("rows_inserted", BigInteger, nullable=False),
     Column("rows_deleted", BigInteger, nullable=False),
     Column("reason", Prose),
+    Column("change_ratio", Double),
     Column("rescanned", JSON, nullable=False),
     Column("error_message", Prose),
     Column("frontier", JSON),
     sqlite_autoincrement=True,
+)
+
+# What each table's refreshes of one outcome have come to since it was made.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("uid", String(32), primary_key=True),
+    Column("outcome", String(16), primary_key=True),
+    Column("refreshes", BigInteger, nullable=False),
+    Column("duration_ms", Double, nullable=False),
+    Column("rows_inserted", BigInteger, nullable=False),
+    Column("rows_deleted", BigInteger, nullable=False),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("alert_id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("time", Moment, nullable=False),
+    Column("event", String(32), nullable=False),
+    Column("severity", String(8), nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("message", Prose, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# The last alert that each receiver has taken.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("receiver", String(16), primary_key=True),
+    Column("alert_id", BigInteger, nullable=False),
+    Column("error", Prose),
+)
+
+# At most one row: what a service last found in the sources' logs, for those who have no Spark.
+surveys = Table(
+    "surveys",
+    metadata,
+    Column("record", JSON, nullable=False),
 )
 
 # A source that is mirrored, or a pattern of topics. Its mirror's own commit is the truth of its progress.

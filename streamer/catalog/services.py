@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import time
 import uuid
 from datetime import datetime, timedelta, timezone
 
@@ -48,6 +49,13 @@ class Services:
         """Be listed as a service. It can be repeated, as it must be after a long pause."""
         if not self._leases.holds([self._own]):
             self._leases.take(self._own, {"host": socket.gethostname(), "pid": os.getpid(), "version": VERSION})
+
+    def has_joined(self) -> bool:
+        return self._leases.holds([self._own])
+
+    def silence(self) -> float:
+        """The seconds since this service's Spark last answered."""
+        return time.time() - (self._leases.answered_at or time.time())
 
     def note_answer(self, moment: float | None) -> None:
         """Spark has answered at this time. With None, it is no longer asked."""

@@ -14,19 +14,18 @@ from pydantic import BaseModel
 from checkpoints.frontier import Frontier
 from streamer.catalog import schema
 from streamer.catalog.activity import Activity
+from streamer.catalog.alerts import Alerts
 from streamer.catalog.controls import CONTROL, Control, Watermark
 from streamer.catalog.database import Database
 from streamer.catalog.leases import Leases
 from streamer.catalog.locks import Locks
 from streamer.catalog.records import HALF_DONE, Header, Publication, Source, StreamTable
+from streamer.catalog.refreshes import Refreshes
 from streamer.catalog.schema import costs, header, notes, publications, refreshes, sources, spark_names, stream_tables
 from streamer.catalog.services import Services
 from streamer.catalog.world import World
 from streamer.errors import NotFoundError, SourceError
-from streamer.models import RefreshRecord
-
-HISTORY_KEPT = 1000
-"""The refreshes that are remembered for each table."""
+from streamer.suggestions import nearest
 
 _SOURCE_COLUMNS = ("uid", "name", "fresh_at", "lag")
 _STAMPED = header.update().values(stamp=header.c.stamp + 1)
@@ -36,9 +35,14 @@ _COUNTERS = sa.select(header.c.revision, header.c.stamp)
 
 
 class Catalog:
-    """`location` is a URL or a SQLite file. `overrides` are this process's own settings."""
+    """`location` is a URL or a SQLite file. `overrides` and `defaults` are this process's own settings."""
 
-    def __init__(self, location: str | Path, overrides: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        location: str | Path,
+        overrides: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
         database = Database(location)
         self._rows, self._write = database.rows, database.write
         # The settings as they were last read: a lease must not wait for whoever is loading them.
@@ -48,7 +52,10 @@ class Catalog:
         self.services = Services(database, leases)
         database.guard = self.locks.fence
         self.activity = Activity(database)
-        self._world = World.of((), overrides=overrides)
+        self.alerts = Alerts(database)
+        self.refreshes = Refreshes(database)
+        self._own_settings = overrides, defaults
+        self._world = World.of((), (), (), overrides, defaults)
         self._seen = {"revision": -1, "stamp": -1}
         self._loading = threading.Lock()
 
@@ -57,7 +64,7 @@ class Catalog:
         with self._loading:
             seen, (counters,) = self._seen, self._rows(_COUNTERS)
             if counters["revision"] != seen["revision"]:
-                self._world = World.of(self.tables(), self.sources(), self._controls(), self._world.overrides)
+                self._world = World.of(self.tables(), self.sources(), self._controls(), *self._own_settings)
             elif counters != seen:
                 changed = self._tables(stream_tables.c.phase == "READY", stream_tables.c.stamp > seen["stamp"])
                 self._world = self._world.updated(changed, self.sources(), self._controls())
@@ -90,7 +97,8 @@ class Catalog:
 
     def table(self, name: str) -> StreamTable:
         if (found := self.find(name)) is None:
-            raise NotFoundError("STREAM_TABLE_NOT_FOUND", f"There is no stream table {name}.", "See `streamer list`.")
+            hint = nearest(name, (table.name for table in self.tables()), "See `streamer list`.")
+            raise NotFoundError("STREAM_TABLE_NOT_FOUND", f"There is no stream table {name}.", hint)
         return found
 
     def add(self, table: StreamTable) -> None:
@@ -124,7 +132,7 @@ class Catalog:
         self._write(
             *(
                 table.delete().where(table.c.uid == uid)
-                for table in (notes, costs, refreshes, publications, stream_tables)
+                for table in (notes, costs, refreshes, schema.tallies, publications, stream_tables)
             ),
             _REVISED,
         )
@@ -146,31 +154,6 @@ class Catalog:
         row = _plain({"uid": uid, "delta_id": delta_id, "costs": known})
         self._write(costs.delete().where(costs.c.delta_id == delta_id), costs.insert().values(row))
 
-    def record(self, uid: str, refresh: RefreshRecord) -> None:
-        own = refreshes.c.uid == uid
-        newest = sa.select(refreshes.c.refresh_id).where(own).order_by(refreshes.c.refresh_id.desc())
-        last_dropped = newest.offset(HISTORY_KEPT).limit(1).scalar_subquery()
-        row = {key: value for key, value in refresh if key not in ("refresh_id", "name")}
-        self._write(
-            refreshes.insert().values(uid=uid, **_plain(row)),
-            refreshes.delete().where(own, refreshes.c.refresh_id <= last_dropped),
-        )
-
-    def history(self, uid: str | None, limit: int) -> list[RefreshRecord]:
-        """The latest refreshes of one table or of all, newest first."""
-        query = sa.select(refreshes, stream_tables.c.name).join(stream_tables, stream_tables.c.uid == refreshes.c.uid)
-        query = query.where(sa.true() if uid is None else refreshes.c.uid == uid)
-        rows = self._rows(query.order_by(refreshes.c.refresh_id.desc()).limit(limit))
-        return [RefreshRecord.model_validate(row) for row in rows]
-
-    def forget_errors(self, uids: Collection[str]) -> None:
-        """Take out of these tables' history the texts that came from Spark, which may quote a row."""
-        own, gone = refreshes.update().where(refreshes.c.uid.in_(uids)), "(purged)"
-        self._write(
-            own.where(refreshes.c.error_message.is_not(None)).values(error_message=gone),
-            own.where(refreshes.c.reason.contains(":")).values(reason=gone),
-        )
-
     def sources(self, name: str | None = None) -> list[Source]:
         query = sa.select(sources).where(sa.true() if name is None else sources.c.name == name).order_by(sources.c.name)
         return [Source.model_validate(row.pop("record") | row) for row in self._rows(query)]
@@ -180,7 +163,8 @@ class Catalog:
 
     def source(self, name: str) -> Source:
         if (found := self.find_source(name)) is None:
-            raise NotFoundError("SOURCE_NOT_FOUND", f"There is no source {name}.", "See `streamer source list`.")
+            hint = nearest(name, (source.name for source in self.sources()), "See `streamer source list`.")
+            raise NotFoundError("SOURCE_NOT_FOUND", f"There is no source {name}.", hint)
         return found
 
     def location(self, name: str) -> str:

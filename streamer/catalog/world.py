@@ -18,12 +18,13 @@ C = TypeVar("C", bound=Control)
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """`overrides` are this process's own settings. A database's stand above them."""
+    """`overrides` and `defaults` are this process's settings: above the stored ones of the home, and below them."""
 
     graph: Graph
     sources: Sequence[Source] = ()
     controls: Sequence[Control] = ()
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -32,8 +33,9 @@ class World:
         sources: Sequence[Source] = (),
         controls: Sequence[Control] = (),
         overrides: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
     ) -> World:
-        return cls(Graph(tables, _linked(sources, controls)), sources, controls, overrides or {})
+        return cls(Graph(tables, _linked(sources, controls)), sources, controls, overrides or {}, defaults or {})
 
     def updated(self, tables: Collection[StreamTable], sources: Sequence[Source], controls: Sequence[Control]) -> World:
         graph, linked = self.graph.with_tables(tables), _linked(sources, controls)
@@ -74,7 +76,7 @@ class World:
     @cached_property
     def _settings(self) -> dict[str, Settings]:
         stored = {own.name: own.values for own in self.all(StoredSettings)}
-        shared = stored.pop(HOME, {}) | dict(self.overrides)
+        shared = {**self.defaults, **stored.pop(HOME, {}), **self.overrides}
         # A home that is off is off for every database.
         off = {"enabled": False} if shared.get("enabled") is False else {}
         return {name: Settings.model_validate(shared | values | off) for name, values in {HOME: {}, **stored}.items()}

@@ -6,8 +6,22 @@ import io
 import sys
 import traceback
 
-from streamer.cli import commands, recovery, scheduling, sources, submitting, terminal  # noqa: F401  (each adds its commands)
-from streamer.errors import StreamerError
+from streamer.cli import (
+    commands,
+    examples,
+    monitoring,
+    projects,
+    recovery,
+    running,
+    scheduling,
+    sources,
+    submitting,
+    terminal,
+)
+
+_GLOBAL = ("--home", "--format", "--project", "--setting")
+
+examples.add_to(commands.app)
 
 
 def main() -> None:
@@ -20,7 +34,7 @@ def main() -> None:
         terminal.end_progress()
         if commands.options.verbose:
             traceback.print_exception(error)
-        terminal.show_error(error if isinstance(error, StreamerError) else _unexpected(error))
+        terminal.show_error(terminal.as_error(error))
         sys.exit(1)
     finally:
         terminal.end_progress()
@@ -34,21 +48,11 @@ def _global_options_first(arguments: list[str]) -> list[str]:
     for argument in remaining:
         if argument == "--":
             rest += [argument, *remaining]
-        elif argument in ("--home", "--format"):
+        elif argument in _GLOBAL:
             value = next(remaining, None)
             if value is None:
                 return [argument]
             first += [argument, value]
         else:
-            (first if argument.startswith(("--home=", "--format=")) or argument == "--verbose" else rest).append(
-                argument
-            )
+            (first if argument.partition("=")[0] in (*_GLOBAL, "--verbose") else rest).append(argument)
     return first + rest
-
-
-def _unexpected(error: Exception) -> StreamerError:
-    from streamer.spark import failures
-
-    if isinstance(error, failures.SPARK_FAILURES):
-        return failures.translated(error)
-    return StreamerError("INTERNAL_ERROR", f"{type(error).__name__}: {error}", "Run again with --verbose to see where.")

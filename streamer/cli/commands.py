@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import signal
-import threading
-from dataclasses import dataclass
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from streamer import settings
 from streamer.api import Streamer
 from streamer.cli import output, reports, terminal
 from streamer.cli.output import Format
 from streamer.cli.scripts import read_sql
+from streamer.configuration import Configuration
 from streamer.errors import QueryError, StreamerError
 from streamer.options import NAMES
 from streamer.release import VERSION
 from streamer.statements.scanner import statements
+from streamer.suggestions import nearest
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -36,8 +39,24 @@ _RECORDED = (
     "delay_ms",
 )
 
-Name = Annotated[str, typer.Argument(help="A stream table: [catalog.][database.]table.", show_default=False)]
-OptionalName = Annotated[str | None, typer.Argument(help="A stream table. Without it, all of them.")]
+
+def _table_names(context: typer.Context, incomplete: str) -> list[str]:
+    """For the shell's completion, which must not make a home where there is none."""
+    given = context.find_root().params
+    with suppress(StreamerError):
+        own = Configuration(given.get("home"), None, given.get("project"), {})
+        if own.catalog_url or own.home.has_catalog:
+            return [table.name for table in own.open_catalog().tables() if table.name.startswith(incomplete)]
+    return []
+
+
+Name = Annotated[
+    str,
+    typer.Argument(help="A stream table: [catalog.][database.]table.", show_default=False, autocompletion=_table_names),
+]
+OptionalName = Annotated[
+    str | None, typer.Argument(help="A stream table. Without it, all of them.", autocompletion=_table_names)
+]
 SqlFile = Annotated[Path | None, typer.Option("--file", "-f", help="Read the SQL from this file.")]
 
 
@@ -53,13 +72,15 @@ class Options:
     home: str | None = None
     format: Format = Format.table
     verbose: bool = False
+    project: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 options = Options()
 
 
 def open_home() -> Streamer:
-    return Streamer(home=options.home)
+    return Streamer(home=options.home, project=options.project, **options.settings)
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, Any]:
@@ -78,14 +99,18 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def configure(
     home: Annotated[
-        str | None, typer.Option(envvar="STREAMER_HOME", help="The folder or URI of the tables. [default: lake]")
+        str | None,
+        typer.Option(help="The folder or URI of the tables. [default: STREAMER_HOME, the project's, or lake]"),
     ] = None,
+    project: Annotated[str | None, typer.Option(help="A streamer.yml. [default: the nearest upwards]")] = None,
+    setting: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, for this process. It can be repeated.")] = None,
     format: Annotated[Format, typer.Option(help="How results are printed.")] = Format.table,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show stack traces.")] = False,
     _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
 ) -> None:
     """Stream tables for Spark: Delta tables defined by a SQL query, and kept fresh from their sources' changes."""
     options.home, options.format, options.verbose = home, format, verbose
+    options.project, options.settings = project, settings.checked(pairs(setting, "--setting"))
     terminal.show_progress()
 
 
@@ -97,7 +122,15 @@ def sql(
         str | None, typer.Option(metavar="NAME", help="Return only when this stream table shows what was written.")
     ] = None,
 ) -> None:
-    """Run SQL statements from the argument, a file or standard input, up to the first that fails."""
+    """Run SQL statements from the argument, a file or standard input, up to the first that fails.
+
+    With none of those, it opens a shell.
+    """
+    if statement is None and file is None and refresh is None and sys.stdin.isatty():
+        from streamer.cli.shell import run_shell
+
+        run_shell(open_home(), options.format)
+        return
     found = statements(read_sql(statement, file))
     if not found:
         raise QueryError("NOT_ONE_STATEMENT", "There is no statement to run.", "Give at least one.")
@@ -186,7 +219,7 @@ def alter(
 def _table_options(given: list[str] | None, option: str, *others: str) -> dict[str, Any]:
     found, known = pairs(given, option), (*others, *NAMES)
     if wrong := [key for key in found if key not in known]:
-        raise typer.BadParameter(f"{wrong[0]} is not one of {', '.join(known)}.", param_hint=option)
+        raise typer.BadParameter(f"{wrong[0]} is not an option. {nearest(wrong[0], known)}", param_hint=option)
     return found
 
 
@@ -213,47 +246,6 @@ def refresh(
     )
 
 
-@app.command()
-def run(
-    once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the order of the tables, and run none.")] = False,
-    grace: Annotated[float, typer.Option(min=0, help="Seconds that a refresh gets to finish after a signal.")] = 20,
-) -> None:
-    """Keep every table fresh, until Ctrl-C or SIGTERM."""
-    streamer = open_home()
-    if dry_run:
-        shown = ("wave", "name", "unit_kind", "tier", "schedule", "waiting_for")
-        output.show_models(streamer.dispatch_order(), shown, options.format)
-        return
-    if once:
-        output.show_models(streamer.run(once=True), REFRESHED, options.format)
-        return
-    seen = max((record.refresh_id for record in streamer.get_refresh_history(max_rows=1)), default=0)
-    streamer.start()
-    terminal.show_progress(False)
-    terminal.note(f"Keeping {len(streamer.status())} stream tables fresh. Press Ctrl-C to stop.")
-    # This replaces Spark's own handler, which would cancel the refresh that is under way.
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
-    try:
-        while not stopping.wait(0.5):
-            seen = _show_refreshes(streamer, seen)
-            streamer.check_running()
-    finally:
-        streamer.stop(grace)
-    _show_refreshes(streamer, seen)
-
-
-def _show_refreshes(streamer: Streamer, seen: int) -> int:
-    """Print the refreshes after one, and give the last."""
-    for record in reversed(streamer.get_refresh_history(max_rows=200)):
-        if record.refresh_id > seen:
-            terminal.say(record.model_dump_json() if options.format is Format.json else reports.refresh_line(record))
-            seen = record.refresh_id
-    return seen
-
-
 @app.command("list")
 def list_tables() -> None:
     """List the stream tables."""
@@ -268,7 +260,9 @@ def status(name: OptionalName = None) -> None:
         output.show_fields(found[0])
     else:
         output.show_models(
-            found, (*LISTED, "staleness_seconds", "waiting_for", "consecutive_errors", "last_error"), options.format
+            found,
+            (*LISTED, "staleness_seconds", "is_stale", "waiting_for", "consecutive_errors", "last_error"),
+            options.format,
         )
     raise typer.Exit(
         int(any(table.consecutive_errors or "fuse has blown" in (table.waiting_for or "") for table in found))
@@ -285,11 +279,17 @@ def history(name: OptionalName = None, limit: Annotated[int, typer.Option(min=1,
 
 
 @app.command()
-def explain(name: Name) -> None:
+def explain(
+    name: Name,
+    analyze: Annotated[bool, typer.Option("--analyze", help="Run that refresh, and time its steps.")] = False,
+) -> None:
     """Show a table's operators, and the plan that its next refresh would run."""
-    explanation = open_home().explain(name)
+    explanation = open_home().explain(name, analyze=analyze)
     if options.format is Format.table:
-        reports.show_explanation(explanation)
+        for text, style in reports.explanation_lines(explanation):
+            terminal.say(text, style)
+        if analyze and not explanation.analysis:
+            terminal.note("No step ran, since it had no changes to apply.")
     else:
         models = [explanation] if options.format is Format.json else explanation.operators
         output.show_models(models, ("stage", "depth", "operator", "strategy"), options.format)

@@ -36,7 +36,7 @@ Rows = Counter[tuple[Any, ...]]
 def run_demo() -> bool:
     """Whether every table verified."""
     with tempfile.TemporaryDirectory(prefix="streamer-demo-", ignore_cleanup_errors=True) as home:
-        streamer = Streamer(home=home, catalog=f"sqlite:///{home}/catalog.db")
+        streamer = Streamer(home=home, catalog=f"sqlite:///{home}/catalog.db", project=False)
         terminal.say("A shop has customers and orders, in two Delta tables.", "bold")
         for statement in _SHOP:
             streamer.sql(statement)

@@ -6,11 +6,12 @@ import base64
 import csv
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from enum import Enum
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 TABLE_ROWS = 1000
 """The most rows that a table shows. JSON and CSV have no limit."""
 
+_FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d\s.,()-]*$))")
+
 
 class Format(str, Enum):
     table = "table"
@@ -33,15 +36,13 @@ class Format(str, Enum):
     csv = "csv"
 
 
-def show_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format) -> None:
+def show_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format, null: str = "NULL") -> None:
     if format is Format.table:
-        _show_table(columns, list(islice(rows, TABLE_ROWS + 1)))
+        _show_table(columns, list(islice(rows, TABLE_ROWS + 1)), null)
         return
     terminal.end_progress()
     if format is Format.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows([None if value is None else _text(value) for value in row] for row in rows)
+        write_csv(chain([columns], rows))
         return
     # Two columns may have one name, so the objects are not built as dictionaries.
     sys.stdout.write("[")
@@ -53,14 +54,35 @@ def show_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: For
     sys.stdout.write("\n]\n")
 
 
+def write_csv(rows: Iterable[Sequence[Any]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    sys.stdout.flush()
+
+
+def _cell(value: Any) -> str | None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if value is None:
+        return None
+    text = terminal.plain(_text(value))
+    return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text
+
+
 def show_frame(frame: DataFrame, format: Format) -> None:
     show_rows(frame.columns, frame.take(TABLE_ROWS + 1) if format is Format.table else frame.toLocalIterator(), format)
 
 
-def show_models(models: Sequence[BaseModel], brief: Sequence[str], format: Format) -> None:
+def show_models(models: Sequence[BaseModel], brief: Sequence[str], format: Format, null: str = "NULL") -> None:
     """JSON has every field. A table and CSV have the brief ones."""
     columns = list(type(models[0]).model_fields) if models and format is Format.json else brief
-    show_rows(columns, ([getattr(model, column) for column in columns] for model in models), format)
+    show_rows(columns, ([getattr(model, column) for column in columns] for model in models), format, null)
+
+
+def show_all(kind: type[BaseModel], models: Sequence[BaseModel], format: Format) -> None:
+    show_models(models, list(kind.model_fields), format)
+
+
+def show_one(model: BaseModel, format: Format) -> None:
+    show_fields(model) if format is Format.table else show_all(type(model), [model], format)
 
 
 def show_fields(model: BaseModel) -> None:
@@ -69,12 +91,12 @@ def show_fields(model: BaseModel) -> None:
     _show_table(["field", "value"], fields)
 
 
-def _show_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def _show_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], null: str = "NULL") -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in columns:
         table.add_column(Text(terminal.plain(name)), overflow="fold")
     for row in rows[:TABLE_ROWS]:
-        table.add_row(*(Text("NULL", "dim") if value is None else Text(terminal.plain(_text(value))) for value in row))
+        table.add_row(*(Text(null, "dim") if value is None else Text(terminal.plain(_text(value))) for value in row))
     terminal.end_progress()
     # In a pipe there is no width to fit, and a value that is folded cannot be searched for.
     if not terminal.out.is_terminal:

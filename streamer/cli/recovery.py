@@ -13,8 +13,8 @@ import typer
 from streamer.cli import output, terminal
 from streamer.cli.commands import LISTED, Name, app, open_home, options
 from streamer.cli.output import Format
-from streamer.cli.scripts import read_text
 from streamer.errors import DefinitionError
+from streamer.texts import read_text
 
 File = Annotated[Path, typer.Argument(help="A file, or - for standard input.", show_default=False)]
 
@@ -81,14 +81,6 @@ def purge(source: Annotated[str, typer.Argument(help="A source table.", show_def
         return
     terminal.say(f"Purged {report.source} and {len(report.tables)} tables below it: {report.files_deleted} files went.")
     terminal.say("Beyond this purge:" + "".join(f"\n  {place}" for place in report.beyond))
-
-
-@app.command()
-def health() -> None:
-    """Show what is wrong, or soon will be. Exits with 1 if any check is an ERROR."""
-    checks = open_home().health_check()
-    output.show_models(checks, ("check_name", "severity", "detail"), options.format)
-    raise typer.Exit(int(any(check.severity == "ERROR" for check in checks)))
 
 
 @app.command()

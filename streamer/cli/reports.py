@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 
-from streamer.cli import terminal
 from streamer.models import Explanation, RefreshRecord
+from streamer.monitoring.health import HealthSummary
 
 
 def refresh_line(record: RefreshRecord) -> str:
-    start = f"{record.start_time.astimezone():%H:%M:%S}  {record.name}"
     if record.status != "COMPLETED":
-        return f"{start}  {record.status}  {record.error_message or record.reason}"
+        return f"{record.name}  {record.status}  {record.error_message or record.reason}"
     notes = [*filter(None, [record.reason]), *(f"rescanned for {operator}" for operator in record.rescanned)]
     changes = f"+{record.rows_inserted} -{record.rows_deleted}"
-    return f"{start}  {record.action}  {changes}  {record.duration_ms / 1000:.1f} s" + "".join(
+    return f"{record.name}  {record.action}  {changes}  {record.duration_ms / 1000:.1f} s" + "".join(
         f"  ({n})" for n in notes
     )
 
 
-def show_explanation(explanation: Explanation) -> None:
-    terminal.say(
-        f"{explanation.name} is {explanation.mode}" + (f": {explanation.reason}" if explanation.reason else ""), "bold"
+def summary_line(summary: HealthSummary) -> str:
+    counts = {"failing": summary.error_count, "suspended": summary.suspended_count, "stale": summary.stale_count}
+    counts |= {"waiting for a rebuild": summary.reinit_pending, "sources stopped": summary.source_errors}
+    parts = [f"{summary.total_stream_tables} tables", *(f"{count} {what}" for what, count in counts.items() if count)]
+    service = "running" if summary.scheduler_status == "ACTIVE" else "stopped"
+    return f"{summary.status}  {', '.join(parts)}, service {service}"
+
+
+def explanation_lines(explanation: Explanation) -> Iterator[tuple[str, str]]:
+    """Each with its style."""
+    yield (
+        f"{explanation.name} is {explanation.mode}" + (f": {explanation.reason}" if explanation.reason else ""),
+        "bold",
     )
-    terminal.say(textwrap.indent(explanation.query, "  "))
+    yield textwrap.indent(explanation.query, "  "), ""
+    yield f"\nRewrites: {', '.join(explanation.rewrites) or 'none'}\n{explanation.last_refresh}", ""
     for plan in explanation.plans:
-        is_last = plan is explanation.plans[-1]
-        terminal.say(f"\n{'The table' if is_last else f'State {plan.stage}'}: {plan.table}", "bold")
-        for note in explanation.operators:
-            if note.stage == plan.stage:
-                terminal.say(f"{'  ' * (note.depth + 1)}{note.operator}  [{note.strategy}]")
-        terminal.say(f"  Helper columns: {', '.join(plan.helper_columns)}")
-        terminal.say(f"\n  Plan, for changes in {', '.join(explanation.changed) or 'no source'}:")
+        yield f"\n{'The table' if plan is explanation.plans[-1] else f'State {plan.stage}'}: {plan.table}", "bold"
+        for note in (note for note in explanation.operators if note.stage == plan.stage):
+            yield f"{'  ' * (note.depth + 1)}{note.operator}  [{note.strategy}]", ""
+        yield f"  Helper columns: {', '.join(plan.helper_columns)}", ""
+        yield f"\n  Plan, for changes in {', '.join(explanation.changed) or 'no source'}:", ""
         for number, step in enumerate(plan.steps, 1):
-            terminal.say(f"  {number}. {textwrap.indent(step, '     ').lstrip()}")
+            yield f"  {number}. {textwrap.indent(step, '     ').lstrip()}", ""
+    if explanation.analysis:
+        yield "\nAs it ran:", "bold"
+    for timing in explanation.analysis:
+        yield f"  {timing.step}: {timing.rows:,} rows in {timing.duration_ms / 1000:.2f} s", ""

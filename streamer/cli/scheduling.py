@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated
 
 import typer
-from pydantic import BaseModel
 
 from streamer import overviews, settings
 from streamer.cli import output
 from streamer.cli.commands import LISTED, REFRESHED, Name, app, open_home, options, pairs
+from streamer.models import Setting
 
 watermark = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="How far sources are complete.")
 group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Stream tables that go to one cut together.")
@@ -28,21 +27,20 @@ class FuseAction(str, Enum):
     skip_changes = "skip_changes"
 
 
-def _show(kind: type[BaseModel], models: Sequence[BaseModel]) -> None:
-    output.show_models(models, list(kind.model_fields), options.format)
-
-
 @app.command()
 def config(
     changes: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE. With no value, the default.")] = None,
     database: Annotated[str | None, typer.Option(help="A database, for its own settings.")] = None,
 ) -> None:
-    """Show the settings, or store some. A running service takes them up."""
+    """Show each setting and where it came from, or store some. A running service takes up those that are live."""
     given = {name: value or None for name, value in pairs(changes, "CHANGES").items()}
     settings.checked(given)
     streamer = open_home()
-    found = streamer.configure(database, **given) if given else streamer.settings(database)
-    output.show_rows(["setting", "value"], [[name, value] for name, value in found], options.format)
+    if given:
+        streamer.configure(database, **given)
+    output.show_all(
+        Setting, [own for own in streamer.config(database) if own.name in given or not given], options.format
+    )
 
 
 @app.command()
@@ -96,7 +94,7 @@ def ungate(source: Source) -> None:
 @app.command()
 def gates() -> None:
     """Show the gates, and the tables that each holds."""
-    _show(overviews.GateStatus, open_home().source_gates())
+    output.show_all(overviews.GateStatus, open_home().source_gates(), options.format)
 
 
 @watermark.command()
@@ -109,7 +107,7 @@ def advance(source: Source, time: Annotated[str, typer.Argument(help="In UTC, un
 @watermark.command("list")
 def list_watermarks() -> None:
     """Show each source's watermark."""
-    _show(overviews.WatermarkStatus, open_home().watermarks())
+    output.show_all(overviews.WatermarkStatus, open_home().watermarks(), options.format)
 
 
 @watermark.command("create-group")
@@ -132,7 +130,7 @@ def drop_watermark_group(name: GroupName) -> None:
 @watermark.command("status")
 def watermark_status() -> None:
     """Show whether each group is aligned. Exits with 1 if a watermark is stuck."""
-    _show(overviews.WatermarkGroupStatus, found := open_home().watermark_status())
+    output.show_all(overviews.WatermarkGroupStatus, found := open_home().watermark_status(), options.format)
     raise typer.Exit(int(any(own.stuck for own in found)))
 
 
@@ -156,13 +154,13 @@ def drop_group(name: GroupName) -> None:
 @group.command("list")
 def list_groups() -> None:
     """Show the refresh groups."""
-    _show(overviews.RefreshGroupStatus, open_home().refresh_groups())
+    output.show_all(overviews.RefreshGroupStatus, open_home().refresh_groups(), options.format)
 
 
 @app.command()
 def fuses() -> None:
     """Show the fuses. Exits with 1 if any has blown."""
-    _show(overviews.FuseStatus, found := open_home().fuse_status())
+    output.show_all(overviews.FuseStatus, found := open_home().fuse_status(), options.format)
     raise typer.Exit(int(any(own.blown_at for own in found)))
 
 
@@ -177,19 +175,19 @@ def reset_fuse(
 @app.command()
 def diamonds() -> None:
     """Show the tables that must hold one cut."""
-    _show(overviews.DiamondMember, open_home().diamond_groups())
+    output.show_all(overviews.DiamondMember, open_home().diamond_groups(), options.format)
 
 
 @app.command()
 def cycles() -> None:
     """Show the tables that read each other."""
-    _show(overviews.CycleStatus, open_home().scc_status())
+    output.show_all(overviews.CycleStatus, open_home().scc_status(), options.format)
 
 
 @app.command()
 def workers() -> None:
     """Show how busy the workers are."""
-    _show(overviews.PoolStatus, [open_home().worker_pool_status()])
+    output.show_all(overviews.PoolStatus, [open_home().worker_pool_status()], options.format)
 
 
 @app.command()
@@ -202,10 +200,10 @@ def jobs(max_age_seconds: Annotated[int, typer.Option(min=0, help="How long ago 
 @app.command()
 def databases() -> None:
     """Show each database's switch and workers."""
-    _show(overviews.DatabaseStatus, open_home().database_status())
+    output.show_all(overviews.DatabaseStatus, open_home().database_status(), options.format)
 
 
 @app.command()
 def scans() -> None:
     """Show how often changes were read, and how many reads were saved by sharing them."""
-    _show(overviews.ScanStatistics, open_home().shared_scan_stats())
+    output.show_all(overviews.ScanStatistics, open_home().shared_scan_stats(), options.format)

@@ -9,10 +9,10 @@ import typer
 
 from streamer.cli import output, terminal
 from streamer.cli.commands import Name, app, open_home, options, pairs
-from streamer.cli.scripts import read_text
 from streamer.outputs.tables import read_records
 from streamer.outputs.values import Habits
 from streamer.sources.definitions import Destination, stated
+from streamer.texts import read_text
 
 source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Kafka topics and polled tables, as sources.")
 app.add_typer(source, name="source")

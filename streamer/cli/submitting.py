@@ -12,8 +12,8 @@ import typer
 
 from streamer.cli import terminal
 from streamer.cli.commands import app, options, pairs
+from streamer.configuration import Configuration
 from streamer.errors import SetupError
-from streamer.home import Home
 
 
 class DeployMode(str, Enum):
@@ -38,17 +38,24 @@ def submit(
     from streamer.spark.submission import Submission
 
     others = pairs(spark_option, "--spark-option")
+    own, is_remote = Configuration(options.home, None, options.project, {}), deploy_mode is DeployMode.cluster
+    shown = ["--format", options.format.value, *(["--verbose"] if options.verbose else [])]
+    shown += [f"--setting={name}={_text(value)}" for name, value in options.settings.items()]
+    if project := own.project:
+        # Spark puts these files into a remote driver's own folder.
+        sent = [others.get("files"), project.file, project.udfs]
+        others |= {"files": ",".join(map(str, filter(None, sent)))} if is_remote else {}
+        shown += [] if is_remote else ["--project", str(project.file)]
     submission = Submission(
-        Home(options.home or "lake"),
-        os.environ.get("STREAMER_CATALOG"),
+        own.home,
+        own.catalog_url,
         master,
-        deploy_mode is DeployMode.cluster,
-        pairs(conf, "--conf"),
+        is_remote,
+        (project.spark if project else {}) | pairs(conf, "--conf"),
         [package.strip() for package in packages.split(",") if package.strip()],
         fetch,
         [part for name, value in others.items() for part in (f"--{name.lstrip('-')}", value)],
     )
-    shown = ["--format", options.format.value, *(["--verbose"] if options.verbose else [])]
     arguments = submission.command([*shown, *(command or ["run"])])
     if dry_run:
         terminal.say(shlex.join(arguments))
@@ -60,3 +67,7 @@ def submit(
     except OSError as error:
         message = f"{arguments[0]} cannot be run: {error.strerror}."
         raise SetupError("SPARK_DID_NOT_START", message, "Check SPARK_HOME.") from error
+
+
+def _text(value: object) -> str:
+    return ",".join(f"{key}={part}" for key, part in value.items()) if isinstance(value, dict) else str(value)

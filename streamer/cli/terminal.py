@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import re
+import sys
+from datetime import datetime, timezone
 
 from rich.console import Console
 from rich.status import Status
@@ -29,10 +32,14 @@ class _Progress(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._spinner: Status | None = None
+        self.is_json = False
 
     def emit(self, record: logging.LogRecord) -> None:
         activity = Text(plain(record.getMessage()))
-        if record.levelno > logging.INFO or not err.is_terminal:
+        if self.is_json:
+            about = {name: getattr(record, name) for name in ("event", "subject") if hasattr(record, name)}
+            _write_json(record.levelname, record.getMessage(), logger=record.name, **about)
+        elif record.levelno > logging.INFO or not err.is_terminal:
             err.print(activity, soft_wrap=True)
         elif self._spinner is None:
             self._spinner = err.status(activity)
@@ -56,6 +63,19 @@ def show_progress(shown: bool = True) -> None:
     end_progress()
 
 
+def log_as_json() -> None:
+    """From now on, each line of standard error is a JSON object."""
+    end_progress()
+    _handler.is_json = True
+
+
+def silence() -> None:
+    """Something else has taken over the terminal."""
+    end_progress()
+    logging.getLogger("streamer").removeHandler(_handler)
+    logging.getLogger("streamer").addHandler(logging.NullHandler())
+
+
 def end_progress() -> None:
     _handler.end()
 
@@ -68,9 +88,30 @@ def say(text: str, style: str = "") -> None:
 def note(text: str) -> None:
     """A remark that is no part of the output."""
     end_progress()
-    err.print(Text(plain(text)), soft_wrap=True)
+    if _handler.is_json:
+        _write_json("INFO", text)
+    else:
+        err.print(Text(plain(text)), soft_wrap=True)
+
+
+def as_error(error: Exception) -> StreamerError:
+    if isinstance(error, StreamerError):
+        return error
+    from streamer.spark import failures
+
+    if isinstance(error, failures.SPARK_FAILURES):
+        return failures.translated(error)
+    return StreamerError("INTERNAL_ERROR", f"{type(error).__name__}: {error}", "Run again with --verbose to see where.")
 
 
 def show_error(error: StreamerError) -> None:
+    if _handler.is_json:
+        _write_json("ERROR", error.message, code=error.code, hint=error.hint)
+        return
     err.print(Text.assemble((f"Error [{error.code}] ", "bold red"), plain(error.message)), soft_wrap=True)
     err.print(Text.assemble(("Hint: ", "bold"), plain(error.hint)), soft_wrap=True)
+
+
+def _write_json(level: str, message: str, **more: str) -> None:
+    line = {"time": datetime.now(timezone.utc).isoformat(), "level": level, "message": message, **more}
+    sys.stderr.write(json.dumps(line) + "\n")

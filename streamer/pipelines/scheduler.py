@@ -9,7 +9,6 @@ from datetime import datetime, timedelta, timezone
 from functools import partial
 
 from checkpoints.frontier import Cut
-from streamer import alerts
 from streamer.catalog.controls import Gate, WatermarkGroup
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
@@ -43,7 +42,7 @@ class Scheduler:
         """The tables that could not be read, each as it stood then."""
         self._floors: dict[str, Cut] = {}
         self._resting: dict[str, datetime] = {}
-        self._stuck: set[tuple[str, str]] = set()
+        self._stuck = self._catalog.alerts.unended("watermark_stuck", "watermark_resumed")
         self._held: dict[str, str] = {}
         self._seen: object = None
         self._wake_at = datetime.now(timezone.utc)
@@ -143,14 +142,14 @@ class Scheduler:
 
     def _report_watermarks(self, world: World, now: datetime) -> None:
         groups = world.all(WatermarkGroup)
-        stuck = {(group.name, source) for group in groups for source in holds.stuck(world, group, now)}
-        for group, source in sorted(stuck - self._stuck):
-            alerts.send(
-                "watermark_stuck", source, f"The watermark of {source} is stuck, so the tables of {group} wait."
+        stuck = {source: group.name for group in groups for source in holds.stuck(world, group, now)}
+        for source in sorted(stuck.keys() - self._stuck):
+            self._catalog.alerts.send(
+                "watermark_stuck", source, f"The watermark of {source} is stuck, so the tables of {stuck[source]} wait."
             )
-        for _, source in sorted(self._stuck - stuck):
-            alerts.send("watermark_resumed", source, f"The watermark of {source} is no longer stuck.")
-        self._stuck = stuck
+        for source in sorted(self._stuck - stuck.keys()):
+            self._catalog.alerts.send("watermark_resumed", source, f"The watermark of {source} is no longer stuck.")
+        self._stuck = set(stuck)
 
 
 def _state(table: StreamTable | None) -> object:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from streamer import alerts
 from streamer.errors import SetupError
 from streamer.overviews import live_jobs
 from streamer.pipelines.term import TICK_SECONDS, Term
@@ -20,7 +19,7 @@ from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_RETRY_SECONDS = 5
+_RETRY_SECONDS, _HUNG_SECONDS = 5, 60
 
 
 class Service:
@@ -75,6 +74,12 @@ class Service:
         if (thread := self._thread) is not None and not thread.is_alive() and not self._stopping.is_set():
             raise SetupError("SPARK_STOPPED", "Spark has stopped.", f"See {self._workspace.home.log}.")
 
+    def trouble(self) -> str | None:
+        """Why the process should be restarted, if it should. A catalog that is down is no such reason."""
+        if (thread := self._thread) is not None and not thread.is_alive():
+            return "The service has ended."
+        return "Spark does not answer." if self._catalog.services.silence() > _HUNG_SECONDS else None
+
     def _feel_pulse(self, thread: threading.Thread) -> None:
         while thread.is_alive() and failures.is_alive(self._workspace.spark):
             self._catalog.services.note_answer(time.time())
@@ -103,7 +108,7 @@ class Service:
     def _take_turn(self) -> None:
         home = self._workspace.home.root
         if self._term is None and self._try_to_lead():
-            alerts.send("service_took_over", home, "This service has taken over the pipelines.")
+            self._catalog.alerts.send("service_took_over", home, "This service has taken over the pipelines.")
         if (term := self._term) is None:
             return
         try:
@@ -113,4 +118,4 @@ class Service:
         finally:
             self._term = None
         if not self._stopping.is_set() and failures.is_alive(self._workspace.spark):
-            alerts.send("service_lost_lease", home, "This service has lost its lease, and now stands by.")
+            self._catalog.alerts.send("service_lost_lease", home, "This service has lost its lease, and now stands by.")

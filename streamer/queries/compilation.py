@@ -24,7 +24,7 @@ from streamer.options import TableOptions
 from streamer.queries.environment import SparkEnvironment, as_source, type_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
-from streamer.queries.sources import Resolution, Resolver, SourceTable, is_helper
+from streamer.queries.sources import Preview, Resolution, Resolver, SourceTable, is_helper
 from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
 from streamer.workspace import Heads, Workspace
@@ -113,11 +113,15 @@ class CompiledQuery:
 
 
 def compile_definition(
-    workspace: Workspace, heads: Heads, definition: Definition, schemas: Mapping[str, StructType] | None = None
+    workspace: Workspace,
+    heads: Heads,
+    definition: Definition,
+    schemas: Mapping[str, StructType] | None = None,
+    preview: Preview | None = None,
 ) -> CompiledQuery:
     workspace.enter(definition)
-    resolver = Resolver(workspace, heads, definition, schemas or {})
-    analysed, obstacle = _analyse(workspace, resolver, spark_text(workspace, definition))
+    resolver = Resolver(workspace, heads, definition, schemas or {}, preview)
+    analysed, obstacle = _analyse(workspace, resolver, spark_text(workspace, definition, preview))
     resolution = resolver.resolution
     resolution.note_functions(workspace, analysed)
     leaves = plans.leaves(analysed)
@@ -184,9 +188,11 @@ def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[Data
         return plans.analyse_query(workspace.session, for_analysis(resolver.resolution.text)), None
     except (Unsupported, RecursionError, *failures.SPARK_FAILURES) as error:
         expansion_error = error
+    is_sparks = isinstance(expansion_error, failures.SPARK_FAILURES)
+    if is_sparks and any(not source.seen_schema for source in resolver.resolution.sources.values()):
+        raise expansion_error
     # An error in the user's own words is the clearest.
     analysed = plans.analyse_query(workspace.session, for_analysis(query))
-    is_sparks = isinstance(expansion_error, failures.SPARK_FAILURES)
     if is_sparks and ("_st_" in query.lower() or resolver.schemas):
         raise expansion_error
     resolver.resolution.text = query

@@ -7,7 +7,7 @@ The text that results runs on whichever versions those temporary views are given
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from pyspark.errors import AnalysisException
@@ -26,6 +26,8 @@ from streamer.spark import functions, plans
 from streamer.spark.metastore import Entry
 from streamer.workspace import Heads, Workspace
 
+Preview = Callable[[TableName], StructType | str | None]
+
 
 def is_helper(column: str) -> bool:
     return column.lower().startswith(HELPER_PREFIX)
@@ -41,7 +43,7 @@ class SourceTable:
     schema: StructType
     """Without helper columns."""
     seen_schema: str
-    """The table's own schema when it was resolved."""
+    """The table's own schema when it was resolved. Empty for one that is only previewed."""
 
     @property
     def view(self) -> str:
@@ -59,6 +61,7 @@ class Resolution:
     python: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each Python function."""
     registrations: dict[str, int | None] = field(default_factory=dict)
+    has_views: bool = False
 
     def note_functions(self, workspace: Workspace, analysed: DataFrame) -> None:
         self.functions = workspace.registry.metastore.functions_named_in(self.text)
@@ -81,15 +84,24 @@ class Resolution:
 
 
 class Resolver:
-    """`schemas` gives some tables, by location, other columns than they have: those that they are about to get."""
+    """`schemas` gives some tables, by location, other columns than they have: those that they are about to get.
+
+    `preview` tells what a name is about to mean, if that is something new: a table's columns, or a view's query.
+    """
 
     def __init__(
-        self, workspace: Workspace, heads: Heads, definition: Definition, schemas: Mapping[str, StructType]
+        self,
+        workspace: Workspace,
+        heads: Heads,
+        definition: Definition,
+        schemas: Mapping[str, StructType],
+        preview: Preview | None = None,
     ) -> None:
         self._workspace = workspace
         self._heads = heads
         self._definition = definition
         self.schemas = schemas
+        self.preview = preview
         self.resolution = Resolution()
 
     def expand(self, query: str) -> str:
@@ -111,16 +123,25 @@ class Resolver:
         shown = StructType([column for column in head.schema.fields if not is_helper(column.name)])
         dependency = Dependency(delta_id=head.id, title=leaf.title, location=location)
         source = SourceTable(dependency, self.schemas.get(location, shown), head.schema_json)
+        return self._added(source)
+
+    def _added(self, source: SourceTable) -> SourceTable:
         if source.view not in self.resolution.sources:
             self.resolution.sources[source.view] = source
             plans.stand_in(self._workspace.session, source.schema).createOrReplaceTempView(source.view)
-        check_distinct(dependency, self.resolution.sources[source.view].dependency)
+        check_distinct(source.dependency, self.resolution.sources[source.view].dependency)
         return self.resolution.sources[source.view]
 
     def _replacement(self, parts: tuple[str, ...], view_namespace: tuple[str, ...]) -> str | None:
         """A name in a view's body is relative to the view's own namespace."""
         if view_namespace and len(parts) == 1:
             parts = (*view_namespace, *parts)
+        name = TableName.of(parts, self._definition.namespace)
+        if isinstance(coming := self.preview and self.preview(name), str):
+            return f"({self.expand(coming)}\n)"
+        if coming is not None:
+            dependency = Dependency(delta_id=str(name).encode().hex(), title=str(name), location=str(name))
+            return self._added(SourceTable(dependency, coming, "")).view
         try:
             table = self._workspace.session.table(quote(*parts))
         except AnalysisException:
@@ -154,6 +175,7 @@ class Resolver:
         if any(outputs.count(output.lower()) != 1 for _, output in shown):
             return None
         columns = [ViewColumn(c.name, outputs.index(output.lower()), type_of(c.dataType)) for c, output in shown]
+        self.resolution.has_views = True
         return view_relation(body, len(outputs), columns)
 
     def _sign(self, parts: tuple[str, ...]) -> None:

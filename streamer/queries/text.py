@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pyspark.errors import AnalysisException
+from pyspark.sql.types import StructType
 
 from cdc.spelling import quote
 from operators.binding.grouping_sets import check_set_count
@@ -16,8 +17,9 @@ from operators.limits import check_limits
 from operators.lowering import Untranslatable, lower
 from streamer.catalog.records import Definition
 from streamer.errors import QueryError
+from streamer.names import TableName
 from streamer.queries.environment import as_source
-from streamer.queries.sources import without_helpers
+from streamer.queries.sources import Preview, without_helpers
 from streamer.spark import plans
 from streamer.workspace import Workspace
 
@@ -38,8 +40,10 @@ def refuse_too_complex(query: str) -> None:
         check_set_count(parse(query))
 
 
-def spark_text(workspace: Workspace, definition: Definition) -> str:
+def spark_text(workspace: Workspace, definition: Definition, preview: Preview | None = None) -> str:
     def columns_of(parts: tuple[str, ...]) -> Sequence[Field] | None:
+        if isinstance(coming := preview and preview(TableName.of(parts, definition.namespace)), StructType):
+            return as_source("", "", coming).fields
         try:
             return as_source("", "", without_helpers(workspace.session.table(quote(*parts))).schema).fields
         except AnalysisException:

@@ -73,7 +73,7 @@ def dump(catalog: Catalog, home: Home, seed_of: Callable[[StreamTable], str]) ->
     world = catalog.world()
     graph, found = world.graph, Dump(format=FORMAT)
     made = {*(table.location for table in graph.tables.values()), *(source.location for source in world.sources)}
-    found.settings = {own.name: own.values for own in world.all(StoredSettings)}
+    found.settings = {own.name: _without_webhook(own.values) for own in world.all(StoredSettings)}
     for kind, name, entry in names_without_secrets(catalog):
         if (location := entry.get("location")) and kind == "table" and location not in made:
             found.names.append((kind, name, entry | {"location": home.resolved(location), "type": "EXTERNAL"}))
@@ -92,6 +92,11 @@ def dump(catalog: Catalog, home: Home, seed_of: Callable[[StreamTable], str]) ->
     for marked in world.all(WatermarkGroup):
         found.watermark_groups[marked.name] = [own.title for own in marked.sources], marked.tolerance_secs
     return found
+
+
+def _without_webhook(settings: dict[str, Any]) -> dict[str, Any]:
+    """Its path is often a password. A reference to one stays."""
+    return {name: value for name, value in settings.items() if name != "alert_webhook" or value.startswith("${")}
 
 
 def statement(table: StreamTable, home: Home) -> str:

@@ -132,7 +132,8 @@ class Eraser:
             report.beyond.append(f"{left} files in {folder} that no commit names, since a write may be under way")
 
     def _forget(self, tables: Sequence[StreamTable], mirrored: Source | None) -> None:
-        self._catalog.forget_errors([table.uid for table in tables])
+        self._catalog.refreshes.forget_errors([table.uid for table in tables])
+        self._catalog.alerts.forget_messages([table.name for table in tables] + ([mirrored.name] if mirrored else []))
         if (home := self._workspace.home).local and home.log.exists():
             home.log.write_text("")
         if mirrored:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,8 +20,6 @@ from streamer.refresh.skipping import Keys
 from streamer.refresh.writes import Write
 from streamer.spark import jvm, plans, settings
 from streamer.workspace import Workspace
-
-step_log = logging.getLogger("streamer.steps")
 
 BROADCAST_BYTES = 64 << 20
 """A relation up to this size is sent to every task. A larger one is shuffled, and never comes to the driver."""
@@ -102,13 +98,14 @@ class SparkEngine:
         return plans.analyse_query(self._session, render(query))
 
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
-        start, rows = time.monotonic(), self.frame(query)
-        checkpoint, (size, *values) = jvm.checkpoint(rows, [_bytes_of(rows), "count(1)", *map(render, measures)])
+        with self._workspace.steps.running(name) as step:
+            rows = self.frame(query)
+            checkpoint, (size, *values) = jvm.checkpoint(rows, [_bytes_of(rows), "count(1)", *map(render, measures)])
+            step.rows = values[0] or 0
         self._forget(name)
         if replaced := self._materialised.get(name):
             jvm.release(replaced.checkpoint)
         self._materialised[name] = Materialised(checkpoint, size or 0)
-        step_log.debug("%s: %d rows in %.2f s", name, values[0] or 0, time.monotonic() - start)
         return values
 
     def narrow(self, name: str, table: str, keys: Keys) -> None:
@@ -117,13 +114,13 @@ class SparkEngine:
 
     def apply(self, step: Apply, effect: Effect) -> None:
         assert self._write is not None, "this engine only reads"
-        start = time.monotonic()
         changes, copied = self._materialised[step.relation], self._write.copied_bytes(effect)
         is_light = self._tune([Table(changes.rows, copied, is_changes=True)], [changes])
         broadcasts = changes.size <= BROADCAST_BYTES and not is_light
         is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES
-        self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
-        step_log.debug("commit: %d bytes copied, in %.2f s", copied, time.monotonic() - start)
+        with self._workspace.steps.running("commit") as timing:
+            self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
+            timing.rows = effect.inserts + effect.updates + effect.deletes + effect.restates
 
     def keep(self, name: str) -> Materialised:
         """A relation that is to outlive the engine. The caller releases it."""

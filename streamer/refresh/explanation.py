@@ -6,9 +6,11 @@ from dataclasses import asdict
 
 from checkpoints.delta_log import Head
 from operators.explanation import describe, operators_of
+from operators.lowering import forms_in
 from operators.plan import CLOCK, TARGET
 from streamer.catalog.records import StreamTable
 from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
+from streamer.monitoring import statistics
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import type_of
 from streamer.queries.sources import is_helper
@@ -26,6 +28,11 @@ def validation(query: CompiledQuery) -> Validation:
         columns={column.name: type_of(column.dataType).sql for column in query.schema.fields},
         sources=[source.dependency.title for source in query.sources],
         operators=[OperatorStrategy(**asdict(note)) for note in notes],
+        rewrites=[
+            *forms_in(query.definition.query, query.definition.dialect),
+            *(["expand_views"] if query.resolution.has_views else []),
+            *(query.program.rewrites if query.program and query.is_differential else ()),
+        ],
     )
 
 
@@ -63,6 +70,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
                 StagePlan(stage=number, table=workspace.home.shown(location), helper_columns=helpers, steps=steps)
             )
         facts = dict(validation(query))
+        facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
 
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
 from checkpoints.delta_log import Head
-from streamer import alerts
 from streamer.catalog.graph import Unit
 from streamer.catalog.records import JobRecord, StreamTable
 from streamer.catalog.store import Catalog
@@ -29,13 +28,16 @@ from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
 
 _SEVERITY = ("NO_DATA", "DIFFERENTIAL", "FULL", "REINITIALIZE")
+_BEHIND, _NOT_AGAIN = "scheduler_falling_behind", timedelta(minutes=10)
 
 
 def combined(results: Sequence[RefreshResult]) -> RefreshResult:
     """The last result, under the most drastic action of all."""
     worst = max(reversed(results), key=lambda result: _SEVERITY.index(result.action))
     rescanned = [operator for result in results for operator in result.rescanned]
-    return results[-1].model_copy(update={"action": worst.action, "reason": worst.reason, "rescanned": rescanned})
+    ratio = next((result.change_ratio for result in results if result.change_ratio is not None), None)
+    whole = {"action": worst.action, "reason": worst.reason, "rescanned": rescanned, "change_ratio": ratio}
+    return results[-1].model_copy(update=whole)
 
 
 def held(table: StreamTable, why: str) -> RefreshResult | StreamerError:
@@ -48,7 +50,7 @@ def skipped(catalog: Catalog, table: StreamTable, why: str, now: datetime) -> No
     line = RefreshRecord(
         name=table.name, start_time=now, duration_ms=0, status="SKIPPED", initiated_by="SCHEDULER", cause=None
     )
-    catalog.record(table.uid, line.model_copy(update={"reason": why}))
+    catalog.refreshes.add(table.uid, line.model_copy(update={"reason": why}))
 
 
 def queue_jobs(catalog: Catalog, world: World, units: Sequence[Unit]) -> list[str]:
@@ -109,7 +111,7 @@ class Scribe:
         # A timer that finds nothing to do every second would push all else out of the history.
         if is_populated and (result.action != "NO_DATA" or self.occasion.initiated_by == "MANUAL"):
             delay = oldest and round(max(0, (datetime.now(timezone.utc) - oldest).total_seconds()) * 1000, 1)
-            self.catalog.record(table.uid, self._line.model_copy(update=dict(result) | {"delay_ms": delay}))
+            self.catalog.refreshes.add(table.uid, self._line.model_copy(update=dict(result) | {"delay_ms": delay}))
         times = {"fresh_at": fresh_at, "attempted_at": self.start}
         changes = setbacks.CLEARED | {"frontier": result.frontier, "version": head.version}
         changes |= {"rebuild_reason": None, "is_rebuild_approved": False}
@@ -119,17 +121,21 @@ class Scribe:
         changes |= {"blown_at": None, "blow_reason": None} if self.occasion.fuse and self.cause is None else {}
         if self.occasion.is_scheduled and self.world.settings().auto_backoff:
             changes["backoff"] = factor = setbacks.backoff(self._interval, self.seconds, table.backoff)
-            if factor > table.backoff:
+            if factor > table.backoff and not self.catalog.alerts.was_sent(_BEHIND, table.name, _NOT_AGAIN):
                 message = f"{table.name} took {self.seconds:.1f} s, so its interval of {self._interval} s is now "
-                alerts.send("scheduler_falling_behind", table.name, f"{message}{factor} times as long.")
+                self.catalog.alerts.send(_BEHIND, table.name, f"{message}{factor} times as long.")
         self.catalog.update(table.uid, **changes)
+        if result.action == "REINITIALIZE":
+            self.catalog.alerts.send("rebuilt", table.name, f"{table.name} was rebuilt: {result.reason}.")
 
     def failed(self, error: StreamerError) -> None:
         """A table that only waits for another has done nothing wrong."""
         if error.code == UPSTREAM_FAILED:
             return
         table, message = self.table, f"[{error.code}] {error.message}"
-        self.catalog.record(table.uid, self._line.model_copy(update={"status": "FAILED", "error_message": message}))
+        self.catalog.refreshes.add(
+            table.uid, self._line.model_copy(update={"status": "FAILED", "error_message": message})
+        )
         changes = setbacks.cancelled(self._interval, self._end)
         if error.code != CANCELLED:
             changes = setbacks.failed(
@@ -142,15 +148,23 @@ class Scribe:
                 jitter=random.random(),
             )
         self.catalog.update(table.uid, attempted_at=self.start, last_error=message, **changes)
+        if not table.retries and table.phase == "READY" and error.code != CANCELLED:
+            self.catalog.alerts.send("refresh_failed", table.name, f"A refresh of {table.name} failed: {message}")
         if "suspension" in changes:
-            alerts.send("auto_suspended", table.name, f"{table.name} is suspended. Its last error was {message}")
+            self.catalog.alerts.send(
+                "auto_suspended", table.name, f"{table.name} is suspended. Its last error was {message}"
+            )
 
     def needs_rebuild(self, reason: str) -> str:
         """Give the reason for which the table waits."""
         name, why = self.table.name, rebuild_wait(reason)
         if self.table.rebuild_reason is None:
-            self.catalog.record(self.table.uid, self._line.model_copy(update={"status": "SKIPPED", "reason": why}))
-            alerts.send("rebuild_waiting", name, f"{name} stays stale: {why}. Run `streamer approve {name}`.")
+            self.catalog.refreshes.add(
+                self.table.uid, self._line.model_copy(update={"status": "SKIPPED", "reason": why})
+            )
+            self.catalog.alerts.send(
+                "rebuild_waiting", name, f"{name} stays stale: {why}. Run `streamer approve {name}`."
+            )
         self.catalog.update(self.table.uid, rebuild_reason=reason)
         return why
 
@@ -161,7 +175,7 @@ class Scribe:
         if "blown_at" not in changes:
             left = table.definition.options.fuse_sensitivity - changes["strikes"]
             return f"{why}, and its fuse blows after {left} more tries"
-        alerts.send("fuse_blown", table.name, f"The fuse of {table.name} has blown: {why}.")
+        self.catalog.alerts.send("fuse_blown", table.name, f"The fuse of {table.name} has blown: {why}.")
         return f"its fuse has blown: {why}"
 
     @property

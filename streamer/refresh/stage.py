@@ -76,6 +76,7 @@ class StageResult:
     rescanned: list[str] = field(default_factory=list)
     rows_inserted: int = 0
     rows_deleted: int = 0
+    change_ratio: float | None = None
 
 
 class StageRefresh:
@@ -220,6 +221,7 @@ class StageRefresh:
         return costs.Costs.model_validate(self._workspace.catalog.costs(head.id) if head else {})
 
     def _timed(self, result: StageResult, way: costs.Way, start: float) -> StageResult:
+        result.change_ratio = self._work.share if self._work and way != "LOAD" else None
         if self._work and self._work.input_bytes >= costs.WEIGHED_BYTES:
             timing = costs.Timing(way=way, work=self._work, seconds=time.monotonic() - start)
             known = (costs.Costs() if way == "LOAD" else self._costs).after(timing)
@@ -252,7 +254,8 @@ class StageRefresh:
         if self._stage.is_iterative and self._request.populate:
             return self._empty_and_fill(action, reason) if self._target is None else self._swap(action, reason)
         deleted = self._target.count() if self._target else 0
-        with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine:
+        recomputing = self._workspace.steps.running("recompute")
+        with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine, recomputing as step:
             rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
             if not self._request.populate:
                 rows = rows.limit(0)
@@ -260,7 +263,7 @@ class StageRefresh:
                 rows = upkeep.arranged(rows, self.storing.order)
             self._write.overwrite(rows)
         entry = self._log.entry(self._commit.confirm(self._heads.reload(self._location)))
-        inserted = entry.metrics.get("numOutputRows", live_rows(entry.added) or 0)
+        step.rows = inserted = entry.metrics.get("numOutputRows", live_rows(entry.added) or 0)
         return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
 
     def _swap(self, action: Action, reason: str) -> StageResult:

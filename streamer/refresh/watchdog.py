@@ -40,7 +40,7 @@ def watching(workspace: Workspace, job_id: str, name: str, seconds: int) -> Iter
                 watchdog.error = RefreshError(CANCELLED, f"The refresh of {name} was cancelled.", hint)
         jvm.cancel_group(workspace.spark, job_id)
 
-    with jvm.job_group(workspace.spark, job_id, f"Refresh of {name}"):
+    with jvm.job_group(workspace.spark, job_id, f"Refresh of {name}"), workspace.steps.of(name):
         threading.Thread(target=watch, name="streamer-watchdog", daemon=True).start()
         try:
             yield watchdog

@@ -118,6 +118,10 @@ SourceDefinition = Annotated[KafkaSource | PolledSource, Field(discriminator="ki
 S = TypeVar("S", bound=Stated)
 
 
+def is_for_kafka(options: Mapping[str, Any]) -> bool:
+    return any(options.get(option) for option in ("bootstrap_servers", "topic", "topic_pattern"))
+
+
 def stated(model: type[S], options: Mapping[str, Any]) -> S:
     """The options, checked. One that is None has its default."""
     given = {name: value for name, value in options.items() if value is not None}

@@ -36,11 +36,11 @@ def fresh_at(cluster: Broker, source: Source) -> tuple[datetime | None, int]:
     return min(now, max(known)) if known else None, lag
 
 
-def statuses(sources: Sequence[Source], home: Home) -> list[SourceStatus]:
+def statuses(sources: Sequence[Source], home: Home, *, asks_kafka: bool) -> list[SourceStatus]:
     """Where Kafka does not answer, the lag is the one that was last seen."""
     live: dict[str, tuple[datetime | None, int]] = {}
     mirrored = [source for source in sources if not source.is_pattern]
-    topical = [source for source in mirrored if isinstance(source.definition, KafkaSource)]
+    topical = [source for source in mirrored if asks_kafka and isinstance(source.definition, KafkaSource)]
     for connection in {source.kafka.connection for source in topical}:
         with suppress(Fault), broker.connected(connection) as cluster:
             live |= {s.uid: fresh_at(cluster, s) for s in topical if s.kafka.connection == connection}

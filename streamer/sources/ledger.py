@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,8 +22,6 @@ from streamer.sources.mirror import Mirror
 from streamer.sources.upserts import gone_of
 from streamer.spark import failures
 from streamer.workspace import Workspace
-
-logger = logging.getLogger("streamer")
 
 FAILURES = (Fault, StreamerError, LostRace, *failures.SPARK_FAILURES)
 
@@ -100,7 +97,8 @@ def failed(workspace: Workspace, source: Source, failure: BaseException) -> Stre
     with workspace.lock():
         if (current := workspace.catalog.find_source(source.name)) and current.uid == source.uid:
             if current.error != text:
-                logger.warning("The source %s has stopped: %s", source.name, text)
+                message = f"The source {source.name} has stopped: {text}"
+                workspace.catalog.alerts.send("source_failed", source.name, message)
             changes = {"error": text, "attempted_at": datetime.now(timezone.utc)}
             workspace.catalog.put_source(current.model_copy(update=changes))
     return error

@@ -28,7 +28,7 @@ from streamer.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-_FIXED = ("topic", "topic_pattern", "key", "format")
+FIXED = ("topic", "topic_pattern", "key", "format")
 
 
 class SourceLifecycle:
@@ -70,13 +70,13 @@ class SourceLifecycle:
 
     def add_polled(self, name: TableName, definition: PolledSource) -> None:
         with ledger.mirroring(self._workspace), reporting_faults():
-            self._add(name, self._placed(definition), None)
+            self._add(name, self.placed(definition), None)
 
     def alter(self, name: str, changes: Mapping[str, Any]) -> None:
         """The next batch or poll takes the new options. Those of a pattern also go to its tables."""
         with ledger.mirroring(self._workspace), reporting_faults():
             source = self._catalog.source(name)
-            if fixed := [option for option in changes if option in _FIXED and source.definition.kind == "kafka"]:
+            if fixed := [option for option in changes if option in FIXED and source.definition.kind == "kafka"]:
                 raise invalid(f"A source's {fixed[0]} cannot be changed.", "Drop the source, and add it again.")
             for each in [source, *self._children(source)]:
                 old = each.definition
@@ -85,7 +85,7 @@ class SourceLifecycle:
                 if left_out := [key for key in each.progress.key or () if not definition.keeps(key)]:
                     raise invalid(f"The key of {each.name} needs {', '.join(left_out)}.", "Keep that column.")
                 if isinstance(definition, PolledSource) and changes.keys() & {"path", "table"}:
-                    definition = self._placed(definition)
+                    definition = self.placed(definition)
                 self._catalog.put_source(
                     each.model_copy(update={"definition": definition, "marks": None, "attempted_at": None})
                 )
@@ -153,7 +153,7 @@ class SourceLifecycle:
         decoder = Ingestion(self._workspace, source.kafka.connection).decoder(source)
         return Intake(Mirror(self._workspace, source), decoder, extent, frozen)
 
-    def _placed(self, source: PolledSource) -> PolledSource:
+    def placed(self, source: PolledSource) -> PolledSource:
         """With its path or its table's name as any process will find it."""
         if source.path is not None:
             path = locations.stored(self._workspace, source.path)

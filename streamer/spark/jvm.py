@@ -150,6 +150,12 @@ def job_group(session: SparkSession, id: str, description: str) -> Iterator[None
             context.setLocalProperty(key, value)
 
 
+def describe_jobs(description: str) -> None:
+    """For Spark's UI, the name of the jobs that this thread starts from now on."""
+    if context := running_context():
+        context.setJobDescription(description)
+
+
 def cancel_group(session: SparkSession, id: str) -> None:
     """Its later jobs too."""
     session.sparkContext._jsc.sc().cancelJobGroupAndFutureJobs(id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyspark
@@ -27,36 +28,38 @@ _APP_NAME = "streamer-local"
 _LOOPBACK = "127.0.0.1"
 
 
-def open_session(warehouse: str, log: Path) -> SparkSession:
-    """A session for one home: that of the running application, or else a tuned local one."""
+def open_session(warehouse: str, log: Path, own: Mapping[str, str]) -> SparkSession:
+    """A session for one home: that of the running application, or else a tuned local one. `own` are its settings."""
     if "SPARK_CONNECT_MODE_ENABLED" in os.environ:
         raise _under_connect()
     check_pyspark(pyspark.__version__)
     context = jvm.running_context()
     if context is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        context = _start_local(log, warehouse)
+        context = _start_local(log, warehouse, own)
     if context is None or context.appName != _APP_NAME:
-        return _application_session()
+        return _application_session(own)
     # Each home gets a catalog of its own, so that two homes in one process can use the same names.
-    return jvm.isolated_session(context, {"spark.sql.warehouse.dir": warehouse})
+    return jvm.isolated_session(context, {**own, "spark.sql.warehouse.dir": warehouse})
 
 
-def _application_session() -> SparkSession:
+def _application_session(own: Mapping[str, str]) -> SparkSession:
     """Under spark-submit or in a notebook, the cluster's settings stand."""
     builder = SparkSession.builder
     if jvm.running_context() is None:
         SparkContext._ensure_initialized()
         submitted = SparkConf()
-        builder = builder.config(map={key: submitted.get(key, value) for key, value in DELTA.items()})
+        builder = builder.config(map={key: submitted.get(key, value) for key, value in {**DELTA, **own}.items()})
     return builder.getOrCreate()
 
 
-def _start_local(log: Path, warehouse: str) -> SparkContext:
+def _start_local(log: Path, warehouse: str, own: Mapping[str, str]) -> SparkContext:
     java = find_java()
     log.parent.mkdir(parents=True, exist_ok=True)
     jars = local_jars(java, log, warehouse)
     progress.report("Starting Spark")
-    conf = SparkConf(loadDefaults=False).setAll(list(_local_settings(jars).items()))
+    conf = SparkConf(loadDefaults=False).setAll(
+        list({**_local_settings(jars), **own, "spark.app.name": _APP_NAME}.items())
+    )
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
     # PySpark prints each SQL error, with its Java stack, before it raises it.
@@ -75,7 +78,6 @@ def _start_local(log: Path, warehouse: str) -> SparkContext:
 def _local_settings(jars: list[Path]) -> dict[str, str]:
     return {
         **DELTA,
-        "spark.app.name": _APP_NAME,
         "spark.master": "local[*]",
         "spark.driver.host": _LOOPBACK,
         "spark.driver.bindAddress": _LOOPBACK,

@@ -75,6 +75,9 @@ class Metastore:
         exists = self._catalog.databaseExists(database) and self._catalog.tableExists(database, table)
         return str(self._catalog.getTable(database, table).toString()) if exists else None
 
+    def view_text(self, database: str, view: str) -> str:
+        return str(self._catalog.getTable(database, view).viewText().get())
+
     def put(self, key: Key, entry: Entry) -> None:
         kind, (database, _, name) = key[0], key[1].partition(".")
         exists = self.get(key) is not None

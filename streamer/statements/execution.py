@@ -13,6 +13,7 @@ from cdc.spelling import quote
 from operators.errors import Unsupported
 from operators.references import replace_tables
 from streamer.errors import DefinitionError, QueryError
+from streamer.monitoring import views
 from streamer.names import TableName
 from streamer.queries.sources import is_helper
 from streamer.refresh.together import Together
@@ -40,7 +41,9 @@ def execute(streamer: Streamer, workspace: Workspace, together: Together, script
         raise QueryError("NOT_ONE_STATEMENT", f"The text has {len(found)} statements.", hint)
     with failures.translating():
         command = parse_command(found[0])
-        return _run_on_spark(workspace, together, found[0]) if command is None else _run_own(streamer, command)
+        if command is not None:
+            return _run_own(streamer, command)
+        return _run_on_spark(streamer, workspace, together, found[0])
 
 
 def _run_own(streamer: Streamer, command: Command) -> DataFrame:
@@ -77,12 +80,17 @@ def _frame(spark: Any, models: list[Any], schema: str) -> DataFrame:
     return frame
 
 
-def _run_on_spark(workspace: Workspace, together: Together, text: str) -> DataFrame:
-    spark = workspace.spark
+def _run_on_spark(streamer: Streamer, workspace: Workspace, together: Together, text: str) -> DataFrame:
     workspace.registry.restore()
-    kind = plans.statement_kind(spark, text)
-    if kind is None or _READS_A_QUERY.match(kind):
-        text = _hiding_helpers(workspace, text, writes=kind is not None)
+    kind = plans.statement_kind(workspace.spark, text)
+    if kind is not None and not _READS_A_QUERY.match(kind):
+        return _run_as_written(workspace, together, text, kind)
+    with views.resolved(streamer, _hiding_helpers(workspace, text, writes=kind is not None)) as resolved:
+        return _run_as_written(workspace, together, resolved, kind)
+
+
+def _run_as_written(workspace: Workspace, together: Together, text: str, kind: str | None) -> DataFrame:
+    spark = workspace.spark
     if kind is None:
         return spark.sql(text)
     if not _CHANGES_NAMES.match(kind):

@@ -21,6 +21,7 @@ from typing import Any
 from streamer import options
 from streamer.errors import DefinitionError
 from streamer.statements.scanner import Token, tokens
+from streamer.suggestions import nearest
 
 _ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *options.NAMES)
 _FLAGS = ("initialize", "enable_change_feed", "append_only")
@@ -146,7 +147,7 @@ class _Reader:
         while self._has_item(is_first=not found):
             key = self._value().lower()
             if key not in known:
-                raise DefinitionError("INVALID_OPTION", f"{key} is not an option here.", f"Use {', '.join(known)}.")
+                raise DefinitionError("INVALID_OPTION", f"{key} is not an option here.", nearest(key, known))
             self.take("=")
             found[key] = self._option(key)
         return found

@@ -7,8 +7,10 @@ import sys
 
 COMMAND = [sys.executable, "-m", "streamer"]
 
-# Such a JVM ends before the optimising compiler has earned back the core that it takes.
-_SHORT_LIVED = {"SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
+# Such a JVM ends before the optimising compiler has earned back the core that it takes, and mostly loads classes.
+_OPTIONS = "TieredStopAtLevel=1 ReservedCodeCacheSize=256m +UseSerialGC "
+_OPTIONS += "+UnlockDiagnosticVMOptions -BytecodeVerificationRemote"
+_SHORT_LIVED = {"SPARK_SUBMIT_OPTS": " ".join(f"-XX:{option}" for option in _OPTIONS.split())}
 
 
 def environment(**more):

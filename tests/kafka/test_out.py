@@ -55,3 +55,12 @@ def test_a_produced_file_becomes_a_source(st, t, kafka, tmp_path):
     streamer(tmp_path, "produce", file, *where, "--key", "id", "--op-column", "op")
     t.add()
     assert t.after() == [(2, Decimal("2.25"))]
+
+
+def test_alerts_go_to_a_topic_once(st, kafka):
+    st.sql("CREATE STREAM TABLE one AS SELECT 1 AS x")
+    st.configure(alert_kafka_servers=kafka.servers, alert_kafka_topic=(topic := kafka.topic()))
+    st.suspend_stream_table("one")
+    st.run(once=True)
+    st.run(once=True)
+    assert [json.loads(message.value)["event"] for message in kafka.read(topic)] == ["suspended"]

@@ -66,7 +66,7 @@ def upgrade() -> None:
         "refreshes",
         sa.Column("refresh_id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         sa.Column("uid", sa.String(32), nullable=False, index=True),
-        sa.Column("start_time", sa.DateTime, nullable=False),
+        sa.Column("start_time", sa.DateTime, nullable=False, index=True),
         sa.Column("duration_ms", sa.Float, nullable=False),
         sa.Column("delay_ms", sa.Float),
         sa.Column("status", sa.String(16), nullable=False),
@@ -76,10 +76,40 @@ def upgrade() -> None:
         sa.Column("rows_inserted", sa.BigInteger, nullable=False),
         sa.Column("rows_deleted", sa.BigInteger, nullable=False),
         sa.Column("reason", sa.Text),
+        sa.Column("change_ratio", sa.Double),
         sa.Column("rescanned", sa.JSON, nullable=False),
         sa.Column("error_message", sa.Text),
         sa.Column("frontier", sa.JSON),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("uid", sa.String(32), primary_key=True),
+        sa.Column("outcome", sa.String(16), primary_key=True),
+        sa.Column("refreshes", sa.BigInteger, nullable=False),
+        sa.Column("duration_ms", sa.Double, nullable=False),
+        sa.Column("rows_inserted", sa.BigInteger, nullable=False),
+        sa.Column("rows_deleted", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "alerts",
+        sa.Column("alert_id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("time", sa.DateTime, nullable=False),
+        sa.Column("event", sa.String(32), nullable=False),
+        sa.Column("severity", sa.String(8), nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("message", sa.Text, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column("receiver", sa.String(16), primary_key=True),
+        sa.Column("alert_id", sa.BigInteger, nullable=False),
+        sa.Column("error", sa.Text),
+    )
+    op.create_table(
+        "surveys",
+        sa.Column("record", sa.JSON, nullable=False),
     )
     op.create_table(
         "sources",

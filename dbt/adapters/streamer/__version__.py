@@ -1,0 +1,3 @@
+from streamer.release import VERSION as version
+
+__all__ = ["version"]

@@ -1,0 +1,3 @@
+select region, revenue
+from {{ ref('region_totals') }}
+where revenue >= 100

@@ -1,0 +1,82 @@
+"""Events that someone should hear of. They are stored and logged here, and others take them to their receivers."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+from datetime import datetime, timedelta, timezone
+
+import sqlalchemy as sa
+
+from streamer.catalog.database import Database
+from streamer.catalog.records import Delivery
+from streamer.catalog.schema import alerts, deliveries
+from streamer.errors import SetupError
+from streamer.models import Alert, Severity
+
+logger = logging.getLogger("streamer.alerts")
+
+EVENTS: dict[str, Severity] = {
+    **dict.fromkeys(("refresh_failed", "auto_suspended", "fuse_blown", "source_failed"), "ERROR"),
+    **dict.fromkeys(("stale", "backlog", "suspended", "rebuilt", "rebuild_waiting", "watermark_stuck"), "WARN"),
+    **dict.fromkeys(("scheduler_falling_behind", "service_took_over", "service_lost_lease"), "WARN"),
+    **dict.fromkeys(("fresh", "backlog_cleared", "resumed", "watermark_resumed", "threshold_applied"), "OK"),
+}
+
+KEPT = 10_000
+
+# The refresh's own result, or the command itself, already says these.
+_QUIET = ("refresh_failed", "rebuilt", "suspended")
+
+
+class Alerts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def send(self, event: str, subject: str, message: str) -> None:
+        level = logging.INFO if event in _QUIET else logging.WARNING
+        logger.log(level, "%s", message, extra={"event": event, "subject": subject})
+        row = {"event": event, "severity": EVENTS[event], "subject": subject, "message": message}
+        newest = sa.select(sa.func.max(alerts.c.alert_id)).scalar_subquery()
+        try:
+            self._database.write_unguarded(
+                alerts.insert().values(time=datetime.now(timezone.utc), **row),
+                alerts.delete().where(alerts.c.alert_id <= newest - KEPT),
+            )
+        except SetupError as error:
+            logger.warning("That alert could not be stored: %s", error.message)
+
+    def was_sent(self, event: str, subject: str, within: timedelta) -> bool:
+        is_recent = alerts.c.time > datetime.now(timezone.utc) - within
+        return bool(
+            self._read(sa.select(alerts).where(alerts.c.event == event, alerts.c.subject == subject, is_recent))
+        )
+
+    def unended(self, event: str, ending: str) -> set[str]:
+        """The subjects whose last alert of these two is the first."""
+        found = self._read(sa.select(alerts).where(alerts.c.event.in_([event, ending])).order_by(alerts.c.alert_id))
+        return {subject for subject, last in {own.subject: own.event for own in found}.items() if last == event}
+
+    def latest(self, limit: int) -> list[Alert]:
+        return self._read(sa.select(alerts).order_by(alerts.c.alert_id.desc()).limit(limit))
+
+    def after(self, alert_id: int, since: datetime | None = None, limit: int = 100) -> list[Alert]:
+        """Oldest first."""
+        chosen = sa.select(alerts).where(alerts.c.alert_id > alert_id, alerts.c.time >= since if since else sa.true())
+        return self._read(chosen.order_by(alerts.c.alert_id).limit(limit))
+
+    def forget_before(self, time: datetime) -> None:
+        self._database.write(alerts.delete().where(alerts.c.time < time))
+
+    def forget_messages(self, subjects: Collection[str]) -> None:
+        self._database.write(alerts.update().where(alerts.c.subject.in_(subjects)).values(message="(purged)"))
+
+    def deliveries(self) -> dict[str, Delivery]:
+        return {row["receiver"]: Delivery.model_validate(row) for row in self._database.rows(sa.select(deliveries))}
+
+    def put_delivery(self, delivery: Delivery) -> None:
+        removal = deliveries.delete().where(deliveries.c.receiver == delivery.receiver)
+        self._database.write(removal, deliveries.insert().values(delivery.model_dump()))
+
+    def _read(self, query: sa.Select[tuple[object, ...]]) -> list[Alert]:
+        return [Alert.model_validate(row) for row in self._database.rows(query)]

@@ -1,0 +1,135 @@
+"""The commands that go on until they are stopped: the service, and a log of what any service does."""
+
+from __future__ import annotations
+
+import json
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from datetime import datetime, timezone
+from itertools import count
+from typing import Annotated, Any
+
+import typer
+
+from streamer.api import Streamer
+from streamer.cli import output, reports, terminal
+from streamer.cli.commands import REFRESHED, app, open_home, options
+from streamer.cli.output import Format
+from streamer.errors import SetupError, StreamerError
+
+_AT_ONCE = 500
+
+
+@app.command()
+def run(
+    once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the order of the tables, and run none.")] = False,
+    grace: Annotated[float, typer.Option(min=0, help="Seconds that a refresh gets to finish after a signal.")] = 20,
+) -> None:
+    """Keep every table fresh, and serve metrics, until Ctrl-C or SIGTERM."""
+    streamer = open_home()
+    if is_json := streamer.settings().log_format == "json":
+        terminal.log_as_json()
+    if dry_run:
+        shown = ("wave", "name", "unit_kind", "tier", "schedule", "waiting_for")
+        output.show_models(streamer.dispatch_order(), shown, options.format)
+    elif once:
+        output.show_models(streamer.run(once=True), REFRESHED, options.format)
+    else:
+        with ExitStack() as stack:
+            _serve_metrics(streamer, stack)
+            _serve(streamer, _Log(streamer, Format.json if is_json else options.format), grace)
+
+
+def _serve_metrics(streamer: Streamer, stack: ExitStack) -> None:
+    """A port that nobody chose may be another service's, and is no reason to leave the tables stale."""
+    (port,) = (setting for setting in streamer.config() if setting.name == "metrics_port")
+    try:
+        if port.value:
+            terminal.note(f"Metrics are at {stack.enter_context(closing(streamer.serve_metrics())).url}/metrics")
+    except SetupError as error:
+        if port.origin != "default":
+            raise
+        terminal.note(f"{error.message} {error.hint}")
+
+
+def _serve(streamer: Streamer, log: _Log, grace: float) -> None:
+    streamer.start()
+    terminal.show_progress(False)
+    terminal.note(f"Keeping {len(streamer.status())} stream tables fresh. Press Ctrl-C to stop.")
+    # This replaces Spark's own handler, which would cancel the refresh that is under way.
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        while not stopping.wait(0.5):
+            # The service itself reports a catalog that is down, and outlasts that.
+            with suppress(SetupError):
+                log.show_refreshes()
+            streamer.check_running()
+    finally:
+        streamer.stop(grace)
+    log.show_refreshes()
+
+
+@app.command()
+def watch(
+    interval: Annotated[float, typer.Option("--interval", "-n", min=0.1, help="Seconds between looks.")] = 2,
+    looks: Annotated[int | None, typer.Option("--count", min=1, help="Stop after so many looks.")] = None,
+) -> None:
+    """Print each refresh and alert as it comes, and the home's health when that changes."""
+    log = _Log(open_home(), options.format)
+    with suppress(KeyboardInterrupt):
+        for number in range(looks) if looks else count():
+            time.sleep(interval if number else 0)
+            try:
+                log.show_refreshes()
+                log.show_alerts()
+                log.show_health()
+            except StreamerError as error:
+                terminal.note(error.message)
+
+
+class _Log:
+    """Lines for what is new since it was made. In JSON, each is an object of its own."""
+
+    def __init__(self, streamer: Streamer, format: Format) -> None:
+        self._streamer, self._format = streamer, format
+        self._seen = {"refresh_id": 0, "alert_id": 0}
+        self._health = ""
+        self._has_header = False
+        list(self._new("refresh_id", streamer.refresh_timeline(1)))
+        list(self._new("alert_id", streamer.alerts(1)))
+
+    def show_refreshes(self) -> None:
+        if list(self._new("refresh_id", self._streamer.refresh_timeline(1), peeks=True)):
+            for record in self._new("refresh_id", self._streamer.refresh_timeline(_AT_ONCE)):
+                self._show("refresh", record.start_time, reports.refresh_line(record), record.model_dump(mode="json"))
+
+    def show_alerts(self) -> None:
+        for alert in self._new("alert_id", self._streamer.alerts(_AT_ONCE)):
+            self._show("alert", alert.time, f"{alert.severity}  {alert.message}", alert.model_dump(mode="json"))
+
+    def show_health(self) -> None:
+        summary = self._streamer.health_summary()
+        if self._health != (text := reports.summary_line(summary)):
+            self._health = text
+            self._show("health", datetime.now(timezone.utc), text, summary.model_dump(mode="json"))
+
+    def _new(self, key: str, newest_first: list[Any], *, peeks: bool = False) -> Iterator[Any]:
+        for each in reversed(newest_first):
+            if getattr(each, key) > self._seen[key]:
+                self._seen |= {} if peeks else {key: getattr(each, key)}
+                yield each
+
+    def _show(self, kind: str, moment: datetime, text: str, fields: dict[str, Any]) -> None:
+        if self._format is Format.json:
+            terminal.say(json.dumps({"kind": kind} | fields))
+        elif self._format is Format.csv:
+            output.write_csv([*([] if self._has_header else [("time", "kind", "text")]), (moment, kind, text)])
+            self._has_header = True
+        else:
+            terminal.say(f"{moment.astimezone():%H:%M:%S}  {' '.join(text.splitlines())}")

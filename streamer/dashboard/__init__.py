@@ -1,0 +1,1 @@
+"""`streamer top`: the home on one screen, with keys to steer it."""

@@ -1,0 +1,1 @@
+"""dbt-spark's adapter, with its statements run through Streamer. `dbt.adapters.streamer` names it to dbt."""

@@ -1,0 +1,105 @@
+"""What the macros can ask of Streamer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from dbt.adapters.base import AdapterPlugin, BaseRelation, available
+from dbt.adapters.spark import SparkAdapter
+
+from streamer import Streamer
+from streamer.dbt.connections import StreamerConnectionManager, StreamerCredentials, reported
+from streamer.names import TableName
+from streamer.options import NAMES, TableOptions
+from streamer.lifecycle import Lifecycle
+from streamer.catalog.records import Definition
+
+
+class StreamerAdapter(SparkAdapter):
+    ConnectionManager = StreamerConnectionManager
+
+    @available
+    def is_stream_table(self, relation: BaseRelation) -> bool:
+        with reported():
+            return self.stream_table_name(relation) in {table.name for table in self._streamer.status()}
+
+    @available
+    def stream_table_name(self, relation: BaseRelation) -> str:
+        with reported():
+            return str(TableName.parse(f"{relation.schema}.{relation.identifier}"))
+
+    @available
+    def check_stream_table(self, query: str, config: Mapping[str, Any]) -> None:
+        """Raise now for a mistake that would otherwise show after the old relation is dropped."""
+        with reported():
+            self._lifecycle.compile(self._definition(query, config))
+
+    @available
+    def define_stream_table(
+        self, relation: BaseRelation, query: str, config: Mapping[str, Any], full: bool, selected: Collection[str]
+    ) -> str:
+        """Make the table agree with its model, and say what that took. It may break the `selected` models below it."""
+        streamer, name = self._streamer, self.stream_table_name(relation)
+        status = str(_option(config, "status", "")).upper().replace("PAUSED", "SUSPENDED")
+        feed = bool(_option(config, "enable_change_feed", False))
+        with reported():
+            table, definition = TableName.parse(name), self._definition(query, config)
+            if (old := streamer._catalog.find(name)) is None:
+                before, initialize = None, bool(_option(config, "initialize", True))
+                self._lifecycle.create(table, definition, initialize=initialize, enable_change_feed=feed)
+            else:
+                # A run from another time zone rebuilds nothing.
+                definition = definition.model_copy(update={"settings": old.definition.settings})
+                before, changing = streamer.status(name)[0], {own.lower().removeprefix("default.") for own in selected}
+                self._lifecycle.redefine(table, definition, enable_change_feed=feed, changing=changing)
+            after = streamer.status(name)[0]
+            if status and (status == "SUSPENDED") != (after.status == "SUSPENDED"):
+                after = streamer.alter_stream_table(name, status=status)
+            if before is None:
+                return "CREATED"
+            if before.frontier and after.frontier and before.frontier.definition != after.frontier.definition:
+                return "REBUILT"
+            if full:
+                streamer.refresh_stream_table(name, force_full=True)
+                return "RECOMPUTED"
+        parts = {"query", "schedule", "refresh_mode", "options", "status"}
+        return "UNCHANGED" if before.model_dump(include=parts) == after.model_dump(include=parts) else "ALTERED"
+
+    @available
+    def refresh_stream_table(self, name: str) -> str:
+        with reported():
+            result = self._streamer.refresh_stream_table(name)
+        return f"{result.name}: {result.action} +{result.rows_inserted} -{result.rows_deleted} {result.reason or ''}"
+
+    @available
+    def stream_table_statuses(self) -> list[dict[str, Any]]:
+        with reported():
+            return [table.model_dump(mode="json") for table in self._streamer.status()]
+
+    def _definition(self, query: str, config: Mapping[str, Any]) -> Definition:
+        options = {name: value for name in NAMES if (value := _option(config, name)) is not None}
+        mode, dialect = _option(config, "refresh_mode", "AUTO"), _option(config, "dialect", "spark")
+        return self._lifecycle.define(
+            query, _option(config, "schedule"), mode, dialect, TableOptions().changed(options)
+        )
+
+    @property
+    def _lifecycle(self) -> Lifecycle:
+        return self._streamer._runtime.lifecycle
+
+    @property
+    def _streamer(self) -> Streamer:
+        credentials: StreamerCredentials = self.config.credentials
+        return credentials.open()
+
+
+def _option(config: Mapping[str, Any], name: str, default: Any = None) -> Any:
+    given = (config.get(name), (config.get("meta") or {}).get(name))
+    return next((value for value in given if value is not None), default)
+
+
+PLUGIN = AdapterPlugin(
+    StreamerAdapter, StreamerCredentials, str(Path(__file__).with_name("include")), ["spark"], "dbt_streamer"
+)

@@ -1,0 +1,158 @@
+"""What is wrong with a home, or soon will be, and what to do about it. It needs only the catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from streamer import overviews
+from streamer.catalog.records import StreamTable, Survey
+from streamer.catalog.store import Catalog
+from streamer.errors import StreamerError
+from streamer.models import HealthCheck, TableStatus
+from streamer.monitoring import diagnosis
+from streamer.tabular import Result
+
+Finding = tuple[str, str]
+"""What is wrong, and its remedy."""
+
+
+class HealthSummary(Result):
+    status: Literal["EMPTY", "OK", "WARNING", "CRITICAL"]
+    total_stream_tables: int
+    active_count: int
+    error_count: int
+    suspended_count: int
+    stale_count: int
+    reinit_pending: int
+    source_errors: int
+    max_staleness_seconds: float | None
+    scheduler_status: Literal["ACTIVE", "STOPPED"]
+
+
+def summary(catalog: Catalog, statuses: Sequence[TableStatus]) -> HealthSummary:
+    world, states = catalog.world(), [status.status for status in statuses]
+    stale, stopped = sum(status.is_stale for status in statuses), sum(bool(own.error) for own in world.sources)
+    waiting = sum(bool(table.rebuild_reason) for table in world.graph.tables.values())
+    is_critical = stopped or any(table.consecutive_errors or table.blown_at for table in world.graph.tables.values())
+    is_doubtful = stale or waiting or "SUSPENDED" in states
+    return HealthSummary(
+        status="CRITICAL" if is_critical else "WARNING" if is_doubtful else "OK" if statuses else "EMPTY",
+        total_stream_tables=len(statuses),
+        active_count=states.count("ACTIVE"),
+        error_count=states.count("ERROR"),
+        suspended_count=states.count("SUSPENDED"),
+        stale_count=stale,
+        reinit_pending=waiting,
+        source_errors=stopped,
+        max_staleness_seconds=max(
+            (s.staleness_seconds for s in statuses if s.staleness_seconds is not None), default=None
+        ),
+        scheduler_status="ACTIVE" if _is_served(catalog) else "STOPPED",
+    )
+
+
+def checks(
+    catalog: Catalog, statuses: Sequence[TableStatus], survey: Survey | StreamerError | None
+) -> list[HealthCheck]:
+    """One line for each finding, and one for each check that has none. The gravest come first."""
+    world, is_served = catalog.world(), _is_served(catalog)
+    tables = world.graph.in_order(world.graph.tables)
+    unserved = [] if is_served else [("No service is running.", "Start one with `streamer run`.")]
+    stopped = (
+        (f"{own.name}: {own.error}", "It goes on by itself once the cause is gone.")
+        for own in world.sources
+        if own.error
+    )
+    stuck = (
+        (f"The watermark of {source} is stuck.", f"Run its loader, or `streamer watermark advance {source} TIME`.")
+        for group in overviews.watermark_groups(world)
+        for source in group.stuck
+    )
+    unsent = (
+        (f"The publication to {own.destination.topic}: {own.error}", "It is tried again by itself.")
+        for own in catalog.publications()
+        if own.error
+    )
+    found = [
+        *_lines("scheduler_running", "WARN", unserved),
+        *_lines("error_tables", "ERROR", (_failing(table) for table in tables if table.consecutive_errors)),
+        *_lines("error_sources", "ERROR", stopped),
+        *_lines("blown_fuses", "ERROR", (_blown(table) for table in tables if table.blown_at)),
+        *_lines("publications", "ERROR", unsent),
+        *_lines(
+            "suspended_tables", "WARN", (_suspended(t) for t in tables if t.suspension and not t.consecutive_errors)
+        ),
+        *_lines("needs_reinit", "WARN", (_unapproved(table) for table in tables if table.rebuild_reason)),
+        *_lines("stale_tables", "WARN", (_stale(status, is_served) for status in statuses if status.is_stale)),
+        *_lines("empty_tables", "WARN", (_unfilled(status) for status in statuses if not status.is_populated)),
+        *_lines("watermarks", "WARN", stuck),
+        *_lines("alert_delivery", "WARN", _undelivered(catalog)),
+        *_of_sources(survey, world.settings().backlog_alert_rows),
+    ]
+    return sorted(found, key=lambda check: ("ERROR", "WARN", "OK").index(check.severity))
+
+
+def _lines(name: str, severity: Literal["WARN", "ERROR"], findings: Iterable[Finding]) -> list[HealthCheck]:
+    found = [HealthCheck(check_name=name, severity=severity, detail=what, remedy=how) for what, how in findings]
+    return found or [HealthCheck(check_name=name, severity="OK", detail=None)]
+
+
+def _of_sources(survey: Survey | StreamerError | None, most_rows: int) -> list[HealthCheck]:
+    if survey is None:
+        return []
+    if isinstance(survey, StreamerError):
+        return _lines("source_logs", "ERROR", [(f"They cannot be read: {survey.message}", survey.hint)])
+    behind = (
+        (
+            f"{own.stream_table} has about {own.pending_rows:,} changed rows of {own.source_table} to apply.",
+            f"See what holds it with `streamer status {own.stream_table}`.",
+        )
+        for own in survey.pending
+        if 0 < most_rows < own.pending_rows
+    )
+    keep = "Refresh it sooner, or raise the source's delta.deletedFileRetentionDuration and delta.logRetentionDuration."
+    return [
+        *_lines("backlog", "WARN", behind),
+        *_lines("source_retention", "WARN", ((why, keep) for why in survey.overtaken)),
+    ]
+
+
+def _is_served(catalog: Catalog) -> bool:
+    return any(service.role == "ACTIVE" for service in catalog.services.all())
+
+
+def _failing(table: StreamTable) -> Finding:
+    return f"{table.name}: {table.last_error}", diagnosis.remedy(table, table.last_error or "")[1]
+
+
+def _blown(table: StreamTable) -> Finding:
+    return f"{table.name}: {table.blow_reason}.", f"If the change is meant, run `streamer reset-fuse {table.name}`."
+
+
+def _suspended(table: StreamTable) -> Finding:
+    return f"{table.name}: {table.suspension}.", f"Run `streamer resume {table.name}`."
+
+
+def _unapproved(table: StreamTable) -> Finding:
+    return f"{table.name} waits for a rebuild: {table.rebuild_reason}.", f"Run `streamer approve {table.name}`."
+
+
+def _stale(status: TableStatus, is_served: bool) -> Finding:
+    what = f"{status.name} is {status.staleness_seconds:,.0f} s behind"
+    if status.waiting_for:
+        return f"{what}: {status.waiting_for}.", "It catches up once that is cleared."
+    slow = f"See `streamer history {status.name}`, `streamer jobs` and `streamer source list`."
+    return f"{what}.", slow if is_served else "Start a service, or catch up with `streamer run --once`."
+
+
+def _unfilled(status: TableStatus) -> Finding:
+    if status.waiting_for:
+        return f"{status.name} was never filled: {status.waiting_for}.", "It is filled once that is cleared."
+    return f"{status.name} was never filled.", f"Run `streamer refresh {status.name}`."
+
+
+def _undelivered(catalog: Catalog) -> Iterator[Finding]:
+    for own in catalog.alerts.deliveries().values():
+        if own.error:
+            yield f"Alerts do not reach the {own.receiver} receiver: {own.error}", "Check it. They wait for a day."

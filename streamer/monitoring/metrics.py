@@ -1,0 +1,109 @@
+"""The catalog, as Prometheus metrics. Every process on a home gives the same, but for `streamer_service_active`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from streamer import overviews
+from streamer.catalog.store import Catalog
+from streamer.home import Home
+from streamer.models import TableStatus
+from streamer.monitoring import statistics, watch
+from streamer.release import VERSION
+from streamer.status import publications, statuses
+
+Sample = tuple[Mapping[str, str], float | None]
+
+_OF_A_TABLE: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
+    "staleness_seconds": ("The time since it last held every commit of its sources", lambda t: t.staleness_seconds),
+    "stale": ("Whether it is further behind than its schedule allows", lambda t: t.is_stale),
+    "schedule_seconds": ("Its interval, after tiers and back-off", lambda t: t.effective_schedule_seconds),
+    "consecutive_errors": ("Its refreshes in a row that failed", lambda t: t.consecutive_errors),
+    "suspended": ("Whether it is suspended, or its fuse has blown", lambda t: t.status == "SUSPENDED"),
+    "backoff": ("The factor by which its interval is stretched", lambda t: t.backoff),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, catalog: Catalog, home: Home, is_active: Callable[[], bool]) -> None:
+        self._catalog = catalog
+        self._home = home
+        self._is_active = is_active
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_the_service()
+        yield from self._of_tables()
+        yield from self._of_refreshes()
+        yield from self._of_sources()
+
+    def _of_the_service(self) -> Iterator[Metric]:
+        catalog, pool = self._catalog, overviews.pool(self._catalog)
+        yield _gauge("build_info", "The release", [({"version": VERSION}, 1)])
+        yield _gauge("service_active", "Whether this process runs the pipelines", [({}, self._is_active())])
+        yield _gauge("workers_busy", "The refreshes that are running", [({}, pool.active_workers)])
+        yield _gauge("workers_max", "The most that can run at once", [({}, pool.max_workers)])
+        yield _gauge("jobs_queued", "The refreshes that wait for a worker", [({}, pool.queued_jobs)])
+        failing = (({"receiver": name}, bool(own.error)) for name, own in catalog.alerts.deliveries().items())
+        yield _gauge("alert_delivery_failing", "Whether the last alert did not reach it", failing)
+        unsent = (({"table": own.name, "topic": own.topic}, bool(own.last_error)) for own in publications(catalog))
+        yield _gauge("publication_failing", "Whether its last sending failed", unsent)
+
+    def _of_tables(self) -> Iterator[Metric]:
+        found, tables = statuses(self._catalog, self._home), self._catalog.world().graph.tables.values()
+        for name, (meaning, value) in _OF_A_TABLE.items():
+            yield _gauge(f"table_{name}", meaning, (({"table": own.name}, value(own)) for own in found))
+        blown = (({"table": table.name}, bool(table.blown_at)) for table in tables)
+        yield _gauge("table_fuse_blown", "Whether its fuse has blown", blown)
+        waiting = (({"table": table.name}, bool(table.rebuild_reason)) for table in tables)
+        yield _gauge("table_rebuild_waiting", "Whether it waits for approval of a rebuild", waiting)
+        survey = watch.recent_survey(self._catalog)
+        # Two sources of a table can have one title.
+        pending = {(own.stream_table, own.source_table): own.pending_rows for own in (survey.pending if survey else ())}
+        samples = (({"table": table, "source": source}, rows) for (table, source), rows in pending.items())
+        yield _gauge("table_pending_rows", "About how many changed rows of a source it has yet to apply", samples)
+
+    def _of_refreshes(self) -> Iterator[Metric]:
+        tallies = [
+            ({"table": name, "outcome": outcome}, tally)
+            for name, own in statistics.tallies_by_name(self._catalog).items()
+            for outcome, tally in own.items()
+        ]
+        yield _counter("refreshes", "Refreshes", [(labels, own.refreshes) for labels, own in tallies])
+        yield _counter("refresh_seconds", "Their time", [(labels, own.duration_ms / 1000) for labels, own in tallies])
+        yield _counter("rows_inserted", "The rows that they added", [(key, own.rows_inserted) for key, own in tallies])
+        yield _counter("rows_deleted", "The rows that they removed", [(key, own.rows_deleted) for key, own in tallies])
+        lasts = self._catalog.refreshes.last_of_each().items()
+        delays = (({"table": name}, own.delay_ms and own.delay_ms / 1000) for name, own in lasts)
+        yield _gauge("table_delay_seconds", "From a source commit until its last refresh showed that", delays)
+
+    def _of_sources(self) -> Iterator[Metric]:
+        world, now = self._catalog.world(), datetime.now(timezone.utc)
+        sources = [({"source": source.name}, source) for source in world.sources if not source.is_pattern]
+        yield _gauge("source_lag_messages", "What its topic has and it lacks", ((key, s.lag) for key, s in sources))
+        ages = ((key, (now - own.fresh_at).total_seconds()) for key, own in sources if own.fresh_at)
+        yield _gauge("source_staleness_seconds", "The time since its mirror was whole", ages)
+        yield _gauge("source_failing", "Whether it has stopped", ((key, bool(own.error)) for key, own in sources))
+        yield _counter("source_events", "The events that it has read", [(k, own.progress.events) for k, own in sources])
+        aside = [(key, own.progress.quarantined) for key, own in sources]
+        yield _counter("source_quarantined", "The messages that it has put aside", aside)
+        stuck = (({"group": own.group_name}, bool(own.stuck)) for own in overviews.watermark_groups(world))
+        yield _gauge("watermark_stuck", "Whether a watermark of the group is stuck", stuck)
+
+
+def _gauge(name: str, meaning: str, samples: Iterable[Sample]) -> Metric:
+    return _filled(Metric(f"streamer_{name}", f"{meaning}.", "gauge"), "", samples)
+
+
+def _counter(name: str, meaning: str, samples: Sequence[Sample]) -> Metric:
+    return _filled(Metric(f"streamer_{name}", f"{meaning}.", "counter"), "_total", samples)
+
+
+def _filled(metric: Metric, suffix: str, samples: Iterable[Sample]) -> Metric:
+    for labels, value in samples:
+        if value is not None:
+            metric.add_sample(metric.name + suffix, dict(labels), float(value))
+    return metric

@@ -1,0 +1,76 @@
+"""What each table has yet to read, from its sources' logs. No rows are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from functools import cache, partial
+
+from cdc.feed import Changes
+from checkpoints.delta_log import DeltaLog, Head
+from streamer.catalog.records import Dependency, StreamTable, Survey
+from streamer.models import PendingChanges
+from streamer.refresh.changes import row_bytes
+from streamer.refresh.stored import Version
+from streamer.scheduling.timing import timing_of
+from streamer.spark import failures
+from streamer.workspace import Heads, Workspace
+
+
+def survey(workspace: Workspace) -> Survey:
+    """A source that cannot be read is left out. The refreshes of its tables say why."""
+    world, found = workspace.catalog.world(), Survey(time=datetime.now(timezone.utc), pending=[], overtaken=[])
+    with workspace.working():
+        look = cache(partial(_Source.find, Heads(workspace)))
+        for table in sorted(world.graph.tables.values(), key=lambda table: table.name):
+            interval = timedelta(seconds=timing_of(world).stretched(table) or 0)
+            for dependency in table.binding.dependencies:
+                with suppress(*failures.SPARK_FAILURES):
+                    if (source := look(dependency)) and table.frontier and source.head.id in table.frontier.inputs:
+                        read = table.frontier.inputs[source.head.id]
+                        found.pending.append(source.pending(table, read))
+                        found.overtaken += source.warnings(table, read, interval)
+    return found
+
+
+class _Source:
+    def __init__(self, title: str, log: DeltaLog, head: Head) -> None:
+        self._title, self._log, self.head = title, log, head
+        self._kept = min(head.retention, head.log_retention)
+
+    @classmethod
+    def find(cls, heads: Heads, source: Dependency) -> _Source | None:
+        head = heads.find(source.location)
+        return cls(source.title, heads.workspace.log(source.location), head) if head else None
+
+    def pending(self, table: StreamTable, read: int) -> PendingChanges:
+        changes = Changes.between(self._log, min(read, self.head.version), self.head.version)
+        versions = range(read + 1, self.head.version + 1) if changes.commits is None else list(changes.commits)
+        made = self._made(versions[0]) if versions else None
+        per_row = row_bytes(Version(self._title, self._log, self.head, self.head.version)) if versions else 1
+        return PendingChanges(
+            stream_table=table.name,
+            source_table=self._title,
+            pending_commits=len(versions),
+            pending_rows=round(changes.rows(per_row)),
+            pending_bytes=changes.size,
+            lag_seconds=round((datetime.now(timezone.utc) - made).total_seconds(), 1) if made else None,
+        )
+
+    def warnings(self, table: StreamTable, read: int, interval: timedelta) -> Iterator[str]:
+        """They come at half the time for which the source keeps its changes."""
+        if table.binding.mode == "FULL":
+            return
+        if read < self.head.version and not self._log.has_commit(read + 1):
+            yield f"{self._title} has lost changes that {table.name} has not read, so that will be recomputed."
+        elif read < self.head.version and (made := self._made(read + 1)):
+            if datetime.now(timezone.utc) > made + self._kept / 2:
+                until = f"{made + self._kept:%Y-%m-%d %H:%M} UTC"
+                yield f"{self._title} keeps the changes that {table.name} has not read until {until}."
+        elif interval > self._kept / 2:
+            yield f"{table.name} is refreshed every {interval}, and {self._title} keeps changes for only {self._kept}."
+
+    def _made(self, version: int) -> datetime | None:
+        time = self._log.entry(version).info.get("timestamp") if self._log.has_commit(version) else None
+        return datetime.fromtimestamp(time / 1000, timezone.utc) if time else None

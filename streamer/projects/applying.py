@@ -1,0 +1,27 @@
+"""Doing what a plan says."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from streamer import progress
+from streamer.errors import StreamerError
+from streamer.models import Change
+from streamer.projects.planning import Step
+
+
+def apply(steps: Sequence[Step]) -> list[Change]:
+    """Each step happens whole or not at all. After a failure, another run goes on from that step."""
+    done: list[Change] = []
+    for step in steps:
+        if step.run is None:
+            continue
+        progress.report(f"Applying: {step.change.action} {step.change.name}")
+        try:
+            step.run()
+        except StreamerError as error:
+            made = f" These were applied before it, and stay: {', '.join(own.name for own in done)}." if done else ""
+            told = type(error)(error.code, error.message + made, error.hint)
+            raise (step.place.located(told) if step.place else told) from error
+        done.append(step.change)
+    return [step.change for step in steps]

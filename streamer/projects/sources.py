@@ -1,0 +1,104 @@
+"""What it takes to make one of a home's sources agree with its project."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from pyspark.sql.types import StructType
+
+from streamer import locations
+from streamer.errors import DefinitionError
+from streamer.lifecycle import Lifecycle
+from streamer.models import Change
+from streamer.names import TableName
+from streamer.projects.declarations import Declared, DeltaSource, Mirrored
+from streamer.sources import ledger
+from streamer.sources.definitions import KafkaSource, PolledSource, reporting_faults
+from streamer.sources.lifecycle import FIXED, SourceLifecycle
+from streamer.workspace import Heads, Workspace
+
+Planned = tuple[Change, Callable[[], object] | None, StructType | None]
+"""The change, how it is made, and the columns that the source gets, if they are new and known."""
+
+
+class SourcePlanner:
+    def __init__(self, workspace: Workspace, tables: Lifecycle, sources: SourceLifecycle) -> None:
+        self._workspace = workspace
+        self._tables = tables
+        self._sources = sources
+
+    def plan(self, each: Declared) -> Planned:
+        change = Change(action="create", kind="source", name=str(each.name))
+        if isinstance(each, DeltaSource):
+            return self._delta(each, change.model_copy(update={"strategy": "change feed"}))
+        assert isinstance(each, Mirrored)
+        with reporting_faults():
+            return self._mirrored(each, change)
+
+    def drop(self, name: str) -> None:
+        self._sources.drop(name, cascade=False)
+
+    @staticmethod
+    def polled_table(each: Declared) -> TableName | None:
+        """The table of Spark's catalog that it is polled from."""
+        own = each.definition if isinstance(each, Mirrored) else None
+        if isinstance(own, PolledSource) and own.table and not own.url and "`" not in own.table:
+            return TableName.parse(own.table)
+        return None
+
+    @staticmethod
+    def is_pattern(each: Declared | None) -> bool:
+        own = each.definition if isinstance(each, Mirrored) else None
+        return isinstance(own, KafkaSource) and own.topic_pattern is not None
+
+    def _delta(self, each: DeltaSource, change: Change) -> Planned:
+        workspace, location = self._workspace, locations.qualified(self._workspace, each.location)
+        if workspace.registry.is_named(each.name, location):
+            return change.model_copy(update={"action": "keep"}), None, None
+        self._check_free(each)
+        add = partial(self._tables.add_source, each.name, location, enable_change_feed=each.enable_change_feed)
+        return change, add, Heads(workspace).of(location).schema
+
+    def _mirrored(self, each: Mirrored, change: Change) -> Planned:
+        new, old = each.definition, self._workspace.catalog.find_source(str(each.name))
+        change.strategy = "mirror of Kafka" if isinstance(new, KafkaSource) else f"polled every {new.schedule}"
+        add: Callable[[], object]
+        if isinstance(new, KafkaSource):
+            add = partial(self._sources.add_topics, each.name, new)
+        else:
+            add = partial(self._sources.add_polled, each.name, new)
+            # Files that are gone cannot tell their format again.
+            known = {"format": new.format or getattr(old.definition, "format", None)} if old and new.path else {}
+            new = self._sources.placed(new.model_copy(update=known))
+        if old is None:
+            self._check_free(each)
+            return change, add, self._columns(new)
+        was, now = old.definition.model_dump(), new.model_dump()
+        differences = [key for key in now if was.get(key) != now[key]]
+        if fixed := [key for key in differences if key == "kind" or (key in FIXED and new.kind == "kafka")]:
+            hint = f"Drop it first, with `streamer source drop {old.name}`."
+            raise DefinitionError("INVALID_OPTION", f"The {fixed[0]} of {old.name} cannot be changed.", hint)
+        if not differences:
+            return change.model_copy(update={"action": "keep"}), None, None
+        change = change.model_copy(update={"action": "alter", "detail": f"new {', '.join(differences)}"})
+        changes = {key: each.definition.model_dump()[key] for key in differences}
+        columns = self._columns(new) if new.kind == "polled" and "declared" in differences else None
+
+        def alter() -> None:
+            self._sources.alter(old.name, changes)
+            if columns is not None:
+                self._sources.resync(old.name)
+
+        return change, alter, columns
+
+    def _columns(self, source: KafkaSource | PolledSource) -> StructType | None:
+        """Messages and databases may have more columns than are declared."""
+        is_whole = source.declared and (source.format == "json" if isinstance(source, KafkaSource) else source.path)
+        columns = ledger.declared_types(self._workspace, source.declared).fields
+        return StructType([own for own in columns if source.keeps(own.name)]) if is_whole else None
+
+    def _check_free(self, each: Declared) -> None:
+        """Its database may be yet to be made."""
+        if self._workspace.spark.catalog.tableExists(each.name.sql):
+            self._workspace.registry.check_free(each.name)
