@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo install test test-system test-cluster chaos scenarios conformance fuzz acceptance benchmark lint
+.PHONY: demo install test test-system test-operation test-cluster chaos scenarios conformance fuzz acceptance benchmark lint
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -19,12 +19,16 @@ $(INSTALLED): pyproject.toml
 test: $(INSTALLED)
 	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' -n 2 --dist loadgroup $(ARGS)
 
-# Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven, OpenSSL and Prometheus.
+# Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven and OpenSSL.
 test-system: $(INSTALLED)
 	$(BIN)/pytest tests/system $(ARGS)
 	$(BIN)/pytest tests/kafka $(ARGS)
 
-# A standalone cluster, a standby service, a home on S3, and a few random kills. Also needs PostgreSQL's server.
+# Sources that change under a service, a new project, and dbt. Also needs Prometheus.
+test-operation: $(INSTALLED)
+	$(BIN)/pytest tests/operation $(ARGS)
+
+# A standalone cluster, a standby service and a home on S3. Also needs PostgreSQL's server.
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests/cluster $(ARGS)
 

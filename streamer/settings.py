@@ -63,7 +63,9 @@ class Settings(Result):
     history_retention_days: int = Field(default=30, ge=0, le=36_600)
     stale_after_seconds: int = Field(default=60, ge=0, le=366 * _DAY)
     backlog_alert_rows: int = Field(default=1_000_000, ge=0)
-    alert_webhook: str | None = Field(default=None, repr=False, pattern=r"^(https?://[^\s/\[\]]\S*|\$\{(env|file):.+\})$")
+    alert_webhook: str | None = Field(
+        default=None, repr=False, pattern=r"^(https?://[^\s/\[\]]\S*|\$\{(env|file):.+\})$"
+    )
     alert_kafka_servers: str | None = None
     alert_kafka_topic: str = Field(default="streamer.alerts", pattern=r"^[A-Za-z0-9._-]{1,249}$")
     alert_kafka_options: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(default={}, repr=False)

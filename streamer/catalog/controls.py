@@ -64,4 +64,5 @@ class RefreshGroup(_Control):
 
 
 Control = StoredSettings | Gate | Watermark | WatermarkGroup | RefreshGroup
-CONTROL: TypeAdapter[Control] = TypeAdapter(Annotated[Control, Field(discriminator="kind")])
+_ByKind = Annotated[Control, Field(discriminator="kind")]
+CONTROL: TypeAdapter[Control] = TypeAdapter(_ByKind)

@@ -19,7 +19,6 @@ from streamer.dashboard import pages
 from streamer.dashboard.cells import style_of
 from streamer.dashboard.snapshot import Snapshot, look
 from streamer.dashboard.views import VIEWS, Row
-from streamer.errors import StreamerError
 from streamer.models import RefreshResult
 
 

@@ -18,7 +18,6 @@ from streamer.cli import reports
 from streamer.cli.terminal import as_error, plain
 from streamer.dashboard.cells import style_of
 from streamer.dashboard.views import state_of
-from streamer.errors import StreamerError
 
 Lines = Iterable[tuple[str, str]]
 

@@ -106,7 +106,7 @@ def _workers(now: Snapshot) -> Iterator[Row]:
     note = (
         f"{now.pool.active_workers} of {now.pool.max_workers} workers are busy, and {now.pool.queued_jobs} jobs wait."
     )
-    for job in sorted(now.jobs[::-1], key=lambda job: job.finished_at is not None):
+    for job in sorted(now.jobs, key=lambda job: (job.finished_at is None, job.enqueued_at), reverse=True):
         took = ((job.finished_at or now.time) - job.started_at).total_seconds() if job.started_at else None
         cells = clock(job.enqueued_at), text(", ".join(job.members)), state(job.status), seconds(took)
         yield Row(job.job_id, (*cells, number(job.attempt_no), text(job.worker)), next(iter(job.members), None), note)

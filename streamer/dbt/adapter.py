@@ -6,15 +6,17 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from dbt.adapters.base import AdapterPlugin, BaseRelation, available
-from dbt.adapters.spark import SparkAdapter
+from dbt.adapters.base.meta import available
+from dbt.adapters.base.plugin import AdapterPlugin
+from dbt.adapters.base.relation import BaseRelation
+from dbt.adapters.spark.impl import SparkAdapter
 
 from streamer import Streamer
+from streamer.catalog.records import Definition
 from streamer.dbt.connections import StreamerConnectionManager, StreamerCredentials, reported
+from streamer.lifecycle import Lifecycle
 from streamer.names import TableName
 from streamer.options import NAMES, TableOptions
-from streamer.lifecycle import Lifecycle
-from streamer.catalog.records import Definition
 
 
 class StreamerAdapter(SparkAdapter):
@@ -101,5 +103,9 @@ def _option(config: Mapping[str, Any], name: str, default: Any = None) -> Any:
 
 
 PLUGIN = AdapterPlugin(
-    StreamerAdapter, StreamerCredentials, str(Path(__file__).with_name("include")), ["spark"], "dbt_streamer"
+    StreamerAdapter,  # type: ignore[arg-type]
+    StreamerCredentials,
+    str(Path(__file__).with_name("include")),
+    ["spark"],
+    "dbt_streamer",
 )

@@ -10,7 +10,8 @@ from decimal import Decimal
 from typing import Any
 
 from dbt.adapters.contracts.connection import Connection, ConnectionState, Credentials
-from dbt.adapters.spark import SparkConnectionManager, session
+from dbt.adapters.spark import session
+from dbt.adapters.spark.connections import SparkConnectionManager
 from dbt_common.exceptions import DbtRuntimeError
 
 from cdc.spelling import literal

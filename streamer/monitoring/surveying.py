@@ -62,12 +62,12 @@ class _Source:
         """They come at half the time for which the source keeps its changes."""
         if table.binding.mode == "FULL":
             return
+        made = self._made(read + 1) if read < self.head.version else None
         if read < self.head.version and not self._log.has_commit(read + 1):
             yield f"{self._title} has lost changes that {table.name} has not read, so that will be recomputed."
-        elif read < self.head.version and (made := self._made(read + 1)):
-            if datetime.now(timezone.utc) > made + self._kept / 2:
-                until = f"{made + self._kept:%Y-%m-%d %H:%M} UTC"
-                yield f"{self._title} keeps the changes that {table.name} has not read until {until}."
+        elif made and datetime.now(timezone.utc) > made + self._kept / 2:
+            until = f"{made + self._kept:%Y-%m-%d %H:%M} UTC"
+            yield f"{self._title} keeps the changes that {table.name} has not read until {until}."
         elif interval > self._kept / 2:
             yield f"{table.name} is refreshed every {interval}, and {self._title} keeps changes for only {self._kept}."
 

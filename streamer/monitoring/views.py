@@ -27,18 +27,21 @@ DATABASE = "streamer"
 
 _HISTORY_ROWS = 100_000
 _TYPES: dict[object, str] = {int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", datetime: "TIMESTAMP"}
-_VIEWS: dict[str, tuple[type[BaseModel], Callable[[Streamer], Sequence[BaseModel]]]] = {
-    "stream_tables": (models.TableStatus, lambda st: st.status()),
-    "dependencies": (graphs.TableSource, lambda st: st.list_sources()),
-    "refresh_history": (models.RefreshRecord, lambda st: st.refresh_timeline(_HISTORY_ROWS)),
-    "refresh_stats": (statistics.RefreshStatistics, lambda st: st.refresh_stats()),
-    "sources": (models.SourceStatus, lambda st: st.sources()),
-    "pending_changes": (models.PendingChanges, lambda st: st.pending_changes()),
-    "source_gates": (overviews.GateStatus, lambda st: st.source_gates()),
-    "alerts": (models.Alert, lambda st: st.alerts(_HISTORY_ROWS)),
-    "health_check": (models.HealthCheck, lambda st: st.health_check()),
-    "health_summary": (health.HealthSummary, lambda st: [st.health_summary()]),
-}
+
+
+def _views(st: Streamer) -> dict[str, tuple[type[BaseModel], Callable[[], Sequence[BaseModel]]]]:
+    return {
+        "stream_tables": (models.TableStatus, st.status),
+        "dependencies": (graphs.TableSource, st.list_sources),
+        "refresh_history": (models.RefreshRecord, lambda: st.refresh_timeline(_HISTORY_ROWS)),
+        "refresh_stats": (statistics.RefreshStatistics, st.refresh_stats),
+        "sources": (models.SourceStatus, st.sources),
+        "pending_changes": (models.PendingChanges, st.pending_changes),
+        "source_gates": (overviews.GateStatus, st.source_gates),
+        "alerts": (models.Alert, lambda: st.alerts(_HISTORY_ROWS)),
+        "health_check": (models.HealthCheck, st.health_check),
+        "health_summary": (health.HealthSummary, lambda: [st.health_summary()]),
+    }
 
 
 @contextmanager
@@ -47,11 +50,11 @@ def resolved(streamer: Streamer, text: str) -> Iterator[str]:
     made: dict[str, str] = {}
 
     def replacement(parts: tuple[str, ...]) -> str | None:
-        if len(parts) != 2 or parts[0].lower() != DATABASE or (name := parts[1].lower()) not in _VIEWS:
+        if len(parts) != 2 or parts[0].lower() != DATABASE or (name := parts[1].lower()) not in _views(streamer):
             return None
         if name not in made:
-            kind, read = _VIEWS[name]
-            rows = frame(streamer.spark, kind, read(streamer))
+            kind, read = _views(streamer)[name]
+            rows = frame(streamer.spark, kind, read())
             rows.createTempView(made.setdefault(name, f"streamer_{name}_{uuid.uuid4().hex}"))
         return made[name]
 

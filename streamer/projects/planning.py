@@ -23,12 +23,12 @@ from streamer.projects.declarations import Declared, PlainTable, StreamTableFile
 from streamer.projects.places import Place, place_of
 from streamer.projects.sources import SourcePlanner
 from streamer.queries.compilation import CompiledQuery, compile_definition
+from streamer.queries.sources import is_helper
 from streamer.queries.text import refuse_too_complex
 from streamer.sources import ledger
 from streamer.sources.lifecycle import SourceLifecycle
 from streamer.spark import failures
 from streamer.statements.scanner import tokens
-from streamer.queries.sources import is_helper
 from streamer.suggestions import nearest
 from streamer.workspace import Heads, Workspace
 

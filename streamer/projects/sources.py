@@ -83,7 +83,7 @@ class SourcePlanner:
             return change.model_copy(update={"action": "keep"}), None, None
         change = change.model_copy(update={"action": "alter", "detail": f"new {', '.join(differences)}"})
         changes = {key: each.definition.model_dump()[key] for key in differences}
-        columns = self._columns(new) if new.kind == "polled" and "declared" in differences else None
+        columns = self._columns(new) if new.kind == "polled" and new.declared != old.definition.declared else None
 
         def alter() -> None:
             self._sources.alter(old.name, changes)

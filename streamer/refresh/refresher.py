@@ -56,7 +56,7 @@ class Refresher:
                 # One bulk change blows the fuses of all that move as one, and none of them can go alone.
                 uids = [mate for table in world.graph.in_order(uids) for mate in world.mates(table.uid)]
             is_split = occasion.initiated_by == "CATCH_UP"
-            for batch in planning.in_batches(world, uids) if is_split else [uids]:
+            for batch in planning.in_batches(world, uids) if is_split else [list(uids)]:
                 errand.run(batch)
         jvm.sweep()
         return errand.outcomes, errand.pins

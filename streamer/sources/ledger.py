@@ -87,7 +87,9 @@ def as_error(source: Source, failure: BaseException) -> StreamerError:
         failure = Fault("CONCURRENT_WRITE", f"Another writer moved the mirror of {source.name}.", "Try again.")
     error = translated(failure)
     own = source.definition
-    texts = [*own.kafka_options.values()] if isinstance(own, KafkaSource) else [own.url, *own.options.values()]
+    texts: list[str | None] = (
+        [*own.kafka_options.values()] if isinstance(own, KafkaSource) else [own.url, *own.options.values()]
+    )
     return SourceError(error.code, secrets.hidden(error.message, texts), error.hint)
 
 

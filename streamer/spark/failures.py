@@ -42,7 +42,10 @@ def describe(error: BaseException) -> str:
 def _innermost(error: BaseException) -> str:
     """The message of the deepest cause that Spark has given an error class, or else of the deepest."""
     messages = [str(c.getMessage() or c.getClass().getSimpleName()).strip() for c in _causes(error)] or [str(error)]
-    return next((message for message in reversed(messages) if re.match(r"\[[A-Z_.]+\]", message)), messages[-1])
+    found = next((message for message in reversed(messages) if re.match(r"\[[A-Z_.]+\]", message)), messages[-1])
+    # These two name a file, and not what went wrong with it.
+    is_vague = found != messages[-1] and found.startswith(("[TASK_WRITE_FAILED]", "[FAILED_READ_FILE.NO_HINT]"))
+    return f"{found} {messages[-1]}" if is_vague else found
 
 
 def _causes(error: BaseException) -> list[Any]:

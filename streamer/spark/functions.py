@@ -16,6 +16,7 @@ from streamer.spark import jvm, plans
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _MOST_DEPTH = 12
+_IDENTIFIER = "org.apache.spark.sql.catalyst.FunctionIdentifier"
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -36,7 +37,8 @@ def fingerprints(query: DataFrame) -> dict[str, str]:
 
 def registration(spark: SparkSession, name: str) -> int | None:
     """A number that changes whenever a temporary function is registered again."""
-    identifier = jvm.java_class("org.apache.spark.sql.catalyst.FunctionIdentifier")(name)
+    some = jvm.java_class("scala.Some")
+    identifier = jvm.java_class(_IDENTIFIER)(name, some("session"), some("system"))
     builder = jvm.optional(jvm.state(spark).functionRegistry().lookupFunctionBuilder(identifier))
     return builder and int(jvm.java_class("java.lang.System").identityHashCode(builder))
 

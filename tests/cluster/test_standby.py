@@ -47,7 +47,7 @@ def test_a_standby_takes_over_from_a_frozen_leader_which_then_commits_nothing(tm
             second.until(lambda: check_shop(home) == {113})
             first.signal(signal.SIGCONT)
             first.until(lambda: roles() == {first.process.pid: "STANDBY", second.process.pid: "ACTIVE"})
-            assert "lost its lease" in first.output
+            first.until(lambda: "lost its lease" in first.output)
 
             assert client.refresh_stream_table("overall", force_full=True).action == "FULL"
             assert client._started is None

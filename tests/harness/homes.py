@@ -24,10 +24,11 @@ def record(st, name, action="DIFFERENTIAL", ms=100, **more):
 def troubled(home):
     """`sales` is well, `totals` is stale, `broken` fails and `bulk` has blown its fuse."""
     st, error = Streamer(home=home, project=False), f"[DIVIDE_BY_ZERO] {HOSTILE}"
+    broken = table("broken", "1h", "sales", "totals", diamond_consistency="none")
     tables = [
         having(table("sales", "2m", "orders", HOSTILE), fresh_at=ago(5)),
         having(table("totals", "10s", "sales"), fresh_at=ago(600)),
-        having(table("broken", "1h", "sales", "totals"), fresh_at=ago(50), consecutive_errors=2, last_error=error),
+        having(broken, fresh_at=ago(50), consecutive_errors=2, last_error=error),
         having(
             table("bulk", "1h", "orders", fuse="on"), fresh_at=ago(20), blown_at=ago(9), blow_reason="9 rows changed"
         ),

@@ -51,7 +51,7 @@ def test_several_tables_are_made_all_or_none_even_by_a_process_that_dies(shop, t
         shop.bulk_create(broken)
     shop.run(once=True)
     assert (shop.status(), list((tmp_path / "home/tables").iterdir())) == ([], [])
-    with pytest.raises(StreamerError, match=r"In overall.*None of the tables"):
+    with pytest.raises(StreamerError, match=r"(?s)In overall.*None of the tables"):
         shop.bulk_create(wanted[:1])
     assert [table.name for table in shop.bulk_create(wanted)] == ["overall", "totals"]
     shop.run(once=True)

@@ -48,7 +48,7 @@ def test_a_purge_leaves_no_trace_and_the_tables_go_on(st, tmp_path):
         report = st.purge("people")
     assert (traces(tmp_path / "home"), sorted(report.tables)) == ([], sorted([*tables, "failing"]))
     st.sql("DELETE FROM people WHERE id IN (3, 4)")
-    assert {result.name: result.action for result in st.run(once=True)} == dict.fromkeys(tables, "DIFFERENTIAL")
+    assert {result.name: result.action for result in st.run(once=True)} == dict.fromkeys(report.tables, "DIFFERENTIAL")
     assert all(st.verify(name).ok for name in tables) and len(rows(st, "parted")) == 6
     assert not any("Retention" in row[0] for row in st.sql("SHOW TBLPROPERTIES parted").collect())
 
@@ -56,7 +56,7 @@ def test_a_purge_leaves_no_trace_and_the_tables_go_on(st, tmp_path):
 def test_a_mirror_is_purged_and_a_users_own_folder_is_only_named(st, tmp_path):
     (folder := tmp_path / "files").mkdir()
     (folder / "a.csv").write_text(f"id,name\n1,{MARKER}\n2,b\n")
-    st.add_polled_source("polled", path=folder, key="id")
+    st.add_polled_source("polled", path=folder)
     st.sql(f"CREATE TABLE theirs LOCATION '{tmp_path}/theirs' AS SELECT '{MARKER}' AS name")
     st.create_stream_table("names", "SELECT name FROM polled UNION ALL SELECT name FROM theirs")
     (folder / "a.csv").write_text("id,name\n2,b\n")

@@ -28,7 +28,7 @@ def test_a_failure_shows_in_sql_in_alerts_and_with_a_remedy(shop):
             shop.refresh_stream_table("totals")
     assert [own.error_type for own in shop.diagnose_errors()] == ["data"]
     joined = (
-        "SELECT s.status, d.source_table, h.status, h.start_time <= now(), s.options:tier "
+        "SELECT s.status, d.source_table, h.status, h.start_time <= now(), get_json_object(s.options, '$.tier') "
         "FROM Streamer.stream_tables s "
         "JOIN streamer.dependencies d ON d.stream_table = s.name JOIN streamer.refresh_history h USING (name) "
         "ORDER BY refresh_id LIMIT 2"

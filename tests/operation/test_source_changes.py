@@ -52,7 +52,7 @@ VALUES = "VALUES (1, 'a', 10), (2, 'a', 20), (3, 'b', 30)"
 CASES = {
     "added": (["ALTER TABLE {t} ADD COLUMN y INT", UPDATE], GOES_ON),
     "added_under_a_star": (["ALTER TABLE {t} ADD COLUMN y INT"], REBUILDS, {"query": "SELECT * FROM {t}"}),
-    "unused_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN id", "DELETE FROM {t} WHERE x = 10"], RECOMPUTES),
+    "unused_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN id", "DELETE FROM {t} WHERE x = 10"], GOES_ON),
     "unused_renamed": ([MAPPED, "ALTER TABLE {t} RENAME COLUMN id TO n", "DELETE FROM {t} WHERE x = 10"], RECOMPUTES),
     "unused_widened": ([WIDENING, "ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", UPDATE], RECOMPUTES),
     "used_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN x"], "`x`"),
