@@ -24,7 +24,7 @@ test-system: $(INSTALLED)
 	$(BIN)/pytest tests/system $(ARGS)
 	$(BIN)/pytest tests/kafka $(ARGS)
 
-# Sources that change under a service, a new project, and dbt. Also needs Prometheus.
+# Recovery, erasure, sources that change under a service, projects, monitoring and dbt. Also needs Prometheus.
 test-operation: $(INSTALLED)
 	$(BIN)/pytest tests/operation $(ARGS)
 

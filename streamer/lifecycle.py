@@ -26,7 +26,7 @@ from streamer.models import RefreshMode, RefreshResult
 from streamer.names import TableName
 from streamer.options import TableOptions
 from streamer.queries.compilation import CompiledQuery, compile_definition
-from streamer.queries.sources import check_distinct, temporary_view_error
+from streamer.queries.sources import check_distinct, is_helper, temporary_view_error
 from streamer.queries.text import refuse_too_complex
 from streamer.refresh.properties import Storing, conform, set_properties
 from streamer.refresh.refresher import Refresher, latest_versions
@@ -161,13 +161,13 @@ class Lifecycle:
                 compiler.check_cycle(world.graph, table.uid, heads, world.settings())
             query = compiler.query(table, heads, world.graph)
             table = table.model_copy(update={"binding": query.binding})
-            for child in (c for c in world.graph.children(table.uid) if c.name not in (table.name, *changing)):
-                self.check_child(child, table, {table.location: query.schema})
+            self.check_below(world.graph, table, {table.location: query.schema}, changing)
             self._check_sources(table, query, enable_change_feed)
             if (definition.query, definition.options) != (old.definition.query, old.definition.options):
                 self._try_options(table, query)
             is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
-            if not is_same or old.definition.options.partition_by != definition.options.partition_by:
+            is_arranged = old.definition.options.partition_by == definition.options.partition_by
+            if not (is_arranged and (is_same or _keeps_waiting(old.definition, definition))):
                 is_populated = old.frontier is None or old.frontier.is_populated
                 if is_populated and (why := self._hold(table)):
                     message = f"{old.name} cannot be rebuilt now: {why}."
@@ -304,13 +304,29 @@ class Lifecycle:
             )
         set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
 
-    def check_child(self, child: StreamTable, table: StreamTable, schemas: Mapping[str, StructType]) -> None:
-        try:
-            with failures.translating():
-                _ = compile_definition(self._workspace, Heads(self._workspace), child.definition, schemas).options
-        except StreamerError as error:
-            message = f"The new query of {table.name} would break {child.name}: {error.message}"
-            raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
+    def check_below(
+        self, graph: Graph, table: StreamTable, schemas: Mapping[str, StructType], changing: Collection[str]
+    ) -> None:
+        """Refuse new columns that would break a table below, however far they are handed down."""
+        heads, coming = Heads(self._workspace), dict(schemas)
+        for child in graph.descendants(table.uid):
+            if child.name in (table.name, *changing) or not any(
+                s.location in coming for s in child.binding.dependencies
+            ):
+                continue
+            try:
+                with failures.translating():
+                    query = compile_definition(self._workspace, heads, child.definition, coming)
+                    _ = query.options
+            except StreamerError as error:
+                message = f"The new query of {table.name} would break {child.name}: {error.message}"
+                raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
+            stored = head.schema.fields if (head := heads.find(child.location)) else []
+            if (
+                StructType([own for own in stored if not is_helper(own.name)]).simpleString()
+                != query.schema.simpleString()
+            ):
+                coming[child.location] = query.schema
 
     def tidy(self) -> None:
         with self._workspace.working():
@@ -335,6 +351,12 @@ class Lifecycle:
         self._workspace.delete(self._refresher.storage.state_folder(table))
         self._compiler.forget(table.uid)
         self._catalog.remove(table.uid)
+
+
+def _keeps_waiting(old: Definition, new: Definition) -> bool:
+    """A new schedule or option is no leave for a rebuild that a source calls for."""
+    same = {"schedule": old.schedule, "options": old.options}
+    return new.options.on_rebuild == "wait" and new.model_copy(update=same) == old
 
 
 def _refresh_mode(text: str) -> RefreshMode:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from streamer.api.scheduling import SchedulingCalls
-from streamer.catalog.controls import RefreshGroup, WatermarkGroup
+from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
 from streamer.errors import DefinitionError
 from streamer.models import Erasure, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
 from streamer.recovery import dumps
@@ -25,8 +25,9 @@ class RecoveryCalls(SchedulingCalls):
     def restore_definitions(self, dump: str) -> list[TableStatus]:
         """Make what a dump has and the home lacks. The stream tables are made all or none."""
         found, world = dumps.Dump.parse(dump), self._catalog.world()
+        stored = {own.name: own.values for own in world.all(StoredSettings)}
         for database, values in found.settings.items():
-            self._controls.configure(database, values)
+            self._controls.configure(database, values | stored.get(database, {}))
         made = self._runtime.restore(found)
         for name, (members, isolation) in found.refresh_groups.items():
             if not world.find(RefreshGroup, name):

@@ -68,8 +68,8 @@ class Alerts:
     def forget_before(self, time: datetime) -> None:
         self._database.write(alerts.delete().where(alerts.c.time < time))
 
-    def forget_messages(self, subjects: Collection[str]) -> None:
-        self._database.write(alerts.update().where(alerts.c.subject.in_(subjects)).values(message="(purged)"))
+    def forget_messages(self, *, besides: Collection[str]) -> None:
+        self._database.write(alerts.update().where(alerts.c.subject.not_in(besides)).values(message="(purged)"))
 
     def deliveries(self) -> dict[str, Delivery]:
         return {row["receiver"]: Delivery.model_validate(row) for row in self._database.rows(sa.select(deliveries))}

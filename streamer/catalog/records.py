@@ -57,6 +57,8 @@ class Binding(BaseModel):
     """Whether the result can change while no source does."""
     meanings: dict[str, str] = {}
     """A hash of what each name of a table, a view or a stored function stood for."""
+    travelled: tuple[str, ...] = ()
+    """The locations of the tables that it reads at a fixed earlier version."""
 
 
 class StreamTable(BaseModel):
@@ -197,6 +199,8 @@ class Header(BaseModel):
     identity: str
     is_copied: bool
     copied: int
+    home: str | None
+    """The root of the home that it was last used with."""
 
 
 class Beat(BaseModel):

@@ -60,6 +60,7 @@ header = Table(
     Column("identity", String(32), nullable=False),
     Column("is_copied", Boolean, nullable=False),
     Column("copied", BigInteger, nullable=False),
+    Column("home", Text),
 )
 
 stream_tables = Table(

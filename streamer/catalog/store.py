@@ -83,6 +83,12 @@ class Catalog:
     def note_copied(self) -> None:
         self._write(header.update().values(is_copied=True))
 
+    def note_home(self, root: str) -> None:
+        self._write(header.update().values(home=root))
+
+    def forget_notes(self) -> None:
+        self._write(notes.delete())
+
     def adopt(self, identity: str, revision: int) -> None:
         """Become the successor of the catalog that a home's copy was made from."""
         later = max(revision, self.revision()) + 1

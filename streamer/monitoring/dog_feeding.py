@@ -123,8 +123,8 @@ class DogFeeding:
     def _apply(self, name: str, ratio: float) -> None:
         if (table := self._catalog.find(name)) is None or table.definition.refresh_mode != "AUTO":
             return
-        # An alter would also do a rebuild that is waiting.
-        if table.definition.options.on_rebuild == "wait" or table.suspension or table.blown_at or table.last_error:
+        # An alter would also do a rebuild that is due.
+        if table.suspension or table.blown_at or table.last_error:
             return
         shared = self._catalog.world().settings(table.database).differential_max_change_ratio
         old = next(

@@ -265,10 +265,9 @@ class Planner:
             return step
         assert step.run is not None and step.place is not None
         table, changing = self._catalog.table(step.change.name), {*map(str, self._declared), *going}
-        for child in self._catalog.world().graph.children(table.uid):
-            if child.name not in changing and table.location in self._schemas:
-                with step.place.blamed():
-                    self._lifecycle.check_child(child, table, self._schemas)
+        if table.location in self._schemas:
+            with step.place.blamed():
+                self._lifecycle.check_below(self._catalog.world().graph, table, self._schemas, changing)
         return Step(step.change, partial(step.run, changing=changing), step.place)
 
     def _databases(self) -> Iterator[Step]:

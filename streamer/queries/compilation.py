@@ -94,6 +94,7 @@ class CompiledQuery:
             dependencies=tuple(source.dependency for source in self.sources),
             moves_alone=self.is_volatile or self.is_timed,
             meanings=self.resolution.meanings,
+            travelled=self.resolution.travelled,
         )
 
     def digest(self, stage: Stage) -> str:
@@ -126,6 +127,7 @@ def compile_definition(
     resolution.note_functions(workspace, analysed)
     leaves = plans.leaves(analysed)
     unpinned = tuple(resolver.source(leaf) for leaf in leaves if not leaf.is_time_travel)
+    resolution.travelled = tuple(workspace.home.portable(o.location) for o in leaves if o.is_time_travel and o.location)
     check_outputs(analysed.schema)
     if EXTREME in resolution.text and plans.casts_text_subquery(analysed, EXTREME):
         message = "ANY or ALL compares a subquery of text with a value of another type."

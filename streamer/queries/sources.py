@@ -62,6 +62,7 @@ class Resolution:
     """The fingerprint of each Python function."""
     registrations: dict[str, int | None] = field(default_factory=dict)
     has_views: bool = False
+    travelled: tuple[str, ...] = ()
 
     def note_functions(self, workspace: Workspace, analysed: DataFrame) -> None:
         self.functions = workspace.registry.metastore.functions_named_in(self.text)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -77,31 +78,54 @@ class Copies:
             self.latest()
             if doubt := lineage.doubt(self._catalog, self.names):
                 raise doubt
+            self._check_root()
         self._is_checked = True
+
+    def _check_root(self) -> None:
+        """A copy of a home must not share a catalog with the original. A home that was moved keeps its own."""
+        root, known = self._home.root, self._catalog.header().home
+        if known == root:
+            return
+        if known and not self._home.portable(f"file:{self._catalog.title}").startswith("./") and self._is_home(known):
+            message = (
+                f"The catalog {self._catalog.title} is that of {self._home.shown(known)}, of which this is a copy."
+            )
+            raise SetupError("CATALOG_MISMATCH", message, "Give the copy an empty catalog, and run `streamer repair`.")
+        self._catalog.note_home(root)
+
+    def _is_home(self, root: str) -> bool:
+        with suppress(*failures.SPARK_FAILURES):
+            return self._files.exists(f"{root}/{lineage.FOLDER}")
+        return False
 
     def latest(self) -> Copy | None:
         """The newest that can be read."""
         return next(filter(None, (self.read(f"{self._folder}/{name}", Copy) for name in self.names())), None)
 
     def other_owner(self, table: StreamTable) -> str | None:
-        """The home that this one was copied from, if the two share the table's folder. A moved home takes it over."""
+        """The home that this one was copied or moved from, if the two share the table's folder."""
         if table.location.startswith("./") or table.uid in self._owned:
             return None
-        label = self.read(file := label_of(self._home, table.location, table.uid), Label)
+        label = self.read(label_of(self._home, table.location, table.uid), Label)
         if label and label.home != self._home.root:
-            if self._files.exists(f"{label.home}/{lineage.FOLDER}"):
-                return self._home.shown(label.home)
-            self._files.write(file, label.model_copy(update={"home": self._home.root}).model_dump_json())
+            return self._home.shown(label.home)
         self._owned.add(table.uid)
         return None
+
+    def take_over(self, table: StreamTable) -> bool:
+        """Own a table whose home is gone. Only a user can know that it is not just out of this machine's sight."""
+        label = self.read(file := label_of(self._home, table.location, table.uid), Label)
+        if label is None or not self.other_owner(table) or self._is_home(label.home):
+            return False
+        self._files.write(file, label.model_copy(update={"home": self._home.root}).model_dump_json())
+        return True
 
     def check_owner(self, table: StreamTable) -> None:
         self.check()
         if owner := self.other_owner(table):
             message = f"The folder of {table.name} belongs to the home {owner}, of which this one is a copy."
-            raise DefinitionError(
-                "LOCATION_TAKEN", message, "Drop it here, which leaves that folder, and make it anew."
-            )
+            hint = "If that home was moved here, run `streamer repair`. If not, drop it here, and make it anew."
+            raise DefinitionError("LOCATION_TAKEN", message, hint)
 
     def read(self, file: str, model: type[M]) -> M | None:
         """None if the file is gone, or was cut short."""

@@ -48,6 +48,9 @@ class Eraser:
             is_inside = source.location.startswith("./")
             graph = self._catalog.world().graph
             tables = graph.in_order({t.uid for id in graph.sources_at(source.location) for t in graph.descendants(id)})
+            places = {source.location, *(table.location for table in tables)}
+            fixed = (table.name for table in graph.tables.values() if places & set(table.binding.travelled))
+            _refuse(source, [f"{name} reads an earlier version" for name in fixed])
             stack.enter_context(Claims(locks)).take([table.uid for table in tables], wait=True)
             self._bring_up(tables, source, restates=False)
             firsts: dict[str, int] = {}
@@ -83,9 +86,7 @@ class Eraser:
                 blocks.append(f"{table.name} is held: {outcome.reason or waits[table.name] or 'its source is'}")
             errors = self._publisher.send_all(is_patient=False, only=table.uid)
             blocks += [f"the publication of {name} failed: {error.message}" for name, error in errors.items()]
-        if blocks:
-            message = f"Nothing of {source.title} was purged." + "".join(f"\n  {block}" for block in blocks)
-            raise RefreshError("PURGE_BLOCKED", message, "Let those move, or drop them, and purge again.")
+        _refuse(source, blocks)
 
     def _locations(self, table: StreamTable) -> list[str]:
         storage, heads = self._refresher.storage, Heads(self._workspace)
@@ -101,7 +102,7 @@ class Eraser:
             self._workspace.tune({})
             count = math.ceil(sum(file.size for file in files) / upkeep.FILE_BYTES)
             Transaction(log, head).rearrange(files, upkeep.arranged(read_files(log, head, files), (), count))
-        if not head.partition_columns:
+        if not head.partition_columns and not any("=" in name for name in log.files.children(log.location)):
             yield
             return
         suspend_retention(log, head)
@@ -133,7 +134,10 @@ class Eraser:
 
     def _forget(self, tables: Sequence[StreamTable], mirrored: Source | None) -> None:
         self._catalog.refreshes.forget_errors([table.uid for table in tables])
-        self._catalog.alerts.forget_messages([table.name for table in tables] + ([mirrored.name] if mirrored else []))
+        # An alert may be under a name that its table no longer has.
+        others = {table.name for table in self._catalog.tables()} - {table.name for table in tables}
+        others |= {own.name for own in self._catalog.sources() if not mirrored or own.uid != mirrored.uid}
+        self._catalog.alerts.forget_messages(besides=others)
         if (home := self._workspace.home).local and home.log.exists():
             home.log.write_text("")
         if mirrored:
@@ -154,5 +158,13 @@ class Eraser:
             yield f"the earlier messages of the topic {publication.destination.topic}"
         if mirrored and mirrored.error:
             yield f"the error that {mirrored.name} has stopped at"
+        if not workspace.home.local:
+            yield "logs/spark.log in the cache folder of each machine that has run Streamer"
         yield "tables that once read it and no longer do, and polled mirrors of it"
         yield "backups, a storage service's earlier versions of files, and Spark's scratch folders"
+
+
+def _refuse(source: Dependency, blocks: Sequence[str]) -> None:
+    if blocks:
+        message = f"Nothing of {source.title} was purged." + "".join(f"\n  {block}" for block in blocks)
+        raise RefreshError("PURGE_BLOCKED", message, "Let those move, or drop them, and purge again.")

@@ -41,7 +41,11 @@ class Repairer:
             for uid, (location, label) in labels.items():
                 done += self._put_table(known.get(uid), location, label, overrules=is_behind)
             self._workspace.registry.restore()
+            # The home itself may be from a backup, and then the notes are of versions that are gone.
+            self._catalog.forget_notes()
             for table in self._catalog.tables():
+                if self._copies.take_over(table):
+                    done.append(Repair(name=table.name, action="taken over from the home's old place"))
                 done += self._find_frontier(table)
             header = self._catalog.header()
             self._catalog.adopt(*((names[0].identity, names[0].revision) if names else (header.identity, 0)))

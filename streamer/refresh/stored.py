@@ -114,7 +114,13 @@ class Storage:
             position = recover(heads.workspace.log(location), head, self.app_id(table))
             self._positions[location] = head.id, position
         committed, noted = position.frontier, heads.workspace.catalog.note(head.id)
-        holds = committed and noted and (noted.sequence, noted.definition) == (committed.sequence, committed.definition)
+        holds = (
+            committed
+            and noted
+            and (noted.sequence, noted.definition) == (committed.sequence, committed.definition)
+            # A table that came back from a backup uses its sequence numbers again.
+            and noted.evaluated_at >= committed.evaluated_at
+        )
         return Standing(head, position, noted if holds else committed)
 
     def drop_unused_state(self, workspace: Workspace, table: StreamTable, query: CompiledQuery) -> None:

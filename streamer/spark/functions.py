@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import io
 import pickle
+import sys
 import sysconfig
 from contextlib import suppress
-from functools import partial
 from types import CodeType, FunctionType, ModuleType
 
 from pyspark.sql import DataFrame, SparkSession
@@ -15,7 +15,6 @@ from pyspark.sql import DataFrame, SparkSession
 from streamer.spark import jvm, plans
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
-_MOST_DEPTH = 12
 _IDENTIFIER = "org.apache.spark.sql.catalyst.FunctionIdentifier"
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -31,8 +30,12 @@ def fingerprints(query: DataFrame) -> dict[str, str]:
     found = {}
     for name, command in plans.python_functions(query).items():
         function = loaded[0] if isinstance(loaded := _Unpickler(io.BytesIO(command)).load(), tuple) else None
-        found[name] = hashlib.sha256(repr(_essence(function, _MOST_DEPTH)).encode()).hexdigest()[:16]
+        found[name] = fingerprint(function)
     return found
+
+
+def fingerprint(function: object) -> str:
+    return _Essence().of(function)
 
 
 def registration(spark: SparkSession, name: str) -> int | None:
@@ -43,29 +46,55 @@ def registration(spark: SparkSession, name: str) -> int | None:
     return builder and int(jvm.java_class("java.lang.System").identityHashCode(builder))
 
 
-def _essence(value: object, depth: int) -> object:
+class _Essence:
     """Code, and the values and functions that it uses. What a library defines counts only by its name."""
-    inner = partial(_essence, depth=depth - 1)
-    if isinstance(value, _PLAIN) or not depth:
-        return value if isinstance(value, _PLAIN) else None
-    if isinstance(value, (tuple, list)):
-        return [inner(part) for part in value]
-    if isinstance(value, (set, frozenset, dict)):
-        return sorted(repr(inner(part)) for part in (value.items() if isinstance(value, dict) else value))
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, inner(value.co_consts)
-    if isinstance(value, FunctionType) and not value.__code__.co_filename.startswith(_LIBRARIES):
-        used = {
-            name: own for name in _names(value.__code__) if (own := value.__globals__.get(name, value)) is not value
-        }
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        return inner(value.__code__), inner((used, closure, value.__defaults__, value.__kwdefaults__))
-    if isinstance(value, type):
-        return value.__name__, inner({name: own for name, own in vars(value).items() if isinstance(own, FunctionType)})
-    if not isinstance(value, (FunctionType, ModuleType)):
-        with suppress(TypeError, pickle.PicklingError):
-            return inner((type(value), value.__reduce_ex__(2)))
-    return getattr(value, "__name__", type(value).__name__)
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[object, str]] = {}
+        """Each value is kept with its hash, so that no other gets its id."""
+
+    def of(self, value: object) -> str:
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "itself"
+            with suppress(RecursionError):
+                self._seen[id(value)] = value, hashlib.sha256(repr(self._parts(value)).encode()).hexdigest()[:16]
+        return self._seen[id(value)][1]
+
+    def _parts(self, value: object) -> object:
+        if isinstance(value, (tuple, list)):
+            return [self.of(part) for part in value]
+        if isinstance(value, (set, frozenset, dict)):
+            return sorted(self.of(part) for part in (value.items() if isinstance(value, dict) else value))
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_names, self.of(value.co_consts)
+        if isinstance(value, FunctionType) and _is_own(value.__code__.co_filename):
+            closure = [cell.cell_contents for cell in value.__closure__ or ()]
+            names = sorted(_names(value.__code__))
+            used = [(name, value.__globals__[name]) for name in names if name in value.__globals__]
+            modules = [own for own in [*closure, *(own for _, own in used)] if isinstance(own, ModuleType)]
+            for module in (module for module in modules if _is_own(getattr(module, "__file__", None))):
+                used += [(name, vars(module)[name]) for name in names if name in vars(module)]
+            return self.of((value.__code__, used, closure, value.__defaults__, value.__kwdefaults__))
+        if isinstance(value, (staticmethod, classmethod, property)):
+            return self.of(value.fget if isinstance(value, property) else value.__func__)
+        if isinstance(value, type) and not _is_of_a_library(value):
+            own = {n: part for n, part in vars(value).items() if isinstance(part, FunctionType) or n[:2] != "__"}
+            return value.__name__, self.of((own, value.__bases__))
+        if not isinstance(value, (FunctionType, ModuleType, type)):
+            with suppress(TypeError, pickle.PicklingError):
+                return self.of((type(value), value.__reduce_ex__(2)))
+        return getattr(value, "__name__", type(value).__name__)
+
+
+def _is_own(file: str | None) -> bool:
+    return file is not None and not file.startswith(_LIBRARIES)
+
+
+def _is_of_a_library(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is not None and module.__name__ != "__main__" and not _is_own(getattr(module, "__file__", None))
 
 
 def _names(code: CodeType) -> set[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from streamer import Streamer
 from tests.chaos.tables import QUERIES, SOURCES
+from tests.harness.delta import commits
 
 
 def write(st, draw):
@@ -22,6 +23,8 @@ def write(st, draw):
         f"INSERT OVERWRITE {source} (id, g, x) VALUES {rows}",
         f"ALTER TABLE {source} ADD COLUMN c{uuid.UUID(int=draw.getrandbits(128)).hex} INT",
         f"OPTIMIZE {source}",
+        f"CREATE OR REPLACE TABLE {source} AS SELECT * FROM VALUES {rows} v(id, g, x)",
+        f"RESTORE TABLE {source} TO VERSION AS OF {max(0, len(commits(st._home.local / 'warehouse' / source)) - 3)}",
     ]
     st.sql(draw.choice(statements))
 

@@ -43,6 +43,13 @@ def test_a_new_query_takes_over_in_one_commit_and_another_process_does_not_use_t
     assert (rows(other, "top"), other.verify("numbers").ok) == ([(3,)], True)
 
 
+def test_a_new_query_that_would_break_a_table_further_down_is_refused(shop):
+    for name, query in (("a", "SELECT id, x FROM t"), ("b", "SELECT * FROM a"), ("c", "SELECT x FROM b")):
+        shop.create_stream_table(name, query, initialize=False)
+    with pytest.raises(DefinitionError, match="would break c"):
+        shop.alter_stream_table("a", "SELECT id FROM t")
+
+
 def test_several_tables_are_made_all_or_none_even_by_a_process_that_dies(shop, tmp_path, monkeypatch):
     wanted = [{"name": "overall", "query": OVERALL, "schedule": "1m"}, {"name": "totals", "query": TOTALS}]
     broken = [*wanted, {"name": "bad", "query": "SELECT nothing FROM overall"}]
@@ -98,6 +105,7 @@ def test_a_table_that_may_not_be_rebuilt_stays_stale_until_someone_approves(shop
         before = rows(shop, "totals")
         shop.sql(f"CREATE OR REPLACE TABLE t AS SELECT 'c' AS g, CAST({number} AS {('INT', 'BIGINT')[number]}) AS x")
         shop.run(once=True)
+        shop.alter_stream_table("totals", schedule=f"{number + 1}m")
         assert "approval" in shop.refresh_stream_table("totals").reason and "approval" in shop.status()[0].waiting_for
         assert rows(shop, "totals") == before
         assert [own.severity for own in shop.health_check() if own.check_name == "needs_reinit"] == ["WARN"]

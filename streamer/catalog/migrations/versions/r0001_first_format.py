@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("identity", sa.String(32), nullable=False),
         sa.Column("is_copied", sa.Boolean, nullable=False),
         sa.Column("copied", sa.BigInteger, nullable=False),
+        sa.Column("home", sa.Text),
     )
     counters = dict.fromkeys(["revision", "stamp", "copied"], 0)
     op.bulk_insert(header, [{"format": 1, "identity": uuid.uuid4().hex, "is_copied": False, **counters}])

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -9,7 +11,7 @@ import pytest
 
 from streamer import RefreshError, SetupError, Streamer, StreamerError
 from streamer.refresh.writes import Write
-from tests.harness.delta import TOTALS, commits, rows
+from tests.harness.delta import TOTALS, commits, eventually, rows
 
 OVERALL = "SELECT SUM(total) AS total FROM v"
 
@@ -68,6 +70,64 @@ def test_a_copy_of_a_home_goes_its_own_way(shop, tmp_path):
     copy.sql("DELETE FROM t WHERE g = 'a'")
     assert [result.action for result in copy.run(once=True)] == ["DIFFERENTIAL"]
     assert (rows(copy, "totals"), rows(shop, "totals")) == ([("b", 30)], [("a", 30), ("b", 30)])
+
+
+def test_a_copy_cannot_share_a_catalog_and_a_moved_home_takes_its_outside_table_by_repair(spark, tmp_path):
+    own = {"catalog": f"sqlite:///{tmp_path}/apart.db"}
+    Streamer(home=tmp_path / "a", **own).create_stream_table("one", "SELECT 1 AS n", location=tmp_path / "elsewhere")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    with pytest.raises(SetupError, match="of which this is a copy"):
+        Streamer(home=tmp_path / "b", **own).sql("SELECT 1")
+    shutil.rmtree(tmp_path / "a")
+    with pytest.raises(StreamerError, match="was moved here"):
+        (moved := Streamer(home=tmp_path / "b", **own)).refresh_stream_table("one", True)
+    assert "taken over" in moved.repair()[0].action and moved.refresh_stream_table("one", True).action == "FULL"
+
+
+def test_a_table_from_a_backup_does_not_believe_a_note_about_its_lost_future(shop, home, tmp_path):
+    shutil.copytree(tmp_path / "elsewhere", tmp_path / "backup")
+    for statement in ("INSERT INTO t VALUES (4, 'b', 1)", "UPDATE t SET id = 5 WHERE id = 4"):
+        shop.sql(statement)
+        shop.refresh_stream_table("totals")
+    shutil.rmtree(tmp_path / "elsewhere")
+    (tmp_path / "backup").rename(tmp_path / "elsewhere")
+    shop.spark._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
+    st = Streamer(home=home)
+    for _ in range(2):
+        st.sql("INSERT INTO t VALUES (6, 'b', 100)")
+        st.refresh_stream_table("totals")
+    assert rows(st, "totals") == [("a", 30), ("b", 231)]
+
+
+def test_a_service_that_stops_finishes_or_abandons_its_refresh_and_a_drop_waits_for_one(shop, monkeypatch):
+    shop.create_stream_table("totals", TOTALS, "1s")
+    apply, begun, is_endless = Write.apply, threading.Event(), False
+
+    def slowly(self, *arguments, **how):
+        begun.set()
+        self._log.spark.range(10**13).selectExpr("max(hash(id))").collect() if is_endless else time.sleep(1)
+        apply(self, *arguments, **how)
+
+    def begin():
+        begun.clear()
+        shop.sql("INSERT INTO t VALUES (4, 'b', 1)")
+        shop.start()
+        assert begun.wait(180)
+
+    monkeypatch.setattr(Write, "apply", slowly)
+    for is_endless in (False, True):
+        begin()
+        shop.stop(0 if is_endless else 180)
+        assert rows(shop, "totals") == [("a", 30), ("b", 31)]
+    is_endless = False
+    assert shop.refresh_stream_table("totals").action == "DIFFERENTIAL"
+    shop.create_stream_table("ids", "SELECT id FROM t", "1s")
+    location = shop.location("totals")
+    begin()
+    shop.drop_stream_table("totals")
+    shop.sql("DELETE FROM t WHERE id > 1")
+    eventually(lambda: rows(shop, "ids") == [(1,)])
+    assert not Path(location).exists()
 
 
 def test_a_checkpoint_that_is_damaged_or_from_a_backup_loses_and_doubles_nothing(shop, home, tmp_path):

@@ -62,6 +62,10 @@ def test_a_mirror_is_purged_and_a_users_own_folder_is_only_named(st, tmp_path):
     (folder / "a.csv").write_text("id,name\n2,b\n")
     st.resync_source("polled")
     st.sql("DELETE FROM theirs")
+    st.create_stream_table("earlier", "SELECT * FROM theirs VERSION AS OF 0")
+    with pytest.raises(RefreshError, match="earlier reads an earlier version"):
+        st.purge("theirs")
+    st.drop_stream_table("earlier")
     assert "polled from" in st.purge("polled").beyond[0] and str(tmp_path / "theirs") in st.purge("theirs").beyond[0]
     assert (traces(tmp_path / "home"), bool(traces(tmp_path / "theirs"))) == ([], True)
     (folder / "a.csv").write_text("id,name\n2,b\n3,c\n")
