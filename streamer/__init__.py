@@ -1,40 +1,48 @@
 """Stream tables for Spark: Delta tables defined by a SQL query, and kept fresh from their sources' changes."""
 
+import gc
+
 from streamer import shadowing  # noqa: F401  (it must run before the imports that it guards)
 
-# isort: split
-from checkpoints.frontier import Frontier
-from streamer.api import Streamer
-from streamer.errors import (
-    DefinitionError,
-    NotFoundError,
-    QueryError,
-    RefreshError,
-    SetupError,
-    SourceError,
-    StreamerError,
-)
-from streamer.models import (
-    Alert,
-    Change,
-    Erasure,
-    Explanation,
-    HealthCheck,
-    PendingChanges,
-    PublicationStatus,
-    RefreshRecord,
-    RefreshResult,
-    Repair,
-    ServiceStatus,
-    Setting,
-    SourceStatus,
-    TableStatus,
-    Validation,
-    Verification,
-    Versions,
-)
-from streamer.options import TableOptions
-from streamer.settings import Settings
+# These imports make many objects and no garbage. Looking for some would take a fifth of a quick command's time.
+_was_collecting = gc.isenabled()
+gc.disable()
+try:
+    from checkpoints.frontier import Frontier
+    from streamer.api import Streamer
+    from streamer.errors import (
+        DefinitionError,
+        NotFoundError,
+        QueryError,
+        RefreshError,
+        SetupError,
+        SourceError,
+        StreamerError,
+    )
+    from streamer.models import (
+        Alert,
+        Change,
+        Erasure,
+        Explanation,
+        HealthCheck,
+        PendingChanges,
+        PublicationStatus,
+        RefreshRecord,
+        RefreshResult,
+        Repair,
+        ServiceStatus,
+        Setting,
+        SourceStatus,
+        TableStatus,
+        Validation,
+        Verification,
+        Versions,
+    )
+    from streamer.options import TableOptions
+    from streamer.settings import Settings
+finally:
+    if _was_collecting:
+        gc.enable()
 
 __all__ = [
     "Alert",

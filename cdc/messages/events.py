@@ -30,6 +30,10 @@ from cdc.spelling import literal, quote
 
 _KAFKA = ("partition", "offset", "sent_at", "is_rekeyed", "run")
 _ABOUT = ("position", "snapshot", "committed_at", "collection", "processed_at", "txn", "txn_order")
+_SOURCE_FIELDS: dict[str, T.DataType] = {
+    **dict.fromkeys(("sequence", "file", "snapshot", "db", "schema", "table"), T.StringType()),
+    **dict.fromkeys(("lsn", "pos", "row", "ts_ms"), T.LongType()),
+}
 _TRANSACTION = {"id": T.StringType(), "data_collection_order": T.LongType()}
 _CLOCKS = {"ts_ns": 1, "ts_us": 1000, "ts_ms": 1_000_000}
 _NO_OLD_ROW = "it has no old row, which a table with no key needs: set REPLICA IDENTITY FULL, or give key="
@@ -124,15 +128,13 @@ class Decoding:
             blocks: dict[str, Mapping[str, T.DataType]] = {
                 "before": old,
                 "after": wires,
-                "source": positions.SOURCE_FIELDS,
+                "source": _SOURCE_FIELDS,
                 "transaction": _TRANSACTION,
             }
             wanted: dict[str, T.DataType] = {name: struct_type(list(part.items())) for name, part in blocks.items()}
             wanted |= {"op": T.StringType()} | dict.fromkeys(_CLOCKS, T.LongType())
         else:
-            added = {
-                f"__{via}{name}": type for name, type in positions.SOURCE_FIELDS.items() for via in ("", "source_")
-            }
+            added = {f"__{via}{name}": type for name, type in _SOURCE_FIELDS.items() for via in ("", "source_")}
             wanted = added | dict.fromkeys(("__op", "__deleted"), T.StringType()) | wires
         return layout.parse("IF(FALSE, value, NULL)" if self._is_tombstone or layout.fault else "value", wanted)
 
@@ -151,7 +153,7 @@ class Decoding:
         return f"CAST({f'body.{quote(*path)}' if self._layout.has(*path) else 'NULL'} AS {ddl(type)})"
 
     def _source(self, name: str) -> str:
-        type = positions.SOURCE_FIELDS[name]
+        type = _SOURCE_FIELDS[name]
         if self._layout.is_envelope:
             return self._get(type, "source", name)
         # A flattened record's own __ts_ms is the connector's.

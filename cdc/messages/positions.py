@@ -8,16 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyspark.sql import types as T
-
 Position = tuple[int, int, int]
 NOWHERE: Position = (0, 0, 0)
 TYPE = "STRUCT<commit: BIGINT, place: BIGINT, row: BIGINT>"
-
-SOURCE_FIELDS: dict[str, T.DataType] = {
-    **dict.fromkeys(("sequence", "file", "snapshot", "db", "schema", "table"), T.StringType()),
-    **dict.fromkeys(("lsn", "pos", "row", "ts_ms"), T.LongType()),
-}
 
 
 def of_event(source: Callable[[str], str]) -> str:

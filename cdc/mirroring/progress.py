@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
-from cdc.kafka.broker import Offsets
 from cdc.messages.positions import NOWHERE, Position
 
 
@@ -19,14 +18,14 @@ class Snapshots(BaseModel):
     """Past one, the connector began again, and the mirror may have rows that went meanwhile."""
     running_at: int = -1
     ended_at: int = -1
-    ends: Offsets | None = None
+    ends: dict[int, int] | None = None
     """The topic's end when the snapshot's last row was seen. Other partitions may have rows up to there."""
 
 
 class Transactions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    offsets: Offsets = {}
+    offsets: dict[int, int] = {}
     """In the transaction topic. The mirror has its part of every transaction that ended before."""
     last_id: str | None = None
     last_lsn: int = 0
@@ -37,7 +36,7 @@ class Transactions(BaseModel):
 class Progress(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    offsets: Offsets = {}
+    offsets: dict[int, int] = {}
     key: tuple[str, ...] | None = None
     is_flattened: bool = False
     frames: tuple[str, ...] = ()
@@ -49,7 +48,7 @@ class Progress(BaseModel):
     """Counts the resyncs. Positions from before one say nothing."""
     truncated_at: Position = NOWHERE
     last_gone: Position = NOWHERE
-    last_deletes: Offsets = {}
+    last_deletes: dict[int, int] = {}
     """Where a tombstone would only repeat the delete before it."""
     highest: Position = NOWHERE
     look_back: int | None = None

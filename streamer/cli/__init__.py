@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 import traceback
@@ -25,6 +26,8 @@ examples.add_to(commands.app)
 
 
 def main() -> None:
+    # What the imports made lasts until the end, so no collection need look through it.
+    gc.freeze()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # In a locale that lacks a character, an escape is better than a failure halfway through the rows.
         sys.stdout.reconfigure(errors="backslashreplace")

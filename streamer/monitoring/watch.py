@@ -12,6 +12,7 @@ from streamer.home import Home
 from streamer.status import statuses
 
 LOOK_SECONDS = 15
+_MANY_TABLES = 100
 
 
 class Watch:
@@ -20,12 +21,15 @@ class Watch:
         self._home = home
         self._survey = survey
         self._looked: float | None = None
+        self._pause = LOOK_SECONDS
 
     def step(self) -> None:
         # A service that has just started has yet to find out which tables are current.
         self._looked = self._looked or time.monotonic()
-        if time.monotonic() - self._looked >= LOOK_SECONDS:
+        if time.monotonic() - self._looked >= self._pause:
             self._looked = time.monotonic()
+            # A look costs in proportion to the tables, and an idle service should cost little.
+            self._pause = LOOK_SECONDS * (3 if len(self._catalog.world().graph.tables) > _MANY_TABLES else 1)
             self.look()
 
     def look(self) -> None:

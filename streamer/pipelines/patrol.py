@@ -13,7 +13,7 @@ from streamer.refresh.stored import Storage
 from streamer.scheduling.holds import SCHEDULED, Holds
 from streamer.workspace import Heads, Workspace
 
-_ROUND_SECONDS = 5
+_ROUND_SECONDS, _STEP_SECONDS = 5, 2
 
 
 class Patrol:
@@ -22,14 +22,15 @@ class Patrol:
         self._catalog = workspace.catalog
         self._storage = storage
         self._left: list[str] = []
-        self._began = float("-inf")
+        self._began = self._stepped = float("-inf")
 
     def step(self) -> None:
         """Look at one table, so that many cost no more than a few."""
         if not self._left and time.monotonic() - self._began >= _ROUND_SECONDS:
             self._left, self._began = list(self._catalog.world().graph.tables), time.monotonic()
-        if not self._left:
+        if not self._left or time.monotonic() - self._stepped < _STEP_SECONDS:
             return
+        self._stepped = time.monotonic()
         world, now = self._catalog.world(), datetime.now(timezone.utc)
         table = world.graph.tables.get(self._left.pop())
         if table is None or table.retry_at or not table.is_populated or Holds(world, now, SCHEDULED).stoppage(table):

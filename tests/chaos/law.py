@@ -14,7 +14,9 @@ def wrong_versions(folder):
     places = {place.name: place for place in [*Path(folder).glob("dropped/*"), *Path(folder).glob("home/tables/*")]}
     tables = [(name.partition("-")[0], name, place) for name, place in places.items() if not name.endswith(".part")]
     sources = [(name, name, Path(folder, "home/warehouse", name)) for name in SOURCES]
-    found = {own[0].id: (name, title, own) for name, title, place in sources + tables if (own := versions(place))}
+    # A source that is replaced goes on in the same log under another id.
+    read = [(name, title, versions(place)) for name, title, place in sources + tables]
+    found = {version.id: (name, title, own) for name, title, own in read for version in own}
     count, wrong, queries = 0, [], {}
     for name, title, own in (each for each in found.values() if each[0] in QUERIES):
         for number, version in enumerate(own):
@@ -39,6 +41,8 @@ def _holds(found, version, query):
     """On the inputs that it records, each of which must in turn have its rows at the same cut."""
     inputs = {found[id][0]: found[id][2][n] for id, n in version.frontier["inputs"].items() if id in found}
     bases = {found[id][0]: found[id][2][n] for id, n in version.frontier["cut"].items()}
+    if any(found[id][2][n].id != id for id, n in version.frontier["cut"].items()):
+        return False
     for name, parent in inputs.items():
         is_at_cut = parent is bases[name] if name in SOURCES else any(_gives(q, bases, parent) for q in QUERIES[name])
         if not is_at_cut:

@@ -46,6 +46,11 @@ def test_health_names_each_fault_with_its_remedy(home, tmp_path):
     assert (summary.status, summary.error_count, summary.suspended_count, summary.stale_count) == ("CRITICAL", 1, 1, 1)
 
 
+def test_reading_the_catalog_loads_no_slow_library(home, tmp_path):
+    loaded = streamer(tmp_path, "status", status=1, PYTHONPROFILEIMPORTTIME=1).stderr
+    assert set(re.findall(r"(?m) (sqlalchemy|pyspark|kafka|sqlglot|textual|alembic)$", loaded)) == {"sqlalchemy"}
+
+
 def test_health_still_answers_where_spark_cannot_start(home, tmp_path):
     assert "ERROR source_logs" in streamer(tmp_path, "health", status=1, JAVA_HOME=tmp_path).stdout
 
