@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Case, Result, Rounds
 from streamer import Streamer
 from streamer.cli import terminal
-from streamer.spark.cache import cache_folder
+from streamer.home import cache_folder
 
 
 @dataclass

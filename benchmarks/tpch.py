@@ -10,9 +10,9 @@ from benchmarks.measure import Case
 from benchmarks.run import Run
 from streamer import Streamer
 from streamer.cli import terminal
-from streamer.refresh.properties import Storing
-from streamer.spark.cache import cache_folder
-from streamer.workspace import Heads
+from streamer.home import cache_folder
+from streamer.storage.properties import Storing
+from streamer.workspace.heads import Heads
 
 
 def measure(run: Run, scale: float, numbers: Collection[int] | None, percent: float, *, scattered: bool) -> None:

@@ -30,6 +30,7 @@ _FORMATS = {
     "timeZone": "UTC",
     "ignoreNullFields": "false",
 }
+_OPTIONS = f"map({', '.join(literal(text) for pair in _FORMATS.items() for text in pair)})"
 _SOURCE = {"connector": "string", "table": "string", "ts_ms": "int64", "snapshot": "string", "sequence": "string"}
 
 
@@ -66,7 +67,6 @@ def wrappers(row: T.StructType, key: Sequence[str]) -> tuple[str, str]:
 
 def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: str, generation: int) -> DataFrame:
     """Kafka's `key` and `value`. The changes have `op`, `before`, `after`, `version`, `committed_at` and `snapshot`."""
-    options = f"map({', '.join(literal(text) for pair in _FORMATS.items() for text in pair)})"
     either = "coalesce(after, before)"
     own = ", ".join(f"{literal(name)}, {_sent(f'{either}.{quote(name)}', row[name].dataType)}" for name in key)
     source = (
@@ -79,8 +79,8 @@ def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: s
     )
     for_key, for_value = map(literal, wrappers(row, key))
     return changes.selectExpr(
-        f"IF(op = 't', NULL, concat({for_key}, to_json(named_struct({own}), {options}), '}}')) AS key",
-        f"concat({for_value}, to_json({body}, {options}), '}}') AS value",
+        f"IF(op = 't', NULL, concat({for_key}, to_json(named_struct({own}), {_OPTIONS}), '}}')) AS key",
+        f"concat({for_value}, to_json({body}, {_OPTIONS}), '}}') AS value",
     )
 
 
@@ -109,8 +109,7 @@ def _sent(value: str, type: T.DataType) -> str:
         case T.MapType() if type.keyType == T.StringType():
             return f"transform_values({value}, (k, x) -> {_sent('x', type.valueType)})"
         case T.MapType():
-            options = f"map({', '.join(literal(text) for pair in _FORMATS.items() for text in pair)})"
             sides = (_sent("x.key", type.keyType), _sent("x.value", type.valueType))
-            pair = ", ".join(f"variant_get(parse_json(to_json(array({side}), {options})), '$[0]')" for side in sides)
+            pair = ", ".join(f"variant_get(parse_json(to_json(array({side}), {_OPTIONS})), '$[0]')" for side in sides)
             return f"transform(map_entries({value}), x -> array({pair}))"
     return value

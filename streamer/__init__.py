@@ -10,6 +10,8 @@ gc.disable()
 try:
     from checkpoints.frontier import Frontier
     from streamer.api import Streamer
+    from streamer.definitions.options import TableOptions
+    from streamer.definitions.settings import Settings
     from streamer.errors import (
         DefinitionError,
         NotFoundError,
@@ -38,8 +40,6 @@ try:
         Verification,
         Versions,
     )
-    from streamer.options import TableOptions
-    from streamer.settings import Settings
 finally:
     if _was_collecting:
         gc.enable()

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 from dateutil.parser import isoparse
 
 from cdc import secrets
-from streamer import settings
 from streamer.catalog.controls import HOME, Control, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.records import Dependency, StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
-from streamer.errors import DefinitionError, NotFoundError
+from streamer.definitions import settings
+from streamer.definitions.sources import reporting_faults
+from streamer.errors import DefinitionError, NotFoundError, invalid_option
 from streamer.scheduling import holds, setbacks
-from streamer.sources.definitions import reporting_faults
 
 logger = logging.getLogger("streamer")
 
@@ -38,7 +38,7 @@ class Controls:
         with reporting_faults():
             secrets.refuse_plain({"alert_webhook": given.get("alert_webhook"), **given.get("alert_kafka_options", {})})
         if database != HOME and (wrong := [name for name in values if name not in settings.FOR_A_DATABASE]):
-            raise _invalid(
+            raise invalid_option(
                 f"{wrong[0]} is one for the whole home.", f"A database has {', '.join(settings.FOR_A_DATABASE)}."
             )
         with self._changing() as world:
@@ -52,7 +52,7 @@ class Controls:
 
     def set_status(self, table: StreamTable, status: str) -> None:
         if (wanted := str(status).strip().upper()) not in ("ACTIVE", "SUSPENDED"):
-            raise _invalid(f"status cannot be {status!r}.", "Use ACTIVE or SUSPENDED.")
+            raise invalid_option(f"status cannot be {status!r}.", "Use ACTIVE or SUSPENDED.")
         if wanted == "SUSPENDED":
             self._catalog.update(table.uid, suspension=table.suspension or f"{_user()} suspended it")
             if not table.suspension:
@@ -106,9 +106,9 @@ class Controls:
     def add_watermark_group(self, name: str, sources: Sequence[Dependency], tolerance: float) -> None:
         distinct = tuple({source.location: source for source in sources}.values())
         if len(distinct) < 2:
-            raise _invalid("A watermark group needs at least two sources.", "Give more.")
+            raise invalid_option("A watermark group needs at least two sources.", "Give more.")
         if not (isinstance(tolerance, (int, float)) and 0 <= tolerance < math.inf):
-            raise _invalid(f"tolerance_secs cannot be {tolerance!r}.", "Give a number of seconds from 0 on.")
+            raise invalid_option(f"tolerance_secs cannot be {tolerance!r}.", "Give a number of seconds from 0 on.")
         with self._changing() as world:
             _check_free(world, WatermarkGroup, name)
             group = WatermarkGroup(name=name, sources=distinct, tolerance_secs=tolerance, created_at=_now())
@@ -117,14 +117,14 @@ class Controls:
     def add_refresh_group(self, name: str, members: Sequence[StreamTable], isolation: str) -> None:
         uids, level = tuple({table.uid: None for table in members}), str(isolation).strip().lower()
         if len(uids) < 2:
-            raise _invalid("A refresh group needs at least two stream tables.", "Give more.")
+            raise invalid_option("A refresh group needs at least two stream tables.", "Give more.")
         if level not in ("read_committed", "repeatable_read"):
-            raise _invalid(f"isolation cannot be {isolation!r}.", "Use read_committed or repeatable_read.")
+            raise invalid_option(f"isolation cannot be {isolation!r}.", "Use read_committed or repeatable_read.")
         with self._changing() as world:
             _check_free(world, RefreshGroup, name)
             for table in (table for table in members if table.uid in world.refresh_groups):
                 message = f"{table.name} is already in the refresh group {world.refresh_groups[table.uid].name}."
-                raise _invalid(message, "A table can be in only one.")
+                raise invalid_option(message, "A table can be in only one.")
             group = {"name": name, "members": uids, "isolation": level, "created_at": _now()}
             self._catalog.put_controls(RefreshGroup.model_validate(group))
 
@@ -158,7 +158,9 @@ def _moment(value: datetime | date | str) -> datetime:
         found = found if isinstance(found, datetime) else datetime.combine(found, time())
         return found.astimezone(timezone.utc) if found.tzinfo else found.replace(tzinfo=timezone.utc)
     except (ValueError, TypeError, OverflowError):
-        raise _invalid(f"The watermark cannot be {value!r}.", "Write a time such as 2026-03-01 12:00:00+00.") from None
+        raise invalid_option(
+            f"The watermark cannot be {value!r}.", "Write a time such as 2026-03-01 12:00:00+00."
+        ) from None
 
 
 def _user() -> str:
@@ -170,7 +172,3 @@ def _user() -> str:
 
 def _now() -> datetime:
     return datetime.now(timezone.utc)
-
-
-def _invalid(message: str, hint: str) -> DefinitionError:
-    return DefinitionError("INVALID_OPTION", message, hint)

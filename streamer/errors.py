@@ -12,6 +12,10 @@ class StreamerError(Exception):
         self.message = message
         self.hint = hint
 
+    def reworded(self, message: str) -> StreamerError:
+        """The same error, with a message that also says where it arose."""
+        return type(self)(self.code, message, self.hint)
+
     def __str__(self) -> str:
         return f"[{self.code}] {self.message}\nHint: {self.hint}"
 
@@ -33,7 +37,7 @@ class SourceError(StreamerError):
 
 
 class NotFoundError(StreamerError):
-    """No stream table has this name."""
+    """No stream table, source, publication or group has this name."""
 
 
 class RefreshError(StreamerError):
@@ -41,3 +45,11 @@ class RefreshError(StreamerError):
 
 
 KINDS = {kind.__name__: kind for kind in StreamerError.__subclasses__()}
+
+
+def invalid_option(message: str, hint: str) -> DefinitionError:
+    return DefinitionError("INVALID_OPTION", message, hint)
+
+
+def newer_format(message: str) -> SetupError:
+    return SetupError("NEWER_FORMAT", message, "Upgrade spark-streamer.")

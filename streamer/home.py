@@ -7,8 +7,9 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+import platformdirs
+
 from streamer.errors import SetupError
-from streamer.spark.cache import cache_folder
 
 _OWN, _CATALOG = "./", "catalog.db"
 
@@ -61,3 +62,7 @@ class Home:
             message = f"The home {self.local} cannot be made: {error.strerror}."
             raise SetupError("INVALID_HOME", message, "Give a folder that you can write to.") from error
         return self.local / _CATALOG
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("STREAMER_CACHE") or platformdirs.user_cache_dir("streamer")).absolute()

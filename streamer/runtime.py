@@ -6,26 +6,24 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from cdc.messages.codecs import ddl
-from cdc.spelling import quote
-from checkpoints.delta_log import DeltaLog
-from streamer import bulk, handover, renaming
+from streamer import handover
 from streamer.catalog.records import Dependency, Source, StreamTable, Survey
-from streamer.catalog.services import Request
+from streamer.catalog.services import Handover
 from streamer.catalog.store import Catalog
-from streamer.errors import DefinitionError, RefreshError, SourceError, StreamerError
+from streamer.configuration.project import Project
+from streamer.definitions.names import TableName
+from streamer.definitions.options import TableOptions
+from streamer.definitions.sources import DeltaTable
+from streamer.errors import StreamerError
 from streamer.home import Home
-from streamer.lifecycle import Lifecycle
 from streamer.models import Change, Erasure, Explanation, RefreshResult, Repair, Validation, Verification
-from streamer.monitoring import statistics, surveying, watch
+from streamer.monitoring import surveying, watch
 from streamer.monitoring.couriers import couriers
 from streamer.monitoring.dog_feeding import DogFeeding
-from streamer.names import TableName
-from streamer.options import TableOptions
 from streamer.outputs import changes
 from streamer.outputs.publishing import Publisher
 from streamer.pipelines.catch_up import CatchUp
@@ -34,25 +32,22 @@ from streamer.pipelines.service import Service
 from streamer.projects import applying
 from streamer.projects.declarations import Declared
 from streamer.projects.planning import Planner
-from streamer.projects.project import Project
-from streamer.queries.sources import without_helpers
+from streamer.queries.sources import read_stored
+from streamer.recovery import restoring
 from streamer.recovery.dumps import Dump
 from streamer.recovery.erasure import Eraser
 from streamer.recovery.repair import Repairer
-from streamer.refresh import explanation, verification
+from streamer.refresh import explanation, manual, verification
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion
 from streamer.refresh.together import Together
-from streamer.sources import dead_letters
-from streamer.sources.definitions import PolledSource
+from streamer.sources import dead_letters, delta_tables
 from streamer.sources.keeper import Keeper
 from streamer.sources.lifecycle import SourceLifecycle
-from streamer.spark import failures, jvm, plans
-from streamer.statements.execution import execute
-from streamer.workspace import Heads, Workspace
-
-if TYPE_CHECKING:
-    from streamer.api import Streamer
+from streamer.spark import failures, jvm
+from streamer.statements import on_spark, views
+from streamer.tables import bulk, renaming
+from streamer.tables.lifecycle import Lifecycle
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 
@@ -65,6 +60,7 @@ class Runtime:
     ) -> None:
         self.workspace = Workspace(spark, home, catalog, project)
         self.refresher = Refresher(self.workspace)
+        self.refresh = partial(manual.refresh, self.refresher)
         self._tidied = -1
         self.lifecycle = Lifecycle(self.refresher)
         self._lookout, mirroring = self.workspace.twin(), self.workspace.twin("sources")
@@ -90,10 +86,9 @@ class Runtime:
     def namespace(self) -> tuple[str, ...]:
         return jvm.current_namespace(self.workspace.spark)
 
-    def sql(self, streamer: Streamer, statement: str) -> DataFrame:
-        rows = execute(streamer, self.workspace, self.together, statement)
-        self.workspace.copies.update()
-        return rows
+    def sql(self, statement: str, readable: Mapping[str, views.View]) -> DataFrame:
+        """A statement of Spark's own."""
+        return on_spark.run(self.workspace, self.together, statement, readable)
 
     def bulk_create(self, definitions: Sequence[Mapping[str, Any]]) -> list[str]:
         drafts = bulk.drafts_of(self.lifecycle, self.namespace, definitions)
@@ -104,23 +99,10 @@ class Runtime:
         renaming.rename(self.workspace, old, new)
 
     def seed_of(self, table: StreamTable) -> str:
-        columns = self.read(TableName.parse(table.name)).schema.fields
-        return f"SELECT {', '.join(f'CAST(NULL AS {ddl(c.dataType)}) AS {quote(c.name)}' for c in columns)} WHERE FALSE"
+        return restoring.seed_of(self.workspace, table.name)
 
     def restore(self, dump: Dump) -> list[str]:
-        """Give the names of the stream tables that were made."""
-        catalog = self.workspace.catalog
-        self.lifecycle.tidy()
-        with self.workspace.working():
-            self.workspace.registry.add_missing(dump.names)
-        for name, source in ((name, own) for name, own in dump.sources.items() if not catalog.find_source(name)):
-            if isinstance(source, PolledSource):
-                self.sources.add_polled(TableName.parse(name), source)
-            else:
-                self.sources.add_topics(TableName.parse(name), source)
-        drafts = [draft for draft in dump.stream_tables if not catalog.find(draft.name)]
-        bulk.create_all(self.workspace, self.lifecycle, drafts)
-        return [draft.name for draft in drafts]
+        return restoring.restore(self.workspace, self.lifecycle, self.sources, dump)
 
     def repair(self) -> list[Repair]:
         return Repairer(self.refresher).run()
@@ -133,15 +115,9 @@ class Runtime:
         return surveying.survey(self._surveyor)
 
     def follow_project(
-        self,
-        streamer: Streamer,
-        declared: Mapping[TableName, Declared],
-        own: Mapping[str, str],
-        *,
-        prune: bool,
-        applies: bool,
+        self, declared: Mapping[TableName, Declared], own: Mapping[str, str], *, prune: bool, applies: bool
     ) -> list[Change]:
-        planner = Planner(self.workspace, self.lifecycle, self.sources, streamer.sql, declared, own)
+        planner = Planner(self.workspace, self.lifecycle, self.sources, partial(self.sql, readable={}), declared, own)
         if not applies:
             return [step.change for step in planner.plan(prune=prune)]
         with self.workspace.catalog.locks.holding("project"):
@@ -161,60 +137,17 @@ class Runtime:
             for courier in () if self.workspace.catalog.services.all() else self._couriers:
                 courier.step()
 
-    def base_source(self, name: str) -> tuple[Dependency, int]:
-        """The Delta table that a name means, and its latest version."""
-        workspace = self._lookout
-        text = name if "`" in name else TableName.parse(name, self.namespace).sql
-        with workspace.working():
-            leaves = plans.leaves(rows := workspace.session.table(text))
-            if plans.as_view(rows) or len(leaves) != 1 or leaves[0].location is None:
-                raise SourceError(
-                    "NOT_A_DELTA_TABLE", f"{name} is not a Delta table.", "Name the table that is loaded."
-                )
-            head = Heads(workspace).of(leaves[0].location)
-        source = Dependency(
-            delta_id=head.id, title=leaves[0].title, location=workspace.home.portable(leaves[0].location)
-        )
-        if workspace.catalog.world().graph.stream_table(source):
-            raise DefinitionError("IS_STREAM_TABLE", f"{name} is a stream table, not a source.", "Suspend it instead.")
-        return source, head.version
+    def add_delta_table(self, name: TableName, table: DeltaTable, *, if_not_exists: bool = False) -> None:
+        delta_tables.add(self.workspace, name, table, if_not_exists=if_not_exists)
 
-    def refresh(
-        self,
-        table: StreamTable,
-        *,
-        force_full: bool,
-        ignore_gates: bool = False,
-        fuse: Literal["apply", "skip_changes"] | None = None,
-    ) -> RefreshResult:
-        if table.blown_at and not fuse:
-            raise RefreshError(
-                "FUSE_BLOWN", f"The fuse of {table.name} has blown: {table.blow_reason}.", "Use reset_fuse."
-            )
-        if table.suspension and not fuse:
-            raise RefreshError("SUSPENDED", f"{table.name} is suspended: {table.suspension}.", "Resume it first.")
-        occasion = Occasion("MANUAL", pull_all=True, force_full=force_full, ignore_gates=ignore_gates, fuse=fuse)
-        outcomes = self.refresher.refresh([table.uid], occasion)
-        if table.uid not in outcomes:
-            # Another process dropped it meanwhile.
-            table = self.workspace.catalog.table(table.name)
-            return self.refresh(table, force_full=force_full, ignore_gates=ignore_gates)
-        if isinstance(outcome := outcomes[table.uid], StreamerError):
-            raise outcome
-        return outcome
+    def base_source(self, name: str) -> tuple[Dependency, int]:
+        return delta_tables.find(self._lookout, name)
 
     def read(self, name: TableName) -> DataFrame:
-        location = self.workspace.home.resolved(self.workspace.catalog.location(str(name)))
-        with failures.translating():
-            return without_helpers(self.workspace.spark.read.format("delta").load(location))
+        return read_stored(self.workspace, str(name))
 
     def changes(self, name: TableName, since: int | datetime | str | None) -> DataFrame:
-        location = self.workspace.home.resolved(self.workspace.catalog.location(str(name)))
-        with failures.translating():
-            log = DeltaLog(self.workspace.spark, location, self.workspace.files)
-            if (head := log.head()) is None:
-                raise SourceError("NOT_A_DELTA_TABLE", f"The Delta table of {name} is gone.", "Refresh it.")
-            return changes.shown(changes.feed(log, changes.version_at(log, head, since), head.version))
+        return changes.since(self.workspace, str(name), since)
 
     def dead_letters(self, source: Source) -> DataFrame:
         with failures.translating():
@@ -224,24 +157,14 @@ class Runtime:
         return verification.verify(self.refresher, table)
 
     def validate(self, query: str, dialect: str) -> Validation:
-        definition = self.lifecycle.define(query, None, "AUTO", dialect, TableOptions())
-        return explanation.validation(self.lifecycle.compile(definition))
+        definition = self.lifecycle.definer.define(query, None, "AUTO", dialect, TableOptions())
+        return explanation.validation(self.lifecycle.definer.compile(definition))
 
     def explain(self, table: StreamTable, *, analyze: bool) -> Explanation:
-        with self.workspace.working(), self.workspace.steps.recording(table.name) as steps:
-            if analyze:
-                for parent in self.workspace.catalog.world().graph.parents(table.uid):
-                    self.refresher.refresh([parent.uid], Occasion("MANUAL", pull_all=True))
-            found = explanation.explain(self.refresher, table)
-            if not analyze:
-                return found
-            self.refresh(table, force_full=False)
-        last = statistics.explain_mode(self.workspace.catalog, table).explanation
-        return found.model_copy(update={"analysis": steps, "last_refresh": last})
+        return (explanation.analyze if analyze else explanation.explain)(self.refresher, table)
 
-    def _serve(self, request: Request) -> RefreshResult:
-        table = self.workspace.catalog.table(request.name)
-        return self.refresh(table, force_full=request.force_full, ignore_gates=request.ignore_gates)
+    def _serve(self, asked: Handover) -> RefreshResult:
+        return self.refresh(asked.name, force_full=asked.force_full, ignore_gates=asked.ignore_gates)
 
     def _tidy(self) -> None:
         """Finish what a dead process left half made, and copy what a process with no Spark has defined."""

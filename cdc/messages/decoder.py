@@ -23,7 +23,7 @@ _MOST_FRAMES = 200
 
 
 @dataclass(frozen=True)
-class Survey:
+class Frames:
     """The frames of some messages, in the order in which they first come."""
 
     values: dict[str, Layout]
@@ -49,7 +49,7 @@ class Decoder:
         """Without the schemas, which are most of the bytes."""
         return self._with_schemas(messages).drop("key_schema", "value_schema")
 
-    def survey(self, framed: DataFrame) -> Survey:
+    def survey(self, framed: DataFrame) -> Frames:
         groups = framed.groupBy("value_frame", "key_frame", "partition").agg({"offset": "min", "sent_at": "min"})
         found = groups.select("min(sent_at)", "partition", "min(offset)", "value_frame", "key_frame").collect()
         found = [row for row in found if row["value_frame"] != frames.HEARTBEAT]
@@ -65,9 +65,9 @@ class Decoder:
             values[value] = self._layout("value", value, partition, offset, len(values))
             keys[key] = self._layout("key", key, partition, offset, len(keys))
         has_unkeyed = keys.pop(frames.NONE, None) is not None
-        return Survey(values, keys, firsts, self._key_names(keys), has_unkeyed)
+        return Frames(values, keys, firsts, self._key_names(keys), has_unkeyed)
 
-    def events(self, framed: DataFrame, survey: Survey, shape: Shape, fills: Mapping[str, str]) -> DataFrame:
+    def events(self, framed: DataFrame, survey: Frames, shape: Shape, fills: Mapping[str, str]) -> DataFrame:
         """`fills` has the SQL of a column's value in the messages that are older than the column."""
         keys = {frame: own for frame in survey.keys if (own := self._key_layout(frame, survey, shape))}
         all_have_keys = keys.keys() == survey.keys.keys() and not survey.has_unkeyed
@@ -133,7 +133,7 @@ class Decoder:
                 return tuple(json.loads(key).keys()) or None
         return None
 
-    def _key_layout(self, frame: str, survey: Survey, shape: Shape) -> Layout | None:
+    def _key_layout(self, frame: str, survey: Frames, shape: Shape) -> Layout | None:
         """None unless the keys of this frame have the whole key."""
         layout, wanted = survey.keys[frame], {name.lower() for name in shape.key}
         if frame == frames.BARE or (frame.startswith(frames.JSON) and layout.fault):

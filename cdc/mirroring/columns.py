@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import types as T
 
 from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.decoder import Survey
+from cdc.messages.decoder import Frames
 from cdc.messages.layouts import Layout
 from cdc.messages.reading import Reading
 from cdc.mirroring.progress import Progress
@@ -35,7 +35,7 @@ class Evolution:
 
 
 def evolve(
-    stored: T.StructType, declared: T.StructType, reading: Reading, survey: Survey, progress: Progress
+    stored: T.StructType, declared: T.StructType, reading: Reading, survey: Frames, progress: Progress
 ) -> Evolution:
     """The user's declarations come first, and then each schema that is new."""
     evolution = Evolution({own.name: own.dataType for own in stored.fields if reading.keeps(own.name)}, progress)

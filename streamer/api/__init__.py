@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from streamer.api.monitoring import MonitoringCalls
 from streamer.api.sources import SourceCalls
+from streamer.configuration.project import no_project
 from streamer.models import Change, RefreshResult
-from streamer.projects.project import no_project
 from streamer.tabular import tabular
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ class Streamer(MonitoringCalls, SourceCalls):
 
     def sql(self, statement: str) -> DataFrame:
         """Run a statement of Spark SQL, or one on stream tables. A new table is Delta, with its change feed on."""
-        return self._runtime.sql(self, statement)
+        from streamer.api import statements
+
+        return statements.execute(self, statement)
 
     def write_and_refresh(self, sql: str, stream_table_name: str) -> RefreshResult:
         """Run a statement, and return when a table shows what it wrote. They are not one transaction."""
@@ -82,4 +84,4 @@ class Streamer(MonitoringCalls, SourceCalls):
         if (project := self._configuration.project) is None:
             raise no_project()
         declared = declarations.read(project)
-        return self._runtime.follow_project(self, declared, project.spark, prune=prune, applies=applies)
+        return self._runtime.follow_project(declared, project.spark, prune=prune, applies=applies)

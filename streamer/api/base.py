@@ -7,11 +7,11 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any, Literal
 
+from streamer.catalog import lineage
 from streamer.catalog.records import StreamTable
-from streamer.configuration import Configuration
+from streamer.configuration.origins import Configuration
 from streamer.controls import Controls
-from streamer.names import DEFAULT_NAMESPACE, TableName
-from streamer.recovery import lineage
+from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

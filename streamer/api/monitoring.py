@@ -8,12 +8,29 @@ from typing import TYPE_CHECKING
 
 from streamer.api.recovery import RecoveryCalls
 from streamer.catalog.records import StreamTable, Survey
-from streamer.errors import DefinitionError, StreamerError
-from streamer.models import Alert, HealthCheck, PendingChanges, RefreshRecord
-from streamer.monitoring import diagnosis, graphs, health, own_tables, statistics, watch
+from streamer.definitions.values import row_count
+from streamer.errors import StreamerError, invalid_option
+from streamer.models import (
+    Alert,
+    Diagnosis,
+    Efficiency,
+    HealthCheck,
+    HealthSummary,
+    ModeExplanation,
+    Overhead,
+    OwnTable,
+    PendingChanges,
+    Recommendation,
+    RefreshRecord,
+    RefreshStatistics,
+    TableSource,
+    TreeLine,
+)
+from streamer.monitoring import diagnosis, graphs, health, own_tables, watch
 from streamer.monitoring.listeners import Listener
-from streamer.suggestions import nearest
+from streamer.status import statistics
 from streamer.tabular import tabular
+from streamer.text.suggestions import nearest
 
 if TYPE_CHECKING:
     from streamer.monitoring.endpoints import Endpoints
@@ -35,7 +52,7 @@ class MonitoringCalls(RecoveryCalls):
                 survey = error
         return health.checks(self._catalog, self.status(), survey)
 
-    def health_summary(self) -> health.HealthSummary:
+    def health_summary(self) -> HealthSummary:
         return health.summary(self._catalog, self.status())
 
     def get_staleness(self, name: str) -> float | None:
@@ -47,25 +64,25 @@ class MonitoringCalls(RecoveryCalls):
         return self.get_refresh_history(None, max_rows)
 
     @tabular
-    def refresh_stats(self, name: str | None = None) -> list[statistics.RefreshStatistics]:
+    def refresh_stats(self, name: str | None = None) -> list[RefreshStatistics]:
         """Each table's totals since it was made."""
         return statistics.refresh_statistics(self._catalog, self.status(name))
 
     @tabular
-    def refresh_efficiency(self) -> list[statistics.Efficiency]:
+    def refresh_efficiency(self) -> list[Efficiency]:
         """How following the changes compares with recomputing."""
         return statistics.efficiency(self._catalog)
 
-    def explain_refresh_mode(self, name: str) -> statistics.ModeExplanation:
+    def explain_refresh_mode(self, name: str) -> ModeExplanation:
         """Which way a table's last refresh took, and why."""
         return statistics.explain_mode(self._catalog, self._table(name))
 
     @tabular
-    def recommend_refresh_mode(self, name: str | None = None) -> list[statistics.Recommendation]:
+    def recommend_refresh_mode(self, name: str | None = None) -> list[Recommendation]:
         return [statistics.recommend(self._catalog, table) for table in self._chosen(name)]
 
     @tabular
-    def diagnose_errors(self, name: str | None = None) -> list[diagnosis.Diagnosis]:
+    def diagnose_errors(self, name: str | None = None) -> list[Diagnosis]:
         """A table's last five errors with a remedy each. With no name, the last of each table that is failing."""
         if name is not None:
             return diagnosis.diagnose(self._catalog, self._table(name))
@@ -81,33 +98,31 @@ class MonitoringCalls(RecoveryCalls):
         return [own for own in survey.pending if own.stream_table in names] if survey else []
 
     @tabular
-    def list_sources(self, name: str | None = None) -> list[graphs.TableSource]:
+    def list_sources(self, name: str | None = None) -> list[TableSource]:
         """What a table reads directly."""
         names = {table.name for table in self._chosen(name)}
         return [own for own in graphs.dependencies(self._catalog.world()) if own.stream_table in names]
 
     @tabular
-    def dependency_tree(self) -> list[graphs.TreeLine]:
+    def dependency_tree(self) -> list[TreeLine]:
         return graphs.tree(self._catalog.world())
 
     def explain_dag(self, format: str = "mermaid") -> str:
         """The graph of all tables, for `mermaid` or `dot`."""
         writers = {"mermaid": graphs.mermaid, "dot": graphs.dot}
         if (write := writers.get(str(format).lower())) is None:
-            raise DefinitionError("INVALID_OPTION", f"format cannot be {format!r}.", nearest(format, writers))
+            raise invalid_option(f"format cannot be {format!r}.", nearest(format, writers))
         return write(self._catalog.world().graph)
 
     @tabular
     def alerts(self, max_rows: int = 50) -> list[Alert]:
         """The latest alerts, newest first."""
-        if max_rows < 0:
-            raise DefinitionError("INVALID_OPTION", f"max_rows cannot be {max_rows}.", "Give a count of rows.")
-        return self._catalog.alerts.latest(max_rows)
+        return self._catalog.alerts.latest(row_count(max_rows))
 
     def on_alert(self, callback: Callable[[Alert], object]) -> Listener:
         """Have a function called with each new alert, on a thread of its own, until the listener's `close`."""
         if not callable(callback):
-            raise DefinitionError("INVALID_OPTION", f"{callback!r} is not a function.", "Give one of one argument.")
+            raise invalid_option(f"{callback!r} is not a function.", "Give one of one argument.")
         return Listener(self._catalog.alerts, callback)
 
     def serve_metrics(self, host: str | None = None, port: int | None = None) -> Endpoints:
@@ -121,7 +136,7 @@ class MonitoringCalls(RecoveryCalls):
         address = host or own.metrics_host, own.metrics_port if port is None else port
         return Endpoints(self._catalog, self._home, trouble, *address)
 
-    def setup_dog_feeding(self) -> list[own_tables.OwnTable]:
+    def setup_dog_feeding(self) -> list[OwnTable]:
         """Make stream tables over Streamer's own history, in the database `streamer`. It needs Spark."""
         self._runtime.dog_feeding.set_up()
         return self.dog_feeding_status()
@@ -130,14 +145,14 @@ class MonitoringCalls(RecoveryCalls):
         self._runtime.dog_feeding.tear_down()
 
     @tabular
-    def dog_feeding_status(self) -> list[own_tables.OwnTable]:
+    def dog_feeding_status(self) -> list[OwnTable]:
         found = {own.name: dict(own) for own in self.refresh_stats()}
         return [
-            own_tables.OwnTable.model_validate(found.get(name, {"name": name}) | {"exists": name in found})
+            OwnTable.model_validate(found.get(name, {"name": name}) | {"exists": name in found})
             for name in own_tables.QUERIES
         ]
 
-    def scheduler_overhead(self) -> own_tables.Overhead:
+    def scheduler_overhead(self) -> Overhead:
         return own_tables.overhead(self._catalog, datetime.now(timezone.utc))
 
     def _chosen(self, name: str | None) -> list[StreamTable]:

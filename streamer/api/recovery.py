@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from streamer.api.scheduling import SchedulingCalls
-from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
 from streamer.errors import DefinitionError
 from streamer.models import Erasure, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
 from streamer.recovery import dumps
@@ -24,17 +23,8 @@ class RecoveryCalls(SchedulingCalls):
     @tabular
     def restore_definitions(self, dump: str) -> list[TableStatus]:
         """Make what a dump has and the home lacks. The stream tables are made all or none."""
-        found, world = dumps.Dump.parse(dump), self._catalog.world()
-        stored = {own.name: own.values for own in world.all(StoredSettings)}
-        for database, values in found.settings.items():
-            self._controls.configure(database, values | stored.get(database, {}))
+        found = dumps.Dump.parse(dump)
         made = self._runtime.restore(found)
-        for name, (members, isolation) in found.refresh_groups.items():
-            if not world.find(RefreshGroup, name):
-                self.create_refresh_group(name, members, isolation)
-        for name, (sources, tolerance) in found.watermark_groups.items():
-            if not world.find(WatermarkGroup, name):
-                self.create_watermark_group(name, sources, tolerance)
         return [status for status in self.status() if status.name in made]
 
     def approve_rebuild(self, name: str) -> TableStatus:

@@ -6,13 +6,29 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from streamer import overviews
 from streamer.api.tables import TableCalls
 from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
-from streamer.errors import DefinitionError
-from streamer.models import RefreshResult, Setting, TableStatus
-from streamer.names import TableName
-from streamer.settings import Settings
+from streamer.definitions.names import TableName
+from streamer.definitions.settings import Settings
+from streamer.errors import DefinitionError, invalid_option
+from streamer.models import (
+    CycleStatus,
+    DatabaseStatus,
+    DiamondMember,
+    FuseStatus,
+    GateStatus,
+    JobStatus,
+    PlannedRefresh,
+    PoolStatus,
+    RefreshGroupStatus,
+    RefreshResult,
+    ScanStatistics,
+    Setting,
+    TableStatus,
+    WatermarkGroupStatus,
+    WatermarkStatus,
+)
+from streamer.status import overviews, workers
 from streamer.tabular import tabular
 
 if TYPE_CHECKING:
@@ -47,7 +63,7 @@ class SchedulingCalls(TableCalls):
     def cancel_refresh(self, name: str) -> bool:
         """Cancel a table's refresh, in whichever process. False if none is under way."""
         uid = self._table(name).uid
-        own = [job for job in overviews.live_jobs(self._catalog) if uid in job.members and job.status == "RUNNING"]
+        own = [job for job in workers.live_jobs(self._catalog) if uid in job.members and job.status == "RUNNING"]
         self._catalog.activity.update_jobs([job.job_id for job in own], is_cancelled=True)
         return bool(own)
 
@@ -72,7 +88,7 @@ class SchedulingCalls(TableCalls):
             self._controls.ungate(name=source, location=self._runtime.base_source(source)[0].location)
 
     @tabular
-    def source_gates(self) -> list[overviews.GateStatus]:
+    def source_gates(self) -> list[GateStatus]:
         """Every gate, the closed ones first."""
         return overviews.gates(self._catalog.world())
 
@@ -91,11 +107,11 @@ class SchedulingCalls(TableCalls):
         self._controls.drop_group(WatermarkGroup, group_name)
 
     @tabular
-    def watermarks(self) -> list[overviews.WatermarkStatus]:
+    def watermarks(self) -> list[WatermarkStatus]:
         return overviews.watermarks(self._catalog.world())
 
     @tabular
-    def watermark_status(self) -> list[overviews.WatermarkGroupStatus]:
+    def watermark_status(self) -> list[WatermarkGroupStatus]:
         """Each watermark group, and whether it is aligned."""
         return overviews.watermark_groups(self._catalog.world())
 
@@ -109,11 +125,11 @@ class SchedulingCalls(TableCalls):
         self._controls.drop_group(RefreshGroup, group_name)
 
     @tabular
-    def refresh_groups(self) -> list[overviews.RefreshGroupStatus]:
+    def refresh_groups(self) -> list[RefreshGroupStatus]:
         return overviews.refresh_groups(self._catalog.world())
 
     @tabular
-    def fuse_status(self) -> list[overviews.FuseStatus]:
+    def fuse_status(self) -> list[FuseStatus]:
         return overviews.fuses(self._catalog.world())
 
     def reset_fuse(self, name: str, action: str = "apply") -> RefreshResult:
@@ -121,45 +137,45 @@ class SchedulingCalls(TableCalls):
         table, chosen = self._table(name), str(action).strip().lower()
         if chosen not in ("apply", "reinitialize", "skip_changes"):
             hint = "Use apply, reinitialize or skip_changes."
-            raise DefinitionError("INVALID_OPTION", f"action cannot be {action!r}.", hint)
+            raise invalid_option(f"action cannot be {action!r}.", hint)
         if table.blown_at is None:
             raise DefinitionError("FUSE_NOT_BLOWN", f"The fuse of {table.name} has not blown.", "See `streamer fuses`.")
         skips = chosen == "skip_changes"
         return self._runtime.refresh(
-            table, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply"
+            table.name, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply"
         )
 
     @tabular
-    def diamond_groups(self) -> list[overviews.DiamondMember]:
+    def diamond_groups(self) -> list[DiamondMember]:
         """The tables that must hold one cut."""
         return overviews.diamonds(self._catalog.world())
 
     @tabular
-    def scc_status(self) -> list[overviews.CycleStatus]:
+    def scc_status(self) -> list[CycleStatus]:
         """The tables that read each other."""
         return overviews.cycles(self._catalog.world())
 
-    def worker_pool_status(self) -> overviews.PoolStatus:
-        return overviews.pool(self._catalog)
+    def worker_pool_status(self) -> PoolStatus:
+        return workers.pool(self._catalog)
 
     @tabular
-    def parallel_job_status(self, max_age_seconds: float = 300) -> list[overviews.JobStatus]:
+    def parallel_job_status(self, max_age_seconds: float = 300) -> list[JobStatus]:
         """The refreshes that are waiting, running or lately ended. They are kept for an hour."""
         if not (isinstance(max_age_seconds, (int, float)) and max_age_seconds >= 0):
-            raise DefinitionError("INVALID_OPTION", f"max_age_seconds cannot be {max_age_seconds!r}.", "Give a number.")
-        return overviews.jobs(self._catalog, min(max_age_seconds, 86_400))
+            raise invalid_option(f"max_age_seconds cannot be {max_age_seconds!r}.", "Give a number.")
+        return workers.jobs(self._catalog, min(max_age_seconds, 86_400))
 
     @tabular
-    def database_status(self) -> list[overviews.DatabaseStatus]:
-        return overviews.databases(self._catalog)
+    def database_status(self) -> list[DatabaseStatus]:
+        return workers.databases(self._catalog)
 
     @tabular
-    def shared_scan_stats(self) -> list[overviews.ScanStatistics]:
+    def shared_scan_stats(self) -> list[ScanStatistics]:
         """How often each table's changes were needed, and how often they were read."""
         return overviews.scans(self._catalog)
 
     @tabular
-    def dispatch_order(self) -> list[overviews.PlannedRefresh]:
+    def dispatch_order(self) -> list[PlannedRefresh]:
         """The order in which the workers would take the tables if all were due. Nothing is run."""
         return overviews.dispatch_order(self._catalog.world())
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from streamer import status
 from streamer.api.base import Base
 from streamer.catalog.records import Source
+from streamer.definitions.sources import DeltaTable, Destination, KafkaSource, PolledSource, source_of, stated
 from streamer.models import (
     PublicationStatus,
     SourceStatus,
 )
-from streamer.sources.definitions import Destination, KafkaSource, PolledSource, is_for_kafka, stated
+from streamer.status import statuses
 from streamer.tabular import tabular
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 class SourceCalls(Base):
     def add_source(self, name: str, path: str | os.PathLike[str], *, enable_change_feed: bool = False) -> None:
         """Give an existing Delta table a name that queries can use."""
-        self._runtime.lifecycle.add_source(self._name(name), path, enable_change_feed=enable_change_feed)
+        own = stated(DeltaTable, {"location": path, "enable_change_feed": enable_change_feed})
+        self._runtime.add_delta_table(self._name(name), own)
 
     @tabular
     def add_debezium_source(
@@ -39,8 +40,7 @@ class SourceCalls(Base):
     ) -> list[SourceStatus]:
         """Mirror a topic of change events. With `topic_pattern`, `name` is a database with a table for each topic."""
         own = {"bootstrap_servers": bootstrap_servers, "topic": topic, "key": key, "schema": schema}
-        self._add_topics(name, stated(KafkaSource, own | options))
-        return self.sources(name)
+        return self._add_mirror(name, stated(KafkaSource, own | options))
 
     @tabular
     def add_json_source(
@@ -60,19 +60,17 @@ class SourceCalls(Base):
     @tabular
     def add_polled_source(self, name: str, **options: Any) -> list[SourceStatus]:
         """Mirror a `table`, one at a JDBC `url`, or the files at a `path`, by comparing on a `schedule`."""
-        table, definition = self._name(name), stated(PolledSource, options)
-        self._runtime.sources.add_polled(table, definition)
-        return self.sources(name)
+        return self._add_mirror(name, stated(PolledSource, options))
 
     @tabular
     def create_source(self, name: str, *, if_not_exists: bool = False, **options: Any) -> list[SourceStatus]:
-        """Add a source of whichever kind its options describe."""
+        """Add a source of whichever kind its options describe. A Delta table's `location` needs no mirror."""
         if if_not_exists and self._catalog.find_source(str(self._name(name))):
             return self.sources(name)
-        if not is_for_kafka(options):
-            return self.add_polled_source(name, **options)
-        self._add_topics(name, stated(KafkaSource, options))
-        return self.sources(name)
+        if not isinstance(own := source_of(options), DeltaTable):
+            return self._add_mirror(name, own)
+        self._runtime.add_delta_table(self._name(name), own, if_not_exists=if_not_exists)
+        return []
 
     @tabular
     def alter_source(self, name: str, **options: Any) -> list[SourceStatus]:
@@ -128,15 +126,16 @@ class SourceCalls(Base):
     @tabular
     def publications(self) -> list[PublicationStatus]:
         """How far each publication has got."""
-        return status.publications(self._catalog)
+        return statuses.publications(self._catalog)
 
     def changes(self, name: str, since: int | datetime | str | None = None) -> DataFrame:
         """A table's changes after a version or a time, with the columns that Delta's change feed adds."""
         return self._runtime.changes(self._name(name), since)
 
-    def _add_topics(self, name: str, definition: KafkaSource) -> None:
+    def _add_mirror(self, name: str, definition: KafkaSource | PolledSource) -> list[SourceStatus]:
         table = self._name(name)
-        self._runtime.sources.add_topics(table, definition)
+        self._runtime.sources.add(table, definition)
+        return self.sources(name)
 
     def _source(self, name: str) -> Source:
         return self._catalog.source(str(self._name(name)))

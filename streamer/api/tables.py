@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from streamer import handover
 from streamer.api.base import Base
-from streamer.errors import DefinitionError
+from streamer.definitions.names import TableName
+from streamer.definitions.options import OptionArguments, TableOptions
+from streamer.definitions.values import row_count
 from streamer.models import (
     Explanation,
     RefreshRecord,
@@ -16,9 +18,7 @@ from streamer.models import (
     Validation,
     Verification,
 )
-from streamer.names import TableName
-from streamer.options import OptionArguments, TableOptions
-from streamer.status import statuses
+from streamer.status.statuses import statuses
 from streamer.tabular import tabular
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class TableCalls(Base):
     ) -> TableStatus:
         """Make a Delta table that is kept equal to a query."""
         table, lifecycle = self._name(name), self._runtime.lifecycle
-        definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
+        definition = lifecycle.definer.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
         lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
         return self.status(name)[0]
 
@@ -85,7 +85,7 @@ class TableCalls(Base):
     ) -> TableStatus:
         """Make a stream table, or give the one of this name a new definition."""
         table, lifecycle = self._name(name), self._runtime.lifecycle
-        definition = lifecycle.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
+        definition = lifecycle.definer.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
         if self._exists(table):
             lifecycle.redefine(table, definition, enable_change_feed=enable_change_feed)
         else:
@@ -137,7 +137,7 @@ class TableCalls(Base):
         """Bring a table, and first its ancestors, to the latest versions that gates and watermarks allow."""
         table = self._table(name)
         result = handover.ask(self._catalog.services, table.name, force_full=force_full, ignore_gates=ignore_gates)
-        return result or self._runtime.refresh(self._table(name), force_full=force_full, ignore_gates=ignore_gates)
+        return result or self._runtime.refresh(table.name, force_full=force_full, ignore_gates=ignore_gates)
 
     def read(self, name: str) -> DataFrame:
         """A stream table's rows, with exactly its query's columns; or a mirror's, with exactly its source's."""
@@ -169,10 +169,8 @@ class TableCalls(Base):
     @tabular
     def get_refresh_history(self, name: str | None = None, max_rows: int = 20) -> list[RefreshRecord]:
         """The latest refreshes of one table or of all, newest first."""
-        if max_rows < 0:
-            raise DefinitionError("INVALID_OPTION", f"max_rows cannot be {max_rows}.", "Give a count of rows.")
         uid = None if name is None else self._table(name).uid
-        return self._catalog.refreshes.latest(uid, max_rows)
+        return self._catalog.refreshes.latest(uid, row_count(max_rows))
 
     def _exists(self, name: TableName) -> bool:
         """One of an unfinished bulk may yet go."""

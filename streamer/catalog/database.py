@@ -12,7 +12,7 @@ from filelock import FileLock
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from streamer.catalog import schema
-from streamer.errors import SetupError
+from streamer.errors import SetupError, newer_format
 
 _HINT = "Give a URL such as postgresql://streamer@db/streamer, or sqlite:////var/streamer/catalog.db."
 _POSTGRESQL = "postgresql"
@@ -98,7 +98,7 @@ class Database:
             found: int = connection.execute(sa.select(schema.header.c.format)).scalar_one()
         if found > schema.FORMAT:
             message = f"The catalog has format {found}, and this release reads up to format {schema.FORMAT}."
-            raise SetupError("NEWER_FORMAT", message, "Upgrade spark-streamer.")
+            raise newer_format(message)
         return found
 
     def _migrate(self) -> None:

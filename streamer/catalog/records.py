@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict
 
 from cdc.mirroring.progress import Progress
 from checkpoints.frontier import Frontier
+from streamer.definitions.options import TableOptions
+from streamer.definitions.sources import Destination, KafkaSource, SourceDefinition
 from streamer.models import JobState, Mode, PendingChanges, RefreshMode, UnitKind
-from streamer.options import TableOptions
-from streamer.sources.definitions import Destination, KafkaSource, SourceDefinition
 
 LOADING, HALF_DONE = "its snapshot has not ended", "a source transaction is only partly mirrored"
 
@@ -240,3 +240,15 @@ class Scans:
     scans: int = 0
     bytes_requested: int = 0
     bytes_scanned: int = 0
+
+
+class Draft(BaseModel):
+    """A table that is to be made. One on a cycle starts as its `seed`, an empty query with the right columns."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    definition: Definition
+    initialize: bool = True
+    enable_change_feed: bool = False
+    seed: str | None = None

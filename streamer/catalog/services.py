@@ -22,7 +22,7 @@ _LEADER, _MEMBER = "service", "member "
 _REQUESTS_KEPT = timedelta(days=1)
 
 
-class Request(BaseModel):
+class Handover(BaseModel):
     """A manual refresh. Once it is done, it has a `result`, or else an error's kind, code, message and hint."""
 
     id: str
@@ -87,7 +87,7 @@ class Services:
         return any(self._leases.live(name=_MEMBER + holder) for holder in leaders)
 
     def ask(self, name: str, *, force_full: bool, ignore_gates: bool) -> str:
-        request = Request(id=uuid.uuid4().hex, name=name, force_full=force_full, ignore_gates=ignore_gates)
+        request = Handover(id=uuid.uuid4().hex, name=name, force_full=force_full, ignore_gates=ignore_gates)
         now, record = datetime.now(timezone.utc), request.model_dump(mode="json")
         self._database.write(
             requests.delete().where(requests.c.made_at < now - _REQUESTS_KEPT, requests.c.is_answered),
@@ -95,13 +95,13 @@ class Services:
         )
         return request.id
 
-    def request(self, id: str) -> Request | None:
+    def request(self, id: str) -> Handover | None:
         return self._first(requests.c.id == id)
 
-    def next_request(self) -> Request | None:
+    def next_request(self) -> Handover | None:
         return self._first(~requests.c.is_answered)
 
-    def answer(self, request: Request, outcome: RefreshResult | StreamerError) -> None:
+    def answer(self, request: Handover, outcome: RefreshResult | StreamerError) -> None:
         if isinstance(outcome, StreamerError):
             request.error = type(outcome).__name__, outcome.code, outcome.message, outcome.hint
         else:
@@ -112,6 +112,6 @@ class Services:
     def withdraw(self, id: str) -> None:
         self._database.write(requests.delete().where(requests.c.id == id))
 
-    def _first(self, condition: sa.ColumnElement[bool]) -> Request | None:
+    def _first(self, condition: sa.ColumnElement[bool]) -> Handover | None:
         rows = self._database.rows(sa.select(requests.c.record).where(condition).order_by(requests.c.made_at).limit(1))
-        return Request.model_validate(rows[0]["record"]) if rows else None
+        return Handover.model_validate(rows[0]["record"]) if rows else None

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from cdc.secrets import without_plain
 from checkpoints.frontier import Frontier
 from streamer.catalog import schema
 from streamer.catalog.activity import Activity
@@ -25,7 +26,7 @@ from streamer.catalog.schema import costs, header, notes, publications, refreshe
 from streamer.catalog.services import Services
 from streamer.catalog.world import World
 from streamer.errors import NotFoundError, SourceError
-from streamer.suggestions import nearest
+from streamer.text.suggestions import nearest
 
 _SOURCE_COLUMNS = ("uid", "name", "fresh_at", "lag")
 _STAMPED = header.update().values(stamp=header.c.stamp + 1)
@@ -251,3 +252,9 @@ def _removal(control: Control) -> sa.Executable:
 
 def _plain(row: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value.model_dump(mode="json") if isinstance(value, BaseModel) else value for key, value in row.items()}
+
+
+def names_without_secrets(catalog: Catalog) -> list[tuple[str, str, dict[str, Any]]]:
+    """Spark's names. A table that is not Delta's has options, such as a password for JDBC."""
+    found = sorted(catalog.spark_names().items())
+    return [(*key, e | {"options": without_plain(e["options"])} if "options" in e else e) for key, e in found]

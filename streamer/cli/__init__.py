@@ -8,7 +8,7 @@ import sys
 import traceback
 
 from streamer.cli import (
-    commands,
+    application,
     examples,
     monitoring,
     projects,
@@ -17,12 +17,13 @@ from streamer.cli import (
     scheduling,
     sources,
     submitting,
+    tables,
     terminal,
 )
 
 _GLOBAL = ("--home", "--format", "--project", "--setting")
 
-examples.add_to(commands.app)
+examples.add_to(application.app)
 
 
 def main() -> None:
@@ -32,10 +33,10 @@ def main() -> None:
         # In a locale that lacks a character, an escape is better than a failure halfway through the rows.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        commands.app(args=_global_options_first(sys.argv[1:]), prog_name="streamer")
+        application.app(args=_global_options_first(sys.argv[1:]), prog_name="streamer")
     except Exception as error:
         terminal.end_progress()
-        if commands.options.verbose:
+        if application.options.verbose:
             traceback.print_exception(error)
         terminal.show_error(terminal.as_error(error))
         sys.exit(1)

@@ -27,6 +27,7 @@ list --format json
 status totals
 history totals --limit 5
 explain totals --analyze
+validate "SELECT region, MAX(amount) FROM orders GROUP BY region"
 verify totals
 health
 summary --format json
@@ -70,6 +71,7 @@ workers
 jobs --max-age-seconds 60
 databases
 scans
+source add events --location /data/events --enable-change-feed
 source add orders --bootstrap-servers kafka:9092 --topic shop.public.orders
 source add rates --path exports/rates --schedule 5m
 source list
@@ -77,6 +79,7 @@ source alter orders on_error=quarantine
 source resync orders
 source dead-letters orders
 source drop orders --cascade
+changes totals --since 3
 publish totals --bootstrap-servers kafka:9092 --topic totals
 unpublish totals
 publications
@@ -86,6 +89,7 @@ dump
 restore dump.json
 approve totals
 repair
+repair totals
 purge customers
 services --here
 version

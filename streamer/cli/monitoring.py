@@ -9,11 +9,19 @@ from typing import Annotated
 import typer
 
 from streamer.cli import output, terminal
-from streamer.cli.commands import OptionalName, app, open_home, options
+from streamer.cli.application import OptionalName, app, open_home, options
 from streamer.cli.output import Format
 from streamer.errors import SetupError
-from streamer.models import Alert, HealthCheck, PendingChanges
-from streamer.monitoring import diagnosis, graphs, own_tables, statistics
+from streamer.models import (
+    Alert,
+    Diagnosis,
+    Efficiency,
+    HealthCheck,
+    OwnTable,
+    PendingChanges,
+    Recommendation,
+    TreeLine,
+)
 
 dog_feeding = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Stream tables over Streamer's history.")
 app.add_typer(dog_feeding, name="dog-feeding")
@@ -60,19 +68,19 @@ def stats(name: OptionalName = None) -> None:
 @app.command()
 def efficiency() -> None:
     """Compare following the changes with recomputing, for each table."""
-    output.show_all(statistics.Efficiency, open_home().refresh_efficiency(), options.format)
+    output.show_all(Efficiency, open_home().refresh_efficiency(), options.format)
 
 
 @app.command()
 def recommend(name: OptionalName = None) -> None:
     """Say which refresh mode the history speaks for."""
-    output.show_all(statistics.Recommendation, open_home().recommend_refresh_mode(name), options.format)
+    output.show_all(Recommendation, open_home().recommend_refresh_mode(name), options.format)
 
 
 @app.command()
 def diagnose(name: OptionalName = None) -> None:
     """Show a table's last errors, or the last of each table that is failing, with a remedy each."""
-    output.show_all(diagnosis.Diagnosis, open_home().diagnose_errors(name), options.format)
+    output.show_all(Diagnosis, open_home().diagnose_errors(name), options.format)
 
 
 @app.command()
@@ -91,7 +99,7 @@ def graph(drawing: Annotated[Drawing, typer.Option("--as", case_sensitive=False)
     elif options.format is Format.table:
         output.show_models(streamer.dependency_tree(), ("tree_line", "status", "refresh_mode"), options.format, null="")
     else:
-        output.show_all(graphs.TreeLine, streamer.dependency_tree(), options.format)
+        output.show_all(TreeLine, streamer.dependency_tree(), options.format)
 
 
 @app.command()
@@ -107,7 +115,7 @@ def top(
     """Watch and steer the home from a dashboard."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise SetupError("NO_TERMINAL", "The dashboard needs a terminal.", "For a log, use `streamer watch`.")
-    from streamer.dashboard.app import Dashboard
+    from streamer.cli.dashboard.app import Dashboard
 
     streamer = open_home()
     terminal.silence()
@@ -117,7 +125,7 @@ def top(
 @dog_feeding.command()
 def setup() -> None:
     """Make the tables, in the database `streamer`."""
-    output.show_all(own_tables.OwnTable, open_home().setup_dog_feeding(), options.format)
+    output.show_all(OwnTable, open_home().setup_dog_feeding(), options.format)
 
 
 @dog_feeding.command()
@@ -130,7 +138,7 @@ def teardown() -> None:
 @dog_feeding.command("status")
 def dog_feeding_status() -> None:
     """Show which of the tables there are."""
-    output.show_all(own_tables.OwnTable, open_home().dog_feeding_status(), options.format)
+    output.show_all(OwnTable, open_home().dog_feeding_status(), options.format)
 
 
 @dog_feeding.command()

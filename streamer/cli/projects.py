@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from streamer.cli import output, terminal
-from streamer.cli.commands import app, open_home, options
+from streamer.cli.application import app, open_home, options
 from streamer.models import Change
 
 Prune = Annotated[bool, typer.Option("--prune", help="Also drop the tables and sources that the project lacks.")]

@@ -11,10 +11,11 @@ from typing import Annotated
 import typer
 
 from streamer.cli import output, terminal
-from streamer.cli.commands import LISTED, Name, app, open_home, options
+from streamer.cli.application import Name, app, open_home, options
 from streamer.cli.output import Format
+from streamer.cli.tables import LISTED, REFRESHED
 from streamer.errors import DefinitionError
-from streamer.texts import read_text
+from streamer.text.files import read_text
 
 File = Annotated[Path, typer.Argument(help="A file, or - for standard input.", show_default=False)]
 
@@ -67,9 +68,12 @@ def approve(name: Name) -> None:
 
 
 @app.command()
-def repair() -> None:
-    """Make the catalog agree with the home, after it was lost or restored from a backup."""
-    output.show_models(open_home().repair(), ("name", "action"), options.format)
+def repair(name: Annotated[str | None, typer.Argument(help="A stream table. Without it, the catalog.")] = None) -> None:
+    """Make a lost or restored catalog agree with the home. Or clear one table's errors, and recompute it."""
+    if name is None:
+        output.show_models(open_home().repair(), ("name", "action"), options.format)
+    else:
+        output.show_models([open_home().repair_stream_table(name)], REFRESHED, options.format)
 
 
 @app.command()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
-from streamer.models import Explanation, RefreshRecord
-from streamer.monitoring.health import HealthSummary
+from streamer.models import Explanation, HealthSummary, OperatorStrategy, RefreshRecord
 
 
 def refresh_line(record: RefreshRecord) -> str:
@@ -27,6 +26,10 @@ def summary_line(summary: HealthSummary) -> str:
     return f"{summary.status}  {', '.join(parts)}, service {service}"
 
 
+def operator_line(note: OperatorStrategy) -> str:
+    return f"{'  ' * (note.depth + 1)}{note.operator}  [{note.strategy}]"
+
+
 def explanation_lines(explanation: Explanation) -> Iterator[tuple[str, str]]:
     """Each with its style."""
     yield (
@@ -38,7 +41,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[tuple[str, str]]:
     for plan in explanation.plans:
         yield f"\n{'The table' if plan is explanation.plans[-1] else f'State {plan.stage}'}: {plan.table}", "bold"
         for note in (note for note in explanation.operators if note.stage == plan.stage):
-            yield f"{'  ' * (note.depth + 1)}{note.operator}  [{note.strategy}]", ""
+            yield operator_line(note), ""
         yield f"  Helper columns: {', '.join(plan.helper_columns)}", ""
         yield f"\n  Plan, for changes in {', '.join(explanation.changed) or 'no source'}:", ""
         for number, step in enumerate(plan.steps, 1):

@@ -16,8 +16,9 @@ import typer
 
 from streamer.api import Streamer
 from streamer.cli import output, reports, terminal
-from streamer.cli.commands import REFRESHED, app, open_home, options
+from streamer.cli.application import app, open_home, options
 from streamer.cli.output import Format
+from streamer.cli.tables import REFRESHED
 from streamer.errors import SetupError, StreamerError
 
 _AT_ONCE = 500

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from streamer.texts import read_lines
+from streamer.text.files import read_lines
 
 
 def read_sql(text: str | None, file: Path | None) -> str:

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from streamer.cli import output, terminal
-from streamer.cli.commands import Name, app, open_home, options, pairs
-from streamer.outputs.tables import read_records
+from streamer.cli.application import Name, app, open_home, options, pairs
+from streamer.definitions.sources import Destination, stated
 from streamer.outputs.values import Habits
-from streamer.sources.definitions import Destination, stated
-from streamer.texts import read_text
+from streamer.text.files import read_text
+from streamer.text.records import read_records
 
-source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Kafka topics and polled tables, as sources.")
+source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delta tables, Kafka topics and polled tables.")
 app.add_typer(source, name="source")
 
 _LISTED = (
@@ -46,6 +46,8 @@ More = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE, for an
 @source.command()
 def add(
     name: SourceName,
+    location: Annotated[str | None, typer.Option(help="A Delta table's folder, whose change feed is read.")] = None,
+    enable_change_feed: Annotated[bool, typer.Option("--enable-change-feed", help="Turn that feed on.")] = False,
     bootstrap_servers: Annotated[str | None, typer.Option(help="host:port, with commas between them.")] = None,
     topic: Annotated[str | None, typer.Option(help="A Kafka topic.")] = None,
     topic_pattern: Annotated[
@@ -66,10 +68,12 @@ def add(
     option: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, for Spark's reader of a polled source.")] = None,
     more: More = None,
 ) -> None:
-    """Mirror a topic, or poll a table or a folder."""
-    if not any((topic, topic_pattern, url, table, path)):
-        raise typer.BadParameter("Give --topic, --topic-pattern, --table or --path.")
+    """Name a Delta table, mirror a topic, or poll a table or a folder."""
+    if not any((location, topic, topic_pattern, url, table, path)):
+        raise typer.BadParameter("Give --location, --topic, --topic-pattern, --table or --path.")
     given: dict[str, Any] = {
+        "location": location,
+        "enable_change_feed": enable_change_feed or None,
         "bootstrap_servers": bootstrap_servers,
         "topic": topic,
         "topic_pattern": topic_pattern,
@@ -88,12 +92,15 @@ def add(
         "options": pairs(option, "--option") or None,
     }
     added = open_home().create_source(name, **given | pairs(more, "--set"))
-    output.show_models(added, _LISTED, options.format)
+    if location:
+        output.show_rows(["name", "kind", "origin"], [[name, "delta", location]], options.format)
+    else:
+        output.show_models(added, _LISTED, options.format)
 
 
 @source.command("list")
 def list_sources(name: Annotated[str | None, typer.Argument(help="A source. Without it, all.")] = None) -> None:
-    """Show how the sources stand, with their lag. Exits with 1 if any has stopped."""
+    """Show how the mirrors stand, with their lag. Exits with 1 if any has stopped."""
     found = open_home().sources(name)
     output.show_models(found, _LISTED, options.format)
     raise typer.Exit(int(any(each.status == "ERROR" for each in found)))
@@ -133,6 +140,15 @@ def drop(
     """Delete a source's mirror. Its topic, table or folder stays."""
     dropped = open_home().drop_source(name, cascade, if_exists=if_exists)
     output.show_rows(["dropped"], [[each] for each in dropped], options.format)
+
+
+@app.command()
+def changes(
+    name: Name, since: Annotated[str | None, typer.Option(help="A version or a time. Without it, all.")] = None
+) -> None:
+    """Show a table's changes."""
+    start = int(since) if since and since.isdecimal() else since
+    output.show_frame(open_home().changes(name, start).orderBy("_commit_version"), options.format)
 
 
 @app.command()

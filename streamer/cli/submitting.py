@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from streamer.cli import terminal
-from streamer.cli.commands import app, options, pairs
-from streamer.configuration import Configuration
+from streamer.cli.application import app, options, pairs
+from streamer.configuration.origins import Configuration
 from streamer.errors import SetupError
 
 

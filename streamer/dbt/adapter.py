@@ -14,9 +14,9 @@ from dbt.adapters.spark.impl import SparkAdapter
 from streamer import Streamer
 from streamer.catalog.records import Definition
 from streamer.dbt.connections import StreamerConnectionManager, StreamerCredentials, reported
-from streamer.lifecycle import Lifecycle
-from streamer.names import TableName
-from streamer.options import NAMES, TableOptions
+from streamer.definitions.names import TableName
+from streamer.definitions.options import NAMES, TableOptions
+from streamer.tables.lifecycle import Lifecycle
 
 
 class StreamerAdapter(SparkAdapter):
@@ -36,7 +36,7 @@ class StreamerAdapter(SparkAdapter):
     def check_stream_table(self, query: str, config: Mapping[str, Any]) -> None:
         """Raise now for a mistake that would otherwise show after the old relation is dropped."""
         with reported():
-            self._lifecycle.compile(self._definition(query, config))
+            self._lifecycle.definer.compile(self._definition(query, config))
 
     @available
     def define_stream_table(
@@ -83,7 +83,7 @@ class StreamerAdapter(SparkAdapter):
     def _definition(self, query: str, config: Mapping[str, Any]) -> Definition:
         options = {name: value for name in NAMES if (value := _option(config, name)) is not None}
         mode, dialect = _option(config, "refresh_mode", "AUTO"), _option(config, "dialect", "spark")
-        return self._lifecycle.define(
+        return self._lifecycle.definer.define(
             query, _option(config, "schedule"), mode, dialect, TableOptions().changed(options)
         )
 

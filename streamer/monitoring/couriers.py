@@ -16,11 +16,11 @@ from cdc import secrets
 from cdc.faults import Fault
 from streamer.catalog.records import Delivery
 from streamer.catalog.store import Catalog
+from streamer.definitions.settings import Settings
+from streamer.definitions.sources import Destination, stated
 from streamer.errors import StreamerError
 from streamer.models import Alert
 from streamer.outputs import producing
-from streamer.settings import Settings
-from streamer.sources.definitions import Destination, stated
 
 logger = logging.getLogger("streamer")
 

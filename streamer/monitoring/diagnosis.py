@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime
-from typing import Literal
 
 from streamer.catalog.records import StreamTable
 from streamer.catalog.store import Catalog
-from streamer.tabular import Result
-
-Kind = Literal["user", "schema", "data", "performance", "infrastructure", "unknown"]
+from streamer.models import Diagnosis, FaultKind
 
 # The first pattern that an error's text has decides. Codes come before words, which a row could also have.
-_REMEDIES: tuple[tuple[str, Kind, str], ...] = (
+_REMEDIES: tuple[tuple[str, FaultKind, str], ...] = (
     (
         r"^\[(UNRESOLVED_COLUMN|FIELD_NOT_FOUND|DATATYPE_MISMATCH|AMBIGUOUS_REFERENCE|DUPLICATE_COLUMN)",
         "schema",
@@ -66,14 +62,6 @@ _REMEDIES: tuple[tuple[str, Kind, str], ...] = (
 )
 
 
-class Diagnosis(Result):
-    name: str
-    event_time: datetime
-    error_type: Kind
-    error_message: str
-    remediation: str
-
-
 def diagnose(catalog: Catalog, table: StreamTable, count: int = 5) -> list[Diagnosis]:
     return [
         Diagnosis(name=table.name, event_time=record.start_time, error_type=kind, error_message=text, remediation=how)
@@ -83,7 +71,7 @@ def diagnose(catalog: Catalog, table: StreamTable, count: int = 5) -> list[Diagn
     ]
 
 
-def remedy(table: StreamTable, error: str) -> tuple[Kind, str]:
-    unknown: tuple[Kind, str] = "unknown", "Run `streamer --verbose refresh {name}` to see where it fails."
+def remedy(table: StreamTable, error: str) -> tuple[FaultKind, str]:
+    unknown: tuple[FaultKind, str] = "unknown", "Run `streamer --verbose refresh {name}` to see where it fails."
     kind, how = next(((kind, how) for pattern, kind, how in _REMEDIES if re.search(pattern, error)), unknown)
     return kind, (how + " Then run `streamer resume {name}`." * bool(table.suspension)).format(name=table.name)

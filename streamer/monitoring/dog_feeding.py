@@ -9,15 +9,18 @@ from datetime import datetime, timedelta, timezone
 from pydantic import BaseModel
 
 from checkpoints.delta_log import CHANGE_FEED
-from streamer.lifecycle import Lifecycle
-from streamer.monitoring import own_tables, surveying, views
+from streamer.definitions.names import TableName
+from streamer.definitions.options import TableOptions
+from streamer.monitoring import own_tables, surveying
 from streamer.monitoring.own_tables import ADVICE, BACKLOG, PREFIX, QUERIES, REFRESHES, WINDOW, FedBacklog, FedRefresh
-from streamer.names import TableName
-from streamer.options import TableOptions
-from streamer.refresh import upkeep
 from streamer.refresh.costs import DEFAULT_RATIO
-from streamer.refresh.properties import Storing
-from streamer.workspace import Heads, Workspace
+from streamer.spark.frames import frame
+from streamer.statements import views
+from streamer.storage import upkeep
+from streamer.storage.properties import Storing
+from streamer.tables.lifecycle import Lifecycle
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _FEEDS: dict[str, tuple[type[BaseModel], str]] = {REFRESHES: (FedRefresh, "start_time"), BACKLOG: (FedBacklog, "time")}
 _FEED_SECONDS, _TRIM_SECONDS = 60, 3600
@@ -44,13 +47,13 @@ class DogFeeding:
             for name, (kind, _) in _FEEDS.items():
                 if not workspace.registry.is_named(table := TableName.parse(name), location := self._location(name)):
                     workspace.registry.check_free(table)
-                    empty = views.frame(workspace.session, kind, []).write.format("delta")
+                    empty = frame(workspace.session, kind, []).write.format("delta")
                     empty.mode("overwrite").option(CHANGE_FEED, "true").save(location)
                     workspace.registry.register(table, location)
             self._feed()
         for name, query in QUERIES.items():
             if not self._catalog.find(name):
-                definition = self._lifecycle.define(query, own_tables.SCHEDULE, "AUTO", "spark", TableOptions())
+                definition = self._lifecycle.definer.define(query, own_tables.SCHEDULE, "AUTO", "spark", TableOptions())
                 self._lifecycle.create(TableName.parse(name), definition, initialize=True, enable_change_feed=False)
 
     def tear_down(self) -> None:
@@ -110,7 +113,7 @@ class DogFeeding:
     def _append(self, name: str, rows: Sequence[BaseModel]) -> None:
         if rows:
             workspace, location = self._workspace, self._location(name)
-            views.frame(workspace.session, _FEEDS[name][0], rows).write.format("delta").mode("append").save(location)
+            frame(workspace.session, _FEEDS[name][0], rows).write.format("delta").mode("append").save(location)
             storing = Storing(TableOptions(), (), is_internal=True)
             upkeep.compact(workspace, workspace.log(location), Heads(workspace).of(location), storing)
 

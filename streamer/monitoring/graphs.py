@@ -4,34 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Dependency, StreamTable
 from streamer.catalog.world import World
-from streamer.status import status_of
-from streamer.tabular import Result
-
-Kind = Literal["stream_table", "mirror", "delta_table"]
+from streamer.models import NodeKind, TableSource, TreeLine
+from streamer.status.statuses import status_of
 
 _FILLS = {"ACTIVE": "#cfe8ff", "ERROR": "#ffb3b3", "SUSPENDED": "#ffd9a0"}
-
-
-class TableSource(Result):
-    stream_table: str
-    source_table: str
-    source_type: Kind
-    version: int | None
-    """The source's version that the table holds."""
-
-
-class TreeLine(Result):
-    tree_line: str
-    node: str
-    node_type: Kind
-    depth: int
-    status: str | None
-    refresh_mode: str | None
 
 
 def dependencies(world: World) -> list[TableSource]:
@@ -128,7 +108,7 @@ def _name(graph: Graph, source: Dependency) -> str:
     return parent.name if (parent := graph.stream_table(source)) else source.title
 
 
-def _kind(world: World, source: Dependency) -> Kind:
+def _kind(world: World, source: Dependency) -> NodeKind:
     if world.graph.stream_table(source):
         return "stream_table"
     return "mirror" if any(own.location == source.location for own in world.sources) else "delta_table"

@@ -5,29 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from streamer import overviews
 from streamer.catalog.records import StreamTable, Survey
 from streamer.catalog.store import Catalog
 from streamer.errors import StreamerError
-from streamer.models import HealthCheck, TableStatus
+from streamer.models import HealthCheck, HealthSummary, TableStatus
 from streamer.monitoring import diagnosis
-from streamer.tabular import Result
+from streamer.status import overviews
 
 Finding = tuple[str, str]
 """What is wrong, and its remedy."""
-
-
-class HealthSummary(Result):
-    status: Literal["EMPTY", "OK", "WARNING", "CRITICAL"]
-    total_stream_tables: int
-    active_count: int
-    error_count: int
-    suspended_count: int
-    stale_count: int
-    reinit_pending: int
-    source_errors: int
-    max_staleness_seconds: float | None
-    scheduler_status: Literal["ACTIVE", "STOPPED"]
 
 
 def summary(catalog: Catalog, statuses: Sequence[TableStatus]) -> HealthSummary:

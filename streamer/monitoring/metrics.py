@@ -8,13 +8,13 @@ from datetime import datetime, timezone
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from streamer import overviews
 from streamer.catalog.store import Catalog
 from streamer.home import Home
 from streamer.models import TableStatus
-from streamer.monitoring import statistics, watch
+from streamer.monitoring import watch
 from streamer.release import VERSION
-from streamer.status import publications, statuses
+from streamer.status import overviews, statistics, workers
+from streamer.status.statuses import publications, statuses
 
 Sample = tuple[Mapping[str, str], float | None]
 
@@ -41,7 +41,7 @@ class Metrics(Collector):
         yield from self._of_sources()
 
     def _of_the_service(self) -> Iterator[Metric]:
-        catalog, pool = self._catalog, overviews.pool(self._catalog)
+        catalog, pool = self._catalog, workers.pool(self._catalog)
         yield _gauge("build_info", "The release", [({"version": VERSION}, 1)])
         yield _gauge("service_active", "Whether this process runs the pipelines", [({}, self._is_active())])
         yield _gauge("workers_busy", "The refreshes that are running", [({}, pool.active_workers)])

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 
 from streamer.catalog.store import Catalog
-from streamer.tabular import Result
+from streamer.models import Overhead
 
 PREFIX = "streamer.df_"
 REFRESHES, BACKLOG, ADVICE = f"{PREFIX}refreshes", f"{PREFIX}backlog", f"{PREFIX}threshold_advice"
@@ -82,23 +82,6 @@ class FedBacklog(BaseModel):
     stream_table: str
     source_table: str
     pending_rows: int
-
-
-class OwnTable(Result):
-    name: str
-    exists: bool
-    status: str | None = None
-    last_refresh_at: datetime | None = None
-    total_refreshes: int = 0
-
-
-class Overhead(Result):
-    """The last hour's refreshes, and the part of them that self-monitoring made."""
-
-    total_refreshes_1h: int
-    df_refreshes_1h: int
-    total_refresh_time_s: float
-    df_refresh_time_s: float
 
 
 def overhead(catalog: Catalog, now: datetime) -> Overhead:

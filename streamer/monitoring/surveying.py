@@ -11,11 +11,11 @@ from cdc.feed import Changes
 from checkpoints.delta_log import DeltaLog, Head
 from streamer.catalog.records import Dependency, StreamTable, Survey
 from streamer.models import PendingChanges
-from streamer.refresh.changes import row_bytes
-from streamer.refresh.stored import Version
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
-from streamer.workspace import Heads, Workspace
+from streamer.storage.versions import Version, row_bytes
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 
 def survey(workspace: Workspace) -> Survey:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 from streamer.catalog.records import Survey
 from streamer.catalog.store import Catalog
 from streamer.home import Home
-from streamer.status import statuses
+from streamer.status.statuses import statuses
 
 LOOK_SECONDS = 15
 _MANY_TABLES = 100

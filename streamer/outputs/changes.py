@@ -10,11 +10,22 @@ from pyspark.sql import DataFrame
 from cdc.feed import CHANGE_TYPE, FEED_COLUMNS
 from cdc.spelling import quote
 from checkpoints.delta_log import DeltaLog, Head
-from streamer.errors import DefinitionError
+from streamer.errors import SourceError, invalid_option
 from streamer.queries.sources import is_helper
+from streamer.spark import failures
+from streamer.workspace.sessions import Workspace
 
 _, VERSION, TIME = FEED_COLUMNS
 CAME = f"{CHANGE_TYPE} IN ('insert', 'update_postimage')"
+
+
+def since(workspace: Workspace, name: str, start: int | datetime | str | None) -> DataFrame:
+    """In the user's session."""
+    log = DeltaLog(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)), workspace.files)
+    with failures.translating():
+        if (head := log.head()) is None:
+            raise SourceError("NOT_A_DELTA_TABLE", f"The Delta table of {name} is gone.", "Refresh it.")
+        return _shown(feed(log, _version_at(log, head, start), head.version))
 
 
 def feed(log: DeltaLog, after: int, through: int) -> DataFrame:
@@ -23,7 +34,7 @@ def feed(log: DeltaLog, after: int, through: int) -> DataFrame:
     return rows.where(f"{VERSION} > {after}")
 
 
-def shown(rows: DataFrame) -> DataFrame:
+def _shown(rows: DataFrame) -> DataFrame:
     """The feed without helper columns, and without the rows that one commit both took and brought."""
     columns = [quote(name) for name in rows.columns if not is_helper(name) and name not in FEED_COLUMNS]
     same = f"{VERSION}, {as_text(columns)}"
@@ -42,19 +53,19 @@ def as_text(columns: Sequence[str]) -> str:
     return f"to_json(struct({', '.join(columns)}), map({formats}))"
 
 
-def version_at(log: DeltaLog, head: Head, since: int | datetime | str | None) -> int:
+def _version_at(log: DeltaLog, head: Head, since: int | datetime | str | None) -> int:
     """The last version that `since` leaves out."""
     if since is None:
         return -1
     if isinstance(since, int):
         if not 0 <= since <= head.version:
             message = f"since cannot be {since}: the table's versions run from 0 to {head.version}."
-            raise DefinitionError("INVALID_OPTION", message, "Give a version or a time.")
+            raise invalid_option(message, "Give a version or a time.")
         return since
     try:
         time = since if isinstance(since, datetime) else datetime.fromisoformat(since.replace("Z", "+00:00"))
     except (ValueError, AttributeError):
-        raise DefinitionError("INVALID_OPTION", f"since cannot be {since!r}.", "Give a version or a time.") from None
+        raise invalid_option(f"since cannot be {since!r}.", "Give a version or a time.") from None
     version, limit = head.version, time.astimezone(timezone.utc).timestamp() * 1000
     while version >= 0 and log.has_commit(version) and log.entry(version).info.get("timestamp", 0) > limit:
         version -= 1

@@ -11,9 +11,10 @@ from typing import Any
 from kafka import KafkaProducer
 
 from cdc.kafka import broker
-from streamer.outputs.tables import Records, unreadable
+from streamer.definitions.sources import Destination, reporting_faults
+from streamer.errors import invalid_option
 from streamer.outputs.values import TYPES, BadValue, Habits, column_of
-from streamer.sources.definitions import Destination, invalid, reporting_faults
+from streamer.text.records import Records, unreadable
 
 MOST_BYTES = 256 << 20
 """A file is held in memory."""
@@ -118,7 +119,7 @@ def _declared(schema: str | None) -> Iterator[tuple[str, str]]:
         found = re.fullmatch(r"\s*`?(.+?)`?\s+(\w+)\s*(\(\s*\d\d?\s*(?:,\s*\d\d?\s*)?\))?\s*", part)
         kind = found and _SYNONYMS.get(found[2].lower(), found[2].lower())
         if not found or kind not in TYPES:
-            raise invalid(
+            raise invalid_option(
                 f"The schema cannot have {part.strip()!r}.", f"Give a name, then one of {', '.join(TYPES).upper()}."
             )
         yield found[1], f"{kind}{found[3] or ''}" if kind == "decimal" else str(kind)

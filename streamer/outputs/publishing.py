@@ -20,17 +20,19 @@ from cdc.kafka import broker
 from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Publication, StreamTable
+from streamer.definitions.sources import Destination, reporting_faults
 from streamer.errors import DefinitionError, NotFoundError, SourceError, StreamerError
 from streamer.outputs import changes
 from streamer.outputs.changes import CAME, TIME, VERSION
 from streamer.queries.sources import is_helper
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.stored import Version
 from streamer.sources import ledger
-from streamer.sources.definitions import Destination, reporting_faults
 from streamer.sources.frozen import Frozen
+from streamer.sources.session import mirroring
 from streamer.spark import failures, launch
-from streamer.workspace import Heads, Workspace
+from streamer.storage.versions import Version
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 
@@ -97,7 +99,7 @@ class Publisher:
         return errors
 
     def _try(self, uid: str, table: StreamTable) -> dict[str, StreamerError]:
-        with ledger.mirroring(self._workspace), self._catalog.locks.holding(table.uid):
+        with mirroring(self._workspace), self._catalog.locks.holding(table.uid):
             # The table may have been altered while this waited for the lock.
             table = next((own for own in self._catalog.tables() if own.uid == table.uid), table)
             for publication in (own for own in self._catalog.publications() if own.uid == uid):

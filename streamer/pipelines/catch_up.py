@@ -17,7 +17,8 @@ from streamer.scheduling import agenda, planning
 from streamer.scheduling.holds import Holds, Manner
 from streamer.sources.keeper import Keeper
 from streamer.spark import failures
-from streamer.workspace import Heads, Workspace
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 
 class CatchUp:

@@ -8,9 +8,10 @@ from datetime import datetime, timezone
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
 from streamer.refresh.refresher import latest_versions
+from streamer.scheduling.agenda import is_current
 from streamer.spark import failures
-from streamer.status import is_current
-from streamer.workspace import Heads, Workspace
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _LOOK_SECONDS = 1
 # A look at every log finds a table that was made anew, which a look for the next commit does not.

@@ -9,9 +9,10 @@ import time
 from datetime import datetime, timezone
 
 from streamer.catalog.records import StreamTable
-from streamer.refresh.stored import Storage
 from streamer.scheduling.holds import SCHEDULED, Holds
-from streamer.workspace import Heads, Workspace
+from streamer.storage.stored import Storage
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _ROUND_SECONDS, _STEP_SECONDS = 5, 2
 

@@ -20,7 +20,8 @@ from streamer.catalog.graph import Component
 from streamer.refresh.rounds import Occasion
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
-from streamer.workspace import Heads, Workspace
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

@@ -11,15 +11,15 @@ from datetime import datetime, timezone
 from checkpoints.frontier import Cut
 from streamer.catalog.locks import Claims
 from streamer.catalog.world import World
-from streamer.refresh import history
+from streamer.definitions.settings import MOST_WORKERS
+from streamer.refresh import job_records
 from streamer.refresh.job import run_job
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion, Postponed, Round
 from streamer.scheduling.board import Board, Job
-from streamer.scheduling.planning import Plan
-from streamer.settings import MOST_WORKERS
+from streamer.scheduling.planning import RoundPlan
 from streamer.spark import failures, jvm
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 
@@ -43,11 +43,11 @@ class Pool:
     def queued(self) -> dict[str, Cut]:
         return self._board.queued
 
-    def submit(self, world: World, plan: Plan, occasion: Occasion) -> Round | None:
+    def submit(self, world: World, plan: RoundPlan, occasion: Occasion) -> Round | None:
         with self.lock:
             if self._is_stopping or not plan.units:
                 return None
-            round, ids = Round(world.graph, plan, occasion), history.queue_jobs(self._catalog, world, plan.units)
+            round, ids = Round(world.graph, plan, occasion), job_records.queue(self._catalog, world, plan.units)
             for job, id in zip(self._board.add(world, plan, datetime.now(timezone.utc)), ids, strict=True):
                 self._jobs[job] = round, id
             self.dispatch()

@@ -21,7 +21,7 @@ from streamer.refresh.rounds import Occasion, Postponed, Round
 from streamer.scheduling import holds, planning
 from streamer.scheduling.agenda import Agenda, Stream, agenda
 from streamer.scheduling.board import Job
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 # How long a table that was put off is left alone, and how long the scheduler may go without a thought.
 _REST, _LONGEST_SLEEP = timedelta(seconds=1), timedelta(seconds=10)

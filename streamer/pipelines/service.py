@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from streamer.errors import SetupError
-from streamer.overviews import live_jobs
 from streamer.pipelines.term import TICK_SECONDS, Term
 from streamer.refresh.refresher import Refresher
 from streamer.sources.keeper import Keeper
 from streamer.spark import failures
-from streamer.workspace import Workspace
+from streamer.status.workers import live_jobs
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

@@ -17,7 +17,7 @@ from streamer.scheduling.agenda import Stream
 from streamer.scheduling.timing import timing_of
 from streamer.sources.keeper import Keeper
 from streamer.spark import failures
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

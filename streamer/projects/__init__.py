@@ -1,1 +1,1 @@
-"""Projects as code: `streamer.yml` and a folder of SQL files, and making a home agree with them."""
+"""Projects as code: what a project's files declare, and making a home agree with that."""

@@ -21,7 +21,7 @@ def apply(steps: Sequence[Step]) -> list[Change]:
             step.run()
         except StreamerError as error:
             made = f" These were applied before it, and stay: {', '.join(own.name for own in done)}." if done else ""
-            told = type(error)(error.code, error.message + made, error.hint)
+            told = error.reworded(error.message + made)
             raise (step.place.located(told) if step.place else told) from error
         done.append(step.change)
     return [step.change for step in steps]

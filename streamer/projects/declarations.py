@@ -9,27 +9,27 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
-from streamer import schedule
+from streamer.configuration.documents import Item
+from streamer.configuration.places import Place, place_of
+from streamer.configuration.project import Project
+from streamer.definitions import schedule
+from streamer.definitions.names import TableName
+from streamer.definitions.options import NAMES, TableOptions
+from streamer.definitions.sources import DeltaTable, KafkaSource, PolledSource, source_of
 from streamer.errors import StreamerError
-from streamer.names import TableName
-from streamer.options import NAMES, TableOptions
-from streamer.projects.documents import Item
-from streamer.projects.places import Place, place_of
-from streamer.projects.project import Project
-from streamer.sources.definitions import KafkaSource, PolledSource, is_for_kafka, stated
 from streamer.statements.grammar import parse_command
-from streamer.statements.scanner import Token, statements, tokens
-from streamer.suggestions import nearest
-from streamer.texts import read_lines
+from streamer.text.files import read_lines
+from streamer.text.scanner import Token, statements, tokens
+from streamer.text.suggestions import nearest
 
 _QUERY_WORDS = ("SELECT", "WITH", "FROM", "VALUES", "(")
 _FORMS = ("CREATE STREAM TABLE", "CREATE SOURCE", "CREATE VIEW", "CREATE TABLE", "CREATE DATABASE", "SELECT")
 _CREATED = ("OR", "STREAM", "SOURCE", "VIEW", "TABLE", "DATABASE", "SCHEMA")
-_DELTA_OPTIONS = ("location", "enable_change_feed")
-_SOURCE_OPTIONS = (
-    *{field.alias or name for kind in (KafkaSource, PolledSource) for name, field in kind.model_fields.items()}
-    - {"kind"},
-    *_DELTA_OPTIONS,
+_SOURCE_OPTIONS = tuple(
+    field.alias or name
+    for kind in (KafkaSource, PolledSource, DeltaTable)
+    for name, field in kind.model_fields.items()
+    if name != "kind"
 )
 
 
@@ -63,8 +63,7 @@ class Mirrored(Declared):
 class DeltaSource(Declared):
     kind = "source"
 
-    location: str
-    enable_change_feed: bool
+    table: DeltaTable
 
 
 @dataclass(frozen=True)
@@ -96,24 +95,16 @@ def read(project: Project) -> dict[TableName, Declared]:
 def _source(project: Project, name: str, item: Item) -> Declared:
     options = {key: own.plain() for key, own in item.options(f"The source {name}", _SOURCE_OPTIONS).items()}
     with item.place.blamed():
-        table = TableName.parse(name)
-        if "location" not in options:
-            return _mirrored(project, table, item.place, options)
-    feed = str(options.get("enable_change_feed") or "false").lower()
-    if (
-        options.keys() - set(_DELTA_OPTIONS)
-        or not isinstance(options["location"], str)
-        or feed not in ("true", "false")
-    ):
-        raise item.place.error(f"{name} is a Delta table.", "Give it a location, and perhaps enable_change_feed: true.")
-    return DeltaSource(table, item.place, project.location(options["location"]), feed == "true")
+        return _of_options(project, TableName.parse(name), item.place, options)
 
 
-def _mirrored(project: Project, name: TableName, place: Place, options: dict[str, Any]) -> Mirrored:
-    if is_for_kafka(options):
-        return Mirrored(name, place, stated(KafkaSource, options))
-    own = stated(PolledSource, options)
-    return Mirrored(name, place, own.model_copy(update={"path": own.path and project.location(own.path)}))
+def _of_options(project: Project, name: TableName, place: Place, options: dict[str, Any]) -> Declared:
+    own = source_of(options)
+    if isinstance(own, DeltaTable):
+        return DeltaSource(name, place, own.model_copy(update={"location": project.location(own.location)}))
+    if isinstance(own, PolledSource) and own.path:
+        own = own.model_copy(update={"path": project.location(own.path)})
+    return Mirrored(name, place, own)
 
 
 def _of_files(project: Project) -> Iterator[Declared]:
@@ -152,7 +143,7 @@ def _statement(project: Project, text: str, place: Place) -> Declared | None:
     with place.blamed():
         if command.verb == "create source":
             options = {key: value for key, value in command.arguments.items() if key != "if_not_exists"}
-            return _mirrored(project, TableName.parse(command.name), place, options)
+            return _of_options(project, TableName.parse(command.name), place, options)
         if command.verb in ("create", "replace", "ensure"):
             start = place.below(text.count("\n", 0, len(text) - len(command.arguments["query"])))
             return _stream_table(project, command.name, command.arguments, place, start)

@@ -13,24 +13,25 @@ from pyspark.sql.types import StructType
 from cdc.spelling import quote
 from streamer.catalog.graph import cycle_error
 from streamer.catalog.records import Definition, StreamTable
+from streamer.configuration.places import Place, place_of
+from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
+from streamer.definitions.options import TableOptions
 from streamer.errors import DefinitionError, StreamerError
-from streamer.lifecycle import Lifecycle
 from streamer.models import Change
 from streamer.monitoring.own_tables import PREFIX
-from streamer.names import DEFAULT_NAMESPACE, TableName
-from streamer.options import TableOptions
 from streamer.projects.declarations import Declared, PlainTable, StreamTableFile, View
-from streamer.projects.places import Place, place_of
 from streamer.projects.sources import SourcePlanner
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import is_helper
 from streamer.queries.text import refuse_too_complex
-from streamer.sources import ledger
 from streamer.sources.lifecycle import SourceLifecycle
+from streamer.sources.session import declared_types
 from streamer.spark import failures
-from streamer.statements.scanner import tokens
-from streamer.suggestions import nearest
-from streamer.workspace import Heads, Workspace
+from streamer.tables.lifecycle import Lifecycle
+from streamer.text.scanner import tokens
+from streamer.text.suggestions import nearest
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Planner:
         own: Mapping[str, str],
     ) -> None:
         self._workspace, self._catalog, self._lifecycle = workspace, workspace.catalog, lifecycle
-        self._sources = SourcePlanner(workspace, lifecycle, sources)
+        self._sources = SourcePlanner(workspace, sources)
         self._sql, self._declared, self._own = sql, declared, own
         self._steps: dict[TableName, Step] = {}
         self._open: list[TableName] = []
@@ -133,7 +134,7 @@ class Planner:
         if self._workspace.spark.catalog.tableExists(each.name.sql):
             return Step(change)
         columns = re.sub(r"(?i)\s+NOT\s+NULL\b", "", each.columns)
-        self._coming[each.name] = ledger.declared_types(self._workspace, columns)
+        self._coming[each.name] = declared_types(self._workspace, columns)
         run = partial(self._sql, f"CREATE TABLE {each.name.sql} {each.rest}")
         return Step(change.model_copy(update={"action": "create"}), run, each.place)
 
@@ -174,7 +175,7 @@ class Planner:
             self._coming[each.name] = query.schema if query else None
             create = partial(self._lifecycle.create, each.name, new, initialize=given["initialize"], **feed)
             return Step(change, create, each.place)
-        if query and self._lifecycle.is_respelled(old, query):
+        if query and self._lifecycle.definer.is_respelled(old, query):
             query = self._compiled(new := new.model_copy(update={"query": old.definition.query}))
         is_rebuilt, differences = self._is_rebuilt(old, new, query), _differences(old.definition, new)
         if is_rebuilt and query:
@@ -188,7 +189,7 @@ class Planner:
         return Step(change, partial(self._lifecycle.redefine, each.name, new, **feed), each.place)
 
     def _defined(self, query: str, when: str | None, mode: str, dialect: str, options: TableOptions) -> Definition:
-        made = self._lifecycle.define(query, when, mode, dialect, options)
+        made = self._lifecycle.definer.define(query, when, mode, dialect, options)
         # A session that was handed in has its own values.
         settings = {key: self._own.get(key, value) for key, value in made.settings.items()}
         return made.model_copy(update={"namespace": DEFAULT_NAMESPACE, "settings": settings})
@@ -267,7 +268,7 @@ class Planner:
         table, changing = self._catalog.table(step.change.name), {*map(str, self._declared), *going}
         if table.location in self._schemas:
             with step.place.blamed():
-                self._lifecycle.check_below(self._catalog.world().graph, table, self._schemas, changing)
+                self._lifecycle.checks.tables_below(self._catalog.world().graph, table, self._schemas, changing)
         return Step(step.change, partial(step.run, changing=changing), step.place)
 
     def _databases(self) -> Iterator[Step]:

@@ -7,25 +7,25 @@ from functools import partial
 
 from pyspark.sql.types import StructType
 
-from streamer import locations
-from streamer.errors import DefinitionError
-from streamer.lifecycle import Lifecycle
+from streamer.definitions.names import TableName
+from streamer.definitions.sources import KafkaSource, PolledSource, reporting_faults
+from streamer.errors import invalid_option
 from streamer.models import Change
-from streamer.names import TableName
 from streamer.projects.declarations import Declared, DeltaSource, Mirrored
-from streamer.sources import ledger
-from streamer.sources.definitions import KafkaSource, PolledSource, reporting_faults
+from streamer.sources import delta_tables
 from streamer.sources.lifecycle import FIXED, SourceLifecycle
-from streamer.workspace import Heads, Workspace
+from streamer.sources.session import declared_types
+from streamer.workspace import locations
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 Planned = tuple[Change, Callable[[], object] | None, StructType | None]
 """The change, how it is made, and the columns that the source gets, if they are new and known."""
 
 
 class SourcePlanner:
-    def __init__(self, workspace: Workspace, tables: Lifecycle, sources: SourceLifecycle) -> None:
+    def __init__(self, workspace: Workspace, sources: SourceLifecycle) -> None:
         self._workspace = workspace
-        self._tables = tables
         self._sources = sources
 
     def plan(self, each: Declared) -> Planned:
@@ -53,21 +53,18 @@ class SourcePlanner:
         return isinstance(own, KafkaSource) and own.topic_pattern is not None
 
     def _delta(self, each: DeltaSource, change: Change) -> Planned:
-        workspace, location = self._workspace, locations.qualified(self._workspace, each.location)
+        workspace, location = self._workspace, locations.qualified(self._workspace, each.table.location)
         if workspace.registry.is_named(each.name, location):
             return change.model_copy(update={"action": "keep"}), None, None
         self._check_free(each)
-        add = partial(self._tables.add_source, each.name, location, enable_change_feed=each.enable_change_feed)
+        add = partial(delta_tables.add, workspace, each.name, each.table)
         return change, add, Heads(workspace).of(location).schema
 
     def _mirrored(self, each: Mirrored, change: Change) -> Planned:
         new, old = each.definition, self._workspace.catalog.find_source(str(each.name))
         change.strategy = "mirror of Kafka" if isinstance(new, KafkaSource) else f"polled every {new.schedule}"
-        add: Callable[[], object]
-        if isinstance(new, KafkaSource):
-            add = partial(self._sources.add_topics, each.name, new)
-        else:
-            add = partial(self._sources.add_polled, each.name, new)
+        add = partial(self._sources.add, each.name, new)
+        if isinstance(new, PolledSource):
             # Files that are gone cannot tell their format again.
             known = {"format": new.format or getattr(old.definition, "format", None)} if old and new.path else {}
             new = self._sources.placed(new.model_copy(update=known))
@@ -78,7 +75,7 @@ class SourcePlanner:
         differences = [key for key in now if was.get(key) != now[key]]
         if fixed := [key for key in differences if key == "kind" or (key in FIXED and new.kind == "kafka")]:
             hint = f"Drop it first, with `streamer source drop {old.name}`."
-            raise DefinitionError("INVALID_OPTION", f"The {fixed[0]} of {old.name} cannot be changed.", hint)
+            raise invalid_option(f"The {fixed[0]} of {old.name} cannot be changed.", hint)
         if not differences:
             return change.model_copy(update={"action": "keep"}), None, None
         change = change.model_copy(update={"action": "alter", "detail": f"new {', '.join(differences)}"})
@@ -95,7 +92,7 @@ class SourcePlanner:
     def _columns(self, source: KafkaSource | PolledSource) -> StructType | None:
         """Messages and databases may have more columns than are declared."""
         is_whole = source.declared and (source.format == "json" if isinstance(source, KafkaSource) else source.path)
-        columns = ledger.declared_types(self._workspace, source.declared).fields
+        columns = declared_types(self._workspace, source.declared).fields
         return StructType([own for own in columns if source.keeps(own.name)]) if is_whole else None
 
     def _check_free(self, each: Declared) -> None:

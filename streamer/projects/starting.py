@@ -5,8 +5,8 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from streamer.configuration.project import FILE_NAMES
 from streamer.errors import SetupError
-from streamer.projects.project import FILE_NAMES
 
 _TEMPLATE = Path(__file__).with_name("template")
 # Under their own names, these two would count for the tools that build and check this package.

@@ -19,15 +19,16 @@ from operators.recursive_text import for_analysis
 from operators.stages import Program, Stage, snapshot_stage
 from operators.types import Kind
 from streamer.catalog.records import Binding, Definition
-from streamer.errors import DefinitionError, QueryError
-from streamer.options import TableOptions
+from streamer.definitions.options import TableOptions
+from streamer.errors import QueryError, invalid_option
 from streamer.queries.environment import SparkEnvironment, as_source, type_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
 from streamer.queries.sources import Preview, Resolution, Resolver, SourceTable, is_helper
 from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
-from streamer.workspace import Heads, Workspace
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _PARTITION_KINDS = (Kind.STRING, Kind.DATE, Kind.TIMESTAMP, Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL)
 
@@ -73,9 +74,7 @@ class CompiledQuery:
         for name in options.partition_by:
             if (type := type_of(self.schema[name].dataType)).kind not in _PARTITION_KINDS:
                 message = f"partition_by names {name}, whose type is {type.sql}."
-                raise DefinitionError(
-                    "INVALID_OPTION", message, "Use text, a date, a timestamp, a boolean or an exact number."
-                )
+                raise invalid_option(message, "Use text, a date, a timestamp, a boolean or an exact number.")
         return options
 
     @property

@@ -12,12 +12,12 @@ from operators.errors import Unsupported
 from operators.monotony import why_not_monotone
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import StreamTable
+from streamer.definitions.settings import Settings
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.environment import types_of
 from streamer.queries.sources import is_helper
-from streamer.settings import Settings
 from streamer.spark import failures
-from streamer.workspace import Heads
+from streamer.workspace.heads import Heads
 
 _ON_A_CYCLE = "it is on a cycle, which is run to its fixed point"
 

@@ -19,12 +19,13 @@ from operators.errors import Unsupported
 from operators.references import ViewColumn, replace_tables, view_relation
 from operators.strategies.layout import HELPER_PREFIX
 from streamer.catalog.records import Definition, Dependency
+from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.errors import SourceError
-from streamer.names import SESSION_CATALOG, TableName
 from streamer.queries.environment import is_padded, type_of
-from streamer.spark import functions, plans
+from streamer.spark import failures, functions, plans
 from streamer.spark.metastore import Entry
-from streamer.workspace import Heads, Workspace
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 Preview = Callable[[TableName], StructType | str | None]
 
@@ -35,6 +36,13 @@ def is_helper(column: str) -> bool:
 
 def without_helpers(rows: DataFrame) -> DataFrame:
     return rows.select(*(quote(name) for name in rows.columns if not is_helper(name)))
+
+
+def read_stored(workspace: Workspace, name: str) -> DataFrame:
+    """A stream table's rows or a mirror's, in the user's session."""
+    location = workspace.home.resolved(workspace.catalog.location(name))
+    with failures.translating():
+        return without_helpers(workspace.spark.read.format("delta").load(location))
 
 
 @dataclass(frozen=True)

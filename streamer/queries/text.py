@@ -16,12 +16,12 @@ from operators.errors import TooComplex, Unsupported
 from operators.limits import check_limits
 from operators.lowering import Untranslatable, lower
 from streamer.catalog.records import Definition
+from streamer.definitions.names import TableName
 from streamer.errors import QueryError
-from streamer.names import TableName
 from streamer.queries.environment import as_source
 from streamer.queries.sources import Preview, without_helpers
 from streamer.spark import plans
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 
 @contextmanager

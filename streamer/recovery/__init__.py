@@ -1,1 +1,1 @@
-"""What keeps a home whole: its copy of the definitions, repair, dumps, erasure and health."""
+"""Repair, dumps and erasure."""

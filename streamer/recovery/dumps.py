@@ -8,29 +8,16 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from cdc.secrets import without_plain
 from cdc.spelling import literal
 from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
-from streamer.catalog.records import Definition, StreamTable
-from streamer.catalog.store import Catalog
-from streamer.errors import DefinitionError, SetupError
+from streamer.catalog.records import Draft, StreamTable
+from streamer.catalog.store import Catalog, names_without_secrets
+from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
+from streamer.definitions.sources import PolledSource, SourceDefinition
+from streamer.errors import DefinitionError, newer_format
 from streamer.home import Home
-from streamer.names import DEFAULT_NAMESPACE, TableName
-from streamer.sources.definitions import PolledSource, SourceDefinition
 
 FORMAT = 1
-
-
-class Draft(BaseModel):
-    """A table that is to be made. One on a cycle starts as its `seed`, an empty query with the right columns."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    name: str
-    definition: Definition
-    initialize: bool = True
-    enable_change_feed: bool = False
-    seed: str | None = None
 
 
 class Dump(BaseModel):
@@ -53,7 +40,7 @@ class Dump(BaseModel):
             found = json.loads(text.removeprefix("\ufeff"))
             if isinstance(found, dict) and isinstance(found.get("format"), int) and found["format"] > FORMAT:
                 message = f"The dump has format {found['format']}, and this release reads up to format {FORMAT}."
-                raise SetupError("NEWER_FORMAT", message, "Upgrade spark-streamer.")
+                raise newer_format(message)
             return cls.model_validate(found)
         except ValidationError as error:
             problem = error.errors()[0]
@@ -61,12 +48,6 @@ class Dump(BaseModel):
             raise DefinitionError("INVALID_DUMP", message, hint) from None
         except (ValueError, RecursionError) as error:
             raise DefinitionError("INVALID_DUMP", f"The dump is not JSON: {error}.", hint) from None
-
-
-def names_without_secrets(catalog: Catalog) -> list[tuple[str, str, dict[str, Any]]]:
-    """Spark's names. A table that is not Delta's has options, such as a password for JDBC."""
-    found = sorted(catalog.spark_names().items())
-    return [(*key, e | {"options": without_plain(e["options"])} if "options" in e else e) for key, e in found]
 
 
 def dump(catalog: Catalog, home: Home, seed_of: Callable[[StreamTable], str]) -> Dump:

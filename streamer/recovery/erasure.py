@@ -16,19 +16,21 @@ from checkpoints.transaction import Transaction
 from streamer import progress
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Dependency, Source, StreamTable
+from streamer.definitions.sources import KafkaSource
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import Erasure
 from streamer.outputs.publishing import Publisher
-from streamer.refresh import upkeep
-from streamer.refresh.properties import restore_retention, set_properties, suspend_retention
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion
 from streamer.sources import dead_letters, ledger
-from streamer.sources.definitions import KafkaSource
 from streamer.sources.mirror import Mirror
+from streamer.sources.session import mirroring
 from streamer.sources.upserts import gone_of
-from streamer.status import statuses
-from streamer.workspace import Heads, Workspace
+from streamer.status.statuses import statuses
+from streamer.storage import upkeep
+from streamer.storage.properties import restore_retention, set_properties, suspend_retention
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _PURGES = "streamer.purges"
 
@@ -117,7 +119,7 @@ class Eraser:
         if mirrored is None:
             set_properties(self._workspace.log(source.location), {_PURGES: str(head.version)})
             return Heads(self._workspace).of(source.location).version
-        with ledger.mirroring(self._mirroring):
+        with mirroring(self._mirroring):
             (mirror := Mirror(self._mirroring, mirrored)).restate()
             ledger.succeeded(mirror, error=mirrored.error)
         return head.version + 1
@@ -141,7 +143,7 @@ class Eraser:
         if (home := self._workspace.home).local and home.log.exists():
             home.log.write_text("")
         if mirrored:
-            with ledger.mirroring(self._mirroring):
+            with mirroring(self._mirroring):
                 gone_of(Mirror(self._mirroring, mirrored)).forget_all()
 
     def _beyond(self, source: Dependency, mirrored: Source | None, tables: Sequence[StreamTable]) -> Iterator[str]:

@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator
 
 from checkpoints.commits import Position
+from streamer.catalog import lineage
 from streamer.catalog.records import HALF_DONE, Publication, Source, StreamTable
+from streamer.definitions.names import TableName
 from streamer.errors import SetupError
 from streamer.models import Repair
-from streamer.names import TableName
-from streamer.recovery import lineage
-from streamer.recovery.copies import LABEL, Copy, Label, label_of
 from streamer.refresh.refresher import Refresher
-from streamer.workspace import Heads
+from streamer.workspace.copies import LABEL, Copy, Label, label_of
+from streamer.workspace.heads import Heads
 
 
 class Repairer:

@@ -14,20 +14,18 @@ from cdc import feed
 from cdc.feed import CHANGE_TYPE, Changes
 from cdc.stream import Batch
 from checkpoints.delta_log import Head
-from checkpoints.entries import live_rows
 from operators.plan import WEIGHT, Apply
 from streamer.catalog.records import Scans
 from streamer.queries.environment import as_plans_read
-from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
-from streamer.refresh.stored import Version
-from streamer.refresh.writes import with_feed
 from streamer.spark import jvm
+from streamer.storage.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
+from streamer.storage.versions import Version
+from streamer.storage.writes import with_feed
 
 # What waits in memory for the tables below. Past it, they read the feed.
 _HANDED_BYTES = 4 * BROADCAST_BYTES
 # A range past this is read by each table itself, which then reads only its own columns.
 _SHARED_BYTES = 4 * BROADCAST_BYTES
-_USUAL_ROW_BYTES = 50
 
 Readers = Counter[tuple[str, int]]
 """How many tables stand at each version of each of their inputs."""
@@ -128,14 +126,3 @@ class ChangeReader:
 
 def _signed(rows: DataFrame) -> DataFrame:
     return feed.signed(as_plans_read(rows), WEIGHT.name)
-
-
-def row_bytes(version: Version) -> float:
-    rows = live_rows(version.files() or ())
-    return version.head.size / rows if rows else _USUAL_ROW_BYTES
-
-
-def changed_bytes(version: Version, changes: Changes) -> float:
-    """The part of a table's bytes that the changed rows stand for. A small file is mostly its footer, so rows count."""
-    per_row = row_bytes(version)
-    return changes.rows(per_row) * per_row

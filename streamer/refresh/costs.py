@@ -48,7 +48,7 @@ class Work(BaseModel):
         return " ".join([str(round(math.log(self.share or 1e-12, 4))), *self.changed])
 
 
-class Timing(BaseModel):
+class Sample(BaseModel):
     way: Way
     work: Work
     seconds: float
@@ -57,11 +57,11 @@ class Timing(BaseModel):
 class Costs(BaseModel):
     """The recent refreshes of one stored table, oldest first."""
 
-    timings: list[Timing] = []
+    timings: list[Sample] = []
     streaks: dict[str, int] = {}
     """For each kind of work, how many refreshes in a row were differential, or below zero, full."""
 
-    def after(self, timing: Timing) -> Costs:
+    def after(self, timing: Sample) -> Costs:
         """A few timings are kept of each kind of work, so that many small changes do not push out the rare bulk."""
         seen: Counter[tuple[str, str]] = Counter()
         kept = []
@@ -108,10 +108,10 @@ def why_full(costs: Costs, work: Work, ratio: float | None) -> str | None:
     return None
 
 
-def _full_seconds(timings: Sequence[Timing], work: Work) -> tuple[float | None, int]:
+def _full_seconds(timings: Sequence[Sample], work: Work) -> tuple[float | None, int]:
     """What a recompute would take, and how many like it were timed."""
 
-    def scaled(timing: Timing) -> float:
+    def scaled(timing: Sample) -> float:
         return timing.seconds * work.input_bytes / max(1, timing.work.input_bytes)
 
     if alike := [t for t in timings if t.way == "FULL" and t.work.is_followed == work.is_followed]:

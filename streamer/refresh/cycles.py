@@ -15,9 +15,9 @@ from streamer.catalog.graph import Graph
 from streamer.errors import RefreshError
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.sources import without_helpers
-from streamer.refresh.stored import Version
 from streamer.spark import jvm, plans, settings
-from streamer.workspace import Workspace
+from streamer.storage.versions import Version
+from streamer.workspace.sessions import Workspace
 
 MOST_ROWS = 100_000_000
 _FEW_ROWS = 10_000

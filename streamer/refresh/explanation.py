@@ -10,14 +10,17 @@ from operators.lowering import forms_in
 from operators.plan import CLOCK, TARGET
 from streamer.catalog.records import StreamTable
 from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
-from streamer.monitoring import statistics
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import type_of
 from streamer.queries.sources import is_helper
-from streamer.refresh.properties import Storing
+from streamer.refresh import manual
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.stored import Version
-from streamer.workspace import Heads, Workspace
+from streamer.refresh.rounds import Occasion
+from streamer.status import statistics
+from streamer.storage.properties import Storing
+from streamer.storage.versions import Version
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 
 def validation(query: CompiledQuery) -> Validation:
@@ -72,6 +75,18 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
         facts = dict(validation(query))
         facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
+
+
+def analyze(refresher: Refresher, table: StreamTable) -> Explanation:
+    """The plans of the next refresh, which is then run and timed."""
+    workspace = refresher.workspace
+    with workspace.working(), workspace.steps.recording(table.name) as steps:
+        for parent in workspace.catalog.world().graph.parents(table.uid):
+            refresher.refresh([parent.uid], Occasion("MANUAL", pull_all=True))
+        found = explain(refresher, table)
+        manual.refresh(refresher, table.name)
+    last = statistics.explain_mode(workspace.catalog, table).explanation
+    return found.model_copy(update={"analysis": steps, "last_refresh": last})
 
 
 def _size(workspace: Workspace, location: str, head: Head) -> int:

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 
 from cdc.feed import Changes
 from checkpoints.frontier import Frontier
-from streamer.options import TableOptions
+from streamer.definitions.options import TableOptions
+from streamer.definitions.settings import Settings
 from streamer.refresh import costs
-from streamer.refresh.changes import row_bytes
-from streamer.refresh.stored import Version
 from streamer.scheduling.setbacks import ceiling_of
-from streamer.settings import Settings
+from streamer.storage.versions import Version, row_bytes
 
 
 def overload(options: TableOptions, settings: Settings, old: Frontier, inputs: Iterable[Version]) -> str | None:

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import random
-import threading
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
 from checkpoints.delta_log import Head
-from streamer.catalog.graph import Unit
-from streamer.catalog.records import JobRecord, StreamTable
+from streamer.catalog.records import StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.errors import RefreshError, StreamerError
-from streamer.models import JobState, RefreshRecord, RefreshResult
+from streamer.models import RefreshRecord, RefreshResult
 from streamer.refresh.inputs import UPSTREAM_FAILED
-from streamer.refresh.rounds import Occasion, Outcome
+from streamer.refresh.rounds import Occasion
 from streamer.refresh.watchdog import CANCELLED
 from streamer.scheduling import setbacks
-from streamer.scheduling.board import kind_of
 from streamer.scheduling.holds import rebuild_wait
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
@@ -51,43 +45,6 @@ def skipped(catalog: Catalog, table: StreamTable, why: str, now: datetime) -> No
         name=table.name, start_time=now, duration_ms=0, status="SKIPPED", initiated_by="SCHEDULER", cause=None
     )
     catalog.refreshes.add(table.uid, line.model_copy(update={"reason": why}))
-
-
-def queue_jobs(catalog: Catalog, world: World, units: Sequence[Unit]) -> list[str]:
-    jobs = [
-        JobRecord(
-            job_id=uuid.uuid4().hex,
-            members=list(unit),
-            kind=kind_of(world, timing_of(world), unit[0]),
-            status="QUEUED",
-            attempt=world.graph.tables[unit[0]].retries + 1,
-            pid=os.getpid(),
-            enqueued_at=datetime.now(timezone.utc),
-        )
-        for unit in units
-    ]
-    catalog.activity.add_jobs(jobs)
-    return [job.job_id for job in jobs]
-
-
-@contextmanager
-def running(catalog: Catalog, job_id: str, outcome: Callable[[], Outcome | None]) -> Iterator[None]:
-    worker = threading.current_thread().name
-    catalog.activity.update_jobs(
-        [job_id], status="RUNNING", worker=worker, finished_at=None, started_at=datetime.now(timezone.utc)
-    )
-    try:
-        yield
-    finally:
-        catalog.activity.update_jobs([job_id], status=_state(outcome()), finished_at=datetime.now(timezone.utc))
-
-
-def _state(outcome: Outcome | None) -> JobState:
-    if isinstance(outcome, RefreshResult):
-        return "SKIPPED" if outcome.action == "NO_DATA" and outcome.reason else "SUCCEEDED"
-    if isinstance(outcome, StreamerError):
-        return "CANCELLED" if outcome.code == CANCELLED else "SKIPPED" if outcome.code == UPSTREAM_FAILED else "FAILED"
-    return "FAILED" if outcome is None else "SKIPPED"
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
 from streamer.queries.sources import SourceTable
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
-from streamer.refresh.stored import Storage, Version
 from streamer.scheduling.holds import Holds, Manner
-from streamer.scheduling.planning import Plan
+from streamer.scheduling.planning import RoundPlan
 from streamer.spark import failures
-from streamer.workspace import Heads
+from streamer.storage.stored import Storage
+from streamer.storage.versions import Version
+from streamer.workspace.heads import Heads
 
 UPSTREAM_FAILED = "UPSTREAM_FAILED"
 
@@ -47,7 +48,7 @@ class Inputs:
             if frontier and version.number < frontier.inputs.get(version.head.id, -1) <= version.head.version:
                 raise NotNow(Postponed(f"it had already read a later version of {version.title}", floor=frontier.cut))
 
-    def check_shapes(self, plan: Plan) -> None:
+    def check_shapes(self, plan: RoundPlan) -> None:
         """A query is compiled against the latest columns, so a rebuild needs versions that have them, and no steps."""
         for version in self.versions.values():
             if not version.log.keeps_shape(version.head, version.number):

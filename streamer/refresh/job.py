@@ -22,17 +22,19 @@ from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.compiler import Compiler
-from streamer.refresh import fuse, history
+from streamer.refresh import fuse, history, job_records
 from streamer.refresh.cycles import FixedPoint
 from streamer.refresh.history import Scribe
 from streamer.refresh.inputs import InputFinder, Inputs, NotNow
 from streamer.refresh.maintenance import Maintenance
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
 from streamer.refresh.stage import RebuildForbidden, Request, StageRefresh
-from streamer.refresh.stored import Standing, Storage, Version
 from streamer.refresh.watchdog import watching
 from streamer.spark import failures
-from streamer.workspace import Heads, Workspace
+from streamer.storage.stored import Standing, Storage
+from streamer.storage.versions import Version
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
@@ -47,7 +49,7 @@ class Context:
 
 def run_job(context: Context, round: Round, unit: Unit, job_id: str, draft: StreamTable | None = None) -> None:
     """The caller is working in the context's workspace, and holds the tables' locks. The outcomes go to the round."""
-    with history.running(context.workspace.catalog, job_id, lambda: round.outcomes.get(unit[-1])):
+    with job_records.running(context.workspace.catalog, job_id, lambda: round.outcomes.get(unit[-1])):
         _Job(context, round, unit, draft).run(job_id)
 
 

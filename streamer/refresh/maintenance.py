@@ -10,11 +10,12 @@ from datetime import datetime
 from cdc import feed
 from cdc.feed import Changes
 from streamer.catalog.records import StreamTable
-from streamer.refresh import upkeep
-from streamer.refresh.properties import Storing, conform
-from streamer.refresh.stored import Version
 from streamer.spark import failures
-from streamer.workspace import Heads, Workspace
+from streamer.storage import upkeep
+from streamer.storage.properties import Storing, conform
+from streamer.storage.versions import Version
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

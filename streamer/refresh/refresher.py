@@ -16,15 +16,16 @@ from streamer.catalog.world import World
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compiler import Compiler
-from streamer.refresh import history
+from streamer.refresh import history, job_records
 from streamer.refresh.job import Context, run_job
 from streamer.refresh.rounds import Occasion, Outcome, Pin, Postponed, Round
-from streamer.refresh.stored import Storage
 from streamer.scheduling import planning
 from streamer.scheduling.holds import Manner, forced
-from streamer.scheduling.planning import Circumstances, Plan
+from streamer.scheduling.planning import Circumstances, RoundPlan
 from streamer.spark import failures, jvm
-from streamer.workspace import Heads, Workspace
+from streamer.storage.stored import Storage
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _ATTEMPTS = 4
 
@@ -129,7 +130,7 @@ class _Errand:
             try:
                 for unit in round.plan.units:
                     claims.take(unit, wait=True)
-                    job_id = history.queue_jobs(self._catalog, world, [unit])[0]
+                    job_id = job_records.queue(self._catalog, world, [unit])[0]
                     run_job(self._refresher.context(self._workspace), round, unit, job_id, self._draft)
                     claims.give(unit)
                     round.finish(unit)
@@ -145,10 +146,10 @@ class _Errand:
         """A refresh group can bring in tables that lie above no target."""
         return {*self._uids, *self._catalog.world().refresh_groups} & graph.tables.keys()
 
-    def _plan(self, world: World, latest: Cut, now: datetime, *, in_steps: bool) -> Plan:
+    def _plan(self, world: World, latest: Cut, now: datetime, *, in_steps: bool) -> RoundPlan:
         occasion, drafts = self._occasion, [self._draft.uid] if self._draft else []
         if not occasion.populate:
-            return Plan({}, tuple(world.graph.unit(uid) for uid in self._uids), {}, {}, {}, whole={})
+            return RoundPlan({}, tuple(world.graph.unit(uid) for uid in self._uids), {}, {}, {}, whole={})
         own = {mate for table in world.graph.in_order(self._uids) for mate in world.mates(table.uid)}
         manner = Manner(
             named=own if occasion.initiated_by in ("INITIAL", "MANUAL") else (),

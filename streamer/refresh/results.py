@@ -9,10 +9,10 @@ from pyspark.sql import DataFrame
 from checkpoints.commits import LostRace
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.sources import without_helpers
-from streamer.refresh.engine import Table
-from streamer.refresh.stored import Version
 from streamer.spark import plans
-from streamer.workspace import Workspace
+from streamer.storage.engine import Table
+from streamer.storage.versions import Version
+from streamer.workspace.sessions import Workspace
 
 
 def result_table(

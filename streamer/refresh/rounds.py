@@ -14,7 +14,7 @@ from streamer.catalog.store import Catalog
 from streamer.errors import StreamerError
 from streamer.models import Initiator, RefreshResult
 from streamer.refresh.changes import ChangeReader
-from streamer.scheduling.planning import Plan
+from streamer.scheduling.planning import RoundPlan
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Pin:
 
 
 class Round:
-    def __init__(self, graph: Graph, plan: Plan, occasion: Occasion) -> None:
+    def __init__(self, graph: Graph, plan: RoundPlan, occasion: Occasion) -> None:
         self.graph = graph
         self.plan = plan
         self.occasion = occasion

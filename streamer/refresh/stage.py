@@ -22,15 +22,18 @@ from operators.stages import Stage
 from streamer.catalog.records import StreamTable
 from streamer.models import Action
 from streamer.queries.compilation import CompiledQuery
-from streamer.refresh import costs, upkeep
-from streamer.refresh.changes import ChangeReader, Readers, changed_bytes
-from streamer.refresh.engine import SparkEngine, Table
-from streamer.refresh.properties import Storing
+from streamer.refresh import costs
+from streamer.refresh.changes import ChangeReader, Readers
 from streamer.refresh.results import result_table
-from streamer.refresh.stored import Standing, Storage, Version
-from streamer.refresh.writes import Write
 from streamer.spark import failures
-from streamer.workspace import Heads, Workspace
+from streamer.storage import upkeep
+from streamer.storage.engine import SparkEngine, Table
+from streamer.storage.properties import Storing
+from streamer.storage.stored import Standing, Storage
+from streamer.storage.versions import Version, changed_bytes
+from streamer.storage.writes import Write
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 _NOTED = ("cut", "inputs", "follows_skipped")
 
@@ -223,7 +226,7 @@ class StageRefresh:
     def _timed(self, result: StageResult, way: costs.Way, start: float) -> StageResult:
         result.change_ratio = self._work.share if self._work and way != "LOAD" else None
         if self._work and self._work.input_bytes >= costs.WEIGHED_BYTES:
-            timing = costs.Timing(way=way, work=self._work, seconds=time.monotonic() - start)
+            timing = costs.Sample(way=way, work=self._work, seconds=time.monotonic() - start)
             known = (costs.Costs() if way == "LOAD" else self._costs).after(timing)
             self._workspace.catalog.put_costs(self._request.table.uid, self._heads.of(self._location).id, known)
         return result

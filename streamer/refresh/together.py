@@ -20,9 +20,11 @@ from streamer.models import RefreshResult
 from streamer.queries.sources import without_helpers
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion, Pin
+from streamer.scheduling.agenda import is_current
 from streamer.scheduling.holds import Holds, Manner
-from streamer.status import is_current, statuses
-from streamer.workspace import Heads, Workspace
+from streamer.status.statuses import statuses
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

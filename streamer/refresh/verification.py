@@ -20,11 +20,12 @@ from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
 from streamer.queries.sources import without_helpers
 from streamer.refresh.cycles import FixedPoint
-from streamer.refresh.engine import SparkEngine, Table
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.results import result_table
-from streamer.refresh.stored import Version
-from streamer.workspace import Heads, Workspace
+from streamer.storage.engine import SparkEngine, Table
+from streamer.storage.versions import Version
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 
 def verify(refresher: Refresher, table: StreamTable) -> Verification:

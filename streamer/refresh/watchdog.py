@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from streamer.errors import RefreshError
 from streamer.spark import jvm
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 CANCELLED = "REFRESH_CANCELLED"
 

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Cut
+from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.scheduling.holds import SCHEDULED, Holds
@@ -133,3 +134,11 @@ def _own_work(world: World, table: StreamTable, cut: Cut, now: datetime) -> Work
             return Work.DATA
     is_to_be_repeated = now - frontier.evaluated_at >= REPEAT_FRONTIER_AFTER
     return Work.CLOCK if table.binding.moves_alone or is_to_be_repeated else Work.NONE
+
+
+def is_current(graph: Graph, table: StreamTable, latest: Cut) -> bool:
+    """Whether a table holds these versions of its base sources, and would not change with time alone."""
+    if table.frontier is None or not table.is_populated or table.binding.moves_alone or table.retry_at:
+        return False
+    cut = table.frontier.cut
+    return all(source in latest and cut.get(source, -1) >= latest[source] for source in graph.base_sources(table.uid))

@@ -13,7 +13,7 @@ from checkpoints.frontier import Cut
 from streamer.catalog.graph import Unit
 from streamer.catalog.world import World
 from streamer.models import UnitKind
-from streamer.scheduling.planning import Plan
+from streamer.scheduling.planning import RoundPlan
 from streamer.scheduling.timing import TIERS, Timing, timing_of
 
 # A job that has waited this long is level with a new one of the next higher rank. So none starves.
@@ -62,7 +62,7 @@ class Board:
         """The last cut to which each busy table is on its way."""
         return {uid: job.cut for uid, job in self._last.items()}
 
-    def add(self, world: World, plan: Plan, now: datetime) -> list[Job]:
+    def add(self, world: World, plan: RoundPlan, now: datetime) -> list[Job]:
         graph, timing, added = world.graph, timing_of(world), dict[str, Job]()
         ranks: dict[Unit, int] = {}
         # What a table waits for is as pressing as it is.

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from checkpoints.frontier import Cut, choose_cut
-from streamer import schedule
 from streamer.catalog.graph import Unit
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.definitions import schedule
 from streamer.scheduling.holds import Holds, Manner
 
 
@@ -30,7 +30,7 @@ class Circumstances:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RoundPlan:
     cut: dict[str, int]
     units: tuple[Unit, ...]
     """Upstream first."""
@@ -65,7 +65,7 @@ def in_batches(world: World, targets: Iterable[str]) -> list[list[str]]:
     return list(batches.values())
 
 
-def plan(world: World, targets: Collection[str], known: Circumstances, manner: Manner, now: datetime) -> Plan:
+def plan(world: World, targets: Collection[str], known: Circumstances, manner: Manner, now: datetime) -> RoundPlan:
     return _Planner(world, known, manner, Holds(world, now, manner)).plan(targets)
 
 
@@ -106,7 +106,7 @@ class _Planner:
         self._holds = holds
         self._still: dict[str, str | None] = {}
 
-    def plan(self, targets: Collection[str]) -> Plan:
+    def plan(self, targets: Collection[str]) -> RoundPlan:
         targets = [uid for uid in targets if uid in self._graph.tables]
         while True:
             pulled_by = self._closure(uid for uid in targets if not self._why_still(uid))
@@ -118,7 +118,7 @@ class _Planner:
                 break
             self._still |= blocked
         latest, watermarked = self._known.latest, self._holds.watermarked
-        return Plan(
+        return RoundPlan(
             cut=cut,
             units=tuple(dict.fromkeys(self._graph.unit(table.uid) for table in moving)),
             pulled_by={uid: target for uid, target in pulled_by.items() if uid != target},

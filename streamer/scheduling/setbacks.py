@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from streamer.catalog.records import StreamTable
-from streamer.options import TableOptions
-from streamer.settings import Settings
+from streamer.definitions.options import TableOptions
+from streamer.definitions.settings import Settings
 
-Changes = dict[str, Any]
+Updates = dict[str, Any]
 
-CLEARED: Changes = {"consecutive_errors": 0, "last_error": None, "retries": 0, "retry_at": None, "strikes": 0}
+CLEARED: Updates = {"consecutive_errors": 0, "last_error": None, "retries": 0, "retry_at": None, "strikes": 0}
 
 FREE_RETRIES = 5
 """A passing error counts towards suspension only after so many tries."""
@@ -36,12 +36,12 @@ def failed(
     is_passing: bool,
     is_scheduled: bool,
     jitter: float,
-) -> Changes:
+) -> Updates:
     """`jitter` is drawn from 0 to 1. Only the scheduler suspends a table: a user sees the error, and may try again."""
     wait = min(2 ** min(table.retries + 1, 10), _LONGEST_WAIT_SECONDS) * (0.5 + jitter)
     counts = not is_passing or table.retries >= FREE_RETRIES
     errors = table.consecutive_errors + counts
-    changes: Changes = {
+    changes: Updates = {
         "consecutive_errors": errors,
         "retries": table.retries + 1,
         "retry_at": now + timedelta(seconds=wait if is_passing else max(wait, interval or 0)),
@@ -51,7 +51,7 @@ def failed(
     return changes
 
 
-def cancelled(interval: int | None, now: datetime) -> Changes:
+def cancelled(interval: int | None, now: datetime) -> Updates:
     return {"retry_at": now + timedelta(seconds=max(interval or 0, _LONGEST_WAIT_SECONDS))}
 
 
@@ -59,7 +59,7 @@ def ceiling_of(options: TableOptions, settings: Settings) -> int:
     return options.fuse_ceiling or settings.fuse_default_ceiling
 
 
-def overloaded(table: StreamTable, why: str, interval: int | None, now: datetime) -> Changes:
+def overloaded(table: StreamTable, why: str, interval: int | None, now: datetime) -> Updates:
     """The changes wait. The fuse blows once they have been over its ceiling for its sensitivity."""
     if table.strikes + 1 >= table.definition.options.fuse_sensitivity:
         return {"strikes": 0, "retry_at": None, "blown_at": now, "blow_reason": why}

@@ -23,14 +23,15 @@ from streamer.sources import ledger, topics
 from streamer.sources.frozen import Frozen
 from streamer.sources.intake import Intake
 from streamer.sources.mirror import Mirror
+from streamer.sources.session import declared_types
 from streamer.spark import settings
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 _SMALL_BATCH = 20_000
 
 
 @dataclass(frozen=True)
-class Batch:
+class TopicBatch:
     """`rows` are the messages from `after` up to `through`. `extents` has every topic of the cluster that matters."""
 
     after: Mapping[str, Offsets]
@@ -52,11 +53,11 @@ class Ingestion:
 
     def decoder(self, source: Source) -> Decoder:
         if source.uid not in self._decoders:
-            types = ledger.declared_types(self.workspace, source.kafka.declared)
+            types = declared_types(self.workspace, source.kafka.declared)
             self._decoders[source.uid] = Decoder(self._topic(source.kafka.topic or ""), source.kafka, types)
         return self._decoders[source.uid]
 
-    def take(self, sources: Sequence[Source], batch: Batch) -> None:
+    def take(self, sources: Sequence[Source], batch: TopicBatch) -> None:
         groups: dict[str | None, list[Source]] = defaultdict(list)
         for source in sources:
             groups[topics.transaction_topic(source.kafka, batch.extents)].append(source)
@@ -68,7 +69,7 @@ class Ingestion:
             elif any(source.name not in self.errors for source in group):
                 self.is_outdated = True
 
-    def _take_together(self, sources: Sequence[Source], topic: str | None, batch: Batch) -> None:
+    def _take_together(self, sources: Sequence[Source], topic: str | None, batch: TopicBatch) -> None:
         with Frozen() as frozen:
             intakes = {source.uid: intake for source in sources if (intake := self._read(source, batch, frozen))}
             if topic is not None:
@@ -92,7 +93,7 @@ class Ingestion:
                         self.is_outdated = True
             self._record(list(intakes.values()), topic, batch)
 
-    def _read(self, source: Source, batch: Batch, frozen: Frozen) -> Intake | None:
+    def _read(self, source: Source, batch: TopicBatch, frozen: Frozen) -> Intake | None:
         name = source.kafka.topic or ""
         if source.name in self.errors or name not in batch.extents:
             return None
@@ -111,7 +112,7 @@ class Ingestion:
         return None
 
     def _hold(
-        self, sources: Sequence[Source], intakes: Mapping[str, Intake], topic: str, batch: Batch, frozen: Frozen
+        self, sources: Sequence[Source], intakes: Mapping[str, Intake], topic: str, batch: TopicBatch, frozen: Frozen
     ) -> None:
         if (extent := batch.extents.get(topic)) is None:
             # A connector makes it with its first transaction, so a snapshot can do without.
@@ -144,7 +145,7 @@ class Ingestion:
                 transactions=transactions.passed(intake.progress.transactions, reach, last)
             )
 
-    def _record(self, intakes: Sequence[Intake], topic: str | None, batch: Batch) -> None:
+    def _record(self, intakes: Sequence[Intake], topic: str | None, batch: TopicBatch) -> None:
         furthest = max((intake.mirror.progress.transactions.offsets.get(0, 0) for intake in intakes), default=0)
         for intake in intakes:
             mirror, name = intake.mirror, intake.mirror.source.name

@@ -9,7 +9,7 @@ from cdc.messages.reading import Reading
 from cdc.spelling import literal
 from streamer.catalog.records import Source
 from streamer.sources.mirror import folder_of
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 _SCHEMA = "topic STRING, partition INT, offset BIGINT, timestamp TIMESTAMP, cause STRING, key BINARY, value BINARY"
 

@@ -17,12 +17,13 @@ from cdc.kafka.broker import Extent, Offsets
 from cdc.kafka.connection import Connection
 from cdc.kafka.topics import open_stream, read_through
 from streamer.catalog.records import Source
+from streamer.definitions.sources import seconds
 from streamer.sources import ledger, topics
-from streamer.sources.batches import Batch, Ingestion, check_kept
-from streamer.sources.definitions import seconds
+from streamer.sources.batches import Ingestion, TopicBatch, check_kept
 from streamer.sources.mirror import Mirror
+from streamer.sources.session import mirroring
 from streamer.spark import jvm, launch
-from streamer.workspace import Workspace
+from streamer.workspace.sessions import Workspace
 
 
 class Feed:
@@ -47,12 +48,12 @@ class Feed:
         workspace, extents = self._workspace, self.extents()
         launch.check_kafka()
         self.topics = set(extents)
-        with ledger.mirroring(workspace):
+        with mirroring(workspace):
             starts = self._starts(extents)
             is_idle = all(extents[topic].end == start for topic, start in starts.items())
             # A process may have died between a mirror's commit and lifting its hold, and no message may ever come.
             if is_idle and any(source.held for source in self._current()):
-                self.ingestion.take(self._current(), Batch(starts, starts, extents))
+                self.ingestion.take(self._current(), TopicBatch(starts, starts, extents))
         if not starts or (once and is_idle):
             return
         folder = workspace.home.location("feeds", self._name)
@@ -61,9 +62,9 @@ class Feed:
 
         def handle(rows: DataFrame, batch_id: int) -> None:
             through, found = read_through(workspace.files, checkpoint, batch_id), self.extents()
-            with ledger.mirroring(workspace):
+            with mirroring(workspace):
                 if not (self._is_stopping or self.ingestion.is_outdated):
-                    batch = Batch(dict(after), through, found, jvm.adopt(workspace.session, rows))
+                    batch = TopicBatch(dict(after), through, found, jvm.adopt(workspace.session, rows))
                     self.ingestion.take(self._current(), batch)
             after.update(through)
 

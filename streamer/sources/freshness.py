@@ -10,10 +10,10 @@ from cdc.faults import Fault
 from cdc.kafka import broker
 from cdc.kafka.broker import Broker
 from streamer.catalog.records import Source
+from streamer.definitions.sources import KafkaSource
 from streamer.home import Home
 from streamer.models import SourceStatus
 from streamer.sources import topics
-from streamer.sources.definitions import KafkaSource
 
 
 def fresh_at(cluster: Broker, source: Source) -> tuple[datetime | None, int]:

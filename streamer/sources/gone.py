@@ -15,11 +15,11 @@ from cdc.messages.codecs import ddl, struct_type
 from cdc.messages.events import Shape
 from cdc.mirroring.transactions import before
 from cdc.spelling import literal, quote
-from streamer.options import TableOptions
-from streamer.refresh import upkeep
-from streamer.refresh.properties import Storing
-from streamer.refresh.stored import Version
-from streamer.workspace import Workspace
+from streamer.definitions.options import TableOptions
+from streamer.storage import upkeep
+from streamer.storage.properties import Storing
+from streamer.storage.versions import Version
+from streamer.workspace.sessions import Workspace
 
 KEPT = timedelta(days=7)
 

@@ -11,17 +11,17 @@ from pyspark.sql import types as T
 from cdc.faults import Fault
 from cdc.kafka.broker import Extent, Offsets
 from cdc.messages import frames, positions
-from cdc.messages.decoder import Decoder, Survey
+from cdc.messages.decoder import Decoder, Frames
 from cdc.messages.events import Shape
 from cdc.mirroring import columns, keyless, large_values, snapshots, transactions
 from cdc.mirroring.progress import Progress, Snapshots, Transactions
 from cdc.mirroring.summary import Summary, has_reached
 from operators.plan import WEIGHT
-from streamer.refresh.engine import Table
+from streamer.definitions.sources import KafkaSource
 from streamer.sources import dead_letters, upserts
-from streamer.sources.definitions import KafkaSource
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
+from streamer.storage.engine import Table
 
 logger = logging.getLogger("streamer")
 
@@ -170,7 +170,7 @@ class Intake:
         is_resync: bool = False,
     ) -> bool:
         """Give the mirror the columns of some messages, and say whether there are any events."""
-        survey, framed = Survey({}, {}, {}, ()), None
+        survey, framed = Frames({}, {}, {}, ()), None
         if ends != start:
             framed = self._frozen(self._decoder.framed(self._topic.read(start, ends) if batch is None else batch))
             survey = self._decoder.survey(framed)
@@ -226,7 +226,7 @@ class Intake:
             self._set(transactions.before(self.events, self.through))
         return True
 
-    def _tells_key(self, survey: Survey, framed: DataFrame | None, schema: T.StructType) -> bool:
+    def _tells_key(self, survey: Frames, framed: DataFrame | None, schema: T.StructType) -> bool:
         """A truncate has no key, whether or not its table has."""
         if framed is None or not survey.values:
             return False
@@ -235,7 +235,7 @@ class Intake:
         events = self._decoder.events(framed, survey, Shape(schema, ()), {})
         return not events.where("fault IS NOT NULL OR op NOT IN ('t', 'm', 'x')").isEmpty()
 
-    def _key(self, survey: Survey, framed: DataFrame | None, schema: T.StructType) -> tuple[str, ...]:
+    def _key(self, survey: Frames, framed: DataFrame | None, schema: T.StructType) -> tuple[str, ...]:
         names = survey.key_names if framed is not None else self.definition.key or ()
         if names is None and framed is not None:
             names = self._decoder.bare_key_names(framed)
@@ -247,7 +247,7 @@ class Intake:
             raise Fault("INVALID_OPTION", message, f"Give key=, from {', '.join(schema.names)}; or keep that column.")
         return tuple(spelled[name.lower()] for name in names)
 
-    def _no_columns(self, survey: Survey) -> Fault:
+    def _no_columns(self, survey: Frames) -> Fault:
         frame, layout = next(item for item in survey.values.items() if item[0] != frames.NONE)
         why = layout.fault or "the source keeps none of its fields"
         message = f"The columns of {self._place(*min(survey.firsts[frame].items()))} are not known: {why}."

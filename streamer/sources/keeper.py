@@ -10,13 +10,14 @@ from datetime import datetime, timezone
 from cdc.kafka import broker
 from cdc.kafka.connection import Connection
 from streamer.catalog.records import Source
+from streamer.definitions.sources import PolledSource, seconds
 from streamer.errors import StreamerError
 from streamer.sources import ledger, polling, topics
-from streamer.sources.definitions import PolledSource, seconds
 from streamer.sources.feed import Feed
 from streamer.sources.freshness import fresh_at
 from streamer.sources.lifecycle import SourceLifecycle
-from streamer.workspace import Workspace
+from streamer.sources.session import mirroring
+from streamer.workspace.sessions import Workspace
 
 _REVIEW_SECONDS = 5
 # A source that has stopped is tried again this often, in case its cause has passed.
@@ -113,7 +114,7 @@ class Keeper:
             with broker.connected(connection) as cluster:
                 extents = cluster.extents(set(topics.tables(pattern.kafka, cluster.topics)) - known)
             if extents:
-                with ledger.mirroring(self._workspace):
+                with mirroring(self._workspace):
                     if current := self._catalog.find_source(pattern.name):
                         self._lifecycle.expand(current, extents)
 
@@ -136,7 +137,7 @@ class Keeper:
 
     def _poll(self, source: Source) -> dict[str, StreamerError]:
         try:
-            with ledger.mirroring(self._workspace):
+            with mirroring(self._workspace):
                 if current := self._catalog.find_source(source.name):
                     polling.poll(self._workspace, current)
         except ledger.FAILURES as failure:

@@ -2,62 +2,22 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime, timezone
-
-from pyspark.sql import types as T
 
 from cdc import secrets
 from cdc.faults import Fault
 from checkpoints.commits import LostRace
 from streamer.catalog.records import Source
+from streamer.definitions.names import TableName
+from streamer.definitions.sources import KafkaSource
 from streamer.errors import SourceError, StreamerError
-from streamer.names import TableName
-from streamer.refresh import upkeep
-from streamer.sources.definitions import KafkaSource, invalid
 from streamer.sources.mirror import Mirror
 from streamer.sources.upserts import gone_of
 from streamer.spark import failures
-from streamer.workspace import Workspace
+from streamer.storage import upkeep
+from streamer.workspace.sessions import Workspace
 
 FAILURES = (Fault, StreamerError, LostRace, *failures.SPARK_FAILURES)
-
-_DECODING = {
-    # Messages mean the same whatever the user's session says.
-    "spark.sql.session.timeZone": "UTC",
-    "spark.sql.ansi.enabled": "true",
-    "spark.sql.caseSensitive": "false",
-    "spark.sql.timestampType": "TIMESTAMP_LTZ",
-    "spark.sql.ansi.doubleQuotedIdentifiers": "false",
-    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
-    "spark.sql.decimalOperations.allowPrecisionLoss": "true",
-    # The JVM never compiles a longer method, and a decoder's can be. Spark then splits it up.
-    "spark.sql.codegen.hugeMethodLimit": "8000",
-}
-
-
-@contextmanager
-def mirroring(workspace: Workspace) -> Iterator[None]:
-    with workspace.working():
-        workspace.configure(_DECODING)
-        yield
-
-
-def declared_types(workspace: Workspace, text: str | None) -> T.StructType:
-    if not text:
-        return T.StructType()
-    try:
-        schema = workspace.session._parse_ddl(text)
-    except failures.SPARK_FAILURES as error:
-        raise invalid(
-            f"The schema cannot be read: {failures.describe(error)}", 'Write "id INT, name STRING".'
-        ) from None
-    if not isinstance(schema, T.StructType):
-        raise invalid("The schema names no columns.", 'Write "id INT, name STRING".')
-    return T.StructType.fromJson(json.loads(re.sub(r'"(var)?char\(\d+\)"', '"string"', schema.json())))
 
 
 def succeeded(mirror: Mirror, **state: object) -> Source:

@@ -11,20 +11,22 @@ from cdc.faults import Fault
 from cdc.kafka import broker
 from cdc.kafka.broker import Extent
 from cdc.spelling import quote
-from streamer import locations
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import LOADING, Source
-from streamer.errors import DefinitionError
-from streamer.lifecycle import Lifecycle
-from streamer.names import SESSION_CATALOG, TableName
+from streamer.definitions.names import SESSION_CATALOG, TableName
+from streamer.definitions.sources import KafkaSource, PolledSource, reporting_faults, stated
+from streamer.errors import DefinitionError, invalid_option
 from streamer.sources import ledger, polling, topics
 from streamer.sources.batches import Ingestion
-from streamer.sources.definitions import KafkaSource, PolledSource, invalid, reporting_faults, stated
 from streamer.sources.frozen import Frozen
 from streamer.sources.intake import Intake
 from streamer.sources.mirror import Mirror, folder_of
+from streamer.sources.session import declared_types, mirroring
 from streamer.spark import jvm, launch
-from streamer.workspace import Workspace
+from streamer.tables.lifecycle import Lifecycle
+from streamer.workspace import locations
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 
@@ -37,7 +39,16 @@ class SourceLifecycle:
         self._catalog = workspace.catalog
         self._tables = tables
 
-    def add_topics(self, name: TableName, definition: KafkaSource) -> None:
+    def add(self, name: TableName, definition: KafkaSource | PolledSource) -> None:
+        if isinstance(definition, KafkaSource):
+            self._add_topics(name, definition)
+            return
+        with mirroring(self._workspace), reporting_faults():
+            self._add(name, placed := self.placed(definition), None)
+            if placed.path and placed.format == "delta" and Heads(self._workspace).of(placed.path).has_change_feed:
+                logger.warning("%s is read whole at each poll. As a location, its change feed would be read.", name)
+
+    def _add_topics(self, name: TableName, definition: KafkaSource) -> None:
         """With a pattern, the name is that of a database, which gets a table for each topic."""
         launch.check_kafka()
         with reporting_faults(), broker.connected(definition.connection) as cluster:
@@ -45,7 +56,7 @@ class SourceLifecycle:
             extents = cluster.extents(names)
         if not extents:
             logger.warning("Kafka has no topic %s so far.", definition.topic or definition.topic_pattern)
-        with ledger.mirroring(self._workspace):
+        with mirroring(self._workspace):
             if definition.topic:
                 self._add(name, definition, extents.get(definition.topic))
                 return
@@ -68,22 +79,18 @@ class SourceLifecycle:
             definition = pattern.kafka.model_copy(update={"topic": topic, "topic_pattern": None})
             self._add(name, definition, extent, pattern.uid)
 
-    def add_polled(self, name: TableName, definition: PolledSource) -> None:
-        with ledger.mirroring(self._workspace), reporting_faults():
-            self._add(name, self.placed(definition), None)
-
     def alter(self, name: str, changes: Mapping[str, Any]) -> None:
         """The next batch or poll takes the new options. Those of a pattern also go to its tables."""
-        with ledger.mirroring(self._workspace), reporting_faults():
+        with mirroring(self._workspace), reporting_faults():
             source = self._catalog.source(name)
             if fixed := [option for option in changes if option in FIXED and source.definition.kind == "kafka"]:
-                raise invalid(f"A source's {fixed[0]} cannot be changed.", "Drop the source, and add it again.")
+                raise invalid_option(f"A source's {fixed[0]} cannot be changed.", "Drop the source, and add it again.")
             for each in [source, *self._children(source)]:
                 old = each.definition
                 definition = stated(type(old), old.model_dump() | dict(changes))
-                ledger.declared_types(self._workspace, definition.declared)
+                declared_types(self._workspace, definition.declared)
                 if left_out := [key for key in each.progress.key or () if not definition.keeps(key)]:
-                    raise invalid(f"The key of {each.name} needs {', '.join(left_out)}.", "Keep that column.")
+                    raise invalid_option(f"The key of {each.name} needs {', '.join(left_out)}.", "Keep that column.")
                 if isinstance(definition, PolledSource) and changes.keys() & {"path", "table"}:
                     definition = self.placed(definition)
                 self._catalog.put_source(
@@ -91,7 +98,7 @@ class SourceLifecycle:
                 )
 
     def resync(self, name: str) -> None:
-        with ledger.mirroring(self._workspace), reporting_faults():
+        with mirroring(self._workspace), reporting_faults():
             named = self._catalog.source(name)
             for source in self._children(named) if named.is_pattern else [named]:
                 if isinstance(source.definition, PolledSource):

@@ -24,16 +24,16 @@ from operators.errors import StateMismatch
 from operators.plan import TARGET, Plan, changes_of
 from operators.stages import Stage, snapshot_stage
 from streamer.catalog.records import Source
-from streamer.options import TableOptions
+from streamer.definitions.options import TableOptions
 from streamer.queries.environment import SparkEnvironment, as_source, type_of, types_of
 from streamer.queries.outputs import check_outputs
-from streamer.refresh import upkeep
-from streamer.refresh.engine import SparkEngine, Table
-from streamer.refresh.properties import Storing, conform
-from streamer.refresh.stored import Version
-from streamer.refresh.writes import Write
 from streamer.spark import plans
-from streamer.workspace import Workspace
+from streamer.storage import upkeep
+from streamer.storage.engine import SparkEngine, Table
+from streamer.storage.properties import Storing, conform
+from streamer.storage.versions import Version
+from streamer.storage.writes import Write
+from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

@@ -18,12 +18,13 @@ from cdc.mirroring.columns import wider
 from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Source
-from streamer.outputs.tables import delimiter_of
+from streamer.definitions.sources import PolledSource
 from streamer.queries.sources import is_helper
 from streamer.sources import ledger
-from streamer.sources.definitions import PolledSource
 from streamer.sources.mirror import Mirror
-from streamer.workspace import Workspace
+from streamer.sources.session import declared_types
+from streamer.text.records import delimiter_of
+from streamer.workspace.sessions import Workspace
 
 _SUFFIXES = {
     "parquet": "parquet",
@@ -92,7 +93,7 @@ def _read(workspace: Workspace, source: PolledSource, known: T.StructType) -> Da
             lines = list(islice(workspace.files.lines(unquote(min(files)), errors="replace"), 20))
             reader = reader.option("sep", delimiter_of("\n".join(lines)))
     if source.declared:
-        return reader.schema(ledger.declared_types(workspace, source.declared)).load(location)
+        return reader.schema(declared_types(workspace, source.declared)).load(location)
     if format == "csv" and any(_PATTERN_MARKS & set(unquote(file)) for file in files):
         # To infer types from records of several lines, Spark would take each file's name for a pattern.
         schema = reader.load(location, inferSchema="true", multiLine="false").schema

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import count
 
-from streamer.sources.definitions import KafkaSource
+from streamer.definitions.sources import KafkaSource
 
 _HEARTBEAT, _TRANSACTION = "__debezium-heartbeat.", ".transaction"
 

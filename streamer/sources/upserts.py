@@ -17,12 +17,12 @@ from operators.interpreter import Effect
 from operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds
 from operators.planner import SMALL_TABLE_BYTES
 from streamer.queries.environment import type_of
-from streamer.refresh.skipping import Keys
-from streamer.refresh.writes import Write
 from streamer.sources.frozen import Frozen
 from streamer.sources.gone import Gone
 from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
 from streamer.spark import jvm
+from streamer.storage.skipping import Keys
+from streamer.storage.writes import Write
 
 _BROADCAST_KEYS = 200_000
 _ONE_TASK_ROWS = 20_000

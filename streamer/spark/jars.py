@@ -17,7 +17,7 @@ from pyspark.find_spark_home import _find_spark_home
 
 from streamer import progress
 from streamer.errors import SetupError
-from streamer.spark.cache import cache_folder
+from streamer.home import cache_folder
 
 _DELTA, _POSTGRESQL = "4.4.1", "org.postgresql:postgresql:42.7.8"
 _CENTRAL_ONLY = """<ivysettings>

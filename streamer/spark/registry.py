@@ -16,9 +16,9 @@ from pyspark.sql import SparkSession
 
 from cdc.spelling import literal
 from streamer.catalog.store import Catalog
+from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.errors import DefinitionError
 from streamer.home import Home
-from streamer.names import SESSION_CATALOG, TableName
 from streamer.spark.metastore import Entry, Key, Metastore, delta_entry
 
 # An entry that the user made outside Streamer, and that a stream table reads.

@@ -18,10 +18,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamer import options
-from streamer.errors import DefinitionError
-from streamer.statements.scanner import Token, tokens
-from streamer.suggestions import nearest
+from streamer.definitions import options
+from streamer.errors import DefinitionError, invalid_option
+from streamer.text.scanner import Token, tokens
+from streamer.text.suggestions import nearest
 
 _ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *options.NAMES)
 _FLAGS = ("initialize", "enable_change_feed", "append_only")
@@ -147,7 +147,7 @@ class _Reader:
         while self._has_item(is_first=not found):
             key = self._value().lower()
             if key not in known:
-                raise DefinitionError("INVALID_OPTION", f"{key} is not an option here.", nearest(key, known))
+                raise invalid_option(f"{key} is not an option here.", nearest(key, known))
             self.take("=")
             found[key] = self._option(key)
         return found
@@ -155,7 +155,7 @@ class _Reader:
     def _option(self, key: str) -> object:
         if self.take("NULL"):
             if key not in options.NAMES:
-                raise DefinitionError("INVALID_OPTION", f"{key} cannot be NULL.", "Leave it out.")
+                raise invalid_option(f"{key} cannot be NULL.", "Leave it out.")
             return None
         if key == "table_properties":
             return self._properties()
@@ -163,7 +163,7 @@ class _Reader:
             return self._list()
         value = self._value()
         if key in _FLAGS and value.lower() not in ("true", "false"):
-            raise DefinitionError("INVALID_OPTION", f"{key} cannot be {value!r}.", "Use true or false.")
+            raise invalid_option(f"{key} cannot be {value!r}.", "Use true or false.")
         return value.lower() == "true" if key in _FLAGS else value
 
     def _list(self) -> list[str]:

@@ -12,8 +12,9 @@ from operators.clock_calls import pin_clock
 from operators.lowering import lower
 from operators.recursive_text import for_analysis
 from streamer import StreamerError
-from streamer.refresh import costs, writes
+from streamer.refresh import costs
 from streamer.spark import failures, settings
+from streamer.storage import writes
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
 

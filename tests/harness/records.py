@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, timezone
 
 from checkpoints.frontier import Frontier
 from streamer.catalog.records import Binding, Definition, Dependency, StreamTable
-from streamer.options import TableOptions
+from streamer.definitions.options import TableOptions
 
 START = datetime(2026, 3, 2, 12, tzinfo=timezone.utc)
 

@@ -19,7 +19,7 @@ TICK = 0.5
 
 @dataclass
 class Round:
-    plan: planning.Plan
+    plan: planning.RoundPlan
     is_disturbed: bool
     """Whether a job of it has failed, or a table that it leaves out was still moving when it was planned."""
     were_busy: set

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer.statements.scanner import split_statements
+from streamer.text.scanner import split_statements
 from tests.harness.connectors import running_debezium
 from tests.harness.delta import eventually
 from tests.harness.postgres import running_postgres

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from streamer import RefreshError
-from streamer.dashboard.app import Dashboard
+from streamer.cli.dashboard.app import Dashboard
 from tests.harness.dashboards import until
 from tests.harness.homes import ago, record
 

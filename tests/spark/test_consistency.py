@@ -10,7 +10,7 @@ import pytest
 
 from streamer import DefinitionError, RefreshError, Streamer
 from streamer.refresh import changes
-from streamer.refresh.writes import Write
+from streamer.storage.writes import Write
 from tests.harness.delta import TOTALS, actions, commits, eventually, refreshes, rows
 
 

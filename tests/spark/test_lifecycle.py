@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from streamer import DefinitionError, Streamer, StreamerError
-from streamer.lifecycle import Lifecycle
+from streamer.tables.lifecycle import Lifecycle
 from tests.harness.delta import TOTALS, commits, refreshes, rows
 
 OVERALL = "SELECT SUM(totals.total) AS total FROM totals"

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from cdc import feed
-from streamer.refresh.stored import Version
 from streamer.spark import settings
+from streamer.storage.versions import Version
 
 HISTORY = [
     "INSERT INTO {0} SELECT id, 'b' FROM range(4, 8, 1, 2)",

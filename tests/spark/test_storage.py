@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from streamer import DefinitionError, RefreshError
-from streamer.refresh import upkeep
-from streamer.refresh.writes import Write
+from streamer.storage import upkeep
+from streamer.storage.writes import Write
 from tests.harness.delta import TOTALS, actions, commits, rows
 
 large = pytest.mark.parametrize("tables", ["large"], indirect=True)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from streamer.refresh.costs import WEIGHED_BYTES, Costs, Timing, Work, why_full
+from streamer.refresh.costs import WEIGHED_BYTES, Costs, Sample, Work, why_full
 
 
 class Table:
@@ -12,13 +12,13 @@ class Table:
 
     def __init__(self, full, fixed, slope, ratio=None):
         self.full, self.fixed, self.slope, self.ratio = full, fixed, slope, ratio
-        self.costs = Costs().after(Timing(way="LOAD", work=work(0), seconds=2.5 * full))
+        self.costs = Costs().after(Sample(way="LOAD", work=work(0), seconds=2.5 * full))
 
     def refresh(self, share, delay=0.0):
         """The way that AUTO takes, and its time against that of the better way."""
         times = {"FULL": self.full, "DIFFERENTIAL": self.fixed + self.slope * share}
         way = "FULL" if why_full(self.costs, work(share), self.ratio) else "DIFFERENTIAL"
-        self.costs = self.costs.after(Timing(way=way, work=work(share), seconds=times[way] + delay))
+        self.costs = self.costs.after(Sample(way=way, work=work(share), seconds=times[way] + delay))
         return way, times[way] / min(times.values())
 
 
@@ -66,9 +66,9 @@ def test_a_small_table_follows_its_changes_unless_the_user_has_set_a_ratio():
 
 
 def test_a_recompute_counts_for_more_when_tables_below_need_its_difference():
-    costs = Costs().after(Timing(way="FULL", work=work(0.1), seconds=10))
+    costs = Costs().after(Sample(way="FULL", work=work(0.1), seconds=10))
     for _ in range(2):
-        costs = costs.after(Timing(way="DIFFERENTIAL", work=work(0.1), seconds=15))
+        costs = costs.after(Sample(way="DIFFERENTIAL", work=work(0.1), seconds=15))
     assert why_full(costs, work(0.1), None) == "changes of this size took 15.0 s, and a recompute 10.0 s"
     assert why_full(costs, work(0.1, is_followed=True), None) is None
     assert why_full(costs, work(0.1, changed=("another",)), None) is None

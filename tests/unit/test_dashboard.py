@@ -6,7 +6,7 @@ from functools import wraps
 
 import pytest
 
-from streamer.dashboard.app import Dashboard
+from streamer.cli.dashboard.app import Dashboard
 from tests.harness.dashboards import screen, until
 from tests.harness.homes import record, troubled
 

@@ -8,8 +8,8 @@ import pytest
 from checkpoints.entries import DataFile
 from operators import types
 from operators.bounds import Ranges
-from streamer.refresh import upkeep
-from streamer.refresh.skipping import choose
+from streamer.storage import upkeep
+from streamer.storage.skipping import choose
 
 DATE, TIMESTAMP = types.primitive("DATE"), types.primitive("TIMESTAMP")
 

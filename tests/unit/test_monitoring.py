@@ -19,7 +19,8 @@ from streamer import DefinitionError, NotFoundError, PendingChanges, SetupError,
 from streamer.catalog import refreshes
 from streamer.catalog.controls import WatermarkGroup
 from streamer.catalog.records import Survey
-from streamer.cli import commands, examples
+from streamer.cli import examples
+from streamer.cli.application import app
 from streamer.monitoring import couriers, watch
 from tests.harness.command import as_json, streamer
 from tests.harness.delta import eventually
@@ -156,7 +157,7 @@ def test_names_stay_text_in_mermaid_and_dot(home):
 @pytest.mark.parametrize("command", ["status", "alerts", "graph", "history"])
 def test_texts_stay_text_in_a_terminal_and_in_csv(home, tmp_path, command):
     def run(*more):
-        return CliRunner().invoke(commands.app, ["--home", str(tmp_path), *more, command]).stdout
+        return CliRunner().invoke(app, ["--home", str(tmp_path), *more, command]).stdout
 
     assert "[bold red]x[/]" in run() and "\x1b" not in run() + run("--format", "csv") + run("--format", "json")
     cells = [cell for row in csv.reader(io.StringIO(run("--format", "csv"))) for cell in row]
@@ -170,9 +171,9 @@ def test_a_notebook_shows_results_as_tables(home):
 
 
 def test_every_command_has_examples_that_it_accepts():
-    root = typer.main.get_command(commands.app)
-    for name, _ in examples.commands_of(commands.app):
-        shown = re.findall(r"(?m)^ +streamer (.+)$", CliRunner().invoke(commands.app, [*name.split(), "--help"]).stdout)
+    root = typer.main.get_command(app)
+    for name, _ in examples.commands_of(app):
+        shown = re.findall(r"(?m)^ +streamer (.+)$", CliRunner().invoke(app, [*name.split(), "--help"]).stdout)
         command = root
         for word in name.split():
             command = command.commands[word]

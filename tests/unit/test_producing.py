@@ -4,8 +4,8 @@ import pytest
 
 from streamer import SourceError
 from streamer.outputs.producing import messages
-from streamer.outputs.tables import read_records
 from streamer.outputs.values import Habits
+from streamer.text.records import read_records
 
 CLEAN = "id,zip,price,day,name\n1,01234,1234.50,2024-02-29,Zoë\n2,99999,,2024-03-01,\n"
 

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from streamer import Streamer, StreamerError
-from streamer.projects import declarations, project, starting
+from streamer.configuration import project
+from streamer.projects import declarations, starting
 from tests.harness.command import as_json, streamer
 
 YAML = "home: lake\nsettings:\n  parallel_refresh_mode: off\nsources:\n  rates:\n    path: data/é\n    schedule: 5m\n"

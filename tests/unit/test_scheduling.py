@@ -12,20 +12,21 @@ from hypothesis import strategies as st
 from checkpoints.frontier import choose_cut
 from operators import bounds
 from operators.monotony import why_not_monotone
-from streamer import DefinitionError, Settings, schedule
+from streamer import DefinitionError, Settings
 from streamer.catalog import schema
 from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.database import Database
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
+from streamer.definitions import schedule
 from streamer.scheduling import planning, setbacks
-from streamer.scheduling.agenda import Stream, agenda
+from streamer.scheduling.agenda import Stream, agenda, is_current
 from streamer.scheduling.board import Board
 from streamer.scheduling.holds import SCHEDULED, aligned
 from streamer.scheduling.timing import Timing
 from streamer.statements.grammar import parse_command
-from streamer.status import data_timestamps, is_current, waiting
+from streamer.status.statuses import data_timestamps, waiting
 from tests.harness.records import START, at, frontier, having, source, table
 from tests.harness.simulation import Simulation
 

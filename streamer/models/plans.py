@@ -1,0 +1,47 @@
+"""How a query is maintained."""
+
+from __future__ import annotations
+
+from streamer.models.tables import Mode
+from streamer.tabular import Result
+
+
+class OperatorStrategy(Result):
+    stage: int
+    """The stored table that the operator feeds. The last stage is the stream table."""
+    depth: int
+    operator: str
+    strategy: str
+
+
+class Validation(Result):
+    mode: Mode
+    reason: str | None
+    columns: dict[str, str]
+    sources: list[str]
+    operators: list[OperatorStrategy]
+    rewrites: list[str] = []
+
+
+class StagePlan(Result):
+    stage: int
+    table: str
+    helper_columns: list[str]
+    steps: list[str]
+
+
+class StepTiming(Result):
+    step: str
+    rows: int
+    duration_ms: float
+
+
+class Explanation(Validation):
+    name: str
+    query: str
+    changed: list[str]
+    """The sources that the plans take to have changed: those with changes waiting, or else all."""
+    plans: list[StagePlan]
+    last_refresh: str | None = None
+    """Which way the last refresh took, and why."""
+    analysis: list[StepTiming] = []

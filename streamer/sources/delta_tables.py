@@ -1,0 +1,37 @@
+"""Delta tables as sources. They need no mirror."""
+
+from __future__ import annotations
+
+from streamer.catalog.records import Dependency
+from streamer.definitions.names import TableName
+from streamer.definitions.sources import DeltaTable
+from streamer.errors import DefinitionError, SourceError
+from streamer.spark import jvm, plans
+from streamer.tables.checks import Checks
+from streamer.workspace import locations
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
+
+
+def add(workspace: Workspace, name: TableName, table: DeltaTable, *, if_not_exists: bool = False) -> None:
+    with workspace.working():
+        if if_not_exists and workspace.spark.catalog.tableExists(name.sql):
+            return
+        workspace.registry.check_free(name)
+        location = locations.qualified(workspace, table.location)
+        Checks(workspace).change_feed(str(name), location, table.enable_change_feed)
+        workspace.registry.register(name, location)
+
+
+def find(workspace: Workspace, name: str) -> tuple[Dependency, int]:
+    """The base source that a name means, and its latest version."""
+    text = name if "`" in name else TableName.parse(name, jvm.current_namespace(workspace.spark)).sql
+    with workspace.working():
+        leaves = plans.leaves(rows := workspace.session.table(text))
+        if plans.as_view(rows) or len(leaves) != 1 or leaves[0].location is None:
+            raise SourceError("NOT_A_DELTA_TABLE", f"{name} is not a Delta table.", "Name the table that is loaded.")
+        head = Heads(workspace).of(leaves[0].location)
+    source = Dependency(delta_id=head.id, title=leaves[0].title, location=workspace.home.portable(leaves[0].location))
+    if workspace.catalog.world().graph.stream_table(source):
+        raise DefinitionError("IS_STREAM_TABLE", f"{name} is a stream table, not a source.", "Suspend it instead.")
+    return source, head.version

@@ -1,0 +1,1 @@
+"""How things stand, from the catalog alone."""

@@ -1,0 +1,94 @@
+"""What must hold before a table is made or changed. Each check raises if it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from pyspark.sql.types import StructField, StructType
+
+from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
+from streamer.catalog.graph import Graph
+from streamer.catalog.records import Definition, StreamTable
+from streamer.definitions import schedule
+from streamer.errors import DefinitionError, SourceError, StreamerError
+from streamer.queries.compilation import CompiledQuery, compile_definition
+from streamer.queries.sources import check_distinct, is_helper
+from streamer.spark import failures, plans
+from streamer.storage.properties import Storing, conform, set_properties
+from streamer.storage.stored import Storage
+from streamer.workspace.heads import Heads
+from streamer.workspace.sessions import Workspace
+
+
+class Checks:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._catalog = workspace.catalog
+
+    def schedule(self, definition: Definition) -> None:
+        least = self._catalog.world().settings().min_schedule_seconds
+        if (schedule.seconds(definition.schedule) or least) < least:
+            message = f"The schedule {definition.schedule} is under min_schedule_seconds, which is {least}."
+            raise DefinitionError("INVALID_SCHEDULE", message, "Give a longer one, or lower that setting.")
+
+    def options(self, table: StreamTable, query: CompiledQuery) -> None:
+        """Let Delta refuse a property or a clustering on an empty table, before any row of the real one changes."""
+        if not (query.options.table_properties or query.options.cluster_by):
+            return
+        trial = f"{Storage.state_folder(table)}/trial"
+        log, storing = self._workspace.log(trial), Storing.of(query.stages[-1], query.options, is_internal=False)
+        fields = [StructField(field.name, field.dataType) for field in query.schema.fields]
+        try:
+            with failures.translating(DefinitionError):
+                writer = plans.stand_in(log.spark, StructType(fields)).write.format("delta").mode("overwrite")
+                writer.options(overwriteSchema=True, **{COLUMN_MAPPING: "name"}).save(log.location)
+                conform(log, Heads(self._workspace).of(trial), storing)
+        finally:
+            self._workspace.delete(trial)
+
+    def sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool) -> None:
+        known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
+        for dependency in query.binding.dependencies:
+            other = known.get(dependency.delta_id)
+            if other and (head := Heads(self._workspace).find(other.location)) and head.id == other.delta_id:
+                check_distinct(dependency, other)
+        # A table that is always recomputed needs versions, but no changes.
+        for dependency in query.binding.dependencies:
+            if table.definition.refresh_mode != "FULL" or enable_change_feed:
+                self.change_feed(dependency.title, dependency.location, enable_change_feed)
+
+    def change_feed(self, title: str, location: str, enable: bool) -> None:
+        if Heads(self._workspace).of(location).has_change_feed:
+            return
+        if not enable:
+            raise SourceError(
+                "CHANGE_FEED_OFF",
+                f"{title} has no change feed, and Streamer does not alter a source unasked.",
+                "Pass enable_change_feed=True (on the command line, --enable-change-feed) to turn it on. "
+                "Or leave it as it is, and have it polled with add_polled_source.",
+            )
+        set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
+
+    def tables_below(
+        self, graph: Graph, table: StreamTable, schemas: Mapping[str, StructType], changing: Collection[str]
+    ) -> None:
+        """Refuse new columns that would break a table below, however far they are handed down."""
+        heads, coming = Heads(self._workspace), dict(schemas)
+        for child in graph.descendants(table.uid):
+            if child.name in (table.name, *changing) or not any(
+                s.location in coming for s in child.binding.dependencies
+            ):
+                continue
+            try:
+                with failures.translating():
+                    query = compile_definition(self._workspace, heads, child.definition, coming)
+                    _ = query.options
+            except StreamerError as error:
+                message = f"The new query of {table.name} would break {child.name}: {error.message}"
+                raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
+            stored = head.schema.fields if (head := heads.find(child.location)) else []
+            if (
+                StructType([own for own in stored if not is_helper(own.name)]).simpleString()
+                != query.schema.simpleString()
+            ):
+                coming[child.location] = query.schema

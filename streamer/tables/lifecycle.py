@@ -1,0 +1,221 @@
+"""Making, changing and dropping stream tables. Each either happens whole, or leaves nothing behind."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Collection, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+from streamer.catalog.locks import Claims
+from streamer.catalog.records import Definition, StreamTable
+from streamer.definitions.names import TableName
+from streamer.definitions.options import TableOptions
+from streamer.errors import DefinitionError, SourceError, StreamerError, invalid_option
+from streamer.models import RefreshResult
+from streamer.queries.compilation import CompiledQuery
+from streamer.refresh.refresher import Refresher, latest_versions
+from streamer.refresh.rounds import Occasion
+from streamer.scheduling import planning, setbacks
+from streamer.scheduling.holds import Manner, forced
+from streamer.spark import failures
+from streamer.storage.properties import Storing, conform
+from streamer.tables.checks import Checks
+from streamer.tables.defining import Definer
+from streamer.workspace import locations
+from streamer.workspace.heads import Heads
+
+logger = logging.getLogger("streamer")
+
+
+class Lifecycle:
+    def __init__(self, refresher: Refresher) -> None:
+        self._refresher = refresher
+        self._compiler = refresher.compiler
+        self._workspace = refresher.workspace
+        self._catalog = refresher.workspace.catalog
+        self.definer = Definer(refresher.workspace)
+        self.checks = Checks(refresher.workspace)
+
+    def create(
+        self,
+        name: TableName,
+        definition: Definition,
+        *,
+        initialize: bool,
+        enable_change_feed: bool,
+        bulk: str | None = None,
+    ) -> None:
+        home, uid = self._workspace.home, uuid.uuid4().hex
+        with self._workspace.working():
+            self.clear_leftovers(sparing=bulk)
+            self._workspace.registry.check_free(name)
+            self.checks.schedule(definition)
+            query = self.definer.compile(definition, name)
+            location = home.portable(home.location("tables", f"{name.table.lstrip('_')[:60]}-{uid[:8]}"))
+            if query.options.location is not None:
+                location = locations.free(self._workspace, query.options.location)
+            table = StreamTable(
+                uid=uid,
+                name=str(name),
+                location=location,
+                phase="CREATING",
+                definition=definition,
+                binding=query.binding,
+                bulk=bulk,
+            )
+            self.checks.sources(table, query, enable_change_feed)
+            if initialize and (why := self._hold(table)):
+                logger.warning("%s is made empty for now: %s.", name, why)
+                initialize = False
+            self._catalog.add(table)
+            try:
+                locations.claim(self._workspace, table)
+                self.checks.options(table, query)
+                self._build(table, query, Occasion("INITIAL", populate=initialize))
+                self._conform(table, query)
+                self._workspace.registry.register(name, home.resolved(location))
+                self._catalog.update(uid, phase="READY")
+            except BaseException:
+                self._clear(table)
+                raise
+
+    def redefine(
+        self, name: TableName, definition: Definition, *, enable_change_feed: bool, changing: Collection[str] = ()
+    ) -> None:
+        """Give a table a new definition. If that changes its rows, they change in one commit.
+
+        It may break the tables below that are `changing`, since those are about to be redefined or dropped.
+        """
+        with self._workspace.working(), self._catalog.locks.holding(self._catalog.table(str(name)).uid):
+            self._workspace.copies.check_owner(old := self._catalog.table(str(name)))
+            if definition.schedule != old.definition.schedule:
+                self.checks.schedule(definition)
+            if definition.options.location is None:
+                options = definition.options.model_copy(update={"location": old.definition.options.location})
+                definition = definition.model_copy(update={"options": options})
+            query = self.definer.compile(definition, name)
+            if self.definer.is_respelled(old, query):
+                definition = definition.model_copy(update={"query": old.definition.query})
+                query = self.definer.compile(definition, name)
+            table = old.model_copy(update={"definition": definition, "binding": query.binding})
+            if definition.options.location not in (None, old.location):
+                message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
+                raise invalid_option(message, "Drop it, and make it again at the new location.")
+            world, heads, compiler = self._catalog.world().with_tables(table), Heads(self._workspace), self._compiler
+            compiler.remember(table.uid, query)
+            if table.binding.dependencies != old.binding.dependencies or definition.query != old.definition.query:
+                compiler.check_cycle(world.graph, table.uid, heads, world.settings())
+            query = compiler.query(table, heads, world.graph)
+            table = table.model_copy(update={"binding": query.binding})
+            self.checks.tables_below(world.graph, table, {table.location: query.schema}, changing)
+            self.checks.sources(table, query, enable_change_feed)
+            if (definition.query, definition.options) != (old.definition.query, old.definition.options):
+                self.checks.options(table, query)
+            is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
+            is_arranged = old.definition.options.partition_by == definition.options.partition_by
+            if not (is_arranged and (is_same or _keeps_waiting(old.definition, definition))):
+                is_populated = old.frontier is None or old.frontier.is_populated
+                if is_populated and (why := self._hold(table)):
+                    message = f"{old.name} cannot be rebuilt now: {why}."
+                    raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
+                try:
+                    self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
+                except StreamerError:
+                    self._catalog.update(old.uid, **{name: getattr(old, name) for name in setbacks.CLEARED})
+                    raise
+            self._conform(table, query, old.definition.options)
+            if (definition, query.binding) != (old.definition, old.binding):
+                may_rebuild = {} if definition.options.on_rebuild == "wait" else {"rebuild_reason": None}
+                self._catalog.update(table.uid, definition=definition, binding=query.binding, **may_rebuild)
+
+    def alter(
+        self, name: TableName, changes: Mapping[str, Any], options: Mapping[str, Any], *, enable_change_feed: bool
+    ) -> None:
+        """Change some of `query`, `dialect`, `schedule` and `refresh_mode`, and some options."""
+        with self._workspace.working():
+            old = self._catalog.table(str(name)).definition
+            new = dict(old) | {key: value for key, value in changes.items() if value is not None}
+            # The stored location is no longer a path as users write one.
+            changed = old.options.model_copy(update={"location": None}).changed(options)
+            definition = self.definer.define(
+                new["query"], new["schedule"], new["refresh_mode"], new["dialect"], changed
+            )
+            kept = {"settings": old.settings} | ({} if changes.get("query") else {"namespace": old.namespace})
+            self.redefine(name, definition.model_copy(update=kept), enable_change_feed=enable_change_feed)
+
+    def drop(self, name: TableName, *, cascade: bool) -> list[str]:
+        """Drop a table, and give the names of all that went."""
+        with self._workspace.working(), Claims(self._catalog.locks) as claims:
+            self.clear_leftovers()
+            table = self._catalog.table(str(name))
+            below = self._catalog.world().graph.descendants(table.uid)
+            if below and not cascade:
+                message = f"{table.name} is read by {', '.join(other.name for other in below)}."
+                raise DefinitionError("HAS_DEPENDENTS", message, "Drop those first, or drop with cascade.")
+            doomed = [*reversed(below), table]
+            claims.take([other.uid for other in doomed], wait=True)
+            self._catalog.update([other.uid for other in doomed], phase="DROPPING")
+            claims.give([other.uid for other in doomed])
+            for other in doomed:
+                self._clear(other)
+            return [other.name for other in doomed]
+
+    def _hold(self, table: StreamTable) -> str | None:
+        """Why a table with this definition could not be filled now."""
+        world = self._catalog.world().with_tables(table)
+        own = world.mates(table.uid)
+        latest = latest_versions(world.graph, set().union(*map(world.graph.base_sources, own)), Heads(self._workspace))
+        manner = Manner(own, forced(world, own, [table.uid]))
+        plan = planning.plan(world, own, planning.Circumstances(latest), manner, datetime.now(timezone.utc))
+        return plan.waiting.get(table.uid)
+
+    def _conform(self, table: StreamTable, query: CompiledQuery, before: TableOptions | None = None) -> None:
+        """A refresh only warns of a property that Delta refuses. Here it is the user's error."""
+        if head := Heads(self._workspace).find(table.location):
+            storing = Storing.of(query.stages[-1], query.options, is_internal=False)
+            with failures.translating(DefinitionError):
+                conform(self._workspace.log(table.location), head, storing, before)
+
+    def _build(self, table: StreamTable, query: CompiledQuery, occasion: Occasion) -> RefreshResult:
+        if query.cycle is None:
+            self._compiler.remember(table.uid, query)
+        outcome = self._refresher.refresh([table.uid], occasion, draft=table)[table.uid]
+        if isinstance(outcome, StreamerError):
+            raise outcome
+        if outcome.action == "NO_DATA" and outcome.frontier.definition != query.digest(query.stages[-1]):
+            message = f"{table.name} cannot be rebuilt now: {outcome.reason}."
+            raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
+        self._workspace.registry.borrow(query.resolution.signatures)
+        return outcome
+
+    def tidy(self) -> None:
+        with self._workspace.working():
+            self.clear_leftovers()
+
+    def clear_leftovers(self, sparing: str | None = None) -> None:
+        """The caller is the one writer. So a table that is half made or dropped was given up, but for its bulk."""
+        self._workspace.copies.check()
+        graph = self._catalog.world().graph
+        given_up = [table.uid for table in graph.tables.values() if table.bulk not in (None, sparing)]
+        if given_up:
+            with Claims(self._catalog.locks) as claims:
+                claims.take(given_up, wait=True)
+                self._catalog.update(given_up, phase="DROPPING")
+        for table in self._catalog.tables("CREATING", "DROPPING"):
+            self._clear(table)
+
+    def _clear(self, table: StreamTable) -> None:
+        home = self._workspace.home
+        self._workspace.registry.unregister(TableName.parse(table.name), home.resolved(table.location))
+        locations.give_up(self._workspace, table)
+        self._workspace.delete(self._refresher.storage.state_folder(table))
+        self._compiler.forget(table.uid)
+        self._catalog.remove(table.uid)
+
+
+def _keeps_waiting(old: Definition, new: Definition) -> bool:
+    """A new schedule or option is no leave for a rebuild that a source calls for."""
+    same = {"schedule": old.schedule, "options": old.options}
+    return new.options.on_rebuild == "wait" and new.model_copy(update=same) == old
