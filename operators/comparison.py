@@ -112,7 +112,7 @@ def _shape(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
         return _shape(*entries(value, type), depth)
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
-        return each(value, element, _shape(element, type.parts[0][1], depth + 1))
+        return each(value, element, _shape(element, type.element, depth + 1))
     return call("struct", sql("v IS NULL", v=value), *(_shape(field(value, n), part, depth) for n, part in type.parts))
 
 
@@ -124,7 +124,7 @@ def _numbers(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
         return _numbers(*entries(value, type), depth)
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
-        nested = each(value, element, _numbers(element, type.parts[0][1], depth + 1))
+        nested = each(value, element, _numbers(element, type.element, depth + 1))
         return sql("concat(zero, coalesce(flatten(v), zero))", v=nested, zero=call("array", cast(0, types.DOUBLE)))
     return call(
         "concat",

@@ -49,6 +49,6 @@ def exact_value(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
         return exact_value(*entries(value, type), depth)
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
-        return each(value, element, exact_value(element, type.parts[0][1], depth + 1))
+        return each(value, element, exact_value(element, type.element, depth + 1))
     parts = [exact_value(field(value, name), part, depth) for name, part in type.parts]
     return call("struct", sql("v IS NULL", v=value), *parts)

@@ -26,6 +26,8 @@ class Kind(Enum):
     OTHER = auto()
 
 
+NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+
 _KINDS = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "INT", "BIGINT"), Kind.INTEGER),
     **dict.fromkeys(("FLOAT", "DOUBLE"), Kind.FLOAT),
@@ -55,9 +57,19 @@ class Type:
         return any(part.kind in kinds for part in self.walk())
 
     @property
+    def element(self) -> Type:
+        """The type of an array's elements."""
+        return self.parts[0][1]
+
+    @property
+    def has_equality(self) -> bool:
+        """Whether SQL can compare two values."""
+        return not self.contains(Kind.MAP, Kind.VARIANT)
+
+    @property
     def is_plain(self) -> bool:
         """Whether values can be grouped, and two that compare equal are the same value."""
-        return not self.contains(Kind.FLOAT, Kind.COLLATED, Kind.MAP, Kind.VARIANT)
+        return self.has_equality and not self.contains(Kind.FLOAT, Kind.COLLATED)
 
     @property
     def is_storable(self) -> bool:

@@ -269,7 +269,7 @@ def _partitioned(window: exp.Expr, keys: Iterable[Column]) -> exp.Expr:
 def _matches_one_group(outer: Type, inner: Type) -> bool:
     """Under a coercion, one value can equal several that differ from each other: 1 equals both '1' and '01'."""
     if outer == inner:
-        return not inner.contains(Kind.MAP, Kind.VARIANT)
+        return inner.has_equality
     if not {outer.kind, inner.kind} <= {Kind.INTEGER, Kind.DECIMAL}:
         return False
     digits = max(20 if type.kind is Kind.INTEGER else type.precision - type.scale for type in (outer, inner))

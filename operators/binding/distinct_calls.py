@@ -37,7 +37,7 @@ def aggregate(node: Node, keys: Sequence[Column], calls: Sequence[Item], context
     if not 0 < len(distinct) <= _MAX_ARGUMENTS or not all(is_accumulated(value) for _, value in others):
         return plain
     extended, columns = context.binder.extend(node, [("distinct", value) for value in distinct])
-    if any(not column.type.is_storable or column.type.contains(Kind.MAP, Kind.VARIANT) for column in columns):
+    if not all(column.type.is_storable and column.type.has_equality for column in columns):
         return plain
     rows, columns = _distinct_values(extended, keys, columns, context)
     stored = dict(zip(distinct, columns, strict=True))

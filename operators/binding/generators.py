@@ -81,6 +81,6 @@ def _fields(name: str, arguments: Sequence[exp.Expr], found: Sequence[Type]) -> 
     if found[0].kind not in (Kind.ARRAY, Kind.MAP):
         raise Unsupported(f"{name}() of a value of type {found[0].sql} is not maintained incrementally")
     if name == "inline":
-        return found[0].parts[0][1].parts
-    elements = found[0].parts if found[0].kind is Kind.MAP else [("col", found[0].parts[0][1])]
+        return found[0].element.parts
+    elements = found[0].parts if found[0].kind is Kind.MAP else [("col", found[0].element)]
     return [("pos", types.INT), *elements] if name == "posexplode" else elements

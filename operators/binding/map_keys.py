@@ -30,6 +30,6 @@ def _in_parts(value: exp.Expr, type: Type, depth: int, convert: Callable[[exp.Ex
         return value
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_k{depth}")
-        return each(value, element, convert(element, type.parts[0][1], depth + 1))
+        return each(value, element, convert(element, type.element, depth + 1))
     fields = [x for name, part in type.parts for x in (exp.convert(name), convert(field(value, name), part, depth))]
     return sql("CASE WHEN v IS NOT NULL THEN s END", v=value, s=call("named_struct", *fields))

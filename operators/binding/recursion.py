@@ -43,7 +43,7 @@ def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
     outputs = fresh()
     if any(entry.column.name in binder.widths for entry in anchor.scope.visible):
         raise Unsupported("a CHAR column in a recursive query is not maintained incrementally: CAST it to STRING")
-    if is_distinct and any(column.type.contains(Kind.MAP, Kind.VARIANT) for column in outputs):
+    if is_distinct and not all(column.type.has_equality for column in outputs):
         raise Unsupported("a recursive UNION of maps or variants is not maintained incrementally")
     key = f"_st_previous_{outputs[0].name}"
     previous = Previous(key, tuple(zip(fresh(), (column.name for column in outputs), strict=True)), name)

@@ -15,9 +15,8 @@ from sqlglot import exp
 from operators import types
 from operators.expressions import Column, Item, Operand, call, cast, sql, try_cast
 from operators.plan import WEIGHT
-from operators.types import Kind, Type
+from operators.types import NUMBERS, Kind, Type
 
-NUMERIC = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
 INFINITY, NAN = cast("Infinity", types.DOUBLE), cast("NaN", types.DOUBLE)
 
 
@@ -141,7 +140,7 @@ def _float_total(argument: Column) -> Accumulator:
     # Without ANSI mode, a string that is no number becomes NULL.
     n = (
         counter(state_column(argument, "numbers", types.BIGINT), number)
-        if argument.type.kind not in NUMERIC
+        if argument.type.kind not in NUMBERS
         else non_null(argument)
     )
     above, below = (

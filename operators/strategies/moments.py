@@ -25,7 +25,6 @@ from operators.expressions import Column, Item, Operand, cast, sql
 from operators.strategies.accumulators import (
     INFINITY,
     NAN,
-    NUMERIC,
     Accumulator,
     State,
     counter,
@@ -34,7 +33,7 @@ from operators.strategies.accumulators import (
     state_column,
     tagged,
 )
-from operators.types import Type
+from operators.types import NUMBERS, Type
 
 _OLD, _CAME, _WENT = 0, 1, -1
 _PARTS = {_OLD: "old", _CAME: "came", _WENT: "went"}
@@ -45,7 +44,7 @@ def spread(template: str) -> Callable[[Column, Type], Accumulator | None]:
     """A function of the count `n` and the sum of squares `xx`."""
 
     def accumulator(argument: Column, result: Type) -> Accumulator | None:
-        if argument.type.kind not in NUMERIC:
+        if argument.type.kind not in NUMBERS:
             return None
         x = _Variable(argument)
         value = sql(template, n=x.n.column, xx=_unless_special(x.squares, x))
@@ -58,7 +57,7 @@ def joint(template: str) -> Callable[[Column, Column, Type], Accumulator | None]
     """A function of `n`, `xx`, `yy`, `xy`, `mean_x` and `mean_y`. The arguments are NULL in the same rows."""
 
     def accumulator(first: Column, second: Column, result: Type) -> Accumulator | None:
-        if first.type.kind not in NUMERIC or second.type.kind not in NUMERIC:
+        if first.type.kind not in NUMBERS or second.type.kind not in NUMBERS:
             return None
         y, x = _Variable(first), _Variable(second)
         products = state_column(first, f"by_{second.name}", types.DOUBLE)

@@ -31,7 +31,7 @@ from operators.lowering.postgres.values import (
 )
 from operators.lowering.postgres.windows import ordered, read_window
 from operators.lowering.syntax import with_call
-from operators.types import BIGINT, BOOLEAN, DOUBLE, INT, STRING, Kind, Type
+from operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _ordered_set(c: _Call) -> Value:
     result = c.over(DOUBLE, c.name, *c.arguments, in_order=True)
     if c.name == "percentile_cont" and type in (ELAPSED, DURATION):
         return plain_cast(result, DURATION)
-    if c.name == "percentile_cont" and type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT):
+    if c.name == "percentile_cont" and type.kind in NUMBERS:
         return result
     # Spark computes a percentile as a double, which holds 15 digits.
     if type.kind is Kind.FLOAT or (type.kind in (Kind.INTEGER, Kind.DECIMAL) and sum(digits_of(type)) <= 15):

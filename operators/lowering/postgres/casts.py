@@ -37,7 +37,7 @@ from operators.lowering.postgres.values import (
     string,
     title,
 )
-from operators.types import BIGINT, BOOLEAN, DOUBLE, INT, STRING, Kind, Type
+from operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 
 _TYPES = {
     exp.DType.BOOLEAN: BOOLEAN,
@@ -56,7 +56,6 @@ _TYPES = {
     exp.DType.JSON: JSON,
     exp.DType.JSONB: JSON,
 }
-_NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
 _TEXTS = (Kind.STRING, Kind.COLLATED)
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d?-\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d(:\d\d)?| UTC)?)?")
 _ELEMENT = re.compile(r'\s*(?:"((?:[^"\\]|\\.)*)"|([^,"{}\\]*[^,"{}\\\s]))\s*,', re.DOTALL)
@@ -98,15 +97,15 @@ def convert(value: Value, to: Type) -> Value:
         return make(JSON, "to_json(parse_json(x))", x=value)
     if to == STRING:
         return _text(value)
-    if source == JSON and to.kind in (*_NUMBERS, Kind.BOOLEAN):
+    if source == JSON and to.kind in (*NUMBERS, Kind.BOOLEAN):
         text = make(STRING, "nullif(x, 'null')", x=value)
         return convert(convert(text, NUMERIC) if to.kind is Kind.INTEGER else text, to)
-    if source.kind in _NUMBERS and to.kind in _NUMBERS:
+    if source.kind in NUMBERS and to.kind in NUMBERS:
         return _number(value, to)
     if source.kind is to.kind is Kind.ARRAY:
         element = convert(Value(exp.to_identifier("_e"), element_of(source)), element_of(to))
         return make(types.array(element.type), "transform(xs, _e -> x)", xs=value, x=element)
-    is_parsed = source.kind in _TEXTS and (to.kind in (*_NUMBERS, Kind.BOOLEAN) or to in MOMENTS)
+    is_parsed = source.kind in _TEXTS and (to.kind in (*NUMBERS, Kind.BOOLEAN) or to in MOMENTS)
     if is_parsed or {source, to} <= set(MOMENTS) or {source, to} == {INT, BOOLEAN}:
         return plain_cast(value, to)
     raise Untranslatable(f"the cast of {title(source)} to {title(to)} has no faithful translation")
@@ -119,11 +118,11 @@ def plain_cast(value: Value, to: Type) -> Value:
 
 def coerce(value: Value, to: Type) -> Value:
     """The value where a wider type is expected. Spark widens numbers by itself, as PostgreSQL does."""
-    if to in (UNKNOWN, NULL) or value.type == UNKNOWN or (value.is_number and to.kind in _NUMBERS):
+    if to in (UNKNOWN, NULL) or value.type == UNKNOWN or (value.is_number and to.kind in NUMBERS):
         return value
     if value.type == LITERAL and to.kind is Kind.DECIMAL:
         return convert(value, NUMERIC)
-    if value.type.kind is to.kind is Kind.ARRAY and element_of(value.type).kind in _NUMBERS:
+    if value.type.kind is to.kind is Kind.ARRAY and element_of(value.type).kind in NUMBERS:
         return value
     return convert(value, STRING if to.kind in _TEXTS else to)
 

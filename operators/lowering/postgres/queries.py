@@ -100,7 +100,7 @@ def _recursive(cte: exp.Expr, name: str, scope: Scope) -> Rows:
 
 def _roomy(type: Type) -> Type:
     if type.kind is Kind.ARRAY:
-        return array(_roomy(type.parts[0][1]))
+        return array(_roomy(type.element))
     return NUMERIC if type.kind is Kind.DECIMAL else STRING if type == NULL else type
 
 

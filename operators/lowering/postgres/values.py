@@ -13,7 +13,7 @@ from operators import types
 from operators.expressions import Operand, call
 from operators.lowering.errors import Untranslatable
 from operators.lowering.syntax import sql
-from operators.types import BIGINT, DOUBLE, INT, STRING, Kind, Type
+from operators.types import BIGINT, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 
 SMALLINT = types.primitive("SMALLINT")
 REAL = types.primitive("FLOAT")
@@ -73,7 +73,7 @@ class Value:
 
     @property
     def is_number(self) -> bool:
-        return self.type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+        return self.type.kind in NUMBERS
 
     def text(self, role: str) -> str:
         if not isinstance(self.constant, str):
@@ -133,9 +133,9 @@ def digits_of(type: Type) -> tuple[int, int]:
 
 
 def element_of(type: Type) -> Type:
-    if type.kind is not Kind.ARRAY or type.parts[0][1].kind is Kind.ARRAY:
+    if type.kind is not Kind.ARRAY or type.element.kind is Kind.ARRAY:
         raise Untranslatable(f"an array of one dimension is needed in place of {title(type)}")
-    return type.parts[0][1]
+    return type.element
 
 
 def title(type: Type) -> str:
@@ -156,7 +156,7 @@ def _wider(a: Type, b: Type) -> Type:
         return b if a.kind is Kind.VOID else a
     if UNKNOWN in (a, b):
         return UNKNOWN
-    if kinds <= {Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT}:
+    if kinds.issubset(NUMBERS):
         return _wider_number(a, b)
     for family in (MOMENTS, INTERVALS):
         if a in family and b in family:
