@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from operators.environment import Environment, types_of
 from operators.errors import Unsupported
-from operators.expressions import Item, Names, all_of, call, passed, replace, sql
+from operators.expressions import Item, Names, all_of, call, passed, replace_parts, sql
 from operators.plan import BEFORE, NOW
 from operators.traversal import transform
 from operators.tree import Aggregate, Filter, Node, Project, Window
@@ -49,7 +49,7 @@ def has_clock(*values: exp.Expr) -> bool:
 
 def before(value: exp.Expr) -> exp.Expr:
     """The expression as of the previous frontier."""
-    return replace(value, lambda part: call(BEFORE) if is_now(part) else None)
+    return replace_parts(value, lambda part: call(BEFORE) if is_now(part) else None)
 
 
 def expressions_of(node: Node) -> list[exp.Expr]:
@@ -82,7 +82,7 @@ def clock_below_calls(root: Node, environment: Environment) -> Node:
         columns = {value: column.ref for column, value in items}
         below = Project(node.input, (*passed(node.input.columns), *items))
         calls = tuple(
-            (column, replace(value, {old: columns[new] for old, new in arguments[column].items()}.get))
+            (column, replace_parts(value, {old: columns[new] for old, new in arguments[column].items()}.get))
             for column, value in node.calls
         )
         # Some arguments must be constants. The engine refuses a column in their place.

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators import types
-from operators.exactness import each, entries, exact_value, field
-from operators.expressions import Column, Item, call, cast, sql
+from operators.exactness import exact_value
+from operators.expressions import Column, Item, call, cast, each, entries, sql, struct_field
 from operators.netting import COPIES, counted, repeated
 from operators.plan import Materialise, Plan, tally_of
 from operators.relation import Relation, union
@@ -113,7 +113,9 @@ def _shape(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
         return each(value, element, _shape(element, type.element, depth + 1))
-    return call("struct", sql("v IS NULL", v=value), *(_shape(field(value, n), part, depth) for n, part in type.parts))
+    return call(
+        "struct", sql("v IS NULL", v=value), *(_shape(struct_field(value, n), part, depth) for n, part in type.parts)
+    )
 
 
 def _numbers(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
@@ -128,5 +130,5 @@ def _numbers(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
         return sql("concat(zero, coalesce(flatten(v), zero))", v=nested, zero=call("array", cast(0, types.DOUBLE)))
     return call(
         "concat",
-        *(_numbers(field(value, n), part, depth) for n, part in type.parts if part.contains(Kind.FLOAT)),
+        *(_numbers(struct_field(value, n), part, depth) for n, part in type.parts if part.contains(Kind.FLOAT)),
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from sqlglot import exp
 
 from operators import types
-from operators.expressions import Column, call, cast, quoted, sql
+from operators.expressions import Column, call, cast, each, entries, sql, struct_field
 from operators.types import Kind, Type
 
 
@@ -20,19 +20,6 @@ def exact(column: Column) -> exp.Expr:
 
 def identical(left: Column, right: Column) -> exp.Expr:
     return exp.NullSafeEQ(this=exact(left), expression=exact(right))
-
-
-def field(value: exp.Expr, name: str) -> exp.Expr:
-    return exp.Dot(this=value, expression=quoted(name))
-
-
-def each(values: exp.Expr, variable: exp.Identifier, body: exp.Expr) -> exp.Expr:
-    return call("transform", values, exp.Lambda(this=body, expressions=[variable]))
-
-
-def entries(value: exp.Expr, type: Type) -> tuple[exp.Expr, Type]:
-    """A map as an array of its entries."""
-    return call("map_entries", value), types.array(types.struct(type.parts))
 
 
 def exact_value(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
@@ -50,5 +37,5 @@ def exact_value(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
         return each(value, element, exact_value(element, type.element, depth + 1))
-    parts = [exact_value(field(value, name), part, depth) for name, part in type.parts]
+    parts = [exact_value(struct_field(value, name), part, depth) for name, part in type.parts]
     return call("struct", sql("v IS NULL", v=value), *parts)

@@ -14,6 +14,7 @@ from operator import is_not
 
 from sqlglot import exp
 
+from operators import types
 from operators.dialect import parse
 from operators.errors import TooComplex
 from operators.types import Kind, Type
@@ -89,6 +90,11 @@ def cast(value: Operand, type: Type) -> exp.Expr:
     return exp.Cast(this=operand(value), to=operand(type))
 
 
+def as_type(column: Column, type: Type) -> exp.Expr:
+    """The column, cast only if it has another type."""
+    return column.ref if column.type == type else cast(column, type)
+
+
 def try_cast(value: Operand, type: Type) -> exp.Expr:
     return exp.TryCast(this=operand(value), to=operand(type), safe=True)
 
@@ -97,12 +103,26 @@ def null(type: Type) -> exp.Expr:
     return exp.Null() if type.kind is Kind.VOID else cast(None, type)
 
 
+def struct_field(value: exp.Expr, name: str) -> exp.Expr:
+    return exp.Dot(this=value, expression=quoted(name))
+
+
+def each(values: exp.Expr, variable: exp.Identifier, body: exp.Expr) -> exp.Expr:
+    """An array with the body in the place of each element, which the body calls by the variable."""
+    return call("transform", values, exp.Lambda(this=body, expressions=[variable]))
+
+
+def entries(value: exp.Expr, type: Type) -> tuple[exp.Expr, Type]:
+    """A map as an array of its entries."""
+    return call("map_entries", value), types.array(types.struct(type.parts))
+
+
 def sql(template: str, **values: Operand) -> exp.Expr:
     """An expression from a constant template: each bare name in it stands for a tree or a value.
 
     >>> sql("CASE WHEN w < 0 THEN -x ELSE x END", w=WEIGHT, x=amount)
     """
-    return replace(
+    return replace_parts(
         _template(template), lambda node: operand(values[node.name]) if isinstance(node, exp.Column) else None
     )
 
@@ -112,7 +132,7 @@ def _template(text: str) -> exp.Expr:
     return parse(text)
 
 
-def replace(tree: exp.Expr, rule: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
+def replace_parts(tree: exp.Expr, rule: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
     """The tree with each outermost node that the rule gives a replacement for replaced. It shares all the rest."""
     replacement = rule(tree)
     if replacement is not None:
@@ -124,10 +144,10 @@ def replace(tree: exp.Expr, rule: Callable[[exp.Expr], exp.Expr | None]) -> exp.
     changed: dict[str, object] = {}
     for key, value in tree.args.items():
         if isinstance(value, exp.Expr):
-            if (part := replace(value, rule)) is not value:
+            if (part := replace_parts(value, rule)) is not value:
                 changed[key] = part
         elif isinstance(value, list):
-            parts = [replace(part, rule) if isinstance(part, exp.Expr) else part for part in value]
+            parts = [replace_parts(part, rule) if isinstance(part, exp.Expr) else part for part in value]
             if any(map(is_not, parts, value)):
                 changed[key] = parts
     if not changed:
@@ -145,7 +165,7 @@ def substitute(tree: exp.Expr, items: Iterable[Item]) -> exp.Expr:
 
 
 def rename(tree: exp.Expr, definitions: Mapping[str, exp.Expr]) -> exp.Expr:
-    return replace(tree, lambda node: definitions.get(node.name) if isinstance(node, exp.Column) else None)
+    return replace_parts(tree, lambda node: definitions.get(node.name) if isinstance(node, exp.Column) else None)
 
 
 def inlined(column: Column, value: exp.Expr) -> exp.Expr:

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from sqlglot import exp
 
-from operators import bounds, expressions, limits
+from operators import bounds, limits
 from operators.bounds import Ranges
 from operators.clock import instant, is_now
 from operators.errors import StateMismatch
-from operators.expressions import sql
+from operators.expressions import replace_parts, sql
 from operators.plan import (
     ANY_ROWS,
     BEFORE,
@@ -164,7 +164,7 @@ class _Run:
         return guards is None or any(self._counts[name] for name in guards)
 
     def _resolved(self, tree: exp.Expr) -> exp.Expr:
-        return expressions.replace(tree, self._resolve)
+        return replace_parts(tree, self._resolve)
 
     def _resolve(self, node: exp.Expr) -> exp.Expr | None:
         if isinstance(node, exp.Table) and node.name in self._empty:

@@ -20,7 +20,7 @@ from operators.clock_calls import reads_clock, with_one_clock
 from operators.dialect import parse, render
 from operators.environment import Environment, Source
 from operators.errors import TooComplex, Unsupported
-from operators.expressions import Names, quoted, replace
+from operators.expressions import Names, quoted, replace_parts
 from operators.plan import CLOCK, SEQUENCE, TARGET, Plan
 from operators.planner import Planner, Situation
 from operators.rewrites import REWRITES
@@ -61,12 +61,16 @@ class Stage:
         def numbered(node: exp.Expr) -> exp.Expr | None:
             """The user's own names stand elsewhere, as after a dot or in a type, or are quoted."""
             if isinstance(node, exp.Alias):
-                return exp.Alias(this=replace(node.this, numbered), alias=replace(node.args["alias"], number))
-            return replace(node, number) if isinstance(node, (exp.Column, exp.TableAlias)) else None
+                return exp.Alias(
+                    this=replace_parts(node.this, numbered), alias=replace_parts(node.args["alias"], number)
+                )
+            return replace_parts(node, number) if isinstance(node, (exp.Column, exp.TableAlias)) else None
 
         stored = [column.type.sql for column, _ in self.strategy.fields]
         read = [f"{scan.source}.{name} {column.type.sql}" for scan in self.scans for column, name in scan.fields]
-        return "\n".join([*(render(replace(tree, numbered)) for tree in self.strategy.definition()), *stored, *read])
+        return "\n".join(
+            [*(render(replace_parts(tree, numbered)) for tree in self.strategy.definition()), *stored, *read]
+        )
 
     @property
     def name(self) -> str:
@@ -103,7 +107,7 @@ class Stage:
                 return exp.convert(sequence)
             return clock.instant(now) if clock.is_now(node) else None
 
-        return replace(query, resolve)
+        return replace_parts(query, resolve)
 
     @cached_property
     def can_be_direct(self) -> bool:

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from operators import types
 from operators.errors import Unsupported
-from operators.expressions import Column, Item, Names, cast, columns_of
+from operators.expressions import Column, Item, Names, as_type, cast, columns_of
 from operators.tree import Aggregate, InnerJoin, MarkJoin, Node, OuterJoin, Project
 from operators.types import Kind
 
@@ -33,10 +33,7 @@ class Domain:
             self._distinct[wanted] = Aggregate(Project(source, items), tuple(key for key, _ in items), ())
         distinct = self._distinct[wanted]
         copies = {column: self._names.column(column.name, column.type) for column, _ in chosen}
-        values = (
-            (copy, key.ref if key.type == copy.type else cast(key, copy.type))
-            for copy, key in zip(copies.values(), distinct.keys, strict=True)
-        )
+        values = ((copy, as_type(key, copy.type)) for copy, key in zip(copies.values(), distinct.keys, strict=True))
         return Project(distinct, tuple(values)), copies
 
     def _key(self, parameter: Column, value: exp.Expr) -> Item:

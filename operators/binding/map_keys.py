@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from operators.exactness import each, entries, field
-from operators.expressions import call, sql
+from operators.expressions import call, each, entries, sql, struct_field
 from operators.types import Kind, Type
 
 
@@ -31,5 +30,7 @@ def _in_parts(value: exp.Expr, type: Type, depth: int, convert: Callable[[exp.Ex
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_k{depth}")
         return each(value, element, convert(element, type.element, depth + 1))
-    fields = [x for name, part in type.parts for x in (exp.convert(name), convert(field(value, name), part, depth))]
+    fields = [
+        x for name, part in type.parts for x in (exp.convert(name), convert(struct_field(value, name), part, depth))
+    ]
     return sql("CASE WHEN v IS NOT NULL THEN s END", v=value, s=call("named_struct", *fields))

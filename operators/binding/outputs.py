@@ -12,8 +12,7 @@ from operators.binding.scalars import bind_scalar, output_name
 from operators.binding.scope import Context, Scope
 from operators.binding.stars import star_of
 from operators.errors import Unsupported
-from operators.exactness import field
-from operators.expressions import cast, columns_of
+from operators.expressions import cast, columns_of, struct_field
 from operators.types import INT
 
 
@@ -93,5 +92,5 @@ class Outputs:
         if value is not None and value.is_int and abs(value.to_py()) < 2**31:
             return cast(value, INT)
         for name in parts[1:]:
-            value = value and field(value, name)
+            value = value and struct_field(value, name)
         return value

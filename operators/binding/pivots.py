@@ -18,7 +18,7 @@ from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, Entry, Scope
 from operators.binding.set_operations import widened
 from operators.errors import Unsupported
-from operators.expressions import Column, all_of, any_of, call, cast, columns_of, replace, sql
+from operators.expressions import Column, all_of, any_of, call, cast, columns_of, replace_parts, sql
 from operators.tree import Filter, Generate
 from operators.types import Kind
 
@@ -84,7 +84,7 @@ def _cell(measure: exp.Expr, matches: exp.Expr, *, is_sparse: bool) -> exp.Expr:
             node = call(node.name, node.expressions[0], True)
         return functions.filtered(node, matches)
 
-    value = replace(measure, narrowed)
+    value = replace_parts(measure, narrowed)
     if not is_sparse:
         return value
     return sql("CASE WHEN n > 0 THEN v END", n=functions.filtered(call("count", 1), matches), v=value)

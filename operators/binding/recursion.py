@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from operators.binding.scope import Bound, Context, allow_only
 from operators.errors import Unsupported
-from operators.expressions import Column, cast, passed
+from operators.expressions import Column, as_type, passed
 from operators.recursive_text import mentions
 from operators.traversal import fed_by
 from operators.tree import (
@@ -68,7 +68,7 @@ def _typed_as(outputs: tuple[Column, ...], side: Bound) -> Project:
     pairs = list(zip(outputs, columns, strict=True))
     if any(to.type != own.type and to.type.contains(Kind.VOID) for to, own in pairs):
         raise Unsupported("a NULL in the anchor of a recursive query needs a CAST")
-    return Project(side.node, tuple((to, own.ref if own.type == to.type else cast(own, to.type)) for to, own in pairs))
+    return Project(side.node, tuple((to, as_type(own, to.type)) for to, own in pairs))
 
 
 def _without_distinct(step: Node) -> Node:

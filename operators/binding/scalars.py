@@ -15,8 +15,7 @@ from operators.binding.stars import star_of, struct_of
 from operators.binding.subqueries import Form
 from operators.dialect import render
 from operators.errors import Unsupported
-from operators.exactness import each, field
-from operators.expressions import GENERATED_NAME, call, quoted, replace
+from operators.expressions import GENERATED_NAME, call, each, quoted, replace_parts, struct_field
 
 _ZIPPED = exp.to_identifier("_st_zipped")
 
@@ -55,7 +54,7 @@ class _Scalar:
         self._outer = None if is_plain else context.outer
 
     def bind(self, syntax: exp.Expr, in_aggregate: bool) -> exp.Expr:
-        return replace(syntax, lambda node: self._node(node, in_aggregate))
+        return replace_parts(syntax, lambda node: self._node(node, in_aggregate))
 
     def find(self, parts: Sequence[str], in_aggregate: bool) -> exp.Expr | None:
         value = self._resolve(parts, in_aggregate)
@@ -159,9 +158,9 @@ class _Scalar:
             if not isinstance(part, exp.Column) or part.parts[0].name.lower() not in variables:
                 return None
             first: exp.Expr = part.parts[0].copy()
-            return reduce(field, (name.name for name in part.parts[1:]), first)
+            return reduce(struct_field, (name.name for name in part.parts[1:]), first)
 
-        return self._children(node, lambda child: self.bind(replace(child, variable), in_aggregate))
+        return self._children(node, lambda child: self.bind(replace_parts(child, variable), in_aggregate))
 
     def _column(self, node: exp.Column, in_aggregate: bool) -> exp.Expr:
         parts = [part.name for part in node.parts]
@@ -208,7 +207,7 @@ class _Scalar:
         """So does arrays_zip(), which takes no aliases. It numbers those of its arguments that are computed."""
         fields = self._named(arguments, in_aggregate)
         numbered = call("arrays_zip", *(call("coalesce", value) for _, value in fields))
-        named = struct_of((name or str(n), field(_ZIPPED.copy(), str(n))) for n, (name, _) in enumerate(fields))
+        named = struct_of((name or str(n), struct_field(_ZIPPED.copy(), str(n))) for n, (name, _) in enumerate(fields))
         return each(numbered, _ZIPPED.copy(), named)
 
     def _named(self, arguments: Sequence[exp.Expr], in_aggregate: bool) -> list[tuple[str, exp.Expr]]:

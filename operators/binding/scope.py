@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from operators.errors import Unsupported
-from operators.exactness import field as struct_field
-from operators.expressions import Column
+from operators.expressions import Column, struct_field
 from operators.tree import Node
 from operators.types import Kind, Type
 

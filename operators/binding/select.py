@@ -19,8 +19,7 @@ from operators.binding.tables import bind_from
 from operators.binding.time_windows import with_time_window
 from operators.binding.windows import bind_windows, inline_named_windows
 from operators.errors import Unsupported
-from operators.expressions import columns_of, passed
-from operators.expressions import replace as replace_nodes
+from operators.expressions import columns_of, passed, replace_parts
 from operators.tree import Aggregate, Node, Project
 
 _UNDERSTOOD = (
@@ -138,7 +137,7 @@ def _finish(
     def reuse(part: exp.Expr) -> exp.Expr | None:
         return selected[part].ref if part in selected else None
 
-    terms = [replace(term, value=replace_nodes(term.value, reuse)) for term in terms]
+    terms = [replace(term, value=replace_parts(term.value, reuse)) for term in terms]
     if distinct := syntax.args.get("distinct"):
         if distinct.args.get("on"):
             raise Unsupported("DISTINCT ON is not maintained incrementally")

@@ -17,7 +17,7 @@ from sqlglot import exp
 from operators import types
 from operators.binding.limits import LIMITING
 from operators.binding.scope import Bound, Context, allow_only
-from operators.expressions import Column, cast, null, passed, sql
+from operators.expressions import Column, as_type, cast, null, passed, sql
 from operators.storage import stored_type
 from operators.tree import Aggregate, Filter, Generate, Node, Project, Union
 from operators.types import Kind, Type
@@ -103,9 +103,7 @@ def _combined(operands: Sequence[_Operand], common: Sequence[Type], context: Con
 
 def _aligned(operand: _Operand, columns: Sequence[Column]) -> Project:
     pairs = zip(columns, operand.columns, strict=True)
-    return Project(
-        operand.node, tuple((to, own.ref if own.type == to.type else cast(own, to.type)) for to, own in pairs)
-    )
+    return Project(operand.node, tuple((to, as_type(own, to.type)) for to, own in pairs))
 
 
 def _counted(branches: Sequence[Node], operators: Sequence[str], context: Context) -> Node:

@@ -8,8 +8,7 @@ from sqlglot import exp
 
 from operators.binding.scope import Scope
 from operators.errors import Unsupported
-from operators.exactness import field
-from operators.expressions import call, quoted
+from operators.expressions import call, quoted, struct_field
 from operators.types import Kind, Type
 
 Named = tuple[str, exp.Expr]
@@ -50,7 +49,7 @@ def _without(values: Sequence[Named], excepted: Sequence[list[str]], types: dict
                 type = next(part for key, part in type.parts if key.lower() == step)
             if type.kind is not Kind.STRUCT:
                 raise Unsupported(f"the planner cannot leave a field out of {name}")
-            value = struct_of(_without([(key, field(value, key)) for key, _ in type.parts], excepted, types))
+            value = struct_of(_without([(key, struct_field(value, key)) for key, _ in type.parts], excepted, types))
         kept.append((name, value))
     return kept
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from operators import expressions, types
+from operators import types
 from operators.binding.cardinality import has_at_most_one_row, has_one_row, with_duplicates, without_limit
 from operators.binding.correlation import Correlation, Resolver
 from operators.binding.decorrelation import decorrelate
 from operators.binding.scope import Context
 from operators.errors import Unsupported
-from operators.expressions import Column, Item, all_of, call, cast, null, split, sql, substitute
+from operators.expressions import Column, Item, all_of, call, cast, null, replace_parts, split, sql, substitute
 from operators.tree import Aggregate, InnerJoin, Node
 from operators.types import Kind
 
@@ -80,14 +80,14 @@ class Subqueries:
             subquery = self._of(node)
             return null(subquery.outputs[0].type if subquery.form is Form.SCALAR else types.BOOLEAN)
 
-        return expressions.replace(value, typed)
+        return replace_parts(value, typed)
 
     def attach(self, node: Node, values: Sequence[exp.Expr]) -> tuple[Node, Callable[[exp.Expr], exp.Expr]]:
         """The node joined to each subquery in the values, and the rewrite of a value to read the joins."""
         results: dict[exp.Expr, exp.Expr] = {}
 
         def lift(value: exp.Expr) -> exp.Expr:
-            return expressions.replace(value, lambda part: results.get(part) if _is_call(part) else None)
+            return replace_parts(value, lambda part: results.get(part) if _is_call(part) else None)
 
         for found in dict.fromkeys(found for value in values for found in calls_in(value)):
             subquery, given = self._of(found), [lift(value) for value in found.expressions]

@@ -11,7 +11,7 @@ from operators import types
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, Entry, Scope
 from operators.errors import Unsupported
-from operators.expressions import cast, replace, sql
+from operators.expressions import cast, replace_parts, sql
 from operators.functions import name_of
 from operators.tree import Generate
 
@@ -65,8 +65,8 @@ def with_time_window(select: exp.Select, source: Bound, context: Context) -> tup
         return exp.column(_NAME) if node == calls[0] else node if isinstance(node, exp.Query) else None
 
     rewritten = exp.Select(**select.args)
-    rewritten.args["expressions"] = [replace(item, named) for item in select.expressions]
-    rewritten.args["group"] = select.args.get("group") and replace(select.args["group"], named)
+    rewritten.args["expressions"] = [replace_parts(item, named) for item in select.expressions]
+    rewritten.args["group"] = select.args.get("group") and replace_parts(select.args["group"], named)
     return rewritten, rows
 
 

@@ -9,7 +9,7 @@ from sqlglot import exp
 from operators import functions
 from operators.binding.scope import Context
 from operators.errors import Unsupported
-from operators.expressions import Column, replace
+from operators.expressions import Column, replace_parts
 from operators.tree import Node, Window
 
 
@@ -38,7 +38,7 @@ def bind_windows(
     def lift(value: exp.Expr) -> exp.Expr:
         if not columns:
             return value
-        lifted = replace(value, lambda part: columns[part].ref if part in columns else None)
+        lifted = replace_parts(value, lambda part: columns[part].ref if part in columns else None)
         return lifted if lifted == value else lift(lifted)
 
     # Through a lateral alias, a window can read another's value. The innermost come first.
