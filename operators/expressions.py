@@ -198,24 +198,3 @@ def all_of(terms: Iterable[exp.Expr]) -> exp.Expr:
 def any_of(terms: Iterable[exp.Expr]) -> exp.Expr:
     found = list(terms)
     return reduce(lambda left, right: exp.Or(this=left, expression=right), found) if found else exp.false()
-
-
-def can_fail(*trees: exp.Expr) -> bool:
-    """Whether some values make the expression raise. Overflow is left to the recompute that follows it."""
-    risky = (exp.Div, exp.IntDiv, exp.Mod, exp.Cast, exp.Bracket, exp.Anonymous)
-    return any(isinstance(node, risky) and columns_of(node) for tree in trees for node in tree.walk())
-
-
-_COMPARING = (exp.Connector, exp.Not, exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between, exp.In, exp.Is)
-_OPERANDS = (exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Boolean, exp.Cast, exp.DataType)
-
-
-def only_compares(condition: exp.Expr, columns: Iterable[Column]) -> bool:
-    """Whether a condition cannot fail on any row: it compares columns and constants, and casts no text."""
-    is_text = {column.name: column.type.kind is Kind.STRING for column in columns}
-    if can_fail(condition) or not all(isinstance(node, (*_COMPARING, *_OPERANDS)) for node in condition.walk()):
-        return False
-    if not any(is_text[name] for name in columns_of(condition)):
-        return True
-    constants = condition.find_all(exp.Literal, exp.Boolean, exp.Cast)
-    return all(is_text[name] for name in columns_of(condition)) and all(value.is_string for value in constants)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from operators.bounds import can_bound
-from operators.expressions import Column, Names, all_of, columns_of, only_compares, passed, split, substitute
+from operators.conditions import Equality, only_compares
+from operators.expressions import Column, Names, all_of, columns_of, passed, split, substitute
 from operators.netting import netted
 from operators.plan import WEIGHT, Bounds, Materialise, Narrow, Step, Within, changes_of, tally_of
 from operators.relation import Relation
@@ -173,29 +174,6 @@ class Planner:
         asking = settled.select((copy, sources[value]) for copy, value in zip(copies, values, strict=True))
         keys = tuple(Key(pair.other, copy, pair.null_safe) for pair, copy in zip(pairs, copies, strict=True))
         return settled, Probe(asking, keys, operator)
-
-
-@dataclass(frozen=True)
-class Equality:
-    """A condition `own = other`, with one side over the rows at hand and one over the rows to be read."""
-
-    own: exp.Expr
-    other: exp.Expr
-    null_safe: bool = False
-
-
-def equalities(conditions: Iterable[exp.Expr], own: set[str], other: set[str]) -> list[Equality]:
-    """The conditions that equate an expression over one set of columns with one over the other."""
-    found = []
-    for condition in conditions:
-        if isinstance(condition, (exp.EQ, exp.NullSafeEQ)):
-            for left, right in (
-                (condition.this, condition.expression),
-                (condition.expression, condition.this),
-            ):
-                if set() < columns_of(left) <= own and set() < columns_of(right) <= other:
-                    found.append(Equality(left, right, isinstance(condition, exp.NullSafeEQ)))
-    return found
 
 
 def matching(rows: Relation, probe: Probe) -> Relation:

@@ -24,11 +24,10 @@ from sqlglot import exp
 from operators.binding.cardinality import value_over_no_rows
 from operators.binding.domain import Domain
 from operators.binding.pulled import Pulled, extended
-from operators.conditions import terms_of
+from operators.conditions import Equality, equalities, terms_of
 from operators.errors import Unsupported
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, call, columns_of, passed, split, sql, substitute
-from operators.planner import Equality, equalities
 from operators.traversal import walk
 from operators.tree import (
     Aggregate,

@@ -14,8 +14,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.conditions import is_null_without, terms_of
-from operators.expressions import all_of, can_fail, columns_of, substitute
+from operators.conditions import can_fail, is_null_without, terms_of
+from operators.expressions import all_of, columns_of, substitute
 from operators.traversal import shared
 from operators.tree import (
     Aggregate,

@@ -17,8 +17,8 @@ from sqlglot import exp
 
 from operators import types
 from operators.clock import expressions_of, is_timed
-from operators.expressions import Column, Names, all_of, can_fail, columns_of, passed, split, sql
-from operators.planner import equalities
+from operators.conditions import can_fail, equalities
+from operators.expressions import Column, Names, all_of, columns_of, passed, split, sql
 from operators.traversal import plain_scan, shared, walk
 from operators.tree import Aggregate, Filter, InnerJoin, MarkJoin, Node, Previous, Project
 

@@ -12,8 +12,9 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import all_of, can_fail
-from operators.planner import Planner, Probe, equalities, matching
+from operators.conditions import can_fail, equalities
+from operators.expressions import all_of
+from operators.planner import Planner, Probe, matching
 from operators.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
 from operators.rules.join_order import JoinGraph

@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from sqlglot import exp
 
+from operators.conditions import equalities
 from operators.expressions import columns_of
-from operators.planner import equalities
 from operators.tree import InnerJoin, Node
 
 # The most rows that one row is expected to join to, along an edge that is no detour.

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import can_fail, only_compares, split, substitute
+from operators.conditions import can_fail, only_compares
+from operators.expressions import split, substitute
 from operators.functions import name_of
 from operators.planner import Planner, Probe, matching
 from operators.relation import Relation, union

@@ -14,10 +14,11 @@ from dataclasses import replace
 from sqlglot import exp
 
 from operators import types
+from operators.conditions import equalities
 from operators.expressions import all_of, columns_of, null, rename, split
 from operators.functions import name_of
 from operators.plan import WEIGHT
-from operators.planner import Key, Planner, Probe, equalities, matching
+from operators.planner import Key, Planner, Probe, matching
 from operators.relation import Relation, pad, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
 from operators.rules.inner_join import partners_of

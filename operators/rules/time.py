@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from operators.clock import as_before, before, expressions_of, has_clock, is_now
-from operators.expressions import any_of, can_fail, columns_of, sql
+from operators.conditions import can_fail
+from operators.expressions import any_of, columns_of, sql
 from operators.netting import netted
 from operators.plan import Guards
 from operators.planner import Planner

@@ -14,12 +14,13 @@ from itertools import zip_longest
 from sqlglot import exp
 
 from operators import functions, types
+from operators.conditions import same_values
 from operators.environment import Environment
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
 from operators.netting import netted
 from operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
-from operators.planner import Equality, Planner, matching
+from operators.planner import Planner, matching
 from operators.relation import Relation, stack, union
 from operators.rules import delta, lookup, whole
 from operators.strategies.accumulators import ROWS
@@ -88,7 +89,7 @@ class Accumulate(Strategy):
         unsure = folded.where(_UNSURE.ref).only_if(any_unsure)
         # A step of their own gives the unsure groups bounds of their own, and is skipped when there are none.
         keys = planner.materialise("unsure", unsure.keep(self._node.keys))
-        _, probe = planner.probe(keys, [Equality(key.ref, key.ref, True) for key in self._node.keys], self._node.label)
+        _, probe = planner.probe(keys, same_values(self._node.keys, self._node.keys), self._node.label)
         rows = matching(lookup(self._input, probe, planner), probe)
         old = unsure.keep([*self._node.keys, *self._old_columns, _EXISTED])
         rescanned = self._paired(self._groups(rows), old).only_if(any_unsure)
@@ -158,8 +159,7 @@ class Accumulate(Strategy):
         parts = change.group([*keys, WEIGHT.ref], [*passed([*self._node.keys, WEIGHT]), *states])
         stored = Relation.table(TARGET, self._placed_fields)
         if keys and not planner.is_small(TARGET):
-            pairs = [Equality(key.ref, self.layout.carrier(key).ref, True) for key in self._node.keys]
-            parts, probe = planner.probe(parts, pairs, self._node.label)
+            parts, probe = planner.probe(parts, same_values(self._node.keys, self.keys), self._node.label)
             stored = matching(planner.bounded(TARGET, self._placed_fields, probe), probe)
         old = self._old(stored, (WEIGHT, sql("0")), *passed(state.column for state in self._states))
         first, *later = self._steps()

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from operators import functions
+from operators.conditions import same_values
 from operators.environment import Environment
 from operators.expressions import Column, columns_of, passed, sql
 from operators.netting import COPIES, counted
 from operators.plan import TARGET
-from operators.planner import Equality, Planner, matching
+from operators.planner import Planner, matching
 from operators.relation import Relation, union
 from operators.rules import delta, lookup, whole
 from operators.rules.stateful import windowed
@@ -53,9 +54,9 @@ class RedoPartitions(Bag):
         net = counted(change)
         touched = net.group([key.ref for key in node.partition], passed(node.partition)) if node.partition else net
         touched = planner.materialise("partitions", touched.keep(node.partition))
-        _, inputs = planner.probe(touched, [Equality(key.ref, key.ref, True) for key in node.partition], node.label)
+        _, inputs = planner.probe(touched, same_values(node.partition, node.partition), node.label)
         new = windowed(node, matching(lookup(node.input, inputs, planner), inputs)).select(self.layout.items)
-        carried = [Equality(key.ref, self.layout.carrier(key).ref, True) for key in node.partition]
+        carried = same_values(node.partition, map(self.layout.carrier, node.partition))
         _, rows = planner.probe(touched, carried, node.label)
         stored = self.layout.stored() if planner.is_small(TARGET) else planner.bounded(TARGET, self.layout.fields, rows)
         self.write(union([new.signed(+1), matching(stored, rows).signed(-1)]).only_if(touched.guards), planner)

@@ -13,10 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from operators.conditions import same_values
 from operators.expressions import Column, all_of, call, passed, sql
 from operators.netting import COPIES, counted, netted
 from operators.plan import TARGET, WEIGHT, tally_of
-from operators.planner import Equality, Planner, matching
+from operators.planner import Planner, matching
 from operators.relation import Relation, union
 from operators.rules import lookup, whole
 from operators.strategies.rounds import LEVEL, PENDING, Rounds, pending
@@ -59,7 +60,7 @@ class Rederive(Rounds):
         A row that was not stored had none before, so the seeds count all that it has.
         """
         columns = self.node.columns
-        _, probe = planner.probe(deleted, [Equality(c.ref, c.ref, True) for c in columns], self.node.label)
+        _, probe = planner.probe(deleted, same_values(columns, columns), self.node.label)
         found = [matching(lookup(part, probe, planner), probe).signed(+1) for part in (self.anchor, self.step)]
         lost = self.derived(deleted.signed(-1), planner)
         total = union([_among(seeds, deleted, columns, "ANTI"), *found, lost])
@@ -91,8 +92,7 @@ class Rederive(Rounds):
         """The rows, settled if that was worth a step, and the stored rows that may equal them."""
         if planner.is_small(TARGET):
             return rows, self.stored()
-        pairs = [Equality(column.ref, column.ref, True) for column in self.node.columns]
-        rows, probe = planner.probe(rows, pairs, self.node.label)
+        rows, probe = planner.probe(rows, same_values(self.node.columns, self.node.columns), self.node.label)
         return rows, matching(planner.bounded(TARGET, list(self.field_names().items()), probe), probe)
 
 
