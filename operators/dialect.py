@@ -17,6 +17,14 @@ from sqlglot.parsers.spark import SparkParser
 
 from operators.errors import Unsupported
 
+COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ)
+LIMITING = ("order", "limit", "offset")
+"""The clauses that choose among a query's rows by their order."""
+
+_PREDICATES = (*COMPARISONS, exp.Is, exp.In, exp.Between, exp.Like, exp.ILike, exp.RegexpLike, exp.Escape)
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.DPipe, exp.Neg)
+_BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseNot)
+_OPERATORS = (exp.And, exp.Or, exp.Not, *_PREDICATES, *_ARITHMETIC, *_BITWISE)
 _KEYWORD_CALLS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTR", "SUBSTRING", "TRIM")
 
 
@@ -62,15 +70,19 @@ def parse(sql: str) -> exp.Expr:
     try:
         statements = sqlglot.parse(sql, dialect=Verbatim)
     except ParseError as error:
-        where = error.errors[0] if error.errors else {}
-        near = f"{where.get('highlight', '')}{where.get('end_context', '')}"[:40]
-        raise Unsupported(f"the planner cannot read the syntax near {near!r}") from error
+        raise Unsupported(f"the planner cannot read the syntax near {text_at(error)!r}") from error
     except SqlglotError as error:
         raise Unsupported("the planner cannot read the query's syntax") from error
     found = [s for s in statements if s is not None and not isinstance(s, exp.Semicolon)]
     if len(found) != 1:
         raise Unsupported("the text is not exactly one statement")
     return found[0]
+
+
+def text_at(error: SqlglotError) -> str:
+    """The start of the text that a parser could not read, or nothing if it does not say."""
+    where = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
+    return f"{where.get('highlight', '')}{where.get('end_context', '')}"[:40]
 
 
 def render(tree: exp.Expr, *, pretty: bool = False) -> str:
@@ -92,13 +104,6 @@ def parenthesised(tree: exp.Expr) -> exp.Expr:
             node.replace(wrapper)
             wrapper.set("this", node)
     return tree
-
-
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ)
-_PREDICATES = (*_COMPARISONS, exp.Is, exp.In, exp.Between, exp.Like, exp.ILike, exp.RegexpLike, exp.Escape)
-_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.DPipe, exp.Neg)
-_BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseNot)
-_OPERATORS = (exp.And, exp.Or, exp.Not, *_PREDICATES, *_ARITHMETIC, *_BITWISE)
 
 
 def _needs_parentheses(node: exp.Expr) -> bool:

@@ -1,4 +1,4 @@
-"""The ways in which incremental maintenance declines or stops."""
+"""The ways in which a query is declined, or its maintenance stops."""
 
 
 class Unsupported(Exception):
@@ -15,3 +15,7 @@ class TooComplex(Exception):
 
 class RunawayRecursion(Exception):
     """A recursive query has not ended within its limits on this data. The stored table is as it was."""
+
+
+class Untranslatable(Exception):
+    """No Spark SQL is known to mean the same as the query. The message names the construct."""

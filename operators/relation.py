@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from operators.dialect import LIMITING
 from operators.expressions import Column, Item, all_of, null, passed, quoted, sql
 from operators.plan import WEIGHT, Guards, Rescan, any_rows
 from operators.storage import decoded
@@ -234,7 +235,7 @@ def _either(left: Guards, right: Guards) -> Guards:
 
 
 def _is_limited(relation: Relation) -> bool:
-    return any(relation.query.args.get(clause) for clause in ("order", "limit", "offset"))
+    return any(map(relation.query.args.get, LIMITING))
 
 
 def _listed(items: Sequence[Item]) -> list[exp.Expr]:

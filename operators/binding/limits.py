@@ -14,8 +14,6 @@ from operators.binding.scope import Context, allow_only
 from operators.errors import Unsupported
 from operators.tree import Node, SortKey, TopK
 
-LIMITING = ("order", "limit", "offset")
-
 # Spark's division and remainder round towards zero.
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "add": operator.add,

@@ -10,11 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
+from operators.dialect import COMPARISONS
 from operators.errors import Unsupported
 from operators.expressions import call, columns_of
 from operators.functions import name_of
-
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ)
 
 
 def compares(syntax: exp.Expr) -> bool:
@@ -22,12 +21,12 @@ def compares(syntax: exp.Expr) -> bool:
         return bool(syntax.expressions) and not isinstance(syntax.expressions[0], exp.Values)
     if isinstance(syntax, exp.Case):
         return syntax.this is not None
-    return isinstance(syntax, (*_COMPARISONS, exp.Between)) or name_of(syntax) in ("nullif", "decode", "equal_null")
+    return isinstance(syntax, (*COMPARISONS, exp.Between)) or name_of(syntax) in ("nullif", "decode", "equal_null")
 
 
 def padded(syntax: exp.Expr, bound: exp.Expr, widths: Mapping[str, int]) -> exp.Expr:
     """The bound form of syntax that `compares`. `widths` has n for each column that Spark sees as CHAR(n)."""
-    if isinstance(bound, _COMPARISONS):
+    if isinstance(bound, COMPARISONS):
         left, right = _pair((syntax.this, syntax.expression), (bound.this, bound.expression), widths)
         return type(bound)(this=left, expression=right)
     if isinstance(bound, exp.Case):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.binding.limits import LIMITING, bind_limit, sort_terms
+from operators.binding.limits import bind_limit, sort_terms
 from operators.binding.recursion import bind_recursion
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, allow_only
@@ -14,6 +14,7 @@ from operators.binding.select import bind_select
 from operators.binding.set_operations import bind_set_operation
 from operators.binding.spellings import refuse_column_named_all
 from operators.binding.tables import bind_constant
+from operators.dialect import LIMITING
 from operators.errors import Unsupported
 from operators.recursive_text import refers_to_itself
 

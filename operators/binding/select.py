@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from operators.binding.generators import Generator
 from operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
-from operators.binding.limits import LIMITING, SortTerm, bind_limit, sort_terms
+from operators.binding.limits import SortTerm, bind_limit, sort_terms
 from operators.binding.outputs import Outputs
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, allow_only
@@ -18,6 +18,7 @@ from operators.binding.spellings import refuse_column_named_all
 from operators.binding.tables import bind_from
 from operators.binding.time_windows import with_time_window
 from operators.binding.windows import bind_windows, inline_named_windows
+from operators.dialect import LIMITING
 from operators.errors import Unsupported
 from operators.expressions import columns_of, passed, replace_parts
 from operators.tree import Aggregate, Node, Project

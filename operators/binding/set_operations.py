@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators import types
-from operators.binding.limits import LIMITING
 from operators.binding.scope import Bound, Context, allow_only
+from operators.dialect import LIMITING
 from operators.expressions import Column, as_type, cast, null, passed, sql
 from operators.storage import stored_type
 from operators.tree import Aggregate, Filter, Generate, Node, Project, Union

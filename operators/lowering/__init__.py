@@ -9,16 +9,15 @@ from __future__ import annotations
 from sqlglot import exp
 
 from operators.dialect import parse, render
-from operators.errors import Unsupported
+from operators.errors import Unsupported, Untranslatable
 from operators.lowering.distinct_on import distinct_on
 from operators.lowering.distinct_windows import distinct_windows
-from operators.lowering.errors import Untranslatable
 from operators.lowering.fetch_first import fetch_first
 from operators.lowering.materialized import materialized
 from operators.lowering.ordered_aggregates import ordered_aggregates
 from operators.lowering.postgres import read_postgres
 from operators.lowering.quantifiers import quantifiers
-from operators.lowering.reading import ColumnsOf
+from operators.lowering.reading import FieldsOf
 from operators.lowering.transpiling import transpile
 
 __all__ = ["Untranslatable", "forms_in", "lower"]
@@ -26,12 +25,12 @@ __all__ = ["Untranslatable", "forms_in", "lower"]
 PASSES = (materialized, ordered_aggregates, distinct_windows, distinct_on, fetch_first, quantifiers)
 
 
-def lower(query: str, dialect: str, columns_of: ColumnsOf) -> str:
+def lower(query: str, dialect: str, fields_of: FieldsOf) -> str:
     """Spark SQL for the query. Text that is Spark's already comes back as it was written."""
     try:
         if dialect == "postgres":
-            return _lowered(read_postgres(query, columns_of))
-        return _lowered_text(query if dialect == "spark" else transpile(query, dialect, columns_of))
+            return _lowered(read_postgres(query, fields_of))
+        return _lowered_text(query if dialect == "spark" else transpile(query, dialect, fields_of))
     except Unsupported as error:
         raise Untranslatable(str(error)) from error
     except RecursionError:

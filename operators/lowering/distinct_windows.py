@@ -5,8 +5,8 @@ from __future__ import annotations
 from sqlglot import exp
 
 from operators import functions
+from operators.errors import Untranslatable
 from operators.expressions import all_of, call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
 
 

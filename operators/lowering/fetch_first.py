@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.ranking import keep_first
 from operators.lowering.syntax import innermost_first
 

@@ -10,18 +10,18 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
-from operators.lowering.errors import Untranslatable
-from operators.lowering.reading import ColumnsOf
+from operators.errors import Untranslatable
+from operators.lowering.reading import FieldsOf
 from operators.lowering.syntax import innermost_first
 
 
-def integer_division(root: exp.Expr, dialect: Dialect, columns_of: ColumnsOf) -> None:
+def integer_division(root: exp.Expr, dialect: Dialect, fields_of: FieldsOf) -> None:
     divisions = [node for node in innermost_first(root, exp.Div) if node.args.get("typed")]
     if not divisions:
         return
     for number, node in enumerate(divisions):
         node.meta["division"] = number
-    typed = {node.meta.get("division"): node for node in _typed(root.this, dialect, columns_of).find_all(exp.Div)}
+    typed = {node.meta.get("division"): node for node in _typed(root.this, dialect, fields_of).find_all(exp.Div)}
     for number, node in enumerate(divisions):
         sides = [typed[number].left, typed[number].right] if number in typed else [exp.Null()]
         node.set("typed", False)
@@ -32,7 +32,7 @@ def integer_division(root: exp.Expr, dialect: Dialect, columns_of: ColumnsOf) ->
             raise Untranslatable(f"the types in {node.sql(dialect)} are unknown, and decide what / means: cast them")
 
 
-def _typed(query: exp.Expr, dialect: Dialect, columns_of: ColumnsOf) -> exp.Expr:
+def _typed(query: exp.Expr, dialect: Dialect, fields_of: FieldsOf) -> exp.Expr:
     """A copy with a type on each node. Finding them rewrites the query, so only the types are used."""
     query = query.copy()
     ctes = {cte.alias.lower() for cte in query.find_all(exp.CTE)}
@@ -40,7 +40,7 @@ def _typed(query: exp.Expr, dialect: Dialect, columns_of: ColumnsOf) -> exp.Expr
     for table in list(query.find_all(exp.Table)):
         if not isinstance(table.this, exp.Identifier) or (not table.db and table.name.lower() in ctes):
             continue
-        if fields := columns_of(tuple(part.name for part in table.parts)):
+        if fields := fields_of(tuple(part.name for part in table.parts)):
             name = f"_table{len(tables)}"
             tables[name] = {field.name: exp.DataType.build(field.type.sql, "spark", udt=True) for field in fields}
             table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this))

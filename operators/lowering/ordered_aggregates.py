@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from operators import functions
+from operators.errors import Untranslatable
 from operators.expressions import call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
 
 

@@ -21,8 +21,8 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
+from operators.errors import Untranslatable
 from operators.expressions import all_of, any_of, call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.syntax import derived, innermost_first, select, sql
 
 MAX_NODES = 20_000

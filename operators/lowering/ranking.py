@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
+from operators.errors import Untranslatable
 from operators.expressions import call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.syntax import derived, select, sql
 
 

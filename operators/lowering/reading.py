@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from sqlglot import Dialect, exp
-from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.errors import SqlglotError
 
+from operators.dialect import text_at
 from operators.environment import Field
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 
-ColumnsOf = Callable[[tuple[str, ...]], Sequence[Field] | None]
+FieldsOf = Callable[[tuple[str, ...]], Sequence[Field] | None]
 """The columns of the table or view with these name parts, or None if there is none."""
 
 
@@ -18,8 +19,7 @@ def parse_query(text: str, dialect: Dialect, name: str) -> exp.Expr:
     try:
         statements = [found for found in dialect.parse(text) if found and not isinstance(found, exp.Semicolon)]
     except SqlglotError as error:
-        where = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
-        near = f"{where.get('highlight', '')}{where.get('end_context', '')}"[:40]
+        near = text_at(error)
         raise Untranslatable(f"the query does not parse as {name}" + (f" near {near!r}" if near else "")) from error
     if len(statements) != 1 or not isinstance(statements[0], (exp.Query, exp.Values)):
         raise Untranslatable("the text is not exactly one query")

@@ -13,13 +13,13 @@ from sqlglot.dialects.spark import Spark
 from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.generators.spark import SparkGenerator
 
+from operators.errors import Untranslatable
 from operators.expressions import call
 from operators.lowering.distinct_on import distinct_on
-from operators.lowering.errors import Untranslatable
 from operators.lowering.fetch_first import fetch_first
 from operators.lowering.integer_division import integer_division
 from operators.lowering.ordered_aggregates import sorted_values
-from operators.lowering.reading import ColumnsOf, parse_query
+from operators.lowering.reading import FieldsOf, parse_query
 from operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
 
 
@@ -33,14 +33,14 @@ class _Generator(SparkGenerator):
     }
 
 
-def transpile(query: str, name: str, columns_of: ColumnsOf) -> str:
+def transpile(query: str, name: str, fields_of: FieldsOf) -> str:
     if name not in DIALECT_MODULE_NAMES:
         raise Untranslatable(f"{name!r} is not a dialect: choose one of {', '.join(sorted(DIALECT_MODULE_NAMES))}")
     dialect = Dialect.get_or_raise(name)
     root = exp.Paren(this=parse_query(query, dialect, name))
     _refuse_loose_commas(root)
     _refuse_limit_options(root)
-    integer_division(root, dialect, columns_of)
+    integer_division(root, dialect, fields_of)
     _array_aggregates(root)
     _memberships(root)
     distinct_on(root)

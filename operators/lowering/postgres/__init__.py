@@ -14,17 +14,17 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres.parser import VerbatimPostgres
 from operators.lowering.postgres.queries import read_query
 from operators.lowering.postgres.scalars import read_value
 from operators.lowering.postgres.scope import Scope, Statement
 from operators.lowering.postgres.values import INTERVALS
-from operators.lowering.reading import ColumnsOf, parse_query
+from operators.lowering.reading import FieldsOf, parse_query
 
 
-def read_postgres(query: str, columns_of: ColumnsOf) -> exp.Expr:
-    scope = Scope(Statement(columns_of, read_value, read_query))
+def read_postgres(query: str, fields_of: FieldsOf) -> exp.Expr:
+    scope = Scope(Statement(fields_of, read_value, read_query))
     rows = scope.query(parse_query(query, VerbatimPostgres(), "postgres"))
     for output in rows.outputs:
         if any(part in INTERVALS for part in output.value.type.walk()):

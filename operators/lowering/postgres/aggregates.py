@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators import types
+from operators.errors import Untranslatable
 from operators.expressions import call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.ordered_aggregates import sorted_values, split_order
 from operators.lowering.postgres.casts import coerce, convert, plain_cast, unify
 from operators.lowering.postgres.parser import refusal

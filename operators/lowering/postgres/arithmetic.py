@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres import intervals
 from operators.lowering.postgres.casts import coerce, convert, plain_cast, unify
 from operators.lowering.postgres.values import (

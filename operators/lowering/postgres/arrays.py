@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from operators import types
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres.casts import coerce, convert, unify
 from operators.lowering.postgres.values import LITERAL, NULL, Function, Value, apply, element_of, make
 from operators.types import BOOLEAN, INT, STRING, Kind

@@ -7,7 +7,7 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres import aggregates, arithmetic, arrays, datetimes, documents, strings
 from operators.lowering.postgres.casts import unify
 from operators.lowering.postgres.catalog import is_built_in

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from operators import types
+from operators.errors import Untranslatable
 from operators.expressions import cast
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres.intervals import interval
 from operators.lowering.postgres.parser import refusal
 from operators.lowering.postgres.values import (

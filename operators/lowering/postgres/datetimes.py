@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres.casts import convert, plain_cast
 from operators.lowering.postgres.intervals import elapsed
 from operators.lowering.postgres.values import (

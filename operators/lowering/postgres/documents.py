@@ -15,8 +15,8 @@ from functools import partial
 from sqlglot import exp
 
 from operators import functions, types
+from operators.errors import Untranslatable
 from operators.expressions import all_of, call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres.casts import array_items, convert
 from operators.lowering.postgres.values import JSON, Function, Value, apply, make, string
 from operators.types import BOOLEAN, INT, STRING, Kind

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres.values import (
     DURATION,
     ELAPSED,

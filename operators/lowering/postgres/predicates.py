@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
+from operators.errors import Untranslatable
 from operators.expressions import all_of, any_of
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres import patterns
 from operators.lowering.postgres.casts import array_items, coerce, unify
 from operators.lowering.postgres.parser import allow_only, refusal
@@ -17,7 +17,6 @@ from operators.lowering.postgres.values import JSON, LITERAL, Value, apply, comm
 from operators.lowering.syntax import sql
 from operators.types import BOOLEAN, STRING, Kind
 
-COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ)
 MATCHES = (exp.Like, exp.ILike, exp.RegexpLike, exp.RegexpILike, exp.SimilarTo)
 _STRICT: dict[type[exp.Expr], type[exp.Expr]] = {exp.LT: exp.LT, exp.LTE: exp.LT, exp.GT: exp.GT, exp.GTE: exp.GT}
 

@@ -7,13 +7,14 @@ from functools import reduce
 
 from sqlglot import exp
 
+from operators.dialect import LIMITING
+from operators.errors import Untranslatable
 from operators.expressions import quoted
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres.casts import coerce, plain_cast, unify
 from operators.lowering.postgres.parser import allow_only, name_of, refusal
 from operators.lowering.postgres.rows import coerced, renamed, wrapped
 from operators.lowering.postgres.scope import Named, Rows, Scope, column, select_list
-from operators.lowering.postgres.select import LIMITING, limited, read_select
+from operators.lowering.postgres.select import limited, read_select
 from operators.lowering.postgres.values import NULL, NUMERIC, UNKNOWN, Value, common_type
 from operators.lowering.syntax import select
 from operators.types import STRING, Kind, Type, array

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres.casts import coerce
 from operators.lowering.postgres.parser import name_of
 from operators.lowering.postgres.scope import Named, Rows, Scope, select_list

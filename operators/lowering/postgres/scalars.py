@@ -7,7 +7,8 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.dialect import COMPARISONS
+from operators.errors import Untranslatable
 from operators.lowering.postgres import arithmetic, arrays, calls, datetimes, documents, predicates, strings
 from operators.lowering.postgres.casts import coerce, convert, unify, written_cast
 from operators.lowering.postgres.intervals import interval
@@ -159,7 +160,7 @@ _READERS: dict[type[exp.Expr], Reader] = {
     **dict.fromkeys((exp.Paren, exp.Pos), lambda node, scope: scope.value(node.this)),
     **dict.fromkeys((exp.And, exp.Or), _connective),
     exp.Not: _of(lambda x: make(BOOLEAN, "NOT x", x=coerce(x, BOOLEAN)), "this"),
-    **dict.fromkeys(predicates.COMPARISONS, predicates.comparison),
+    **dict.fromkeys(COMPARISONS, predicates.comparison),
     **dict.fromkeys(predicates.MATCHES, predicates.match),
     exp.Escape: predicates.escaped_match,
     exp.In: predicates.membership,

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from operators.errors import Untranslatable
 from operators.expressions import quoted
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres.parser import name_of
 from operators.lowering.postgres.values import LITERAL, NULL, Value
-from operators.lowering.reading import ColumnsOf
+from operators.lowering.reading import FieldsOf
 from operators.types import STRING, Kind
 
 
@@ -54,7 +54,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Statement:
-    columns_of: ColumnsOf
+    fields_of: FieldsOf
     read_value: Callable[[exp.Expr, Scope], Value]
     read_query: Callable[[exp.Expr, Scope], Rows]
     aliases: set[str] = field(default_factory=set)

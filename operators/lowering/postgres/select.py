@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.dialect import LIMITING
+from operators.errors import Untranslatable
 from operators.lowering.postgres.aggregates import AGGREGATES
 from operators.lowering.postgres.calls import called_name
 from operators.lowering.postgres.casts import coerce, plain_cast
@@ -21,7 +22,6 @@ from operators.lowering.postgres.values import Value
 from operators.lowering.postgres.windows import ordered
 from operators.types import BOOLEAN
 
-LIMITING = ("order", "limit", "offset")
 _UNDERSTOOD = ("expressions", "with_", "from_", "joins", "where", "group", "having", "windows", "distinct", *LIMITING)
 _GROUPINGS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
 

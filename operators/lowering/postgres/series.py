@@ -7,8 +7,8 @@ from functools import partial
 from sqlglot import exp
 
 from operators import types
+from operators.errors import Untranslatable
 from operators.expressions import call, quoted
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres import documents, strings
 from operators.lowering.postgres.calls import called_name, invoke
 from operators.lowering.postgres.casts import convert, unify

@@ -8,7 +8,7 @@ from functools import partial
 from sqlglot import exp
 
 from operators import types
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres import patterns
 from operators.lowering.postgres.casts import coerce, convert
 from operators.lowering.postgres.values import LITERAL, Function, Value, apply, make, string

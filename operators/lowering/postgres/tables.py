@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from operators.errors import Untranslatable
 from operators.expressions import all_of, quoted
-from operators.lowering.errors import Untranslatable
 from operators.lowering.postgres.casts import coerce, unify
 from operators.lowering.postgres.parser import allow_only, name_of, refusal
 from operators.lowering.postgres.rows import renamed
@@ -141,7 +141,7 @@ def _named(syntax: exp.Table, alias: str, scope: Scope) -> tuple[exp.Expr, list[
         return tree, rows.seen_as(alias), rows.is_sorted
     if len(parts) == 1 and parts[0].lower() in map(str.lower, scope.ctes):
         raise Untranslatable(f"the table {parts[0]} differs from a WITH query only in case")
-    fields = scope.statement.columns_of(parts) if len(parts) <= 3 else None
+    fields = scope.statement.fields_of(parts) if len(parts) <= 3 else None
     if fields is None:
         raise Untranslatable(f"the table {'.'.join(parts)} does not exist")
     return tree, [Named(f.name, Value(column(alias, f.name), f.type), is_stored=True) for f in fields], False

@@ -10,8 +10,8 @@ from functools import reduce
 from sqlglot import exp
 
 from operators import types
+from operators.errors import Untranslatable
 from operators.expressions import Operand, call
-from operators.lowering.errors import Untranslatable
 from operators.lowering.syntax import sql
 from operators.types import BIGINT, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 

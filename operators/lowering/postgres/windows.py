@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.lowering.errors import Untranslatable
+from operators.errors import Untranslatable
 from operators.lowering.postgres.casts import convert
 from operators.lowering.postgres.intervals import spark_intervals
 from operators.lowering.postgres.parser import name_of, refusal
