@@ -43,7 +43,17 @@ def netted(delta: Relation) -> Relation:
 
 
 def repeated(relation: Relation, times: exp.Expr) -> Relation:
-    """Each row a positive number of times. Two levels keep the arrays small when there are millions of copies."""
-    chunks = relation.generate(sql("explode(sequence(0, (n - 1) DIV 65536))", n=times), [_CHUNK])
-    rest = sql("explode(sequence(1, least(n - chunk * 65536, 65536)))", n=times, chunk=_CHUNK)
-    return chunks.generate(rest, [_COPY]).select(passed(relation.columns))
+    """Each row a positive number of times."""
+    chunks, copies = repeaters(times, _CHUNK)
+    return relation.generate(chunks, [_CHUNK]).generate(copies, [_COPY]).select(passed(relation.columns))
+
+
+def repeaters(times: exp.Expr, chunk: Column) -> tuple[exp.Expr, exp.Expr]:
+    """Two generators that together repeat a row. The second reads the first one's output as `chunk`.
+
+    Two levels keep the arrays small when there are millions of copies.
+    """
+    return (
+        sql("explode(sequence(0, (n - 1) DIV 65536))", n=times),
+        sql("explode(sequence(1, least(n - chunk * 65536, 65536)))", n=times, chunk=chunk),
+    )

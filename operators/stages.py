@@ -15,7 +15,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from operators import clock, functions, limits
-from operators.binding import Binder, bind
+from operators.binding import bind
 from operators.clock_calls import reads_clock, with_one_clock
 from operators.dialect import parse, render
 from operators.environment import Environment, Source
@@ -173,7 +173,7 @@ def compile_query(query: str, names: Sequence[str], environment: Environment) ->
     """
     limits.check_limits(query)
     try:
-        tree: Node = bind(_syntax(query, environment), Binder(environment))
+        tree: Node = bind(_syntax(query, environment), environment)
         if len(tree.columns) != len(names):
             raise Unsupported("the planner finds other columns in the query than Spark does")
         limits.check_tree(tree)

@@ -93,12 +93,13 @@ class Binder:
         used = columns_of(*expressions)
         if stray := sorted(used - node.names - self._parameters.keys()):
             raise Unsupported(f"the planner cannot place the column {stray[0].rpartition('__')[0]}")
-        for name in sorted(used & self.obstacles.keys()):
-            raise Unsupported(self.obstacles[name])
+        if blocked := used & self.obstacles.keys():
+            raise Unsupported(self.obstacles[min(blocked)])
 
 
-def bind(syntax: exp.Expr, binder: Binder) -> Project:
+def bind(syntax: exp.Expr, environment: Environment) -> Project:
     """The tree of a whole query. Its root has one column for each output, in order."""
+    binder = Binder(environment)
     bound = binder.query(syntax, Context(binder))
     check_memberships(bound.node, binder.subqueries.memberships)
     return binder.project(bound.node, [(entry.name, entry.column.ref) for entry in bound.scope.visible])

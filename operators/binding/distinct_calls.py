@@ -18,7 +18,7 @@ from sqlglot import exp
 from operators import functions, types
 from operators.binding.scope import Context
 from operators.expand import Expand, Mask
-from operators.expressions import Column, Item, all_of, call, columns_of, null, sql
+from operators.expressions import Column, Item, call, columns_of, null
 from operators.strategies.calls import is_accumulated, parts_of
 from operators.tree import Aggregate, Node, Project, Union
 from operators.types import Kind
@@ -57,7 +57,6 @@ def _distinct_argument(value: exp.Expr, context: Context) -> exp.Expr | None:
     parts = parts_of(value)
     if parts is None or not parts.is_distinct:
         return None
-    conditions = [] if parts.condition is None else [parts.condition]
     argument = parts.arguments[0]
     # Spark casts text to the function's type first, and '1' and '1.0' are then one value.
     if parts.name != "count" and context.binder.type_of(argument).kind in (Kind.STRING, Kind.COLLATED):
@@ -65,10 +64,9 @@ def _distinct_argument(value: exp.Expr, context: Context) -> exp.Expr | None:
     if len(parts.arguments) > 1:
         if parts.name != "count":
             return None
-        conditions += [sql("x IS NOT NULL", x=part) for part in parts.arguments]
         fields = (exp.Alias(this=part, alias=exp.to_identifier(f"f{n}")) for n, part in enumerate(parts.arguments))
         argument = call("struct", *fields)
-    return sql("CASE WHEN kept THEN x END", kept=all_of(conditions), x=argument) if conditions else argument
+    return parts.where_seen(argument)
 
 
 def _distinct_values(

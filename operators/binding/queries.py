@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.binding.limits import bind_limit, sort_terms
+from operators.binding.ordering import bind_limit, sort_terms
 from operators.binding.recursion import bind_recursion
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, allow_only

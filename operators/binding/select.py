@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from operators.binding.generators import Generator
 from operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
-from operators.binding.limits import SortTerm, bind_limit, sort_terms
+from operators.binding.ordering import SortTerm, bind_limit, sort_terms
 from operators.binding.outputs import Outputs
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, allow_only

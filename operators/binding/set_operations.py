@@ -18,6 +18,7 @@ from operators import types
 from operators.binding.scope import Bound, Context, allow_only
 from operators.dialect import LIMITING
 from operators.expressions import Column, as_type, cast, null, passed, sql
+from operators.netting import repeaters
 from operators.storage import stored_type
 from operators.tree import Aggregate, Filter, Generate, Node, Project, Union
 from operators.types import Kind, Type
@@ -128,10 +129,9 @@ def _counted(branches: Sequence[Node], operators: Sequence[str], context: Contex
     node: Node = Aggregate(Union(tuple(tagged), (*columns, side)), columns, (*counts, *spellings))
     node = Filter(node, sql("n > 0", n=copies))
     if operators[-1].endswith("all"):
-        # Two levels keep the arrays small when a row has millions of copies.
         chunk, copy = names.column("chunk", types.BIGINT), names.column("copy", types.BIGINT)
-        node = Generate(node, sql("explode(sequence(0, (n - 1) DIV 65536))", n=copies), (chunk,))
-        node = Generate(node, sql("explode(sequence(1, least(n - c * 65536, 65536)))", n=copies, c=chunk), (copy,))
+        chunks, rest = repeaters(copies, chunk)
+        node = Generate(Generate(node, chunks, (chunk,)), rest, (copy,))
     if least:
         shown = {c: names.column(c.name, c.type) for c in columns}
         node = Project(node, tuple((shown[c], cast(least[c], c.type) if c in least else c.ref) for c in columns))

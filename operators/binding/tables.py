@@ -95,9 +95,8 @@ def _relation(syntax: exp.Expr, context: Context) -> Bound:
 def _is_nested_join(syntax: exp.Expr) -> bool:
     """Whether parentheses hold relations, as in `(a JOIN b)`, and no query."""
     if isinstance(syntax, exp.Subquery):
-        return bool(syntax.args.get("joins") or syntax.args.get("pivots") or syntax.alias) or _is_nested_join(
-            syntax.this
-        )
+        is_relation = syntax.args.get("joins") or syntax.args.get("pivots") or syntax.alias
+        return bool(is_relation) or _is_nested_join(syntax.this)
     return isinstance(syntax, exp.Table)
 
 

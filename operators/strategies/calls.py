@@ -57,6 +57,13 @@ class Parts:
     condition: exp.Expr | None
     is_distinct: bool
 
+    def where_seen(self, value: exp.Expr) -> exp.Expr:
+        """The value, or NULL in the rows that FILTER, or a NULL in one of several arguments, leaves out."""
+        conditions = [] if self.condition is None else [self.condition]
+        if len(self.arguments) > 1:
+            conditions += [sql("x IS NOT NULL", x=argument) for argument in self.arguments]
+        return sql("CASE WHEN kept THEN x END", kept=all_of(conditions), x=value) if conditions else value
+
 
 def parts_of(value: exp.Expr) -> Parts | None:
     """The parts of a call to a function that has an accumulator. All of these pass over a row with a NULL."""
@@ -95,11 +102,6 @@ def accumulated(node: Aggregate, environment: Environment) -> tuple[list[Item], 
 
 
 def _arguments(value: exp.Expr) -> list[exp.Expr]:
-    """The arguments, each NULL in the rows that FILTER, or a NULL in another argument, leaves out."""
     parts = parts_of(value)
     assert parts is not None
-    conditions = [] if parts.condition is None else [parts.condition]
-    if len(parts.arguments) > 1:
-        conditions += [sql("x IS NOT NULL", x=argument) for argument in parts.arguments]
-    arguments = parts.arguments[:1] if parts.name == "count" else parts.arguments
-    return [sql("CASE WHEN kept THEN x END", kept=all_of(conditions), x=x) if conditions else x for x in arguments]
+    return [*map(parts.where_seen, parts.arguments[:1] if parts.name == "count" else parts.arguments)]

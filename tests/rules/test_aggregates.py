@@ -9,7 +9,7 @@ from fractions import Fraction
 import pytest
 
 from operators import functions
-from operators.binding import Binder, bind
+from operators.binding import bind
 from operators.dialect import parse
 from operators.errors import TooComplex, Unsupported
 from operators.rewrites.merge_projections import merge_projections
@@ -104,7 +104,7 @@ def test_grouping_sets_that_cannot_be_maintained_are_refused_at_once(lake, keys,
 def test_a_user_defined_aggregate_recomputes_the_touched_groups(lake):
     lake.connection.execute("CREATE MACRO span(v) AS max(v) - min(v)")
     syntax = functions.mark_aggregates(parse("SELECT g, Span(x + 1) * 2 FROM t GROUP BY g"), {"SPAN"})
-    strategy = strategy_for(merge_projections(bind(syntax, Binder(lake))), ["g", "v"], lake)
+    strategy = strategy_for(merge_projections(bind(syntax, lake)), ["g", "v"], lake)
     assert strategy.description == "recompute the touched groups, for span"
 
 
