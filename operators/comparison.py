@@ -21,7 +21,7 @@ from operators.types import Kind, Type
 TOLERANCE = 1e-9
 """Two doubles are equal if they differ by no more than this times the larger of 1 and their magnitudes."""
 
-DIFFERENCE = "_st_difference"
+_DIFFERENCE = "_st_difference"
 _NUMBERS = Column("_st_numbers", types.array(types.DOUBLE))
 _RANK = Column("_st_rank", types.INT)
 
@@ -39,10 +39,10 @@ def compare(check: Check) -> Comparison:
     difference = counted(union([check.expected.signed(+1), check.actual.signed(-1)]))
     if check.is_subset:
         difference = difference.where(sql("n < 0", n=COPIES))
-    steps = [_tallied(DIFFERENCE, difference)]
+    steps = [_tallied(_DIFFERENCE, difference)]
     columns = check.expected.columns
     if any(column.type.contains(Kind.FLOAT) for column in columns) and not check.is_subset:
-        steps.append(_tallied("_st_distant", _distant(Relation.materialised(DIFFERENCE, difference.columns), columns)))
+        steps.append(_tallied("_st_distant", _distant(Relation.materialised(_DIFFERENCE, difference.columns), columns)))
     return Comparison((*check.steps, *steps), tally_of(steps[-1].name, "missing"), tally_of(steps[-1].name, "extra"))
 
 

@@ -124,7 +124,12 @@ class Planner:
 
     def _sifted(self, changes: Relation, scan: Scan, fields: Mapping[str, Column]) -> Relation:
         """Less the rows that the source's one reader will drop, as far as finding them cannot fail."""
-        readers = [node for node in self._nodes for child in node.inputs if getattr(child, "source", "") == scan.source]
+        readers = [
+            node
+            for node in self._nodes
+            for child in node.inputs
+            if isinstance(child, Scan) and child.source == scan.source
+        ]
         if len(readers) != 1 or not isinstance(readers[0], Filter):
             return changes
         copies = [(column, fields[field].ref) for column, field in scan.fields]
@@ -132,7 +137,9 @@ class Planner:
         return changes.where(*(substitute(term, copies) for term in safe))
 
     def bounded(self, table: str, fields: Sequence[tuple[Column, str]], probe: Probe) -> Relation:
-        """A table's rows, narrowed to the ranges of those keys that are plain columns of it."""
+        """A table's rows, narrowed to the ranges of those keys that are plain columns of it, unless it is small."""
+        if self.is_small(table):
+            return Relation.table(table, fields)
         read = {column.name: (column, field) for column, field in fields}
         direct = [(key, *read[key.target.name]) for key in probe.keys if isinstance(key.target, exp.Column)]
         keys = [

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from operators.dialect import LIMITING
 from operators.expressions import Column, Item, all_of, null, passed, quoted, sql
-from operators.plan import WEIGHT, Guards, Rescan, any_rows
+from operators.plan import WEIGHT, Guards, Rescan, any_rows, tally_of
 from operators.storage import decoded
 
 
@@ -67,6 +67,16 @@ class Relation:
     def data(self) -> tuple[Column, ...]:
         """The columns other than the weight."""
         return tuple(column for column in self.columns if column != WEIGHT)
+
+    @property
+    def step(self) -> str:
+        """The name of the step that materialised these rows."""
+        assert self.origin is not None, "the rows are not those of a step"
+        return self.origin.relation
+
+    def tally(self, name: str) -> str:
+        """What the plan calls a tally that was taken when these rows were materialised."""
+        return tally_of(self.step, name)
 
     def select(self, items: Iterable[Item]) -> Relation:
         chosen = list(items)

@@ -80,22 +80,24 @@ def _(node: Project, planner: Planner) -> Relation | None:
     return change and safe_for(change, planner, *(value for _, value in node.items)).project(node.items)
 
 
+def _generated(node: Generate, rows: Relation) -> Relation:
+    return rows.generate(node.generator, node.outputs, outer=node.is_outer)
+
+
 @whole.register
 def _(node: Generate) -> Relation:
-    return whole(node.input).generate(node.generator, node.outputs, outer=node.is_outer)
+    return _generated(node, whole(node.input))
 
 
 @lookup_rule.register
 def _(node: Generate, probe: Probe, planner: Planner) -> Relation:
-    return lookup(node.input, probe, planner).generate(node.generator, node.outputs, outer=node.is_outer)
+    return _generated(node, lookup(node.input, probe, planner))
 
 
 @delta_rule.register
 def _(node: Generate, planner: Planner) -> Relation | None:
     change = delta(node.input, planner)
-    return change and safe_for(change, planner, node.generator).generate(
-        node.generator, node.outputs, outer=node.is_outer
-    )
+    return change and _generated(node, safe_for(change, planner, node.generator))
 
 
 @whole.register

@@ -15,7 +15,7 @@ def _(node: Scan) -> Relation:
 
 @lookup_rule.register
 def _(node: Scan, probe: Probe, planner: Planner) -> Relation:
-    return whole(node) if planner.is_small(node.source) else planner.bounded(node.source, node.fields, probe)
+    return planner.bounded(node.source, node.fields, probe)
 
 
 @delta_rule.register

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from operators.environment import Environment
 from operators.expressions import passed
@@ -16,21 +15,21 @@ from operators.strategies.strategy import Strategy
 from operators.strategies.top_k import KeepTop
 from operators.tree import Aggregate, Node, Project, Recursion, TopK, Window
 
-_STATEFUL: dict[type[Node], Callable[[Any, Project, Sequence[str], Environment], Strategy]] = {
-    Aggregate: Accumulate,
-    TopK: KeepTop,
-    Window: RedoPartitions,
-}
 
-
-def strategy_for(root: Node, fields: Sequence[str], environment: Environment) -> Strategy:
+def strategy_for(root: Node, names: Sequence[str], environment: Environment) -> Strategy:
     """The strategy for a tree whose only stateful operator, if any, is its root or just under a projection."""
     output = root if isinstance(root, Project) else Project(root, tuple(passed(root.columns)))
-    if isinstance(output.input, Recursion):
-        return (Rederive if output.input.is_distinct else FollowLevels)(output.input, output, fields)
-    if output.input.is_stateful:
-        return _STATEFUL[type(output.input)](output.input, output, fields, environment)
-    return Bag(output, fields)
+    match node := output.input:
+        case Aggregate():
+            return Accumulate(node, output, names, environment)
+        case Window():
+            return RedoPartitions(node, output, names)
+        case TopK():
+            return KeepTop(node, output, names)
+        case Recursion():
+            return (Rederive if node.is_distinct else FollowLevels)(node, output, names)
+    assert not node.is_stateful, f"{node.label} has no strategy"
+    return Bag(output, names)
 
 
 __all__ = ["Strategy", "strategy_for"]

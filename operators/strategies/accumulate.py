@@ -19,7 +19,7 @@ from operators.environment import Environment
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
 from operators.netting import netted
-from operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT, tally_of
+from operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT
 from operators.planner import Planner, matching
 from operators.relation import Relation, stack, union
 from operators.rules import delta, lookup, whole
@@ -84,8 +84,7 @@ class Accumulate(Strategy):
             self._write(self._answered(folded), planner)
             return
         folded = planner.materialise("groups", folded, unsure=sql("count(CASE WHEN u THEN 1 END)", u=_UNSURE))
-        assert folded.origin is not None
-        any_unsure = frozenset([tally_of(folded.origin.relation, "unsure")])
+        any_unsure = frozenset([folded.tally("unsure")])
         unsure = folded.where(_UNSURE.ref).only_if(any_unsure)
         # A step of their own gives the unsure groups bounds of their own, and is skipped when there are none.
         keys = planner.materialise("unsure", unsure.keep(self._node.keys))

@@ -15,7 +15,7 @@ from operators.bounds import can_bound
 from operators.exactness import exact, identical
 from operators.expressions import Column, Item, all_of, call, cast, null, passed, sql
 from operators.netting import COPIES, counted, repeated
-from operators.plan import DELETE, INSERT, OPERATION, PLACE, TARGET, Within, sequence, tally_of
+from operators.plan import DELETE, INSERT, OPERATION, PLACE, TARGET, Within, sequence
 from operators.planner import Planner
 from operators.relation import Relation, union
 from operators.rules import delta, whole
@@ -64,8 +64,7 @@ class Bag(Strategy):
         went = sql("n < 0", n=COPIES)
         lost = sql("sum(CASE WHEN went THEN -n END)", went=went, n=COPIES)
         net = planner.materialise("delta", counted(change), lost=lost)
-        assert net.origin is not None
-        lost_rows = tally_of(net.origin.relation, "lost")
+        lost_rows = net.tally("lost")
         inserts = self._inserts(repeated(net.where(sql("n > 0", n=COPIES)), COPIES.ref))
         deletes = self._copies(net, went, planner).only_if(frozenset([lost_rows]))
         self.apply(union([inserts, deletes]), self._stored_columns, planner, deleting=lost_rows)

@@ -45,6 +45,6 @@ class Layout:
     def stored(self) -> Relation:
         return Relation.table(TARGET, self.fields)
 
-    def recovered(self, stored: Relation, kept: Iterable[Column]) -> Relation:
-        """Stored rows, as the kept columns that they were made from."""
-        return stored.project((column, self.carrier(column).ref) for column in kept)
+    def recovered(self, kept: Iterable[Column]) -> Relation:
+        """The stored rows, as the kept columns that they were made from."""
+        return self.stored().project((column, self.carrier(column).ref) for column in kept)

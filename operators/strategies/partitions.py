@@ -13,7 +13,6 @@ from sqlglot import exp
 
 from operators import functions
 from operators.conditions import same_values
-from operators.environment import Environment
 from operators.expressions import Column, columns_of, passed, sql
 from operators.netting import COPIES, counted
 from operators.plan import TARGET
@@ -29,7 +28,7 @@ _POSITIONAL = {"row_number", "ntile", "lag", "lead", "nth_value"} | functions.OR
 
 
 class RedoPartitions(Bag):
-    def __init__(self, node: Window, output: Project, names: Sequence[str], environment: Environment) -> None:
+    def __init__(self, node: Window, output: Project, names: Sequence[str]) -> None:
         super().__init__(output, names, node.partition)
         self._node = node
         self._loose = {column.name: call for column, call in node.calls if _depends_on_ties(call)}
@@ -58,7 +57,7 @@ class RedoPartitions(Bag):
         new = windowed(node, matching(lookup(node.input, inputs, planner), inputs)).select(self.layout.items)
         carried = same_values(node.partition, map(self.layout.carrier, node.partition))
         _, rows = planner.probe(touched, carried, node.label)
-        stored = self.layout.stored() if planner.is_small(TARGET) else planner.bounded(TARGET, self.layout.fields, rows)
+        stored = planner.bounded(TARGET, self.layout.fields, rows)
         self.write(union([new.signed(+1), matching(stored, rows).signed(-1)]).only_if(touched.guards), planner)
 
     def open_choices(self) -> list[Relation]:
@@ -73,16 +72,16 @@ class RedoPartitions(Bag):
 
     def checks(self) -> list[Check]:
         """What does not depend on ties is the same in every right answer."""
-        node, stored = self._node, self.layout.stored()
+        node = self._node
         firm = [(column, value) for column, value in self.output.items if not columns_of(value) & self._loose.keys()]
-        actual = stored.keep(column for column, _ in firm)
+        actual = self.layout.stored().keep(column for column, _ in firm)
         deciding = columns_of(*node.conditions)
         if not deciding & self._loose.keys():
             return [Check(whole(node).select(firm), actual)]
         checks = [Check(whole(node.input).extend(*node.calls).select(firm), actual, is_subset=True)]
         if all(name in self._loose and functions.name_of(self._loose[name].this) == "row_number" for name in deciding):
             # Ties decide which rows of a partition stay, but not how many.
-            checks.append(Check(whole(node).keep(node.partition), self.layout.recovered(stored, node.partition)))
+            checks.append(Check(whole(node).keep(node.partition), self.layout.recovered(node.partition)))
         return checks
 
 

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from operators.conditions import same_values
 from operators.expressions import Column, all_of, call, passed, sql
 from operators.netting import COPIES, counted, netted
-from operators.plan import TARGET, WEIGHT, tally_of
+from operators.plan import TARGET, WEIGHT
 from operators.planner import Planner, matching
 from operators.relation import Relation, union
 from operators.rules import lookup, whole
@@ -49,8 +49,7 @@ class Rederive(Rounds):
             more = resting_on(self._next(rows, planner))
             return union([pending(rows, False), pending(_among(more, rows, self.node.columns, "ANTI"))])
 
-        assert seeds.origin is not None
-        any_lost = frozenset([tally_of(seeds.origin.relation, "lost")])
+        any_lost = frozenset([seeds.tally("lost")])
         first = resting_on(seeds.where(sql("w < 0", w=WEIGHT))).only_if(any_lost)
         return self.loop("deleted", pending(first), advance, planner).keep(self.columns)
 

@@ -16,7 +16,7 @@ from sqlglot import exp
 
 from operators import types
 from operators.expressions import Column, passed, sql
-from operators.plan import TARGET, Loop, Materialise, tally_of
+from operators.plan import TARGET, Loop, Materialise
 from operators.planner import Planner, Situation
 from operators.relation import Relation, union
 from operators.rules import delta, whole
@@ -65,7 +65,7 @@ class Rounds(Bag):
         return [Check(expected, self.layout.stored().keep(self.layout.visible), steps=tuple(planner.steps))]
 
     def stored(self) -> Relation:
-        return self.layout.recovered(self.layout.stored(), self.columns)
+        return self.layout.recovered(self.columns)
 
     def seeds(self, planner: Planner) -> Relation | None:
         """How the anchor changed, and what the step makes of the stored rows."""
@@ -93,9 +93,8 @@ class Rounds(Bag):
         """
         lowest = sql("min(CASE WHEN p THEN n END)", p=PENDING, n=LEVEL)
         rows = planner.materialise(hint, start, level=lowest)
-        assert rows.origin is not None
-        name, position = rows.origin.relation, len(planner.steps)
-        loop = Loop(self.node.name, name, tally_of(name, "level"), 0, self.node.is_distinct)
+        name, position = rows.step, len(planner.steps)
+        loop = Loop(self.node.name, name, rows.tally("level"), 0, self.node.is_distinct)
         planner.steps.append(loop)
         after = advance(rows, loop.level).select(passed(rows.columns))
         planner.steps.append(Materialise(name, after.query, rows.columns, None, {loop.level: lowest}, after.rescans))

@@ -10,7 +10,7 @@ from typing import ClassVar
 from sqlglot import exp
 
 from operators.expressions import Column, sql
-from operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require, tally_of
+from operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require
 from operators.planner import Planner
 from operators.relation import Relation
 from operators.rules import whole
@@ -92,9 +92,8 @@ class Strategy(ABC):
 
     def apply(self, changes: Relation, before: Sequence[Column], planner: Planner, deleting: str | None = None) -> None:
         """Materialise and write some changes. `deleting` is a tally of the stored rows that they must have found."""
-        origin = planner.materialise("write", changes, **_TALLIES).origin
-        assert origin is not None
+        written = planner.materialise("write", changes, **_TALLIES)
         if deleting is not None:
             lacking = "a row that the changes remove is not in the stored table"
-            planner.steps.append(Require(deleting, tally_of(origin.relation, DELETE), lacking))
-        planner.steps.append(Apply(origin.relation, tuple(self.fields), tuple(before)))
+            planner.steps.append(Require(deleting, written.tally(DELETE), lacking))
+        planner.steps.append(Apply(written.step, tuple(self.fields), tuple(before)))

@@ -12,10 +12,8 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from operators import types
-from operators.environment import Environment
 from operators.expressions import Column, all_of, any_of, call, passed, sql
 from operators.netting import COPIES, counted, repeated
-from operators.plan import tally_of
 from operators.planner import Planner
 from operators.relation import Relation, union
 from operators.rules import delta, whole
@@ -28,9 +26,10 @@ _IS_BOUNDARY = Column("_st_is_boundary", types.BOOLEAN)
 
 
 class KeepTop(Bag):
-    def __init__(self, node: TopK, output: Project, names: Sequence[str], environment: Environment) -> None:
+    def __init__(self, node: TopK, output: Project, names: Sequence[str]) -> None:
         super().__init__(output, names, node.columns)
         self._node = node
+        self._sorted_on = list(dict.fromkeys(key.column for key in node.order))
         self.nets_its_input = not node.offset and node.limit is not None
 
     @property
@@ -49,7 +48,7 @@ class KeepTop(Bag):
         if change is None or node.limit == 0:
             return
         recomputed = whole(node) if is_trivial(node.input) else whole(node).rescanning(node.label)
-        stored = self.layout.recovered(self.layout.stored(), node.columns)
+        stored = self.layout.recovered(node.columns)
         if node.offset or node.limit is None:
             top = recomputed.only_if(change.guards)
         else:
@@ -64,8 +63,7 @@ class KeepTop(Bag):
         # There is a boundary only if the table is full. If it is not, it holds the whole input.
         boundary = stored.first(order, 1, limit - 1)
         remaining = counted(union([stored.signed(+1), change])).where(sql("n > 0", n=COPIES))
-        sorted_on = dict.fromkeys(key.column for key in self._node.order)
-        edge = boundary.select((column.prefixed("last"), column.ref) for column in sorted_on)
+        edge = boundary.select((column.prefixed("last"), column.ref) for column in self._sorted_on)
         known = remaining.join(edge, _sorts_after(self._node.order), "ANTI")
         best = repeated(known, call("least", COPIES, limit)).keep(self._node.columns).first(order, limit)
         both = union([best.extend((_IS_BOUNDARY, exp.false())), boundary.extend((_IS_BOUNDARY, exp.true()))])
@@ -79,23 +77,22 @@ class KeepTop(Bag):
             "enough": sql("CASE WHEN short THEN 0 ELSE 1 END", short=is_short),
         }
         merged = planner.materialise("top", both.only_if(change.guards), **tallies)
-        assert merged.origin is not None
-        short, enough = (frozenset([tally_of(merged.origin.relation, name)]) for name in tallies)
+        short, enough = (frozenset([merged.tally(name)]) for name in tallies)
         kept = merged.where(exp.Not(this=_IS_BOUNDARY.ref)).select(passed(self._node.columns))
         return union([kept.only_if(enough), recomputed.only_if(short)])
 
     def open_choices(self) -> list[Relation]:
         """The rows that were left out, and sort like one that was kept."""
-        stored = self.layout.recovered(self.layout.stored(), self._node.columns)
+        stored = self.layout.recovered(self._node.columns)
         left_out = counted(union([whole(self._node.input).signed(+1), stored.signed(-1)])).where(sql("n > 0", n=COPIES))
-        keys = list(dict.fromkeys(key.column for key in self._node.order))
+        keys = self._sorted_on
         kept = stored.select((key.prefixed("kept"), key.ref) for key in keys)
         return [left_out.join(kept, all_of(sql("a <=> b", a=key, b=key.prefixed("kept")) for key in keys), "SEMI")]
 
     def checks(self) -> list[Check]:
         """Ties leave the rows open, but not their sort keys, and each must be a row of the input."""
-        stored = self.layout.recovered(self.layout.stored(), self._node.columns)
-        keys = list(dict.fromkeys(key.column for key in self._node.order))
+        stored = self.layout.recovered(self._node.columns)
+        keys = self._sorted_on
         return [
             Check(whole(self._node).keep(keys), stored.keep(keys)),
             Check(whole(self._node.input).select(self.layout.items), self.layout.stored(), is_subset=True),
