@@ -11,7 +11,6 @@ from sqlglot import exp
 
 from operators import bounds, limits
 from operators.bounds import Ranges
-from operators.clock import instant, is_now
 from operators.errors import StateMismatch
 from operators.expressions import replace_parts, sql
 from operators.plan import (
@@ -34,6 +33,7 @@ from operators.plan import (
     tally_of,
 )
 from operators.relation import Relation
+from operators.tree.clock import instant, is_now
 
 _FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=FILE)
 

@@ -10,8 +10,8 @@ import sys
 from operators.errors import RunawayRecursion, TooComplex
 from operators.plan import Loop
 from operators.tokens import tokens_of, words_of
-from operators.traversal import walk
 from operators.tree import BinaryJoin, InnerJoin, Node
+from operators.tree.traversal import walk
 
 MAX_LENGTH = 500_000
 """Characters, with views written out."""

@@ -13,8 +13,8 @@ from operators.expressions import Column, Names, all_of, columns_of, passed, spl
 from operators.netting import netted
 from operators.plan import WEIGHT, Bounds, Materialise, Narrow, Step, Within, changes_of, tally_of
 from operators.relation import Relation
-from operators.traversal import scans, shared, walk
 from operators.tree import Filter, Node, Scan
+from operators.tree.traversal import scans, shared, walk
 from operators.types import Kind, Type
 
 SMALL_TABLE_BYTES = 8 << 20

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from operators import clock, functions, limits
+from operators import functions, limits
 from operators.binding import bind
 from operators.clock_calls import reads_clock, with_one_clock
 from operators.dialect import parse, render
@@ -24,10 +24,12 @@ from operators.expressions import Names, quoted, replace_parts
 from operators.plan import CLOCK, SEQUENCE, TARGET, Plan
 from operators.planner import Planner, Situation
 from operators.rewrites import REWRITES
+from operators.rewrites.place_clock import clock_above_windows, clock_below_calls
 from operators.storage import encoded
 from operators.strategies import Strategy, strategy_for
-from operators.traversal import plain_scan, scans, shared, walk
 from operators.tree import Aggregate, Constant, Filter, Generate, Node, Previous, Project, Recursion, Scan, TopK, Union
+from operators.tree.clock import instant, is_now, is_timed
+from operators.tree.traversal import plain_scan, scans, shared, walk
 
 _PLANS_KEPT = 32
 _COPIED_OPERATORS = 64
@@ -89,7 +91,7 @@ class Stage:
     @cached_property
     def reads_clock(self) -> bool:
         """Whether the table can change with the evaluation time alone."""
-        return any(map(clock.is_timed, walk(self.strategy.output)))
+        return any(map(is_timed, walk(self.strategy.output)))
 
     @property
     def is_iterative(self) -> bool:
@@ -105,7 +107,7 @@ class Stage:
         def resolve(node: exp.Expr) -> exp.Expr | None:
             if isinstance(node, exp.Anonymous) and node.name == SEQUENCE:
                 return exp.convert(sequence)
-            return clock.instant(now) if clock.is_now(node) else None
+            return instant(now) if is_now(node) else None
 
         return replace_parts(query, resolve)
 
@@ -177,13 +179,13 @@ def compile_query(query: str, names: Sequence[str], environment: Environment) ->
         if len(tree.columns) != len(names):
             raise Unsupported("the planner finds other columns in the query than Spark does")
         limits.check_tree(tree)
-        tree = clock.clock_below_calls(tree, environment)
+        tree = clock_below_calls(tree, environment)
         applied, outline = dict[str, None](), _outline(tree)
         for rewrite in REWRITES:
             tree = rewrite(tree)
             if outline != (outline := _outline(tree)):
                 applied[rewrite.__name__] = None
-        tree = clock.clock_above_windows(tree)
+        tree = clock_above_windows(tree)
         return Program(tree, _Cutter(environment).cut(tree, names), tuple(applied))
     except RecursionError as error:
         raise TooComplex("the query is nested too deeply to plan") from error
@@ -222,7 +224,7 @@ class _Cutter:
 
     def cut(self, tree: Node, names: Sequence[str]) -> tuple[Stage, ...]:
         # A projection of a stateful operator is stored in that operator's own table, which saves a commit.
-        is_merged = isinstance(tree, Project) and tree.input.is_stateful and not clock.is_timed(tree)
+        is_merged = isinstance(tree, Project) and tree.input.is_stateful and not is_timed(tree)
         core = tree.inputs[0] if is_merged else tree
         twice, done, recurring = shared(core), dict[Node, Node](), set[Node]()
         for node in walk(core):
@@ -255,7 +257,7 @@ class _Cutter:
 
     def _stage(self, root: Node, names: Sequence[str]) -> Stage:
         for node in walk(root):
-            if node.is_stateful and clock.is_timed(node):
+            if node.is_stateful and is_timed(node):
                 raise Unsupported(f"the clock is not maintained incrementally in {node.label}")
         return Stage(strategy_for(root, names, self._environment))
 

@@ -9,8 +9,8 @@ from sqlglot import exp
 from operators import functions
 from operators.errors import Unsupported
 from operators.expressions import Column, call, cast, passed
-from operators.traversal import walk
 from operators.tree import Aggregate, Constant, Filter, InnerJoin, MarkJoin, Node, Project, TopK, Union, Window
+from operators.tree.traversal import walk
 
 _ZERO = {"approx_count_distinct", "count", "count_if", "regr_count"}
 _EMPTY = {"array_agg", "collect_list", "collect_set"}

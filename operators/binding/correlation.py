@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from operators.expressions import Column, Item, columns_of, substitute
-from operators.traversal import walk
 from operators.tree import Node
+from operators.tree.traversal import walk
 
 if TYPE_CHECKING:
     from operators.binding.binder import Binder

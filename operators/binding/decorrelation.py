@@ -28,7 +28,6 @@ from operators.conditions import Equality, equalities, terms_of
 from operators.errors import Unsupported
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, call, columns_of, passed, split, sql, substitute
-from operators.traversal import walk
 from operators.tree import (
     Aggregate,
     Filter,
@@ -42,6 +41,7 @@ from operators.tree import (
     Union,
     Window,
 )
+from operators.tree.traversal import walk
 from operators.types import Kind, Type
 
 if TYPE_CHECKING:

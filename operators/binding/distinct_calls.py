@@ -17,10 +17,9 @@ from sqlglot import exp
 
 from operators import functions, types
 from operators.binding.scope import Context
-from operators.expand import Expand, Mask
 from operators.expressions import Column, Item, call, columns_of, null
 from operators.strategies.calls import is_accumulated, parts_of
-from operators.tree import Aggregate, Node, Project, Union
+from operators.tree import Aggregate, Expand, Mask, Node, Project, Union
 from operators.types import Kind
 
 _MAX_ARGUMENTS = 62

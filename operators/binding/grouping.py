@@ -13,9 +13,8 @@ from operators.binding.distinct_calls import aggregate
 from operators.binding.grouping_sets import Keys, check_left_out, grouping_sets, set_numbers
 from operators.binding.ordering import ordinal, refuse_inherited_order
 from operators.binding.scope import Context, allow_only
-from operators.expand import Expand, Mask
 from operators.expressions import Column, call, cast, columns_of, sql
-from operators.tree import Node
+from operators.tree import Expand, Mask, Node
 from operators.types import Kind
 
 

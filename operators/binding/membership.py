@@ -9,14 +9,14 @@ a value is negated later, the result depends on whether the optimiser brings the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from sqlglot import exp
 
 from operators import functions
 from operators.errors import Unsupported
-from operators.traversal import walk
 from operators.tree import Node, Project
+from operators.tree.traversal import expressions_of, walk
 
 
 def check_memberships(root: Node, marks: Mapping[str, bool]) -> None:
@@ -30,16 +30,8 @@ def check_memberships(root: Node, marks: Mapping[str, bool]) -> None:
                 elif _carries(value, False, values):
                     values[column.name] = False
         else:
-            for value in _expressions(tuple(vars(node).values())):
+            for value in expressions_of(node):
                 _carries(value, False, values)
-
-
-def _expressions(field: object) -> Iterator[exp.Expr]:
-    if isinstance(field, exp.Expr):
-        yield field
-    elif isinstance(field, tuple):
-        for part in field:
-            yield from _expressions(part)
 
 
 def _carries(value: exp.Expr, is_negated: bool, known: Mapping[str, bool]) -> bool:

@@ -10,7 +10,6 @@ from operators.binding.scope import Bound, Context, allow_only
 from operators.errors import Unsupported
 from operators.expressions import Column, as_type, passed
 from operators.recursive_text import mentions
-from operators.traversal import fed_by
 from operators.tree import (
     Aggregate,
     BinaryJoin,
@@ -24,6 +23,7 @@ from operators.tree import (
     Recursion,
     Union,
 )
+from operators.tree.traversal import fed_by
 from operators.types import Kind
 
 

@@ -10,8 +10,8 @@ from collections import Counter
 from sqlglot import exp
 
 from operators.expressions import substitute
-from operators.traversal import transform
 from operators.tree import Node, Project
+from operators.tree.traversal import transform
 
 
 def merge_projections(root: Node) -> Node:

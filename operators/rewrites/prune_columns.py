@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from operators.traversal import walk
 from operators.tree import Node
+from operators.tree.traversal import walk
 
 
 def prune_columns(root: Node) -> Node:

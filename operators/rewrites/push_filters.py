@@ -16,7 +16,6 @@ from sqlglot import exp
 
 from operators.conditions import can_fail, is_null_without, terms_of
 from operators.expressions import all_of, columns_of, substitute
-from operators.traversal import shared
 from operators.tree import (
     Aggregate,
     BinaryJoin,
@@ -30,6 +29,7 @@ from operators.tree import (
     Union,
     Window,
 )
+from operators.tree.traversal import shared
 
 Conditions = Sequence[exp.Expr]
 

@@ -16,11 +16,11 @@ from itertools import permutations
 from sqlglot import exp
 
 from operators import types
-from operators.clock import expressions_of, is_timed
 from operators.conditions import can_fail, equalities
 from operators.expressions import Column, Names, all_of, columns_of, passed, split, sql
-from operators.traversal import plain_scan, shared, walk
 from operators.tree import Aggregate, Filter, InnerJoin, MarkJoin, Node, Previous, Project
+from operators.tree.clock import is_timed
+from operators.tree.traversal import expressions_of, plain_scan, shared, walk
 
 Pairs = Sequence[tuple[Column, Column]]
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from operators.expressions import Column, Item, cast, passed, sql
 from operators.storage import stored_type
-from operators.traversal import transform
 from operators.tree import Aggregate, Node, Project
+from operators.tree.traversal import transform
 from operators.types import Kind
 
 

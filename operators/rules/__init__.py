@@ -5,10 +5,12 @@ Every operator answers three questions: what are all its rows (`whole`), which o
 answers only the first, since other operators read its stored result through a scan.
 """
 
-from operators.rules import grouping_sets, inner_join, linear, mark_join, outer_join, stateful, tables, time
+# Importing a file registers its rules.
+from operators.rules import clock, grouping_sets, inner_join, linear, mark_join, outer_join, stateful, tables
 from operators.rules.dispatch import delta, lookup, whole
 
 __all__ = [
+    "clock",
     "delta",
     "grouping_sets",
     "inner_join",
@@ -18,6 +20,5 @@ __all__ = [
     "outer_join",
     "stateful",
     "tables",
-    "time",
     "whole",
 ]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import singledispatch
 
-from operators.clock import is_timed
 from operators.plan import CLOCK
 from operators.planner import Planner, Probe
 from operators.relation import Relation
 from operators.tree import Constant, Filter, Generate, Node, Project, Scan
+from operators.tree.clock import is_timed
 
 
 @singledispatch

@@ -13,10 +13,10 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expand import Expand, Mask
 from operators.planner import Planner, Probe
 from operators.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
+from operators.tree import Expand, Mask
 
 
 def _expanded(node: Expand, rows: Relation) -> Relation:

@@ -19,8 +19,8 @@ from operators.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
 from operators.rules.join_order import JoinGraph
 from operators.rules.linear import safe_for
-from operators.traversal import plain_scan
 from operators.tree import InnerJoin, Node
+from operators.tree.traversal import plain_scan
 
 
 @whole.register

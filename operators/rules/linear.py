@@ -16,8 +16,8 @@ from operators.functions import name_of
 from operators.planner import Planner, Probe, matching
 from operators.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
-from operators.traversal import plain_scan
 from operators.tree import Filter, Generate, Project, Union
+from operators.tree.traversal import plain_scan
 
 # A key can double at each projection that it passes. One this large narrows no read, and is left out.
 _MAX_KEY_SIZE = 500

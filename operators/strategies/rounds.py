@@ -22,8 +22,8 @@ from operators.relation import Relation, union
 from operators.rules import delta, whole
 from operators.strategies.bag import Bag
 from operators.strategies.strategy import Check
-from operators.traversal import fed_by
 from operators.tree import Node, Previous, Project, Recursion, Scan, Union
+from operators.tree.traversal import fed_by
 
 LEVEL = Column("_st_level", types.INT)
 PENDING = Column("_st_pending", types.BOOLEAN)

@@ -7,8 +7,8 @@ import pytest
 
 from operators.errors import Unsupported
 from operators.stages import compile_query
-from operators.traversal import plain_scan, walk
 from operators.tree import InnerJoin, MarkJoin
+from operators.tree.traversal import plain_scan, walk
 from tests.harness.duck import DuckLake
 
 

@@ -1,22 +1,21 @@
-"""The clock in an operator tree, where `now()` stands for the evaluation time of the frontier being written.
+"""Move each reading of the clock out of the operators with state, which have no rule for its moves.
 
-Only operators with no state may read it. Their rule for a move of the clock is in `rules.time`.
+SELECT sum(now() - ts) FROM t  ->  SELECT sum(age) FROM (SELECT now() - ts AS age FROM t)
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 
 from operators.environment import Environment, types_of
 from operators.errors import Unsupported
-from operators.expressions import Item, Names, all_of, call, passed, replace_parts, sql
-from operators.plan import BEFORE, NOW
-from operators.traversal import transform
+from operators.expressions import Item, Names, all_of, passed, replace_parts, sql
 from operators.tree import Aggregate, Filter, Node, Project, Window
+from operators.tree.clock import has_clock, is_timed
+from operators.tree.traversal import transform
 
 # What stands between an aggregate or window call and the values that it takes from each row.
 _CLAUSES = (
@@ -31,41 +30,6 @@ _CLAUSES = (
     exp.Ordered,
     exp.Distinct,
 )
-
-
-def is_now(value: exp.Expr) -> bool:
-    return isinstance(value, exp.Anonymous) and value.name == NOW and not value.expressions
-
-
-def instant(micros: int | None) -> exp.Expr:
-    if micros is None:
-        raise ValueError("a plan that reads the clock needs its evaluation times")
-    return call("timestamp_micros", micros)
-
-
-def has_clock(*values: exp.Expr) -> bool:
-    return any(is_now(part) for value in values for part in value.walk())
-
-
-def before(value: exp.Expr) -> exp.Expr:
-    """The expression as of the previous frontier."""
-    return replace_parts(value, lambda part: call(BEFORE) if is_now(part) else None)
-
-
-def expressions_of(node: Node) -> list[exp.Expr]:
-    """The expressions of the operator itself, without those of its inputs."""
-    return list(_within(tuple(vars(node).values())))
-
-
-def is_timed(node: Node) -> bool:
-    return has_clock(*expressions_of(node))
-
-
-def as_before(node: Node) -> Node:
-    """The operator as of the previous frontier, over the same inputs."""
-    operator: Any = node
-    fields = {field.name: _mapped(getattr(node, field.name), before) for field in dataclasses.fields(operator)}
-    return type(node)(**fields)
 
 
 def clock_below_calls(root: Node, environment: Environment) -> Node:
@@ -87,7 +51,7 @@ def clock_below_calls(root: Node, environment: Environment) -> Node:
         )
         # Some arguments must be constants. The engine refuses a column in their place.
         types_of(environment, below.columns, [value for _, value in calls], row_wise=False)
-        return Project(dataclasses.replace(node, input=below, calls=calls), tuple(passed(node.columns)))
+        return Project(replace(node, input=below, calls=calls), tuple(passed(node.columns)))
 
     return transform(root, rule)
 
@@ -99,7 +63,7 @@ def clock_above_windows(root: Node) -> Node:
         if not isinstance(node, Window) or not has_clock(*node.conditions):
             return node
         steady = tuple(condition for condition in node.conditions if not has_clock(condition))
-        return Filter(dataclasses.replace(node, conditions=steady), all_of(filter(has_clock, node.conditions)))
+        return Filter(replace(node, conditions=steady), all_of(filter(has_clock, node.conditions)))
 
     return transform(root, rule)
 
@@ -118,17 +82,3 @@ def _timed_arguments(
         if is_call:
             raise Unsupported("the clock inside this aggregate is not maintained incrementally")
         yield value, value if kept is None else sql("CASE WHEN kept THEN v END", kept=kept, v=value)
-
-
-def _within(value: object) -> Iterator[exp.Expr]:
-    if isinstance(value, exp.Expr):
-        yield value
-    elif isinstance(value, tuple):
-        for part in value:
-            yield from _within(part)
-
-
-def _mapped(value: object, rule: Callable[[exp.Expr], exp.Expr]) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_mapped(part, rule) for part in value)
-    return rule(value) if isinstance(value, exp.Expr) else value

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from operators.tree import Filter, Node, Previous, Project, Scan
+from sqlglot import exp
+
+from operators.tree.nodes import Filter, Node, Previous, Project, Scan
 
 
 def walk(root: Node) -> list[Node]:
@@ -56,3 +58,16 @@ def plain_scan(node: Node) -> Scan | None:
     while isinstance(node, (Filter, Project)):
         node = node.input
     return node if isinstance(node, Scan) else None
+
+
+def expressions_of(node: Node) -> list[exp.Expr]:
+    """The expressions of the operator itself, without those of its inputs."""
+    return list(_within(tuple(vars(node).values())))
+
+
+def _within(value: object) -> Iterator[exp.Expr]:
+    if isinstance(value, exp.Expr):
+        yield value
+    elif isinstance(value, tuple):
+        for part in value:
+            yield from _within(part)

@@ -1,7 +1,4 @@
-"""The operator tree: what a query means, apart from how it is maintained.
-
-A CTE that is read twice is one node with two parents, so the tree is in general a graph with no cycle.
-"""
+"""The operators. Each has its columns, its inputs, and what it reads of them."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from operators import types
 from operators.errors import Unsupported
 from operators.expressions import Column, Item, call, cast, sql
-from operators.tree import Generate, Node
+from operators.tree.nodes import Generate, Node
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from operators.clock import as_before, before, expressions_of, has_clock, is_now
 from operators.conditions import can_fail
 from operators.expressions import any_of, columns_of, sql
 from operators.netting import netted
@@ -23,6 +22,8 @@ from operators.planner import Planner
 from operators.relation import Relation, union
 from operators.rules.dispatch import delta_rule, is_trivial, timed_rule, whole
 from operators.tree import Filter, Generate, Node, Project, Scan, Union
+from operators.tree.clock import as_before, before, has_clock, is_now
+from operators.tree.traversal import expressions_of
 
 _ORDERINGS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {exp.GT: exp.LT, exp.GTE: exp.LTE, exp.LT: exp.GT, exp.LTE: exp.GTE}
