@@ -12,9 +12,9 @@ from sqlglot import exp
 from operators import types
 from operators.exactness import exact_value
 from operators.expressions import Column, Item, call, cast, each, entries, sql, struct_field
-from operators.netting import COPIES, counted, repeated
 from operators.plan import Materialise, Plan, tally_of
-from operators.relation import Relation, union
+from operators.planner.netting import COPIES, counted, repeated
+from operators.planner.relation import Relation, union
 from operators.strategies.strategy import Check
 from operators.types import Kind, Type
 

@@ -32,7 +32,7 @@ from operators.plan import (
     Require,
     tally_of,
 )
-from operators.relation import Relation
+from operators.planner.relation import Relation
 from operators.tree.clock import instant, is_now
 
 _FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=FILE)

@@ -18,7 +18,7 @@ from operators import types
 from operators.binding.scope import Bound, Context, allow_only
 from operators.dialect import LIMITING
 from operators.expressions import Column, as_type, cast, null, passed, sql
-from operators.netting import repeaters
+from operators.planner.netting import repeaters
 from operators.storage import stored_type
 from operators.tree import Aggregate, Filter, Generate, Node, Project, Union
 from operators.types import Kind, Type

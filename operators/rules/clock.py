@@ -16,10 +16,10 @@ from sqlglot import exp
 
 from operators.conditions import can_fail
 from operators.expressions import any_of, columns_of, sql
-from operators.netting import netted
 from operators.plan import Guards
 from operators.planner import Planner
-from operators.relation import Relation, union
+from operators.planner.netting import netted
+from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta_rule, is_trivial, timed_rule, whole
 from operators.tree import Filter, Generate, Node, Project, Scan, Union
 from operators.tree.clock import as_before, before, has_clock, is_now

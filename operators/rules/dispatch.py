@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import singledispatch
 
 from operators.plan import CLOCK
-from operators.planner import Planner, Probe
-from operators.relation import Relation
+from operators.planner import Planner
+from operators.planner.probes import Probe
+from operators.planner.relation import Relation
 from operators.tree import Constant, Filter, Generate, Node, Project, Scan
 from operators.tree.clock import is_timed
 

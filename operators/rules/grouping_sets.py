@@ -13,8 +13,9 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.planner import Planner, Probe
-from operators.relation import Relation, union
+from operators.planner import Planner
+from operators.planner.probes import Probe
+from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
 from operators.tree import Expand, Mask
 

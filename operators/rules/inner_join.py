@@ -14,8 +14,9 @@ from sqlglot import exp
 
 from operators.conditions import can_fail, equalities
 from operators.expressions import all_of
-from operators.planner import Planner, Probe, matching
-from operators.relation import Relation, union
+from operators.planner import Planner
+from operators.planner.probes import Probe, matching
+from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
 from operators.rules.join_order import JoinGraph
 from operators.rules.linear import safe_for

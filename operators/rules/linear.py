@@ -13,8 +13,9 @@ from sqlglot import exp
 from operators.conditions import can_fail, only_compares
 from operators.expressions import split, substitute
 from operators.functions import name_of
-from operators.planner import Planner, Probe, matching
-from operators.relation import Relation, union
+from operators.planner import Planner
+from operators.planner.probes import Probe, matching
+from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
 from operators.tree import Filter, Generate, Project, Union
 from operators.tree.traversal import plain_scan

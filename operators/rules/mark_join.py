@@ -16,10 +16,11 @@ from sqlglot import exp
 from operators import types
 from operators.exactness import identical
 from operators.expressions import Column, all_of, call, columns_of, passed, split, sql
-from operators.netting import group_exactly
 from operators.plan import WEIGHT
-from operators.planner import Planner, Probe, matching
-from operators.relation import Relation, stack, union
+from operators.planner import Planner
+from operators.planner.netting import group_exactly
+from operators.planner.probes import Probe, matching
+from operators.planner.relation import Relation, stack, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
 from operators.rules.inner_join import partners_of
 from operators.tree import MarkJoin

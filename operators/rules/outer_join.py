@@ -18,8 +18,9 @@ from operators.conditions import equalities
 from operators.expressions import all_of, columns_of, null, rename, split
 from operators.functions import name_of
 from operators.plan import WEIGHT
-from operators.planner import Key, Planner, Probe, matching
-from operators.relation import Relation, pad, union
+from operators.planner import Planner
+from operators.planner.probes import Key, Probe, matching
+from operators.planner.relation import Relation, pad, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
 from operators.rules.inner_join import partners_of
 from operators.rules.mark_join import marks_delta

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operators.expressions import passed
-from operators.relation import Relation
+from operators.planner.relation import Relation
 from operators.rules.dispatch import whole
 from operators.tree import Aggregate, TopK, Window
 

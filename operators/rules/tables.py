@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from operators.planner import Planner, Probe
-from operators.relation import Relation
+from operators.planner import Planner
+from operators.planner.probes import Probe
+from operators.planner.relation import Relation
 from operators.rules.dispatch import delta_rule, lookup_rule, whole
 from operators.tree import Constant, Scan
 

@@ -18,10 +18,11 @@ from operators.conditions import same_values
 from operators.environment import Environment
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
-from operators.netting import netted
 from operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT
-from operators.planner import Planner, matching
-from operators.relation import Relation, stack, union
+from operators.planner import Planner
+from operators.planner.netting import netted
+from operators.planner.probes import matching
+from operators.planner.relation import Relation, stack, union
 from operators.rules import delta, lookup, whole
 from operators.strategies.accumulators import ROWS
 from operators.strategies.calls import accumulated

@@ -14,10 +14,10 @@ from operators import types
 from operators.bounds import can_bound
 from operators.exactness import exact, identical
 from operators.expressions import Column, Item, all_of, call, cast, null, passed, sql
-from operators.netting import COPIES, counted, repeated
 from operators.plan import DELETE, INSERT, OPERATION, PLACE, TARGET, Within, sequence
 from operators.planner import Planner
-from operators.relation import Relation, union
+from operators.planner.netting import COPIES, counted, repeated
+from operators.planner.relation import Relation, union
 from operators.rules import delta, whole
 from operators.strategies.layout import PLACE_FIELDS, Layout
 from operators.strategies.strategy import Strategy

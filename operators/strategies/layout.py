@@ -9,7 +9,7 @@ from sqlglot import exp
 from operators.errors import Unsupported
 from operators.expressions import Column, Item
 from operators.plan import PLACE, TARGET
-from operators.relation import Relation
+from operators.planner.relation import Relation
 from operators.storage import stored_type
 from operators.tree import Project
 

@@ -12,10 +12,10 @@ went is cancelled before it is followed. The loop thus ends whenever the query i
 from __future__ import annotations
 
 from operators.expressions import passed, sql
-from operators.netting import netted
 from operators.plan import WEIGHT, measured
 from operators.planner import Planner
-from operators.relation import Relation, union
+from operators.planner.netting import netted
+from operators.planner.relation import Relation, union
 from operators.rules import whole
 from operators.strategies.rounds import LEVEL, Rounds, pending
 

@@ -14,10 +14,11 @@ from sqlglot import exp
 from operators import functions
 from operators.conditions import same_values
 from operators.expressions import Column, columns_of, passed, sql
-from operators.netting import COPIES, counted
 from operators.plan import TARGET
-from operators.planner import Planner, matching
-from operators.relation import Relation, union
+from operators.planner import Planner
+from operators.planner.netting import COPIES, counted
+from operators.planner.probes import matching
+from operators.planner.relation import Relation, union
 from operators.rules import delta, lookup, whole
 from operators.rules.stateful import windowed
 from operators.strategies.bag import Bag

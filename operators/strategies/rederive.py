@@ -15,10 +15,11 @@ from collections.abc import Sequence
 
 from operators.conditions import same_values
 from operators.expressions import Column, all_of, call, passed, sql
-from operators.netting import COPIES, counted, netted
 from operators.plan import TARGET, WEIGHT
-from operators.planner import Planner, matching
-from operators.relation import Relation, union
+from operators.planner import Planner
+from operators.planner.netting import COPIES, counted, netted
+from operators.planner.probes import matching
+from operators.planner.relation import Relation, union
 from operators.rules import lookup, whole
 from operators.strategies.rounds import LEVEL, PENDING, Rounds, pending
 

@@ -18,7 +18,7 @@ from operators import types
 from operators.expressions import Column, passed, sql
 from operators.plan import TARGET, Loop, Materialise
 from operators.planner import Planner, Situation
-from operators.relation import Relation, union
+from operators.planner.relation import Relation, union
 from operators.rules import delta, whole
 from operators.strategies.bag import Bag
 from operators.strategies.strategy import Check

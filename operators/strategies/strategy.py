@@ -12,7 +12,7 @@ from sqlglot import exp
 from operators.expressions import Column, sql
 from operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require
 from operators.planner import Planner
-from operators.relation import Relation
+from operators.planner.relation import Relation
 from operators.rules import whole
 from operators.strategies.layout import Layout
 from operators.tree import Project

@@ -13,9 +13,9 @@ from sqlglot import exp
 
 from operators import types
 from operators.expressions import Column, all_of, any_of, call, passed, sql
-from operators.netting import COPIES, counted, repeated
 from operators.planner import Planner
-from operators.relation import Relation, union
+from operators.planner.netting import COPIES, counted, repeated
+from operators.planner.relation import Relation, union
 from operators.rules import delta, whole
 from operators.rules.dispatch import is_trivial
 from operators.strategies.bag import Bag

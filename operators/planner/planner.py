@@ -1,4 +1,4 @@
-"""The steps of one plan as they are made, and the keys by which one relation narrows the read of another."""
+"""The steps of one plan as they are made."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from sqlglot import exp
 
 from operators.bounds import can_bound
 from operators.conditions import Equality, only_compares
-from operators.expressions import Column, Names, all_of, columns_of, passed, split, substitute
-from operators.netting import netted
+from operators.expressions import Column, Names, passed, split, substitute
 from operators.plan import WEIGHT, Bounds, Materialise, Narrow, Step, Within, changes_of, tally_of
-from operators.relation import Relation
+from operators.planner.netting import netted
+from operators.planner.probes import Key, Probe
+from operators.planner.relation import Relation
 from operators.tree import Filter, Node, Scan
 from operators.tree.traversal import scans, shared, walk
 from operators.types import Kind, Type
@@ -39,35 +40,6 @@ class Situation:
     """Whether the changes are direct, and no row went."""
     is_ansi: bool = False
     """Whether an overflow fails the plan, so that no step need look for the NULL that it would else leave."""
-
-
-@dataclass(frozen=True)
-class Key:
-    """An expression over the rows to be read, which must equal a column of the rows that ask."""
-
-    target: exp.Expr
-    value: Column
-    null_safe: bool = False
-
-    @property
-    def condition(self) -> exp.Expr:
-        return (exp.NullSafeEQ if self.null_safe else exp.EQ)(this=self.target, expression=self.value.ref)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A request for the rows that match some row of `asking` on all the keys.
-
-    `operator` is who asks: it is named in `rescanned` if no key can narrow the read.
-    """
-
-    asking: Relation
-    keys: tuple[Key, ...]
-    operator: str
-
-    def on(self, node: Node) -> Probe:
-        """The probe with only the keys that this node's columns can answer."""
-        return replace(self, keys=tuple(k for k in self.keys if set() < columns_of(k.target) <= node.names))
 
 
 class Planner:
@@ -181,10 +153,3 @@ class Planner:
         asking = settled.select((copy, sources[value]) for copy, value in zip(copies, values, strict=True))
         keys = tuple(Key(pair.other, copy, pair.null_safe) for pair, copy in zip(pairs, copies, strict=True))
         return settled, Probe(asking, keys, operator)
-
-
-def matching(rows: Relation, probe: Probe) -> Relation:
-    """Exactly those of the rows that the probe asks for."""
-    if not probe.keys:
-        return rows.only_if(probe.asking.guards)
-    return rows.join(probe.asking, all_of(key.condition for key in probe.keys), "SEMI")

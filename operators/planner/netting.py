@@ -18,7 +18,7 @@ from operators import types
 from operators.exactness import exact
 from operators.expressions import Column, Item, call, cast, passed, sql
 from operators.plan import WEIGHT
-from operators.relation import Relation
+from operators.planner.relation import Relation
 
 COPIES = Column("_st_copies", types.BIGINT)
 _CHUNK, _COPY = Column("_st_chunk", types.BIGINT), Column("_st_copy", types.BIGINT)
