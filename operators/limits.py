@@ -1,6 +1,6 @@
 """The limits on a query, and on how far its recursion may run. All are far above what real queries need.
 
-One more, `expressions.MAX_EXPRESSION`, is checked where expressions are built.
+Two more stand where they are checked: `expressions.MAX_EXPRESSION` and `binding.grouping_sets.MAX_SETS`.
 """
 
 from __future__ import annotations

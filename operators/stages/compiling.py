@@ -1,0 +1,78 @@
+"""From a query's text to its stages: parse, bind, rewrite and cut."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from operators import functions, limits
+from operators.binding import bind
+from operators.clock_calls import reads_clock, with_one_clock
+from operators.dialect import parse
+from operators.environment import Environment, Source
+from operators.errors import TooComplex, Unsupported
+from operators.expressions import Names
+from operators.rewrites import REWRITES
+from operators.rewrites.place_clock import clock_above_windows, clock_below_calls
+from operators.stages.cutting import cut_into_stages
+from operators.stages.stage import Stage
+from operators.strategies import strategy_for
+from operators.tree import Node, Scan
+
+
+@dataclass(frozen=True)
+class Program:
+    """`stages` are in the order in which they are refreshed. `tree` is the query before it was cut up."""
+
+    tree: Node
+    stages: tuple[Stage, ...]
+    rewrites: tuple[str, ...] = ()
+    """The passes that changed the tree's outline."""
+
+
+def compile_query(query: str, names: Sequence[str], environment: Environment) -> Program:
+    """The stages that maintain a query whose outputs have these names.
+
+    Raises `Unsupported` if there are none, and `TooComplex` if the query is past a limit.
+    """
+    limits.check_limits(query)
+    try:
+        tree: Node = bind(_syntax(query, environment), environment)
+        if len(tree.columns) != len(names):
+            raise Unsupported("the planner finds other columns in the query than Spark does")
+        limits.check_tree(tree)
+        tree = clock_below_calls(tree, environment)
+        applied, outline = dict[str, None](), _outline(tree)
+        for rewrite in REWRITES:
+            tree = rewrite(tree)
+            if outline != (outline := _outline(tree)):
+                applied[rewrite.__name__] = None
+        tree = clock_above_windows(tree)
+        return Program(tree, cut_into_stages(tree, names, environment), tuple(applied))
+    except RecursionError as error:
+        raise TooComplex("the query is nested too deeply to plan") from error
+
+
+def snapshot_stage(result: Source, environment: Environment) -> Stage:
+    """A stage that stores rows which are computed elsewhere: those of a query that is always recomputed."""
+    names = Names()
+    fields = tuple((names.column(field.name, field.type), field.name) for field in result.fields)
+    return Stage(strategy_for(Scan(result.name, fields, result.title), [name for _, name in fields], environment))
+
+
+def _syntax(query: str, environment: Environment) -> exp.Expr:
+    syntax = parse(query)
+    if reads_clock(query):
+        sources = [environment.source(table.name) for table in syntax.find_all(exp.Table)]
+        syntax = parse(with_one_clock(query, {field.name for source in sources if source for field in source.fields}))
+    return functions.mark_aggregates(syntax, environment.aggregates)
+
+
+def _outline(tree: Node) -> list[tuple[type[Node], int]]:
+    nodes, seen = [tree], {tree}
+    for node in nodes:
+        nodes += [child for child in node.inputs if child not in seen]
+        seen.update(node.inputs)
+    return [(type(node), len(node.columns)) for node in nodes]

@@ -1,0 +1,86 @@
+"""Which operators of a tree end a stage, and so are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from operators import limits
+from operators.environment import Environment
+from operators.errors import Unsupported
+from operators.stages.stage import Stage
+from operators.strategies import strategy_for
+from operators.tree import Aggregate, Node, Previous, Project, Recursion, Scan, TopK
+from operators.tree.clock import is_timed
+from operators.tree.traversal import plain_scan, shared, walk
+
+_COPIED_OPERATORS = 64
+"""SQL repeats a CTE wherever it is read. One that has grown past this is stored, or a chain would grow as 2^n."""
+
+
+def cut_into_stages(tree: Node, names: Sequence[str], environment: Environment) -> tuple[Stage, ...]:
+    """The stages in the order in which they are refreshed. The last one's outputs have these names."""
+    return _Cutter(environment).cut(tree, names)
+
+
+class _Cutter:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._stages: dict[str, Stage] = {}
+        self._stored: dict[Node, Scan] = {}
+        self._sizes: dict[Node, int] = {}
+        """For each node, the operators that its SQL repeats."""
+
+    def cut(self, tree: Node, names: Sequence[str]) -> tuple[Stage, ...]:
+        # A projection of a stateful operator is stored in that operator's own table, which saves a commit.
+        is_merged = isinstance(tree, Project) and tree.input.is_stateful and not is_timed(tree)
+        core = tree.inputs[0] if is_merged else tree
+        twice, done, recurring = shared(core), dict[Node, Node](), set[Node]()
+        for node in walk(core):
+            _refuse_early_stop(node)
+            if isinstance(node, Previous) or (not node.is_stateful and recurring.intersection(node.inputs)):
+                recurring.add(node)
+            cut = self._store_inputs(node.with_inputs([done[child] for child in node.inputs]))
+            self._sizes[cut] = 1 + sum(self._sizes.get(child, 1) for child in cut.inputs)
+            limits.check_plan_size(self._sizes[cut])
+            is_large = node in twice and node not in recurring and self._sizes[cut] > _COPIED_OPERATORS
+            is_stored = is_large or (isinstance(node, Project) and node.is_stored)
+            done[node] = self._store(cut) if is_stored else cut
+        last = self._stage(tree.with_inputs([done[core]]) if is_merged else done[core], names)
+        return (*self._stages.values(), last)
+
+    def _store_inputs(self, node: Node) -> Node:
+        # A top-K that runs short reads its input again, so anything costlier than a table is stored first.
+        is_costly = isinstance(node, TopK) and not plain_scan(node.input)
+        return node.with_inputs([self._store(c) if c.is_stateful or is_costly else c for c in node.inputs])
+
+    def _store(self, node: Node) -> Scan:
+        if node not in self._stored:
+            stage = self._stage(node, [column.name for column in node.columns])
+            # A subquery that is written out twice is stored once.
+            stage = self._stages.setdefault(stage.meaning, stage)
+            number = list(self._stages).index(stage.meaning) + 1
+            fields = tuple((own, name) for own, (_, name) in zip(node.columns, stage.strategy.fields, strict=False))
+            self._stored[node] = Scan(stage.name, fields, f"state {number}", _max_rows(node))
+        return self._stored[node]
+
+    def _stage(self, root: Node, names: Sequence[str]) -> Stage:
+        for node in walk(root):
+            if node.is_stateful and is_timed(node):
+                raise Unsupported(f"the clock is not maintained incrementally in {node.label}")
+        return Stage(strategy_for(root, names, self._environment))
+
+
+def _refuse_early_stop(node: Node) -> None:
+    """Spark ends a recursion once a LIMIT over it is met, so the recursion need have no end of its own."""
+    if isinstance(node, TopK) and not node.order:
+        below = node.input
+        while isinstance(below, Project):
+            below = below.input
+        if isinstance(below, Recursion) and not below.is_distinct:
+            raise Unsupported("LIMIT without ORDER BY on a recursive query is not maintained incrementally")
+
+
+def _max_rows(node: Node) -> int | None:
+    if isinstance(node, Aggregate) and not node.keys:
+        return 1
+    return node.limit if isinstance(node, TopK) else None

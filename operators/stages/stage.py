@@ -1,0 +1,141 @@
+"""One stored table, and the plans that keep it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+
+from sqlglot import exp
+
+from operators.dialect import render
+from operators.expressions import quoted, replace_parts
+from operators.plan import CLOCK, SEQUENCE, TARGET, Plan
+from operators.planner import Planner, Situation
+from operators.storage import encoded
+from operators.strategies import Strategy
+from operators.tree import Constant, Filter, Generate, Project, Scan, Union
+from operators.tree.clock import instant, is_now, is_timed
+from operators.tree.traversal import scans, shared, walk
+
+_PLANS_KEPT = 32
+
+
+class Stage:
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy = strategy
+        self._plans: dict[Hashable, Plan] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever what is stored, or how it is computed, does."""
+        return hashlib.sha256(
+            "\n".join([self.meaning, *(name for _, name in self.strategy.fields)]).encode()
+        ).hexdigest()
+
+    @cached_property
+    def meaning(self) -> str:
+        """The same for two stages that differ only in the names that the planner gave their columns."""
+        numbers: dict[str, exp.Expr] = {}
+
+        def number(name: exp.Expr) -> exp.Expr | None:
+            if isinstance(name, exp.Identifier) and not name.quoted:
+                return numbers.setdefault(name.name, exp.Identifier(this=f"c__{len(numbers)}", quoted=False))
+            return None
+
+        def numbered(node: exp.Expr) -> exp.Expr | None:
+            """The user's own names stand elsewhere, as after a dot or in a type, or are quoted."""
+            if isinstance(node, exp.Alias):
+                return exp.Alias(
+                    this=replace_parts(node.this, numbered), alias=replace_parts(node.args["alias"], number)
+                )
+            return replace_parts(node, number) if isinstance(node, (exp.Column, exp.TableAlias)) else None
+
+        stored = [column.type.sql for column, _ in self.strategy.fields]
+        read = [f"{scan.source}.{name} {column.type.sql}" for scan in self.scans for column, name in scan.fields]
+        return "\n".join(
+            [*(render(replace_parts(tree, numbered)) for tree in self.strategy.definition()), *stored, *read]
+        )
+
+    @property
+    def name(self) -> str:
+        """What later stages call this one's table."""
+        return f"_st_state_{self.digest[:16]}"
+
+    @cached_property
+    def scans(self) -> list[Scan]:
+        return scans(self.strategy.output)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The sources and the earlier stages that it reads."""
+        return list(dict.fromkeys(scan.source for scan in self.scans))
+
+    @cached_property
+    def reads_clock(self) -> bool:
+        """Whether the table can change with the evaluation time alone."""
+        return any(map(is_timed, walk(self.strategy.output)))
+
+    @property
+    def is_iterative(self) -> bool:
+        """Whether no one query gives the table. `initial` then has no rows, and `reconciliation` fills it."""
+        return self.strategy.is_iterative
+
+    def initial(self, sequence: int, now: int | None = None) -> exp.Expr:
+        """The query of the whole table, under its stored names. `now` is in microseconds since the epoch."""
+        rows = self.strategy.initial()
+        names = [exp.Alias(this=encoded(c.ref, c.type), alias=quoted(name)) for c, name in self.strategy.fields]
+        query = exp.Select(expressions=names, from_=exp.From(this=exp.Subquery(this=rows.query)))
+
+        def resolve(node: exp.Expr) -> exp.Expr | None:
+            if isinstance(node, exp.Anonymous) and node.name == SEQUENCE:
+                return exp.convert(sequence)
+            return instant(now) if is_now(node) else None
+
+        return replace_parts(query, resolve)
+
+    @cached_property
+    def can_be_direct(self) -> bool:
+        """Whether each change would be read once, on its way through operators that treat each row on its own."""
+        nodes = [node for node in walk(self.strategy.output) if not node.is_stateful]
+        is_linear = all(isinstance(node, (Scan, Constant, Filter, Project, Generate, Union)) for node in nodes)
+        is_read_once = len(self.scans) == len(self.inputs) and not shared(self.strategy.output)
+        return self.strategy.nets_its_input and is_linear and is_read_once and not self.reads_clock
+
+    def differential(
+        self,
+        changed: Iterable[str],
+        sizes: Mapping[str, int],
+        *,
+        laid_out_by: tuple[str, ...] = (),
+        unnetted: Iterable[str] = (),
+        direct: bool = False,
+        only_inserts: bool = False,
+        is_ansi: bool = False,
+    ) -> Plan:
+        """The plan that follows changes to these inputs, among which may be `CLOCK`.
+
+        `sizes` has the bytes of each input and of `TARGET`. `Situation` explains the rest.
+        """
+        moved = frozenset(name for name in changed if name != CLOCK or self.reads_clock)
+        direct = direct and self.can_be_direct
+        raw = frozenset(() if self.is_iterative else unnetted)
+        situation = Situation(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
+        key = moved, tuple(situation.sizes.values()), laid_out_by, raw, direct, situation.only_inserts, is_ansi
+        if key not in self._plans:
+            planner = Planner(self.strategy.output, situation)
+            self.strategy.maintain(planner)
+            if len(self._plans) >= _PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
+            self._plans[key] = tuple(planner.steps)
+        return self._plans[key]
+
+    def reconciliation(self, sizes: Mapping[str, int]) -> Plan:
+        """The plan that recomputes the table and writes only the difference."""
+        planner = Planner(self.strategy.output, Situation(frozenset(), self._rounded(sizes)))
+        self.strategy.reconcile(planner)
+        return tuple(planner.steps)
+
+    def _rounded(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        # Rounding down to a power of two lets a plan serve until a table has doubled.
+        return {name: 1 << max(1, sizes[name]).bit_length() - 1 for name in [*self.inputs, TARGET]}
