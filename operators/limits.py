@@ -9,7 +9,7 @@ import sys
 
 from operators.errors import RunawayRecursion, TooComplex
 from operators.plan import Loop
-from operators.tokens import tokens_of, words_of
+from operators.text.tokens import tokens_of, words_of
 from operators.tree import BinaryJoin, InnerJoin, Node
 from operators.tree.traversal import walk
 

@@ -15,8 +15,8 @@ from pyspark.sql.types import StructField, StructType
 from cdc.spelling import quote
 from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from operators.errors import Unsupported
-from operators.recursive_text import for_analysis
-from operators.references import replace_tables
+from operators.text.recursion import for_analysis
+from operators.text.tables import replace_tables
 from streamer import locations, progress, schedule
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.locks import Claims

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from operators.errors import Unsupported
-from operators.references import replace_tables
+from operators.text.tables import replace_tables
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
 from streamer.errors import DefinitionError

@@ -16,7 +16,7 @@ from operators.binding.spellings import refuse_column_named_all
 from operators.binding.tables import bind_constant
 from operators.dialect import LIMITING
 from operators.errors import Unsupported
-from operators.recursive_text import refers_to_itself
+from operators.text.recursion import refers_to_itself
 
 
 def bind_query(syntax: exp.Expr, context: Context) -> Bound:

@@ -9,7 +9,7 @@ from sqlglot import exp
 from operators.binding.scope import Bound, Context, allow_only
 from operators.errors import Unsupported
 from operators.expressions import Column, as_type, passed
-from operators.recursive_text import mentions
+from operators.text.recursion import mentions
 from operators.tree import (
     Aggregate,
     BinaryJoin,

@@ -9,7 +9,6 @@ from sqlglot import exp
 
 from operators import functions, limits
 from operators.binding import bind
-from operators.clock_calls import reads_clock, with_one_clock
 from operators.dialect import parse
 from operators.environment import Environment, Source
 from operators.errors import TooComplex, Unsupported
@@ -19,6 +18,7 @@ from operators.rewrites.place_clock import clock_above_windows, clock_below_call
 from operators.stages.cutting import cut_into_stages
 from operators.stages.stage import Stage
 from operators.strategies import strategy_for
+from operators.text.clock import reads_clock, with_one_clock
 from operators.tree import Node, Scan
 
 

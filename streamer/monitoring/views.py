@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from operators.errors import Unsupported
-from operators.references import replace_tables
+from operators.text.tables import replace_tables
 from streamer import models, overviews
 from streamer.monitoring import graphs, health, statistics
 from streamer.spark import jvm

@@ -12,11 +12,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from checkpoints.delta_log import PHYSICAL_NAME
-from operators.clock_calls import pin_clock
 from operators.errors import Unsupported
 from operators.lowering.quantifiers import EXTREME
-from operators.recursive_text import for_analysis
 from operators.stages import Program, Stage, snapshot_stage
+from operators.text.clock import pin_clock
+from operators.text.recursion import for_analysis
 from operators.types import Kind
 from streamer.catalog.records import Binding, Definition
 from streamer.errors import DefinitionError, QueryError

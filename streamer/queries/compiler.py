@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyspark.sql.types import StructType
 
 from operators.errors import Unsupported
-from operators.monotony import why_not_monotone
+from operators.text.monotony import why_not_monotone
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import StreamTable
 from streamer.queries.compilation import CompiledQuery, compile_definition

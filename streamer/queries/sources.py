@@ -16,8 +16,8 @@ from pyspark.sql.types import StructType
 
 from cdc.spelling import quote
 from operators.errors import Unsupported
-from operators.references import ViewColumn, replace_tables, view_relation
 from operators.strategies.layout import HELPER_PREFIX
+from operators.text.tables import ViewColumn, replace_tables, view_relation
 from streamer.catalog.records import Definition, Dependency
 from streamer.errors import SourceError
 from streamer.names import SESSION_CATALOG, TableName

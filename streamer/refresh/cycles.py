@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame
 
-from operators.monotony import why_not_monotone
+from operators.text.monotony import why_not_monotone
 from streamer.catalog.graph import Graph
 from streamer.errors import RefreshError
 from streamer.queries.compilation import CompiledQuery

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from cdc.spelling import quote
 from operators.errors import Unsupported
-from operators.references import replace_tables
+from operators.text.tables import replace_tables
 from streamer.errors import DefinitionError, QueryError
 from streamer.monitoring import views
 from streamer.names import TableName

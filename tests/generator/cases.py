@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from operators.recursive_text import for_analysis
+from operators.text.recursion import for_analysis
 from tests.generator.grammar import TABLES, Grammar
 from tests.harness.rows import TICK, assert_same_table
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from checkpoints.delta_log import Head
-from operators.clock_calls import pin_clock
 from operators.lowering import lower
-from operators.recursive_text import for_analysis
+from operators.text.clock import pin_clock
+from operators.text.recursion import for_analysis
 from streamer import StreamerError
 from streamer.refresh import costs, writes
 from streamer.spark import failures, settings

@@ -14,15 +14,15 @@ import sqlglot
 from sqlglot import exp
 
 from operators import interpreter
-from operators.clock_calls import pin_clock
 from operators.comparison import compare
 from operators.environment import Field, Source
 from operators.errors import Unsupported
 from operators.expressions import all_of
 from operators.lowering import lower
 from operators.plan import CLOCK, DELETE, FILE, INSERT, OPERATION, ROW, TARGET, changes_of
-from operators.references import ViewColumn, replace_tables, view_relation
 from operators.stages import compile_query
+from operators.text.clock import pin_clock
+from operators.text.tables import ViewColumn, replace_tables, view_relation
 from tests.harness.duck_sql import MACROS, to_duckdb, transpiled, type_of
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 

@@ -5,11 +5,11 @@ from contextlib import closing
 import pytest
 
 from operators import interpreter
-from operators.clock_calls import pin_clock, reads_clock
 from operators.dialect import render
 from operators.errors import Unsupported
 from operators.plan import CLOCK, TARGET
 from operators.stages import compile_query
+from operators.text.clock import pin_clock, reads_clock
 from tests.generator import random_case
 from tests.harness import clock_cases
 from tests.harness.duck import DuckEngine, DuckLake

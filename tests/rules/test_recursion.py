@@ -7,8 +7,8 @@ from operators import limits
 from operators.errors import RunawayRecursion, Unsupported
 from operators.explanation import describe
 from operators.plan import TARGET, Loop
-from operators.recursive_text import for_analysis
 from operators.stages import compile_query
+from operators.text.recursion import for_analysis
 from tests.harness.duck import DuckLake
 from tests.harness.rows import assert_same_table
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from checkpoints.frontier import choose_cut
 from operators import bounds
-from operators.monotony import why_not_monotone
+from operators.text.monotony import why_not_monotone
 from streamer import DefinitionError, Settings, schedule
 from streamer.catalog import schema
 from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup

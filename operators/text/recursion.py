@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from operators.dialect import parse
 from operators.errors import Unsupported
-from operators.tokens import edited, tokens_of, words_of
+from operators.text.tokens import edited, tokens_of, words_of
 
 
 def refers_to_itself(cte: exp.Expr) -> bool:
