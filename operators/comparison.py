@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from operators import types
-from operators.exactness import each, entries, exact_value, field
-from operators.expressions import Column, Item, call, cast, sql
-from operators.netting import COPIES, counted, repeated
+from operators.exactness import exact_value
+from operators.expressions import Column, Item, call, cast, each, entries, sql, struct_field
 from operators.plan import Materialise, Plan, tally_of
-from operators.relation import Relation, union
+from operators.planner.netting import COPIES, counted, repeated
+from operators.planner.relation import Relation, union
 from operators.strategies.strategy import Check
 from operators.types import Kind, Type
 
 TOLERANCE = 1e-9
 """Two doubles are equal if they differ by no more than this times the larger of 1 and their magnitudes."""
 
-DIFFERENCE = "_st_difference"
+_DIFFERENCE = "_st_difference"
 _NUMBERS = Column("_st_numbers", types.array(types.DOUBLE))
 _RANK = Column("_st_rank", types.INT)
 
@@ -39,10 +39,10 @@ def compare(check: Check) -> Comparison:
     difference = counted(union([check.expected.signed(+1), check.actual.signed(-1)]))
     if check.is_subset:
         difference = difference.where(sql("n < 0", n=COPIES))
-    steps = [_tallied(DIFFERENCE, difference)]
+    steps = [_tallied(_DIFFERENCE, difference)]
     columns = check.expected.columns
     if any(column.type.contains(Kind.FLOAT) for column in columns) and not check.is_subset:
-        steps.append(_tallied("_st_distant", _distant(Relation.materialised(DIFFERENCE, difference.columns), columns)))
+        steps.append(_tallied("_st_distant", _distant(Relation.materialised(_DIFFERENCE, difference.columns), columns)))
     return Comparison((*check.steps, *steps), tally_of(steps[-1].name, "missing"), tally_of(steps[-1].name, "extra"))
 
 
@@ -112,8 +112,10 @@ def _shape(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
         return _shape(*entries(value, type), depth)
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
-        return each(value, element, _shape(element, type.parts[0][1], depth + 1))
-    return call("struct", sql("v IS NULL", v=value), *(_shape(field(value, n), part, depth) for n, part in type.parts))
+        return each(value, element, _shape(element, type.element, depth + 1))
+    return call(
+        "struct", sql("v IS NULL", v=value), *(_shape(struct_field(value, n), part, depth) for n, part in type.parts)
+    )
 
 
 def _numbers(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
@@ -124,9 +126,9 @@ def _numbers(value: exp.Expr, type: Type, depth: int) -> exp.Expr:
         return _numbers(*entries(value, type), depth)
     if type.kind is Kind.ARRAY:
         element = exp.to_identifier(f"_st_e{depth}")
-        nested = each(value, element, _numbers(element, type.parts[0][1], depth + 1))
+        nested = each(value, element, _numbers(element, type.element, depth + 1))
         return sql("concat(zero, coalesce(flatten(v), zero))", v=nested, zero=call("array", cast(0, types.DOUBLE)))
     return call(
         "concat",
-        *(_numbers(field(value, n), part, depth) for n, part in type.parts if part.contains(Kind.FLOAT)),
+        *(_numbers(struct_field(value, n), part, depth) for n, part in type.parts if part.contains(Kind.FLOAT)),
     )

@@ -1,6 +1,6 @@
 """The limits on a query, and on how far its recursion may run. All are far above what real queries need.
 
-One more, `expressions.MAX_EXPRESSION`, is checked where expressions are built.
+Two more stand where they are checked: `expressions.MAX_EXPRESSION` and `binding.grouping_sets.MAX_SETS`.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ import sys
 
 from operators.errors import RunawayRecursion, TooComplex
 from operators.plan import Loop
-from operators.tokens import tokens_of, words_of
-from operators.traversal import walk
+from operators.text.tokens import tokens_of, words_of
 from operators.tree import BinaryJoin, InnerJoin, Node
+from operators.tree.traversal import walk
 
 MAX_LENGTH = 500_000
 """Characters, with views written out."""

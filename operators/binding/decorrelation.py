@@ -24,12 +24,10 @@ from sqlglot import exp
 from operators.binding.cardinality import value_over_no_rows
 from operators.binding.domain import Domain
 from operators.binding.pulled import Pulled, extended
-from operators.conditions import terms_of
+from operators.conditions import Equality, equalities, terms_of
 from operators.errors import Unsupported
 from operators.exactness import identical
 from operators.expressions import Column, Item, all_of, call, columns_of, passed, split, sql, substitute
-from operators.planner import Equality, equalities
-from operators.traversal import walk
 from operators.tree import (
     Aggregate,
     Filter,
@@ -43,6 +41,7 @@ from operators.tree import (
     Union,
     Window,
 )
+from operators.tree.traversal import walk
 from operators.types import Kind, Type
 
 if TYPE_CHECKING:
@@ -269,7 +268,7 @@ def _partitioned(window: exp.Expr, keys: Iterable[Column]) -> exp.Expr:
 def _matches_one_group(outer: Type, inner: Type) -> bool:
     """Under a coercion, one value can equal several that differ from each other: 1 equals both '1' and '01'."""
     if outer == inner:
-        return not inner.contains(Kind.MAP, Kind.VARIANT)
+        return inner.has_equality
     if not {outer.kind, inner.kind} <= {Kind.INTEGER, Kind.DECIMAL}:
         return False
     digits = max(20 if type.kind is Kind.INTEGER else type.precision - type.scale for type in (outer, inner))

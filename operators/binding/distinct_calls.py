@@ -17,10 +17,9 @@ from sqlglot import exp
 
 from operators import functions, types
 from operators.binding.scope import Context
-from operators.expand import Expand, Mask
-from operators.expressions import Column, Item, all_of, call, columns_of, null, sql
+from operators.expressions import Column, Item, call, columns_of, null
 from operators.strategies.calls import is_accumulated, parts_of
-from operators.tree import Aggregate, Node, Project, Union
+from operators.tree import Aggregate, Expand, Mask, Node, Project, Union
 from operators.types import Kind
 
 _MAX_ARGUMENTS = 62
@@ -37,7 +36,7 @@ def aggregate(node: Node, keys: Sequence[Column], calls: Sequence[Item], context
     if not 0 < len(distinct) <= _MAX_ARGUMENTS or not all(is_accumulated(value) for _, value in others):
         return plain
     extended, columns = context.binder.extend(node, [("distinct", value) for value in distinct])
-    if any(not column.type.is_storable or column.type.contains(Kind.MAP, Kind.VARIANT) for column in columns):
+    if not all(column.type.is_storable and column.type.has_equality for column in columns):
         return plain
     rows, columns = _distinct_values(extended, keys, columns, context)
     stored = dict(zip(distinct, columns, strict=True))
@@ -57,7 +56,6 @@ def _distinct_argument(value: exp.Expr, context: Context) -> exp.Expr | None:
     parts = parts_of(value)
     if parts is None or not parts.is_distinct:
         return None
-    conditions = [] if parts.condition is None else [parts.condition]
     argument = parts.arguments[0]
     # Spark casts text to the function's type first, and '1' and '1.0' are then one value.
     if parts.name != "count" and context.binder.type_of(argument).kind in (Kind.STRING, Kind.COLLATED):
@@ -65,10 +63,9 @@ def _distinct_argument(value: exp.Expr, context: Context) -> exp.Expr | None:
     if len(parts.arguments) > 1:
         if parts.name != "count":
             return None
-        conditions += [sql("x IS NOT NULL", x=part) for part in parts.arguments]
         fields = (exp.Alias(this=part, alias=exp.to_identifier(f"f{n}")) for n, part in enumerate(parts.arguments))
         argument = call("struct", *fields)
-    return sql("CASE WHEN kept THEN x END", kept=all_of(conditions), x=argument) if conditions else argument
+    return parts.where_seen(argument)
 
 
 def _distinct_values(

@@ -8,9 +8,8 @@ from sqlglot import exp
 
 from operators.binding.scope import Bound, Context, allow_only
 from operators.errors import Unsupported
-from operators.expressions import Column, cast, passed
-from operators.recursive_text import mentions
-from operators.traversal import fed_by
+from operators.expressions import Column, as_type, passed
+from operators.text.recursion import mentions
 from operators.tree import (
     Aggregate,
     BinaryJoin,
@@ -24,6 +23,7 @@ from operators.tree import (
     Recursion,
     Union,
 )
+from operators.tree.traversal import fed_by
 from operators.types import Kind
 
 
@@ -43,7 +43,7 @@ def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
     outputs = fresh()
     if any(entry.column.name in binder.widths for entry in anchor.scope.visible):
         raise Unsupported("a CHAR column in a recursive query is not maintained incrementally: CAST it to STRING")
-    if is_distinct and any(column.type.contains(Kind.MAP, Kind.VARIANT) for column in outputs):
+    if is_distinct and not all(column.type.has_equality for column in outputs):
         raise Unsupported("a recursive UNION of maps or variants is not maintained incrementally")
     key = f"_st_previous_{outputs[0].name}"
     previous = Previous(key, tuple(zip(fresh(), (column.name for column in outputs), strict=True)), name)
@@ -68,7 +68,7 @@ def _typed_as(outputs: tuple[Column, ...], side: Bound) -> Project:
     pairs = list(zip(outputs, columns, strict=True))
     if any(to.type != own.type and to.type.contains(Kind.VOID) for to, own in pairs):
         raise Unsupported("a NULL in the anchor of a recursive query needs a CAST")
-    return Project(side.node, tuple((to, own.ref if own.type == to.type else cast(own, to.type)) for to, own in pairs))
+    return Project(side.node, tuple((to, as_type(own, to.type)) for to, own in pairs))
 
 
 def _without_distinct(step: Node) -> Node:

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from operators.binding.generators import Generator
 from operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
-from operators.binding.limits import LIMITING, SortTerm, bind_limit, sort_terms
+from operators.binding.ordering import SortTerm, bind_limit, sort_terms
 from operators.binding.outputs import Outputs
 from operators.binding.scalars import bind_scalar
 from operators.binding.scope import Bound, Context, allow_only
@@ -18,9 +18,9 @@ from operators.binding.spellings import refuse_column_named_all
 from operators.binding.tables import bind_from
 from operators.binding.time_windows import with_time_window
 from operators.binding.windows import bind_windows, inline_named_windows
+from operators.dialect import LIMITING
 from operators.errors import Unsupported
-from operators.expressions import columns_of, passed
-from operators.expressions import replace as replace_nodes
+from operators.expressions import columns_of, passed, replace_parts
 from operators.tree import Aggregate, Node, Project
 
 _UNDERSTOOD = (
@@ -138,7 +138,7 @@ def _finish(
     def reuse(part: exp.Expr) -> exp.Expr | None:
         return selected[part].ref if part in selected else None
 
-    terms = [replace(term, value=replace_nodes(term.value, reuse)) for term in terms]
+    terms = [replace(term, value=replace_parts(term.value, reuse)) for term in terms]
     if distinct := syntax.args.get("distinct"):
         if distinct.args.get("on"):
             raise Unsupported("DISTINCT ON is not maintained incrementally")

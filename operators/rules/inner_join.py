@@ -12,14 +12,16 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import all_of, can_fail
-from operators.planner import Planner, Probe, equalities, matching
-from operators.relation import Relation, union
+from operators.conditions import can_fail, equalities
+from operators.expressions import all_of
+from operators.planner import Planner
+from operators.planner.probes import Probe, matching
+from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
 from operators.rules.join_order import JoinGraph
 from operators.rules.linear import safe_for
-from operators.traversal import plain_scan
 from operators.tree import InnerJoin, Node
+from operators.tree.traversal import plain_scan
 
 
 @whole.register

@@ -10,13 +10,15 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.expressions import can_fail, only_compares, split, substitute
+from operators.conditions import can_fail, only_compares
+from operators.expressions import split, substitute
 from operators.functions import name_of
-from operators.planner import Planner, Probe, matching
-from operators.relation import Relation, union
+from operators.planner import Planner
+from operators.planner.probes import Probe, matching
+from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
-from operators.traversal import plain_scan
 from operators.tree import Filter, Generate, Project, Union
+from operators.tree.traversal import plain_scan
 
 # A key can double at each projection that it passes. One this large narrows no read, and is left out.
 _MAX_KEY_SIZE = 500
@@ -79,22 +81,24 @@ def _(node: Project, planner: Planner) -> Relation | None:
     return change and safe_for(change, planner, *(value for _, value in node.items)).project(node.items)
 
 
+def _generated(node: Generate, rows: Relation) -> Relation:
+    return rows.generate(node.generator, node.outputs, outer=node.is_outer)
+
+
 @whole.register
 def _(node: Generate) -> Relation:
-    return whole(node.input).generate(node.generator, node.outputs, outer=node.is_outer)
+    return _generated(node, whole(node.input))
 
 
 @lookup_rule.register
 def _(node: Generate, probe: Probe, planner: Planner) -> Relation:
-    return lookup(node.input, probe, planner).generate(node.generator, node.outputs, outer=node.is_outer)
+    return _generated(node, lookup(node.input, probe, planner))
 
 
 @delta_rule.register
 def _(node: Generate, planner: Planner) -> Relation | None:
     change = delta(node.input, planner)
-    return change and safe_for(change, planner, node.generator).generate(
-        node.generator, node.outputs, outer=node.is_outer
-    )
+    return change and _generated(node, safe_for(change, planner, node.generator))
 
 
 @whole.register

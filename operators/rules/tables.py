@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from operators.planner import Planner, Probe
-from operators.relation import Relation
+from operators.planner import Planner
+from operators.planner.probes import Probe
+from operators.planner.relation import Relation
 from operators.rules.dispatch import delta_rule, lookup_rule, whole
 from operators.tree import Constant, Scan
 
@@ -15,7 +16,7 @@ def _(node: Scan) -> Relation:
 
 @lookup_rule.register
 def _(node: Scan, probe: Probe, planner: Planner) -> Relation:
-    return whole(node) if planner.is_small(node.source) else planner.bounded(node.source, node.fields, probe)
+    return planner.bounded(node.source, node.fields, probe)
 
 
 @delta_rule.register

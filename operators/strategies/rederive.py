@@ -13,11 +13,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from operators.conditions import same_values
 from operators.expressions import Column, all_of, call, passed, sql
-from operators.netting import COPIES, counted, netted
-from operators.plan import TARGET, WEIGHT, tally_of
-from operators.planner import Equality, Planner, matching
-from operators.relation import Relation, union
+from operators.plan import TARGET, WEIGHT
+from operators.planner import Planner
+from operators.planner.netting import COPIES, counted, netted
+from operators.planner.probes import matching
+from operators.planner.relation import Relation, union
 from operators.rules import lookup, whole
 from operators.strategies.rounds import LEVEL, PENDING, Rounds, pending
 
@@ -48,8 +50,7 @@ class Rederive(Rounds):
             more = resting_on(self._next(rows, planner))
             return union([pending(rows, False), pending(_among(more, rows, self.node.columns, "ANTI"))])
 
-        assert seeds.origin is not None
-        any_lost = frozenset([tally_of(seeds.origin.relation, "lost")])
+        any_lost = frozenset([seeds.tally("lost")])
         first = resting_on(seeds.where(sql("w < 0", w=WEIGHT))).only_if(any_lost)
         return self.loop("deleted", pending(first), advance, planner).keep(self.columns)
 
@@ -59,7 +60,7 @@ class Rederive(Rounds):
         A row that was not stored had none before, so the seeds count all that it has.
         """
         columns = self.node.columns
-        _, probe = planner.probe(deleted, [Equality(c.ref, c.ref, True) for c in columns], self.node.label)
+        _, probe = planner.probe(deleted, same_values(columns, columns), self.node.label)
         found = [matching(lookup(part, probe, planner), probe).signed(+1) for part in (self.anchor, self.step)]
         lost = self.derived(deleted.signed(-1), planner)
         total = union([_among(seeds, deleted, columns, "ANTI"), *found, lost])
@@ -91,8 +92,7 @@ class Rederive(Rounds):
         """The rows, settled if that was worth a step, and the stored rows that may equal them."""
         if planner.is_small(TARGET):
             return rows, self.stored()
-        pairs = [Equality(column.ref, column.ref, True) for column in self.node.columns]
-        rows, probe = planner.probe(rows, pairs, self.node.label)
+        rows, probe = planner.probe(rows, same_values(self.node.columns, self.node.columns), self.node.label)
         return rows, matching(planner.bounded(TARGET, list(self.field_names().items()), probe), probe)
 
 

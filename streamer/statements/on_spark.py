@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from cdc.spelling import quote
 from operators.errors import Unsupported
-from operators.references import replace_tables
+from operators.text.tables import replace_tables
 from streamer.definitions.names import TableName
 from streamer.errors import DefinitionError
 from streamer.queries.sources import is_helper

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pyspark.sql import SparkSession
 
 from operators.errors import Unsupported
-from operators.references import replace_tables
+from operators.text.tables import replace_tables
 from streamer.spark import jvm
 from streamer.spark.frames import frame
 

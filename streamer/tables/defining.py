@@ -7,8 +7,8 @@ from typing import get_args
 
 from cdc.spelling import quote
 from operators.errors import Unsupported
-from operators.recursive_text import for_analysis
-from operators.references import replace_tables
+from operators.text.recursion import for_analysis
+from operators.text.tables import replace_tables
 from streamer import progress
 from streamer.catalog.graph import cycle_error
 from streamer.catalog.records import Definition, StreamTable

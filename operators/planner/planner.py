@@ -1,4 +1,4 @@
-"""The steps of one plan as they are made, and the keys by which one relation narrows the read of another."""
+"""The steps of one plan as they are made."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from operators.bounds import can_bound
-from operators.expressions import Column, Names, all_of, columns_of, only_compares, passed, split, substitute
-from operators.netting import netted
+from operators.conditions import Equality, only_compares
+from operators.expressions import Column, Names, passed, split, substitute
 from operators.plan import WEIGHT, Bounds, Materialise, Narrow, Step, Within, changes_of, tally_of
-from operators.relation import Relation
-from operators.traversal import scans, shared, walk
+from operators.planner.netting import netted
+from operators.planner.probes import Key, Probe
+from operators.planner.relation import Relation
 from operators.tree import Filter, Node, Scan
+from operators.tree.traversal import scans, shared, walk
 from operators.types import Kind, Type
 
 SMALL_TABLE_BYTES = 8 << 20
@@ -38,35 +40,6 @@ class Situation:
     """Whether the changes are direct, and no row went."""
     is_ansi: bool = False
     """Whether an overflow fails the plan, so that no step need look for the NULL that it would else leave."""
-
-
-@dataclass(frozen=True)
-class Key:
-    """An expression over the rows to be read, which must equal a column of the rows that ask."""
-
-    target: exp.Expr
-    value: Column
-    null_safe: bool = False
-
-    @property
-    def condition(self) -> exp.Expr:
-        return (exp.NullSafeEQ if self.null_safe else exp.EQ)(this=self.target, expression=self.value.ref)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A request for the rows that match some row of `asking` on all the keys.
-
-    `operator` is who asks: it is named in `rescanned` if no key can narrow the read.
-    """
-
-    asking: Relation
-    keys: tuple[Key, ...]
-    operator: str
-
-    def on(self, node: Node) -> Probe:
-        """The probe with only the keys that this node's columns can answer."""
-        return replace(self, keys=tuple(k for k in self.keys if set() < columns_of(k.target) <= node.names))
 
 
 class Planner:
@@ -123,7 +96,12 @@ class Planner:
 
     def _sifted(self, changes: Relation, scan: Scan, fields: Mapping[str, Column]) -> Relation:
         """Less the rows that the source's one reader will drop, as far as finding them cannot fail."""
-        readers = [node for node in self._nodes for child in node.inputs if getattr(child, "source", "") == scan.source]
+        readers = [
+            node
+            for node in self._nodes
+            for child in node.inputs
+            if isinstance(child, Scan) and child.source == scan.source
+        ]
         if len(readers) != 1 or not isinstance(readers[0], Filter):
             return changes
         copies = [(column, fields[field].ref) for column, field in scan.fields]
@@ -131,7 +109,9 @@ class Planner:
         return changes.where(*(substitute(term, copies) for term in safe))
 
     def bounded(self, table: str, fields: Sequence[tuple[Column, str]], probe: Probe) -> Relation:
-        """A table's rows, narrowed to the ranges of those keys that are plain columns of it."""
+        """A table's rows, narrowed to the ranges of those keys that are plain columns of it, unless it is small."""
+        if self.is_small(table):
+            return Relation.table(table, fields)
         read = {column.name: (column, field) for column, field in fields}
         direct = [(key, *read[key.target.name]) for key in probe.keys if isinstance(key.target, exp.Column)]
         keys = [
@@ -173,33 +153,3 @@ class Planner:
         asking = settled.select((copy, sources[value]) for copy, value in zip(copies, values, strict=True))
         keys = tuple(Key(pair.other, copy, pair.null_safe) for pair, copy in zip(pairs, copies, strict=True))
         return settled, Probe(asking, keys, operator)
-
-
-@dataclass(frozen=True)
-class Equality:
-    """A condition `own = other`, with one side over the rows at hand and one over the rows to be read."""
-
-    own: exp.Expr
-    other: exp.Expr
-    null_safe: bool = False
-
-
-def equalities(conditions: Iterable[exp.Expr], own: set[str], other: set[str]) -> list[Equality]:
-    """The conditions that equate an expression over one set of columns with one over the other."""
-    found = []
-    for condition in conditions:
-        if isinstance(condition, (exp.EQ, exp.NullSafeEQ)):
-            for left, right in (
-                (condition.this, condition.expression),
-                (condition.expression, condition.this),
-            ):
-                if set() < columns_of(left) <= own and set() < columns_of(right) <= other:
-                    found.append(Equality(left, right, isinstance(condition, exp.NullSafeEQ)))
-    return found
-
-
-def matching(rows: Relation, probe: Probe) -> Relation:
-    """Exactly those of the rows that the probe asks for."""
-    if not probe.keys:
-        return rows.only_if(probe.asking.guards)
-    return rows.join(probe.asking, all_of(key.condition for key in probe.keys), "SEMI")
