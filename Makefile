@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo install test test-system test-operation test-cluster chaos scenarios conformance fuzz acceptance benchmark lint
+.PHONY: demo install test test-quick test-manual test-system test-operation test-cluster chaos scenarios conformance fuzz acceptance benchmark lint
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -18,6 +18,14 @@ $(INSTALLED): pyproject.toml
 # Needs only Python and Java. One process runs the tests that need Spark, beside another with the rest.
 test: $(INSTALLED)
 	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' -n 2 --dist loadgroup $(ARGS)
+
+# No JVM: the units, and every scenario file on DuckDB.
+test-quick: $(INSTALLED)
+	$(BIN)/pytest tests/unit tests/rules/test_scenarios.py -n 2 $(ARGS)
+
+# The README's code, the tutorial and the examples.
+test-manual: $(INSTALLED)
+	$(BIN)/pytest tests/manual $(ARGS)
 
 # Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven and OpenSSL.
 test-system: $(INSTALLED)

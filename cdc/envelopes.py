@@ -79,7 +79,8 @@ def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: s
     )
     for_key, for_value = map(literal, wrappers(row, key))
     return changes.selectExpr(
-        f"IF(op = 't', NULL, concat({for_key}, to_json(named_struct({own}), {_OPTIONS}), '}}')) AS key",
+        # A compacted topic refuses a message with no key, so a truncate has one of NULLs.
+        f"concat({for_key}, to_json(named_struct({own}), {_OPTIONS}), '}}') AS key",
         f"concat({for_value}, to_json({body}, {_OPTIONS}), '}}') AS value",
     )
 

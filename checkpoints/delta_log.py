@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, MapType, StructField, StructType
 
 from checkpoints.entries import MOST_FILES, DataFile, Entry
 from checkpoints.files import Files
@@ -223,3 +224,18 @@ def _follow(files: dict[str, DataFile], entry: Entry) -> bool:
         return False
     files.update((file.path, file) for file in entry.added)
     return True
+
+
+def physical_names(field: StructField, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A column and the fields within it, each with the name that it has in the files, where that is another."""
+    name, types = prefix + field.name, [field.dataType]
+    if (stored := field.metadata.get(PHYSICAL_NAME, field.name)) != field.name:
+        yield name, stored
+    while types:
+        match types.pop():
+            case StructType(fields=parts):
+                yield from (pair for part in parts for pair in physical_names(part, f"{name}."))
+            case ArrayType(elementType=item):
+                types.append(item)
+            case MapType(keyType=key, valueType=value):
+                types += [key, value]

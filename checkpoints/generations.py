@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -72,10 +73,14 @@ class Generation:
         cut = {start.source: start.version - 1 for start in self.starts}
         if batch < 0:
             return cut
-        # Two lines of header, then one for each source. A source that has had nothing yet has a dash.
-        for line in list(self._files.lines(f"{self.location}/offsets/{batch}"))[2:]:
-            if line.startswith("{"):
-                offset = json.loads(line)
-                # A batch holds whole commits. An index of -1 points before a commit, and any other at its end.
-                cut[offset["reservoirId"]] = offset["reservoirVersion"] - (offset["index"] < 0)
+        for offset in offsets(self._files, self.location, batch):
+            # A batch holds whole commits. An index of -1 points before a commit, and any other at its end.
+            cut[offset["reservoirId"]] = offset["reservoirVersion"] - (offset["index"] < 0)
         return cut
+
+
+def offsets(files: Files, checkpoint: str, batch: int) -> list[dict[str, Any]]:
+    """Where a batch of a streaming query ends, in each source that has had anything."""
+    # Two lines of header, then one for each source. The log's second version begins each with the source's name.
+    lines = list(files.lines(f"{checkpoint}/offsets/{batch}"))[2:]
+    return [json.loads(line[line.index("{") :]) for line in lines if "{" in line]

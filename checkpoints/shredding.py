@@ -5,49 +5,79 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from urllib.parse import unquote
 
 from checkpoints.delta_log import DELTA, DeltaLog, Head
 from checkpoints.entries import DataFile, Entry
 
 _NUMBERED = re.compile(r"/_delta_log/(?:\w+/)?\.*(\d{20})\.[^/]+$")
+# VACUUM leaves such a folder alone, so people keep checkpoints and other tables in one.
+_HIDDEN = re.compile(r"(^|/)(?!_change_data/)[_.][^/=]*/")
 
 
-def shred(log: DeltaLog, head: Head, first: int, fence: Callable[[], None], *, is_sole_writer: bool) -> tuple[int, int]:
-    """Keep the versions from `first` on. Give the count of the data files that went, and of those that had to stay.
+@dataclass
+class Shredded:
+    """Counts of data files."""
 
-    Those that stay are in no commit, and young. Unless the caller `is_sole_writer`, a write may yet commit them.
-    """
+    deleted: int = 0
+    young: int = 0
+    """They are in no commit, and stay because a write may yet commit them."""
+    foreign: int = 0
+    """They stay because they are not the table's: in a hidden folder of it, or outside it, as a shallow clone's are."""
+
+
+def shred(log: DeltaLog, head: Head, first: int, fence: Callable[[], None], *, is_sole_writer: bool) -> Shredded:
+    """Keep the versions from `first` on. If the caller `is_sole_writer`, no file is too young to go."""
     none, files = log.java("scala.Option").empty(), log.files
     delta = head.snapshot.deltaLog()
     delta.checkpoint(head.snapshot if first == head.version else delta.getSnapshotAt(first, none, none, False), none)
     listed = list(files.walk(log.location))
     fence()
-    numbered = {place: int(found[1]) for place, _ in listed if (found := _NUMBERED.search(place))}
+    numbered = {place: int(named[1]) for place, _ in listed if (named := _NUMBERED.search(place))}
     # The log is read after the folder, so that a file that was committed meanwhile is known.
     now = log.head() or head
-    needed = {unquote(file.name) for file in log.data_files(head, first)}
-    for version in range(first + 1, now.version + 1):
-        needed |= {unquote(file.name) for file in _named_in(log, version)}
+    later = (file for version in range(first + 1, now.version + 1) for file in _named_in(log, version))
+    root = f"{_bare(log.location)}/"
+    needed = {_within(root, file) for file in (*log.data_files(head, first), *later)}
     earlier = {version for version in numbered.values() if version <= first and log.has_commit(version)}
-    mentioned = {unquote(file.name) for version in earlier for file in _named_in(log, version)}
-    oldest, deleted, left = (time.time() - max(head.retention.total_seconds(), 86_400)) * 1000, 0, 0
-    for place, written_at in listed:
-        name = place.rpartition("/")[2]
-        if written_at is None or not name.endswith(".parquet") or "/_delta_log/" in place or name in needed:
+    mentioned = {_within(root, file) for version in earlier for file in _named_in(log, version)}
+    found = {place[len(log.location) + 1 :]: at for place, at in listed if at is not None}
+    # The log may spell a file's folder in a way that is not known here.
+    unplaced = {_name(path) for path in needed - found.keys()}
+    oldest = (time.time() - max(head.retention.total_seconds(), 86_400)) * 1000
+    counts = Shredded(foreign=sum(path.startswith("/") for path in mentioned | needed))
+    for path, written in found.items():
+        is_data = path in mentioned or (path.endswith(".parquet") and not path.startswith("_delta_log/"))
+        if not is_data or path in needed or _name(path) in unplaced:
             continue
-        if is_sole_writer or name in mentioned or written_at < oldest:
-            files.delete(place)
-            deleted += 1
+        if path not in mentioned and _HIDDEN.search(path):
+            counts.foreign += 1
+        elif is_sole_writer or path in mentioned or written < oldest:
+            files.delete(f"{log.location}/{path}")
+            counts.deleted += 1
         else:
-            left += 1
+            counts.young += 1
     for place, written_at in listed:
         # A partition's folder is named for a value.
         is_spent = written_at is None and "=" in place.rpartition("/")[2] and not files.children(place)
         if is_spent or numbered.get(place, first) < first:
             files.delete(place)
     log.java(f"{DELTA}.DeltaLog").invalidateCache(log.spark._jsparkSession, delta.dataPath())
-    return deleted, left
+    return counts
+
+
+def _within(root: str, file: DataFile) -> str:
+    """A file's path from the table's folder. That of one elsewhere begins with a slash."""
+    return _bare(unquote(file.path)).removeprefix(root)
+
+
+def _bare(location: str) -> str:
+    return re.sub(r"^[\w+.-]+:/+", "/", location)
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def _named_in(log: DeltaLog, version: int) -> list[DataFile]:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from sqlglot import exp
@@ -80,6 +81,9 @@ class Ranges:
             # Past ASCII, the order of Delta's and Parquet's statistics is not everywhere that of the bytes.
             if not all(text.isascii() and text.isprintable() for text in (low, high)):
                 return cls(type, None, has_nulls)
+        # Some writers clamp a decimal's statistics to a long's range, and Delta would then skip the file.
+        if type.kind is Kind.DECIMAL and max(abs(Decimal(low)), abs(Decimal(high))) >= 2**63 - 1:
+            return cls(type, None, has_nulls)
         return cls(type, ((low, high),), has_nulls)
 
     def condition(self, field: str) -> exp.Expr:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, UnsupportedVersionError
 from kafka.protocol.consumer.offsets import IsolationLevel, OffsetSpec
 
 from cdc.faults import Fault
@@ -27,6 +27,8 @@ class Extent:
 
     first: Offsets
     end: Offsets
+    id: str | None = None
+    """What tells it from an earlier topic of its name."""
 
     def start(self, read: Offsets) -> Offsets:
         """Where a reader goes on. A partition that it has not met starts at its first message."""
@@ -35,8 +37,10 @@ class Extent:
     def lag(self, read: Offsets) -> int:
         return sum(max(0, self.end[partition] - offset) for partition, offset in self.start(read).items())
 
-    def loss(self, read: Offsets) -> str | None:
-        """Why a reader cannot go on, if it cannot."""
+    def loss(self, read: Offsets, id: str | None = None) -> str | None:
+        """Why a reader of the topic that had this id cannot go on, if it cannot."""
+        if id and self.id and id != self.id and any(read.values()):
+            return "the topic was made anew"
         for partition, offset in read.items():
             if offset > self.end.get(partition, 0):
                 return f"partition {partition} ends before offset {offset}, so the topic was made anew"
@@ -51,13 +55,11 @@ class Broker:
 
     @cached_property
     def topics(self) -> dict[str, list[int]]:
-        # Asking for a topic by name may create it.
-        described = self._client.describe_topics()
-        return {t["name"]: [p["partition_index"] for p in t["partitions"]] for t in described if not t["is_internal"]}
+        return {name: [part["partition_index"] for part in t["partitions"]] for name, t in self._described.items()}
 
     def extents(self, topics: Collection[str]) -> dict[str, Extent]:
         """Those of the topics that exist."""
-        found = {topic: Extent({}, {}) for topic in topics if self.topics.get(topic)}
+        found = {topic: Extent({}, {}, self._id(topic)) for topic in topics if self.topics.get(topic)}
         for part, answer in self._ask(found, OffsetSpec.EARLIEST).items():
             found[part.topic].first[part.partition] = answer.offset
         for part, answer in self._ask(found, OffsetSpec.LATEST).items():
@@ -69,6 +71,21 @@ class Broker:
         answers = self._ask(topics, OffsetSpec.MAX_TIMESTAMP).values()
         return max((answer.timestamp for answer in answers if answer and answer.offset >= 0), default=None)
 
+    def first_sent(self, topic: str) -> int | None:
+        """The time of the oldest message that a topic still has, in milliseconds."""
+        answers = self._ask([topic], 0).values()
+        return min((answer.timestamp for answer in answers if answer and answer.offset >= 0), default=None)
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        # Asking for a topic by name may create it.
+        return {topic["name"]: topic for topic in self._client.describe_topics() if not topic["is_internal"]}
+
+    def _id(self, topic: str) -> str | None:
+        """A broker that keeps none gives zeros."""
+        id = str(self._described[topic].get("topic_id") or "")
+        return id if id.strip("0-") else None
+
     def _ask(self, topics: Collection[str], what: int) -> dict[Any, Any]:
         parts = {TopicPartition(topic, number): what for topic in topics for number in self.topics.get(topic, ())}
         return dict(self._client.list_partition_offsets(parts, IsolationLevel.READ_COMMITTED)) if parts else {}
@@ -79,6 +96,9 @@ def reaching(connection: Connection) -> Iterator[None]:
     """Turn kafka-python's errors into a fault."""
     try:
         yield
+    except UnsupportedVersionError as error:
+        message = f"Kafka at {connection.servers} is too old: {error}"
+        raise Fault("BROKER_UNAVAILABLE", message, "Streamer needs Kafka 3.0 or later.") from None
     except (KafkaError, OSError) as error:
         cause = connection.without_secrets(str(error))
         raise Fault(

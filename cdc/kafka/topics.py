@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from cdc.kafka.broker import Offsets
 from cdc.kafka.connection import Connection
 from checkpoints.files import Files
+from checkpoints.generations import offsets
 
 _READING = {
     "includeHeaders": "true",
@@ -59,6 +60,5 @@ def open_stream(spark: SparkSession, connection: Connection, starts: Mapping[str
 
 def read_through(files: Files, checkpoint: str, batch: int) -> dict[str, Offsets]:
     """Where a batch of a stream ends in each topic."""
-    # Two lines of header, then the one source's offsets.
-    ends = json.loads(list(files.lines(f"{checkpoint}/offsets/{batch}"))[2])
+    (ends,) = offsets(files, checkpoint, batch)
     return {topic: {int(partition): offset for partition, offset in parts.items()} for topic, parts in ends.items()}

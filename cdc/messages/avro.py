@@ -74,6 +74,8 @@ def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
         found["type"] = schema["connect.type"]
     if kind == "record":
         fields = [_as_connect(field["type"], named) | {"field": field["name"]} for field in schema["fields"]]
+        for own, field in zip(fields, schema["fields"], strict=True):
+            own["default"] = _as_json(field.get("default"), own)
         found |= {"type": "struct", "fields": fields}
     elif kind == "array":
         found["items"] = _as_connect(schema["items"], named)
@@ -82,3 +84,17 @@ def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
     if kind in ("record", "enum", "fixed"):
         named[schema["name"].rpartition(".")[2]] = found
     return found
+
+
+def _as_json(value: Any, schema: dict[str, Any]) -> Any:
+    """A field's default as Connect's JSON has it. Avro spells each byte as a character."""
+    match value, schema["type"]:
+        case str(), "bytes":
+            return base64.b64encode(value.encode("latin-1")).decode()
+        case list(), "array":
+            return [_as_json(item, schema["items"]) for item in value]
+        case dict(), "map":
+            return {key: _as_json(item, schema["values"]) for key, item in value.items()}
+        case dict(), "struct":
+            return {part["field"]: _as_json(value.get(part["field"]), part) for part in schema["fields"]}
+    return value

@@ -20,6 +20,10 @@ from cdc.messages.layouts import Layout
 from cdc.messages.reading import Reading
 
 _MOST_FRAMES = 200
+_FLAT_AND_KEYLESS = (
+    "it is a flattened record with no key, so an update could not find its row: "
+    "add the source again with key=, or with add_json_source to append every record"
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Decoder:
         all_have_keys = keys.keys() == survey.keys.keys() and not survey.has_unkeyed
         parts = [
             Decoding(
-                frame, _fit(frame, layout, shape), keys, shape, self.reading, fills, all_have_keys=all_have_keys
+                frame, _fit(frame, layout, shape, self.reading), keys, shape, self.reading, fills, all_have_keys=all_have_keys
             ).events(framed.where(framed.value_frame == frame))
             for frame, layout in survey.values.items()
         ]
@@ -145,8 +149,12 @@ class Decoder:
         return replace(layout, fields=fields) if wanted and len(fields) == len(wanted) else None
 
 
-def _fit(frame: str, layout: Layout, shape: Shape) -> Layout:
+def _fit(frame: str, layout: Layout, shape: Shape, reading: Reading) -> Layout:
+    if frame == frames.NONE or layout.fault:
+        return layout
+    if reading.format == "debezium" and not shape.key and not layout.is_envelope:
+        return Layout(fault=_FLAT_AND_KEYLESS)
     missing: Sequence[str] = [name for name in shape.key if name.lower() not in map(str.lower, layout.fields)]
-    if missing and frame != frames.NONE and not layout.fault:
+    if missing:
         return Layout(fault=f"it lacks {', '.join(missing)}, of the key")
     return layout

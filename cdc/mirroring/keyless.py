@@ -23,7 +23,9 @@ def judged(events: DataFrame, shape: Shape, progress: Progress) -> DataFrame:
     earlier = f"OVER ({_IN_ORDER} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
     pause = f"processed_at - lag(processed_at) OVER ({_IN_ORDER})"
     is_same_run = f"coalesce(run = lag(run) OVER ({_IN_ORDER}), {pause} <= {_PAUSE_NANOSECONDS})"
-    goes_on = f"half > lag(half) OVER ({_IN_ORDER}) OR ({pause} > 0 AND {is_same_run})"
+    # An older connector's clock has only milliseconds.
+    is_later = f"({pause} > 0 OR ({pause} = 0 AND txn_order > lag(txn_order) OVER ({_IN_ORDER})))"
+    goes_on = f"half > lag(half) OVER ({_IN_ORDER}) OR ({is_later} AND {is_same_run})"
     rows = events.where("op IN ('r', 'c', 'u', 'd', 't') AND fault IS NULL").selectExpr(
         "*",
         f"greatest(max(IF(op = 'r', NULL, position)) {earlier}, {positions.literal(progress.highest)}) AS highest",

@@ -37,6 +37,7 @@ class Progress(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     offsets: dict[int, int] = {}
+    topic_id: str | None = None
     key: tuple[str, ...] | None = None
     is_flattened: bool = False
     frames: tuple[str, ...] = ()

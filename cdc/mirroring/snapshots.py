@@ -12,9 +12,10 @@ from cdc.kafka.broker import Extent, Offsets
 from cdc.mirroring.summary import FIRST_MARKS, LAST_MARKS
 
 _HINT = (
-    "Have the connector take a snapshot, by deleting its offsets or with a blocking snapshot signal, "
-    "and resync when that has ended. An incremental snapshot will not do, since it has no marked start."
+    "Have the connector take a snapshot of the whole table, by deleting its offsets or, for a table with a key, with a "
+    "blocking snapshot signal. Resync when that has ended. An incremental snapshot has no marked start, and will not do."
 )
+_FLATTENED = " Flattened records show a snapshot only under add.fields=op,source.snapshot."
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Snapshot:
     taken_at: int
 
 
-def latest(events: DataFrame, topic: str, extent: Extent, heard_at: int) -> Snapshot:
+def latest(events: DataFrame, topic: str, extent: Extent, heard_at: int, *, is_flattened: bool) -> Snapshot:
     """`heard_at` is the time of the connector's last message in any topic."""
     # One producer sends them all, so its clock orders the partitions.
     time = "sent_at" if len(extent.end) > 1 else "0L"
@@ -45,7 +46,7 @@ def latest(events: DataFrame, topic: str, extent: Extent, heard_at: int) -> Snap
     # If a snapshot's first table has one row, that is marked first and never last. Only a later message tells.
     is_lone = end and end[1] == "first" and rows.where(f"op = 'r' AND sent_at >= {heard_at}").isEmpty()
     if end is None or (end[1] in ("true", "first", "first_in_data_collection") and not is_lone):
-        raise Fault("NO_SNAPSHOT", f"The topic {topic} has no snapshot that has ended.", _HINT)
+        raise Fault("NO_SNAPSHOT", f"The topic {topic} has no snapshot that has ended.", _HINT + _FLATTENED * is_flattened)
     is_other = f"op IN ('c', 'u', 'd', 't') OR snapshot IN {LAST_MARKS}"
     start = last(f"(order < {end[0]} AND ({is_other})) OR (order <= {end[0]} AND snapshot IN {FIRST_MARKS})")
     within = f"op = 'r' AND order <= {end[0]}"

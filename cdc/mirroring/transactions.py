@@ -80,13 +80,17 @@ def passed(before: Transactions, reach: int, last: tuple[str, int] | None) -> Tr
     return before.model_copy(update={"offsets": {0: max(reach, before.offsets.get(0, 0))}, **later})
 
 
-def released(events: DataFrame, ends: DataFrame | None, reach: int, through: Offsets) -> tuple[DataFrame, Offsets]:
-    """The events that can be applied, and the offsets at which the rest begin."""
+def released(events: DataFrame, ends: DataFrame | None, reach: int, through: Offsets, forgotten_before: int) -> tuple[DataFrame, Offsets]:
+    """The events that can be applied, and the offsets at which the rest begin.
+
+    An event sent before `forgotten_before` waits for no END, since retention has taken that.
+    """
     if ends is None:
         marked = events.selectExpr("*", "FALSE AS is_whole")
     else:
         whole = ends.where(f"offset < {reach}").select("txn").distinct().selectExpr("txn", "TRUE AS is_whole")
         marked = events.join(whole, "txn", "left").fillna({"is_whole": False})
+    marked = marked.withColumn("is_whole", F.expr(f"is_whole OR (txn IS NOT NULL AND sent_at < {forgotten_before})"))
     each = "OVER (PARTITION BY partition)"
     marked = marked.selectExpr(
         "*",

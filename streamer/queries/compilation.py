@@ -11,7 +11,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from checkpoints.delta_log import PHYSICAL_NAME
+from checkpoints.delta_log import physical_names
 from operators.errors import Unsupported
 from operators.lowering.quantifiers import EXTREME
 from operators.stages import Program, Stage, snapshot_stage
@@ -100,11 +100,11 @@ class CompiledQuery:
         """What a stage's frontier records. Under column mapping, a name can come to mean another column."""
         read = {(scan.source, name) for scan in stage.scans for _, name in scan.fields}
         physical = [
-            (column.name, stored_as)
+            pair
             for source in self.sources
             for column in source.schema.fields
-            if (stored_as := column.metadata.get(PHYSICAL_NAME, column.name)) != column.name
-            and (stage is self.snapshot or (source.view, column.name) in read)
+            if stage is self.snapshot or (source.view, column.name) in read
+            for pair in physical_names(column)
         ]
         facts = [stage.digest, self.definition.settings, physical, self.resolution.functions]
         facts += [self.resolution.python] if self.resolution.python else []

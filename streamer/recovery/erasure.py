@@ -128,11 +128,13 @@ class Eraser:
         workspace, folder = self._workspace, self._workspace.home.shown(location)
         progress.report(f"Purging {folder}")
         head, fence = Heads(workspace).of(location), self._catalog.locks.fence
-        deleted, left = shred(workspace.log(location), head, first, fence, is_sole_writer=is_sole_writer)
+        counts = shred(workspace.log(location), head, first, fence, is_sole_writer=is_sole_writer)
         workspace.forget_logs(location)
-        report.files_deleted += deleted
-        if left:
-            report.beyond.append(f"{left} files in {folder} that no commit names, since a write may be under way")
+        report.files_deleted += counts.deleted
+        if counts.young:
+            report.beyond.append(f"{counts.young} files in {folder} that no commit names: a write may be under way")
+        if counts.foreign:
+            report.beyond.append(f"{counts.foreign} files in hidden folders of {folder}, or that it reads from elsewhere")
 
     def _forget(self, tables: Sequence[StreamTable], mirrored: Source | None) -> None:
         self._catalog.refreshes.forget_errors([table.uid for table in tables])

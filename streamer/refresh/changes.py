@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import TimestampType
 
 from cdc import feed
 from cdc.feed import CHANGE_TYPE, Changes
@@ -96,12 +97,15 @@ class ChangeReader:
     def _feed(self, version: Version, changes: Changes) -> DataFrame:
         head, session, batch = version.head, version.log.spark, self._batch
         key = head.id, head.schema_json, changes.after, changes.through
-        if batch and batch.holds(head.id, changes.after, changes.through):
+        # Each reader takes a partition's timestamp to be in its own session's time zone.
+        can_share = not any(head.schema[name].dataType == TimestampType() for name in head.partition_columns)
+        is_small = changes.size is not None and changes.size <= _SHARED_BYTES
+        if can_share and batch and batch.holds(head.id, changes.after, changes.through):
             # Tables that run side by side must find it computed. A lone one computes it on its way.
             is_shared = sum(self._readers[start] for start in batch.after.items()) > 1
             rows = self._scan(None).get(lambda: jvm.adopt(session, batch.rows).localCheckpoint(eager=is_shared))
             rows = batch.feed(jvm.adopt(session, rows), head.id)
-        elif self._readers[head.id, changes.after] > 1 and changes.size is not None and changes.size <= _SHARED_BYTES:
+        elif can_share and is_small and self._readers[head.id, changes.after] > 1:
             rows = self._scan(key).get(lambda: feed.read_changes(version.log, head, changes).localCheckpoint())
             rows = jvm.adopt(session, rows)
         else:

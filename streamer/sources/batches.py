@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,14 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame
 
 from cdc.faults import Fault
+from cdc.kafka import broker
 from cdc.kafka.broker import Extent, Offsets
 from cdc.kafka.connection import Connection
 from cdc.kafka.topics import Topic
 from cdc.messages.decoder import Decoder
 from cdc.messages.reading import Reading
 from cdc.mirroring import transactions
+from cdc.mirroring.progress import Progress
 from streamer import progress
 from streamer.catalog.records import HALF_DONE, LOADING, Source
 from streamer.errors import StreamerError
@@ -28,6 +31,9 @@ from streamer.spark import settings
 from streamer.workspace.sessions import Workspace
 
 _SMALL_BATCH = 20_000
+# The longest that a connector is taken to spend between an event and the end of its transaction.
+_SENDING_MS = 3_600_000
+_RESYNC = "Have the connector take a new snapshot, then use resync_source."
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Ingestion:
     is_outdated: bool = False
     """Whether the query must start again, for a topic that it lacks or an offset that it has passed."""
     _decoders: dict[str, Decoder] = field(default_factory=dict)
+    _first_sent: dict[tuple[str, int], int | None] = field(default_factory=dict)
 
     def decoder(self, source: Source) -> Decoder:
         if source.uid not in self._decoders:
@@ -100,7 +107,7 @@ class Ingestion:
         with self._guarded(source):
             mirror = Mirror(self.workspace, source)
             mirror.check_intact()
-            check_kept(source, mirror.progress.offsets, batch.extents[name])
+            check_kept(source, mirror.progress, batch.extents[name])
             intake = Intake(mirror, self.decoder(source), batch.extents[name], frozen)
             through = batch.through.get(name, {})
             intake.through = intake.after | through
@@ -130,6 +137,9 @@ class Ingestion:
             if not (intake and intake.is_flattened):
                 state, events = (intake.progress, intake.events) if intake else (source.progress, None)
                 members.append(transactions.Member(source.kafka.topic or "", state, events, len(own.end) if own else 1))
+        if any(member.progress.transactions.offsets.get(0, 0) > extent.end[0] for member in members):
+            message = f"The transaction topic {topic} ends before what has been read of it, so it was made anew."
+            raise Fault("OFFSETS_LOST", message, _RESYNC)
         start = max(extent.first[0], min((m.progress.transactions.offsets.get(0, 0) for m in members), default=0))
         ends, reach = None, start
         if (end := batch.through[topic][0]) > start:
@@ -139,11 +149,21 @@ class Ingestion:
             ends = transactions.endings(decoder, frozen(decoder.framed(decoder.topic.read({0: start}, {0: end}))))
             reach = transactions.reach(ends := frozen(ends), members, topic, end)
         last = transactions.last_before(ends, reach) if ends is not None else None
+        forgotten_before = self._forgotten_before(topic, extent)
         for intake in intakes.values():
-            intake.hold(ends, reach)
+            intake.hold(ends, reach, forgotten_before)
             intake.progress = intake.progress.changed(
                 transactions=transactions.passed(intake.progress.transactions, reach, last)
             )
+
+    def _forgotten_before(self, topic: str, extent: Extent) -> int:
+        """The time before which the transaction topic no longer has the ends of events' transactions."""
+        if not (first := extent.first[0]):
+            return -1
+        if first < extent.end[0] and self._first_sent.get((topic, first)) is None:
+            with broker.connected(self.connection) as cluster:
+                self._first_sent = {(topic, first): cluster.first_sent(topic)}
+        return (self._first_sent.get((topic, first)) or int(time.time() * 1000)) - _SENDING_MS
 
     def _record(self, intakes: Sequence[Intake], topic: str | None, batch: TopicBatch) -> None:
         furthest = max((intake.mirror.progress.transactions.offsets.get(0, 0) for intake in intakes), default=0)
@@ -188,7 +208,7 @@ class Ingestion:
         self.errors[source.name].__cause__ = failure
 
 
-def check_kept(source: Source, offsets: Offsets, extent: Extent) -> None:
-    if why := extent.loss(offsets):
+def check_kept(source: Source, read: Progress, extent: Extent) -> None:
+    if why := extent.loss(read.offsets, read.topic_id):
         message = f"{source.name} has lost its place in topic {source.kafka.topic}: {why}."
-        raise Fault("OFFSETS_LOST", message, "Have the connector take a new snapshot, then use resync_source.")
+        raise Fault("OFFSETS_LOST", message, _RESYNC)

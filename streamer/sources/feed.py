@@ -108,7 +108,7 @@ class Feed:
             try:
                 mirror, topic = Mirror(self._workspace, source), source.kafka.topic or ""
                 mirror.check_intact()
-                check_kept(source, mirror.progress.offsets, extents.get(topic, Extent({}, {})))
+                check_kept(source, mirror.progress, extents.get(topic, Extent({}, {})))
             except ledger.FAILURES as failure:
                 self.ingestion.errors[source.name] = ledger.failed(self._workspace, source, failure)
                 continue

@@ -44,7 +44,7 @@ class Intake:
         assert isinstance(mirror.source.definition, KafkaSource)
         self.mirror = mirror
         self.definition = mirror.source.definition
-        self.progress = mirror.progress
+        self.progress = mirror.progress.changed(topic_id=extent.id)
         self.after = self.through = extent.start(self.progress.offsets)
         self.events: DataFrame | None = None
         self.stop: Fault | None = None
@@ -90,11 +90,11 @@ class Intake:
         if self.definition.on_error == "stop" and (firsts := self.summary.first_faults):
             self._stop_at(firsts, self._fault_at(*min(firsts.items())))
 
-    def hold(self, ends: DataFrame | None, reach: int) -> None:
+    def hold(self, ends: DataFrame | None, reach: int, forgotten_before: int) -> None:
         """Leave the events of the transactions that are not whole for a later batch."""
         if self.events is not None and self.summary.total("in_transactions"):
             fresh = self.events if self._shape.key else self.events.where(f"offset >= {max(self.after.values())}")
-            events, self.through = transactions.released(fresh, ends, reach, self.through)
+            events, self.through = transactions.released(fresh, ends, reach, self.through, forgotten_before)
             self._set(self._frozen(events if self._shape.key else events.union(self._looked_back(self.events))))
 
     def apply(self) -> None:
@@ -132,7 +132,7 @@ class Intake:
         self.progress = old if self.mirror.head else fresh
         if not self._decode(self._extent.first, self._extent.end, None, is_resync=True) or self.events is None:
             raise Fault("NO_SNAPSHOT", f"The topic {self._topic.name} is empty.", "Have the connector take a snapshot.")
-        found = snapshots.latest(self.events, self._topic.name, self._extent, heard_at)
+        found = snapshots.latest(self.events, self._topic.name, self._extent, heard_at, is_flattened=self.is_flattened)
         self._set(reads := found.reads)
         if firsts := self.summary.first_faults:
             raise self._fault_at(*min(firsts.items()))
@@ -142,6 +142,7 @@ class Intake:
         progress = Progress(
             **kept,
             offsets=found.ends,
+            topic_id=self._extent.id,
             epoch=old.epoch + 1,
             events=old.events + self.summary.total("events"),
             committed_at=found.taken_at,

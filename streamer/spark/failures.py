@@ -33,7 +33,9 @@ def describe(error: BaseException) -> str:
     """The cause of a failure in a few lines."""
     text = _innermost(error)
     if "Traceback (most recent call last)" in text:
-        return "A Python function raised " + [line for line in text.splitlines() if re.match(r"[\w.]+:", line)][-1]
+        # An exception with no message is only its name.
+        raised = [line for line in text.splitlines() if re.match(r"[\w.]+(:|$)", line)]
+        return f"A Python function raised {raised[-1] if raised else 'an exception'}"
     # After the message come the plan, the stack and the stage's retries.
     text = re.split(r";\n|\n\s+at |\n\nJVM stacktrace|\n\nDriver stacktrace", text, maxsplit=1)[0]
     return re.sub(r" ?SQLSTATE: \w+;?", "", text).strip()[:1500]

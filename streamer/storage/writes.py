@@ -146,7 +146,9 @@ class Write:
             return
         set_properties(self._log, {CHANGE_FEED: "false"})
         try:
-            set_properties(self._log, {COLUMN_MAPPING: "name"})
+            # Delta allows no change from one mode to another.
+            if self._head.properties.get(COLUMN_MAPPING, "none") == "none":
+                set_properties(self._log, {COLUMN_MAPPING: "name"})
             self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
         finally:
             set_properties(self._log, {CHANGE_FEED: "true"})

@@ -91,6 +91,13 @@ def test_flattened_records_in_each_delete_mode(t, has_schemas):
     assert t.after(*rewritten, *tombstones, table.flat((4, "b"), __deleted="false")) == [(4, "b")]
 
 
+def test_a_flattened_update_with_no_key_is_not_taken_for_a_new_row(t):
+    t.send(Table(key=()).flat((1, "a")))
+    t.add()
+    with pytest.raises(SourceError, match="flattened record with no key"):
+        t.after()
+
+
 def test_plain_json_is_appended_or_upserted(st, kafka, mirrored):
     t, own = mirrored(), {"bootstrap_servers": kafka.servers, "schema": "id STRING, op STRING, price DECIMAL(30,2)"}
     big = b'{"id": "x", "op": "buy", "price": 12345678901234567890.12}'
@@ -121,6 +128,8 @@ def test_avro_is_read_by_the_registrys_schemas(t):
     price = {"type": "bytes", "logicalType": "decimal", "scale": 2, "precision": 10}
     schemas = {1: record("Key", id="int"), 2: envelope(id="int", price=price)}
     schemas[3] = envelope(id="int", price=price, day=["null", {"type": "int", "connect.name": "io.debezium.time.Date"}])
+    added = schemas[3]["fields"][0]["type"][1]["fields"]
+    added.append({"name": "fee", "type": price, "default": "\u00ff"})
 
     def framed(number, value):
         body = io.BytesIO()
@@ -141,11 +150,11 @@ def test_avro_is_read_by_the_registrys_schemas(t):
         threading.Thread(target=registry.serve_forever, daemon=True).start()
         t.send(event(2, "c", 1, 1, price=Decimal("-3.25")), event(2, "c", 2, 2, price=Decimal(1)))
         t.add(schema_registry=f"http://{LOOPBACK}:{registry.server_port}")
-        rows = t.after(event(3, "c", 3, 3, price=Decimal(2), day=1), event(3, "d", 4, 2))
+        rows = t.after(event(3, "c", 3, 3, price=Decimal(2), day=1, fee=Decimal(1)), event(3, "d", 4, 2))
         with pytest.raises(SourceError, match="offset 4"):
             t.after((None, framed(1, {"id": 1})[:4] + b"\3\xff\xff"))
         registry.shutdown()
-    assert rows == [(1, Decimal("-3.25"), None), (3, Decimal(2), date(1970, 1, 2))]
+    assert rows == [(1, Decimal("-3.25"), None, Decimal("-0.01")), (3, Decimal(2), date(1970, 1, 2), Decimal(1))]
 
 
 def test_columns_come_and_widen_and_one_that_goes_stops_the_source(st, t):

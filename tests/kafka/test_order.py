@@ -33,8 +33,12 @@ def test_many_events_for_one_key_in_a_batch_leave_its_last_row(st, t):
         ({"at": (100, 500)}, {"at": (600, 200)}),
         ({"file": "bin.000009", "pos": 900, "row": 0}, {"file": "bin.000010", "pos": 4, "row": 0}),
         ({"file": "bin.000009", "pos": 900, "row": 1}, {"file": "bin.000009", "pos": 900, "row": 2}),
+        tuple(
+            {"file": "bin.000009", "pos": 900, "row": row, "transaction": {"data_collection_order": order}}
+            for row, order in ((5, 6), (0, 7))
+        ),
     ],
-    ids=["interleaved transactions", "a new binary log", "rows of one binary log event"],
+    ids=["interleaved transactions", "a new binary log", "rows of one binary log event", "a compressed transaction"],
 )
 def test_the_later_commit_wins_wherever_it_stands_in_kafka(t, earlier, later):
     table, unset = Table(), {} if "at" in later else {"lsn": None, "sequence": None}
@@ -109,6 +113,28 @@ def test_a_table_with_no_key_counts_each_event_once(t):
     assert t.after(*emptied) == [(5, "e")]
     with pytest.raises(SourceError, match="REPLICA IDENTITY FULL"):
         t.after(table.event("u", (5, "f"), at=(800, 801)))
+
+
+def test_equal_rows_of_one_millisecond_are_told_apart_by_their_numbers(t):
+    table = Table(key=())
+    rows = [table.event("c", (3, "c"), at=(500, 501), transaction={"data_collection_order": n}) for n in (1, 2)]
+    for _, value in rows:
+        value["payload"]["ts_ms"] = 1000
+    t.send(*rows, *rows)
+    t.add()
+    assert t.after() == [(3, "c"), (3, "c")]
+
+
+def test_events_do_not_wait_for_an_end_that_retention_has_taken(st, kafka, mirrored, monkeypatch):
+    table, t, ends = Table(), mirrored(topic="short.public.t"), kafka.topic("short.transaction")
+    t.send(table.event("c", (1, "a"), transaction={"id": "7:1", "data_collection_order": 1}))
+    t.add()
+    kafka.send(ends, (None, {"status": "END", "id": "7:700"}), (None, {"status": "BEGIN", "id": "8:800"}))
+    kafka.delete_before(ends, 1)
+    t.send(table.event("c", (2, "b"), transaction={"id": "8:1", "data_collection_order": 1}))
+    assert t.after() == []
+    monkeypatch.setattr("streamer.sources.batches._SENDING_MS", 0)
+    assert t.after() == [(1, "a")]
 
 
 def test_a_source_transaction_is_seen_whole_or_not_at_all(st, kafka, mirrored):

@@ -40,6 +40,7 @@ def test_another_home_mirrors_a_published_table_exactly(st, kafka, tmp_path, que
     assert {json.loads(record.value)["payload"]["op"] for record in kafka.read(topic)} >= {"r", "d"}
     st.alter_stream_table("out", query.replace("FROM s", "FROM (SELECT * FROM s WHERE x = 2)"))
     check()
+    assert all(record.key for record in kafka.read(topic)), "a compacted topic would refuse it"
     assert "replaced" in st.publications()[0].reason
     st.unpublish("out")
     st.sql("UPDATE s SET g = 'z'")

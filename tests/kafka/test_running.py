@@ -6,8 +6,9 @@ import pytest
 
 from streamer import DefinitionError, SourceError
 from tests.harness.brokers import PASSWORD, USER
-from tests.harness.delta import commits, eventually
+from tests.harness.delta import commits, eventually, rows
 from tests.harness.events import Table
+from tests.harness.pages import code
 
 
 def test_a_bad_message_stops_the_source_until_it_is_put_aside(st, t):
@@ -72,6 +73,32 @@ def test_lost_offsets_are_loud_and_a_resync_commits_only_the_difference(st, kafk
     changes = sorted((row.id, row._change_type) for row in st.changes("t", since=version).collect())
     assert changes == [(2, "update_postimage"), (2, "update_preimage"), (3, "delete"), (4, "insert")]
     assert t.after() == [(1, "same"), (2, "newer"), (4, "came")]
+
+
+def test_a_topic_that_was_made_anew_is_noticed_even_if_it_is_longer(st, kafka, t):
+    table = Table()
+    t.send(table.event("c", (1, "old")))
+    t.add()
+    t.after()
+    with kafka.admin() as client:
+        client.delete_topics([t.topic])
+        eventually(lambda: t.topic not in client.list_topics())
+    kafka.topic(t.topic)
+    with pytest.raises(SourceError, match="made anew"):
+        t.after(*table.snapshot((2, "b"), (3, "c")))
+    st.resync_source("t")
+    assert t.after(table.event("c", (4, "d"))) == [(2, "b"), (3, "c"), (4, "d")]
+
+
+def test_the_readmes_sources_join(st, kafka, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "exports/rates").mkdir(parents=True)
+    (tmp_path / "exports/rates/a.csv").write_text("v,rate\na,2\n")
+    kafka.send(kafka.topic("shop.public.payments"), Table().event("c", (1, "a")))
+    exec(code("README.md", "python")[1].replace("127.0.0.1:9092", kafka.servers), {"st": st})
+    st.create_stream_table("rated", "SELECT id, rate FROM payments JOIN rates USING (v)")
+    st.run(once=True)
+    assert rows(st, "rated") == [(1, 2)]
 
 
 def test_a_running_service_finds_new_topics_and_rides_out_an_outage(st, kafka):

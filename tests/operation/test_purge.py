@@ -70,3 +70,17 @@ def test_a_mirror_is_purged_and_a_users_own_folder_is_only_named(st, tmp_path):
     assert (traces(tmp_path / "home"), bool(traces(tmp_path / "theirs"))) == ([], True)
     (folder / "a.csv").write_text("id,name\n2,b\n3,c\n")
     assert ([result.action for result in st.run(once=True)], rows(st, "names")) == (["DIFFERENTIAL"], [("b",), ("c",)])
+
+
+def test_a_purge_goes_by_whole_paths_and_leaves_what_is_not_the_tables(st, tmp_path):
+    folder = tmp_path / "home/converted"
+    for path, name in {"p=1/0.parquet": MARKER, "p=2/0.parquet": "b", "p=1/other": MARKER, "_own/0.parquet": "c"}.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        pyarrow.parquet.write_table(pyarrow.table({"name": [name]}), folder / path)
+    st.sql(f"CONVERT TO DELTA parquet.`{folder}` PARTITIONED BY (p INT)")
+    st.add_source("people", folder, enable_change_feed=True)
+    st.create_stream_table("names", "SELECT name FROM people")
+    st.sql("DELETE FROM people WHERE p = 1")
+    assert "1 files in hidden folders" in st.purge("people").beyond[0]
+    assert (traces(tmp_path / "home"), (folder / "_own/0.parquet").exists()) == ([], True)
+    assert rows(st, "names") == [("b",)] and st.verify("names").ok

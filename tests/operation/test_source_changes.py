@@ -144,3 +144,29 @@ def test_each_event_has_its_outcome(service, source):
     finally:
         st.drop_stream_table(name)
         eventually(lambda: not st.spark.streams.active)
+
+
+def test_a_field_of_a_struct_that_is_dropped_and_added_again_rebuilds_the_table(st):
+    st.sql("CREATE TABLE t (s STRUCT<a: INT, b: INT>) TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
+    st.sql("INSERT INTO t SELECT named_struct('a', 1, 'b', 2)")
+    st.create_stream_table("kept", "SELECT s.b FROM t")
+    st.sql("ALTER TABLE t DROP COLUMN s.b")
+    st.sql("ALTER TABLE t ADD COLUMN s.b INT")
+    assert (st.refresh_stream_table("kept").action, rows(st, "kept")) == (REBUILDS, [(None,)])
+
+
+def test_tables_of_two_time_zones_each_read_a_partitions_timestamp_as_their_query_does(st):
+    st.sql("CREATE TABLE t (x INT, at TIMESTAMP) PARTITIONED BY (at)")
+    st.spark.conf.set("spark.databricks.delta.write.utcTimestampPartitionValues", "false")
+    for name, zone in (("east", "Asia/Tokyo"), ("west", "America/Lima")):
+        st.spark.conf.set("spark.sql.session.timeZone", zone)
+        st.create_stream_table(name, "SELECT x, hour(at) AS h FROM t")
+    st.sql("INSERT INTO t VALUES (1, TIMESTAMP'2026-01-01 05:00:00')")
+    assert [result.action for result in st.run(once=True)] == [GOES_ON] * 2
+    assert st.verify("east").ok and st.verify("west").ok
+
+
+def test_a_table_that_is_mapped_by_id_takes_a_new_query(shop):
+    shop.create_stream_table("kept", "SELECT id FROM t", table_properties={"delta.columnMapping.mode": "id"})
+    shop.alter_stream_table("kept", "SELECT g FROM t WHERE id = 3")
+    assert rows(shop, "kept") == [("b",)]

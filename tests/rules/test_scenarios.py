@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import scenario
 from tests.harness.duck import DuckLake
+from tests.harness.pages import code
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -62,3 +63,10 @@ def test_the_runner_fails_a_refresh_that_went_full():
 
     with pytest.raises(AssertionError, match="felt like it"):
         scenario.play(scenario.parse(WRONG, "wrong"), Recomputing())
+
+
+def test_the_scenario_that_contributors_are_shown(tmp_path):
+    (file := tmp_path / "shown.txt").write_text(code("CONTRIBUTING.md", "scenario")[0])
+    with closing(DuckLake(0)) as lake:
+        scenario.play(PARSE, lake)
+        assert lake.read("lowest").rows == [("a", 5)]

@@ -33,6 +33,12 @@ def test_a_tables_life_on_the_command_line(run):
     assert "totals,true,3" in run("verify", "--format", "csv")
     run("sql", "DELETE FROM totals")
     assert "totals,false,0,3,0" in run("verify", "totals", "--format", "csv", status=1)
+    assert "totals" in run("repair", "totals") and "delete" in run("changes", "totals", "--since", "1")
+    assert "NAME_TAKEN" in run("create", "totals", TOTALS, status=1)
+    assert "1m" in run("create", "totals", "SELECT 1 AS x", "--if-not-exists") + run("list")
+    run("create", "totals", "SELECT 7 AS x", "--replace")
+    assert run("sql", "SELECT * FROM totals", "--format", "csv").split() == ["x", "7"]
+    assert "rand()" in run("validate", "SELECT rand() AS r FROM t")
     assert "totals" in run("drop", "totals") and run("list", "--format", "json").split() == ["[", "]"]
 
 

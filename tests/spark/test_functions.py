@@ -50,3 +50,12 @@ def test_an_update_under_a_volatile_function_leaves_no_phantom_row_below(shop):
     assert "rand()" in shop.get_refresh_history("drawn")[0].reason
     assert [row[:2] for row in rows(shop, "drawn")] == [(1, 11), (2, 20), (3, 30)]
     assert rows(shop, "below") == rows(shop, "drawn")[:1]
+
+
+def test_an_exception_with_no_message_is_named(shop):
+    def fails(x):
+        raise NotImplementedError
+
+    shop.spark.udf.register("fails", fails, "int")
+    with pytest.raises(StreamerError, match="raised NotImplementedError"):
+        shop.create_stream_table("s", "SELECT fails(x) AS y FROM t")

@@ -34,3 +34,12 @@ def test_a_folder_of_csv_files_is_read_as_people_save_them_and_a_bad_one_changes
         file.unlink()
     st.run(once=True)
     assert (rows(st.read("files")), st.sources()[0].status) == ([], "ACTIVE")
+
+
+def test_a_delta_folder_is_named_by_location_and_polling_it_warns(st, tmp_path, caplog):
+    st.sql(f"CREATE TABLE delta.`{tmp_path}/theirs` AS SELECT 1 AS x")
+    for _ in range(2):
+        st.sql(f"CREATE SOURCE IF NOT EXISTS named OPTIONS (location = '{tmp_path}/theirs', enable_change_feed = true)")
+    assert (rows(st.sql("SELECT * FROM named")), st.sources()) == ([(1,)], [])
+    st.add_polled_source("polled", path=tmp_path / "theirs")
+    assert "read whole at each poll" in caplog.text

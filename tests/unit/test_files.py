@@ -2,10 +2,12 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from checkpoints.entries import DataFile
+from checkpoints.generations import offsets
 from operators import types
 from operators.bounds import Ranges
 from streamer.storage import upkeep
@@ -80,3 +82,16 @@ def test_a_mostly_deleted_file_is_compacted_and_partitions_are_not_mixed():
 
     apart = [DataFile({"path": str(n), "size": 1, "partitionValues": {"p": str(n)}}) for n in range(50)]
     assert upkeep.to_compact([large(10), large(60), *apart]) == [large(60)]
+
+
+def test_a_decimal_past_a_longs_range_skips_no_file():
+    def spans(greatest):
+        return Ranges.measured(types.decimal(38, 0), {"min": "1", "max": greatest, "nulls": 0}).spans
+
+    assert (spans("5"), spans(str(2**63))) == ((("1", "5"),), None)
+
+
+@pytest.mark.parametrize("name", ["", "orders:"])
+def test_both_versions_of_sparks_offset_log_are_read(name):
+    log = SimpleNamespace(lines=lambda _: ["v1", "{}", f"{name}-", name + '{"index": -1}'])
+    assert offsets(log, "checkpoint", 0) == [{"index": -1}]
