@@ -77,7 +77,13 @@ class Decoder:
         all_have_keys = keys.keys() == survey.keys.keys() and not survey.has_unkeyed
         parts = [
             Decoding(
-                frame, _fit(frame, layout, shape, self.reading), keys, shape, self.reading, fills, all_have_keys=all_have_keys
+                frame,
+                _fit(frame, layout, shape, self.reading),
+                keys,
+                shape,
+                self.reading,
+                fills,
+                all_have_keys=all_have_keys,
             ).events(framed.where(framed.value_frame == frame))
             for frame, layout in survey.values.items()
         ]

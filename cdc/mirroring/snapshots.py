@@ -13,7 +13,7 @@ from cdc.mirroring.summary import FIRST_MARKS, LAST_MARKS
 
 _HINT = (
     "Have the connector take a snapshot of the whole table, by deleting its offsets or, for a table with a key, with a "
-    "blocking snapshot signal. Resync when that has ended. An incremental snapshot has no marked start, and will not do."
+    "blocking snapshot signal. Resync when that has ended. An incremental one has no marked start, and will not do."
 )
 _FLATTENED = " Flattened records show a snapshot only under add.fields=op,source.snapshot."
 
@@ -46,7 +46,9 @@ def latest(events: DataFrame, topic: str, extent: Extent, heard_at: int, *, is_f
     # If a snapshot's first table has one row, that is marked first and never last. Only a later message tells.
     is_lone = end and end[1] == "first" and rows.where(f"op = 'r' AND sent_at >= {heard_at}").isEmpty()
     if end is None or (end[1] in ("true", "first", "first_in_data_collection") and not is_lone):
-        raise Fault("NO_SNAPSHOT", f"The topic {topic} has no snapshot that has ended.", _HINT + _FLATTENED * is_flattened)
+        raise Fault(
+            "NO_SNAPSHOT", f"The topic {topic} has no snapshot that has ended.", _HINT + _FLATTENED * is_flattened
+        )
     is_other = f"op IN ('c', 'u', 'd', 't') OR snapshot IN {LAST_MARKS}"
     start = last(f"(order < {end[0]} AND ({is_other})) OR (order <= {end[0]} AND snapshot IN {FIRST_MARKS})")
     within = f"op = 'r' AND order <= {end[0]}"

@@ -80,7 +80,9 @@ def passed(before: Transactions, reach: int, last: tuple[str, int] | None) -> Tr
     return before.model_copy(update={"offsets": {0: max(reach, before.offsets.get(0, 0))}, **later})
 
 
-def released(events: DataFrame, ends: DataFrame | None, reach: int, through: Offsets, forgotten_before: int) -> tuple[DataFrame, Offsets]:
+def released(
+    events: DataFrame, ends: DataFrame | None, reach: int, through: Offsets, forgotten_before: int
+) -> tuple[DataFrame, Offsets]:
     """The events that can be applied, and the offsets at which the rest begin.
 
     An event sent before `forgotten_before` waits for no END, since retention has taken that.

@@ -134,7 +134,9 @@ class Eraser:
         if counts.young:
             report.beyond.append(f"{counts.young} files in {folder} that no commit names: a write may be under way")
         if counts.foreign:
-            report.beyond.append(f"{counts.foreign} files in hidden folders of {folder}, or that it reads from elsewhere")
+            report.beyond.append(
+                f"{counts.foreign} files in hidden folders of {folder}, or that it reads from elsewhere"
+            )
 
     def _forget(self, tables: Sequence[StreamTable], mirrored: Source | None) -> None:
         self._catalog.refreshes.forget_errors([table.uid for table in tables])

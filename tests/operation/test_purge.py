@@ -74,7 +74,12 @@ def test_a_mirror_is_purged_and_a_users_own_folder_is_only_named(st, tmp_path):
 
 def test_a_purge_goes_by_whole_paths_and_leaves_what_is_not_the_tables(st, tmp_path):
     folder = tmp_path / "home/converted"
-    for path, name in {"p=1/0.parquet": MARKER, "p=2/0.parquet": "b", "p=1/other": MARKER, "_own/0.parquet": "c"}.items():
+    for path, name in {
+        "p=1/0.parquet": MARKER,
+        "p=2/0.parquet": "b",
+        "p=1/other": MARKER,
+        "_own/0.parquet": "c",
+    }.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         pyarrow.parquet.write_table(pyarrow.table({"name": [name]}), folder / path)
     st.sql(f"CONVERT TO DELTA parquet.`{folder}` PARTITIONED BY (p INT)")

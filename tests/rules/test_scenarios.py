@@ -65,8 +65,7 @@ def test_the_runner_fails_a_refresh_that_went_full():
         scenario.play(scenario.parse(WRONG, "wrong"), Recomputing())
 
 
-def test_the_scenario_that_contributors_are_shown(tmp_path):
-    (file := tmp_path / "shown.txt").write_text(code("CONTRIBUTING.md", "scenario")[0])
+def test_the_scenario_that_contributors_are_shown():
     with closing(DuckLake(0)) as lake:
-        scenario.play(PARSE, lake)
-        assert lake.read("lowest").rows == [("a", 5)]
+        scenario.play(scenario.parse(code("CONTRIBUTING.md", "scenario")[0], "shown"), lake)
+        assert list(map(tuple, lake.read("lowest").rows)) == [("a", 5)]

@@ -174,7 +174,10 @@ class Dashboard(App[None]):
         self._rows, left, top = rows[::-1] if is_reversed else rows, *self._list.scroll_offset
         self._list.clear(columns=True)
         marks = {column: " ▼" if is_reversed else " ▲"}
-        self._list.add_columns(*(Text(title + marks.get(n, "")) for n, title in enumerate(self._view.columns)))
+        for n, title in enumerate(self._view.columns):
+            # Textual would measure the cells only when it is next idle, and until then show them cut short.
+            texts = [Text(title + marks.get(n, "")), *(row.cells[n].shown for row in rows)]
+            self._list.add_column(texts[0], width=max(text.cell_len for text in texts))
         self._list.add_rows([cell.shown for cell in row.cells] for row in self._rows)
         self._list.move_cursor(row=next((n for n, row in enumerate(self._rows) if was and row.key == was.key), 0))
         if was:
