@@ -14,7 +14,7 @@ from streamer.definitions.options import TableOptions
 from streamer.definitions.sources import Destination, KafkaSource, SourceDefinition
 from streamer.models import JobState, Mode, PendingChanges, RefreshMode, UnitKind
 
-LOADING, HALF_DONE = "its snapshot has not ended", "a source transaction is only partly mirrored"
+LOADING, HALF_DONE = "its snapshot is not all mirrored yet", "a source transaction is only partly mirrored"
 
 
 class Definition(BaseModel):

@@ -112,6 +112,7 @@ def alter(
 ) -> None:
     """Change a source's options."""
     output.show_models(open_home().alter_source(name, **pairs(changes, "CHANGES")), _LISTED, options.format)
+    terminal.note("The options count from its next batch or poll, which also clears an error that they mend.")
 
 
 @source.command()

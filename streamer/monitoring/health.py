@@ -15,6 +15,11 @@ from streamer.status import overviews
 Finding = tuple[str, str]
 """What is wrong, and its remedy."""
 
+_SOURCE_REMEDY = (
+    "It goes on by itself once the cause is gone. Where the error asks for it, "
+    "run `streamer source alter {0} KEY=VALUE` or `streamer source resync {0}`."
+)
+
 
 def summary(catalog: Catalog, statuses: Sequence[TableStatus]) -> HealthSummary:
     world, states = catalog.world(), [status.status for status in statuses]
@@ -45,11 +50,7 @@ def checks(
     world, is_served = catalog.world(), _is_served(catalog)
     tables = world.graph.in_order(world.graph.tables)
     unserved = [] if is_served else [("No service is running.", "Start one with `streamer run`.")]
-    stopped = (
-        (f"{own.name}: {own.error}", "It goes on by itself once the cause is gone.")
-        for own in world.sources
-        if own.error
-    )
+    stopped = ((f"{own.name}: {own.error}", _SOURCE_REMEDY.format(own.name)) for own in world.sources if own.error)
     stuck = (
         (f"The watermark of {source} is stuck.", f"Run its loader, or `streamer watermark advance {source} TIME`.")
         for group in overviews.watermark_groups(world)

@@ -20,7 +20,7 @@ def apply(steps: Sequence[Step]) -> list[Change]:
         try:
             step.run()
         except StreamerError as error:
-            made = f" These were applied before it, and stay: {', '.join(own.name for own in done)}." if done else ""
+            made = f"\nThese were applied before it, and stay: {', '.join(own.name for own in done)}." if done else ""
             told = error.reworded(error.message + made)
             raise (step.place.located(told) if step.place else told) from error
         done.append(step.change)

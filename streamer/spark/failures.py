@@ -21,6 +21,7 @@ _PASSING = re.compile(
     r"|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|No space left|Service ?Unavailable|Slow ?Down"
 )
 _MISHAP = re.compile(r"ExecutorLostFailure|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|FetchFailed|No space left")
+_SUGGESTIONS = re.compile(r"following\? \[(.*?)\]")
 _HINTS = {
     "PARSE_SYNTAX_ERROR": "Correct the SQL at the place shown.",
     "TABLE_OR_VIEW_NOT_FOUND": "Create the table, name an existing Delta table with add_source, or read delta.`path`.",
@@ -38,7 +39,14 @@ def describe(error: BaseException) -> str:
         return f"A Python function raised {raised[-1] if raised else 'an exception'}"
     # After the message come the plan, the stack and the stage's retries.
     text = re.split(r";\n|\n\s+at |\n\nJVM stacktrace|\n\nDriver stacktrace", text, maxsplit=1)[0]
+    text = _SUGGESTIONS.sub(_without_helpers, text)
     return re.sub(r" ?SQLSTATE: \w+;?", "", text).strip()[:1500]
+
+
+def _without_helpers(suggestions: re.Match[str]) -> str:
+    """Spark offers helper columns too, which no query can use."""
+    names = [name for name in suggestions[1].split(", ") if "`_st_" not in name]
+    return f"following? [{', '.join(names)}]"
 
 
 def _innermost(error: BaseException) -> str:

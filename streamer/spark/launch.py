@@ -46,6 +46,7 @@ def _application_session(own: Mapping[str, str]) -> SparkSession:
     """Under spark-submit or in a notebook, the cluster's settings stand."""
     builder = SparkSession.builder
     if jvm.running_context() is None:
+        _quieten_errors()
         SparkContext._ensure_initialized()
         submitted = SparkConf()
         builder = builder.config(map={key: submitted.get(key, value) for key, value in {**DELTA, **own}.items()})
@@ -62,9 +63,7 @@ def _start_local(log: Path, warehouse: str, own: Mapping[str, str]) -> SparkCont
     )
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
-    # PySpark prints each SQL error, with its Java stack, before it raises it.
-    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-        pyspark.logger.PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    _quieten_errors()
     try:
         if not jvm.is_launched():
             with log.open("a") as output:
@@ -73,6 +72,12 @@ def _start_local(log: Path, warehouse: str, own: Mapping[str, str]) -> SparkCont
     except PySparkRuntimeError as error:
         raise SetupError("SPARK_DID_NOT_START", "Spark's JVM did not start.", f"See {log}.") from error
     return SparkContext(conf=conf)
+
+
+def _quieten_errors() -> None:
+    """PySpark prints each SQL error, with its Java stack, before it raises it."""
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        pyspark.logger.PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _local_settings(jars: list[Path]) -> dict[str, str]:

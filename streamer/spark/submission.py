@@ -22,6 +22,8 @@ _APPLICATION = Path(__file__).parents[1] / "submitted" / "main.py"
 _DRIVER_ENVIRONMENTS = {"yarn": "spark.yarn.appMasterEnv.", "k8s://": "spark.kubernetes.driverEnv."}
 _DEFAULTS = {
     **launch.DELTA,
+    # At Spark's own level, an idle service logs megabytes in minutes.
+    "spark.log.level": "WARN",
     "spark.scheduler.mode": "FAIR",
     "spark.sql.codegen.cache.maxEntries": "2000",
     "spark.databricks.delta.snapshotPartitions": "2",

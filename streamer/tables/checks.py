@@ -64,7 +64,7 @@ class Checks:
             raise SourceError(
                 "CHANGE_FEED_OFF",
                 f"{title} has no change feed, and Streamer does not alter a source unasked.",
-                "Pass enable_change_feed=True (on the command line, --enable-change-feed) to turn it on. "
+                "Turn it on with the option enable_change_feed, or the flag --enable-change-feed. "
                 "Or leave it as it is, and have it polled with add_polled_source.",
             )
         set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})

@@ -28,6 +28,8 @@ def test_a_tables_life_on_the_command_line(run):
     assert json.loads(run("run", "--once", "--format", "json"))[0]["rows_inserted"] == 1
     assert "[bold]\\x1b" in run("sql", "SELECT * FROM totals")
     assert "totals,FULL,3,3" in run("refresh", "totals", "--full", "--format", "csv")
+    misspelt = run("create", "below", "SELECT totl FROM totals", status=1)
+    assert "`total`" in misspelt and "_st_" not in misspelt
     assert "STREAM" in run("history") and "ACTIVE" in run("status", "totals") and "1m" in run("list")
     assert "[accumulate]" in run("explain", "totals")
     assert "totals,true,3" in run("verify", "--format", "csv")
