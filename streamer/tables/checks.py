@@ -64,7 +64,8 @@ class Checks:
             raise SourceError(
                 "CHANGE_FEED_OFF",
                 f"{title} has no change feed, and Streamer does not alter a source unasked.",
-                "Turn it on with the option enable_change_feed, or the flag --enable-change-feed. "
+                "Turn it on with enable_change_feed=True, --enable-change-feed, or in streamer.yml "
+                "`enable_change_feed: true`. "
                 "Or leave it as it is, and have it polled with add_polled_source.",
             )
         set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
