@@ -34,7 +34,7 @@ def shred(log: DeltaLog, head: Head, first: int, fence: Callable[[], None], *, i
     delta.checkpoint(head.snapshot if first == head.version else delta.getSnapshotAt(first, none, none, False), none)
     listed = list(files.walk(log.location))
     fence()
-    numbered = {place: int(named[1]) for place, _ in listed if (named := _NUMBERED.search(place))}
+    numbered = {place: int(named[1]) for place, _ in listed if (named := _NUMBERED.match(place, len(log.location)))}
     # The log is read after the folder, so that a file that was committed meanwhile is known.
     now = log.head() or head
     later = (file for version in range(first + 1, now.version + 1) for file in _named_in(log, version))

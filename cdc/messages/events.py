@@ -174,16 +174,15 @@ class Decoding:
 
         clocks = (f"try_multiply({own(T.LongType(), name)}, {factor})" for name, factor in _CLOCKS.items())
         txn = own(T.StringType(), "transaction", "id")
-        order = own(T.LongType(), "transaction", "data_collection_order")
         collection = f"concat(coalesce({self._source('schema')}, {self._source('db')}), '.', {self._source('table')})"
         values = (
-            positions.of_event(self._source, order),
+            positions.of_event(self._source, counts_rows=not self._reading.compressed_binlog),
             self._source("snapshot"),
             self._source("ts_ms"),
             f"IF({txn} IS NULL, NULL, {collection})",
             f"coalesce({', '.join(clocks)})",
             transaction_of(txn),
-            order,
+            own(T.LongType(), "transaction", "data_collection_order"),
         )
         return [f"{value} AS {name}" for value, name in zip(values, _ABOUT, strict=True)]
 

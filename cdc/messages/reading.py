@@ -45,4 +45,5 @@ class Reading(Choice):
     decimal_mode: Annotated[Literal["precise", "string", "double"] | None, AnyCase] = None
     binary_mode: Annotated[Literal["bytes", "base64", "base64-url-safe", "hex"], AnyCase] = "bytes"
     time_unit: Annotated[Literal["s", "ms", "us", "ns"] | None, AnyCase] = None
+    compressed_binlog: bool = False
     unavailable_value: str = "__debezium_unavailable_value"

@@ -27,6 +27,7 @@ class Transactions(BaseModel):
 
     offsets: dict[int, int] = {}
     """In the transaction topic. The mirror has its part of every transaction that ended before."""
+    topic_id: str | None = None
     last_id: str | None = None
     last_lsn: int = 0
     settled_at: int = -1

@@ -75,9 +75,11 @@ def last_before(ends: DataFrame, reach: int) -> tuple[str, int] | None:
     return (found[0]["id"], found[0]["lsn"] or 0) if found else None
 
 
-def passed(before: Transactions, reach: int, last: tuple[str, int] | None) -> Transactions:
+def passed(before: Transactions, reach: int, last: tuple[str, int] | None, topic_id: str | None) -> Transactions:
     later = {"last_id": last[0], "last_lsn": last[1]} if last and last[1] >= before.last_lsn else {}
-    return before.model_copy(update={"offsets": {0: max(reach, before.offsets.get(0, 0))}, **later})
+    return before.model_copy(
+        update={"offsets": {0: max(reach, before.offsets.get(0, 0))}, "topic_id": topic_id, **later}
+    )
 
 
 def released(

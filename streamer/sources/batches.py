@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 
@@ -137,8 +137,9 @@ class Ingestion:
             if not (intake and intake.is_flattened):
                 state, events = (intake.progress, intake.events) if intake else (source.progress, None)
                 members.append(transactions.Member(source.kafka.topic or "", state, events, len(own.end) if own else 1))
-        if any(member.progress.transactions.offsets.get(0, 0) > extent.end[0] for member in members):
-            message = f"The transaction topic {topic} ends before what has been read of it, so it was made anew."
+        # A source that is not read has no say, since it may have no topic to resync from.
+        if lost := [own.mirror.source.name for own in intakes.values() if _has_lost(own.progress, extent)]:
+            message = f"The transaction topic {topic} was made anew, so {', '.join(lost)} lost its place there."
             raise Fault("OFFSETS_LOST", message, _RESYNC)
         start = max(extent.first[0], min((m.progress.transactions.offsets.get(0, 0) for m in members), default=0))
         ends, reach = None, start
@@ -153,7 +154,7 @@ class Ingestion:
         for intake in intakes.values():
             intake.hold(ends, reach, forgotten_before)
             intake.progress = intake.progress.changed(
-                transactions=transactions.passed(intake.progress.transactions, reach, last)
+                transactions=transactions.passed(intake.progress.transactions, reach, last, extent.id)
             )
 
     def _forgotten_before(self, topic: str, extent: Extent) -> int:
@@ -212,3 +213,8 @@ def check_kept(source: Source, read: Progress, extent: Extent) -> None:
     if why := extent.loss(read.offsets, read.topic_id):
         message = f"{source.name} has lost its place in topic {source.kafka.topic}: {why}."
         raise Fault("OFFSETS_LOST", message, _RESYNC)
+
+
+def _has_lost(read: Progress, extent: Extent) -> bool:
+    """Whether the transaction topic is another. What retention takes from it is no loss."""
+    return bool(replace(extent, first={}).loss(read.transactions.offsets, read.transactions.topic_id))

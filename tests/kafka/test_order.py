@@ -3,6 +3,7 @@
 import pytest
 
 from streamer import SourceError
+from tests.harness.delta import eventually
 from tests.harness.events import PLACEHOLDER, Table
 
 
@@ -33,12 +34,8 @@ def test_many_events_for_one_key_in_a_batch_leave_its_last_row(st, t):
         ({"at": (100, 500)}, {"at": (600, 200)}),
         ({"file": "bin.000009", "pos": 900, "row": 0}, {"file": "bin.000010", "pos": 4, "row": 0}),
         ({"file": "bin.000009", "pos": 900, "row": 1}, {"file": "bin.000009", "pos": 900, "row": 2}),
-        tuple(
-            {"file": "bin.000009", "pos": 900, "row": row, "transaction": {"data_collection_order": order}}
-            for row, order in ((5, 6), (0, 7))
-        ),
     ],
-    ids=["interleaved transactions", "a new binary log", "rows of one binary log event", "a compressed transaction"],
+    ids=["interleaved transactions", "a new binary log", "rows of one binary log event"],
 )
 def test_the_later_commit_wins_wherever_it_stands_in_kafka(t, earlier, later):
     table, unset = Table(), {} if "at" in later else {"lsn": None, "sequence": None}
@@ -48,6 +45,15 @@ def test_the_later_commit_wins_wherever_it_stands_in_kafka(t, earlier, later):
     t.send(old[0], new[0], new[1], old[1])
     t.add()
     assert t.after() == [(1, "new"), (2, "new")]
+
+
+def test_within_a_compressed_transaction_kafkas_order_holds(t):
+    def event(v, pos, row):
+        return Table().event("u", (1, v), file="bin.000009", pos=pos, row=row, lsn=None, sequence=None)
+
+    t.send(event("first", 900, 5), event("second", 900, 0), event("replayed", 800, 9))
+    t.add(compressed_binlog=True)
+    assert t.after() == [(1, "second")]
 
 
 def test_a_key_with_a_null_part_is_one_row(t):
@@ -135,6 +141,13 @@ def test_events_do_not_wait_for_an_end_that_retention_has_taken(st, kafka, mirro
     assert t.after() == []
     monkeypatch.setattr("streamer.sources.batches._SENDING_MS", 0)
     assert t.after() == [(1, "a")]
+
+    with kafka.admin() as client:
+        client.delete_topics([ends])
+        eventually(lambda: ends not in client.list_topics())
+    kafka.send(kafka.topic(ends), *[(None, {"status": "BEGIN", "id": "9:900"})] * 3)
+    with pytest.raises(SourceError, match="made anew"):
+        t.after()
 
 
 def test_a_source_transaction_is_seen_whole_or_not_at_all(st, kafka, mirrored):

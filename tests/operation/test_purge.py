@@ -83,9 +83,11 @@ def test_a_purge_goes_by_whole_paths_and_leaves_what_is_not_the_tables(st, tmp_p
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         pyarrow.parquet.write_table(pyarrow.table({"name": [name]}), folder / path)
     st.sql(f"CONVERT TO DELTA parquet.`{folder}` PARTITIONED BY (p INT)")
+    (other := folder / f"_own/_delta_log/{0:020}.json").parent.mkdir()
+    other.write_text("{}")
     st.add_source("people", folder, enable_change_feed=True)
     st.create_stream_table("names", "SELECT name FROM people")
     st.sql("DELETE FROM people WHERE p = 1")
     assert "1 files in hidden folders" in st.purge("people").beyond[0]
-    assert (traces(tmp_path / "home"), (folder / "_own/0.parquet").exists()) == ([], True)
+    assert (traces(tmp_path / "home"), (folder / "_own/0.parquet").exists(), other.exists()) == ([], True, True)
     assert rows(st, "names") == [("b",)] and st.verify("names").ok
