@@ -19,9 +19,10 @@ $(INSTALLED): pyproject.toml
 test: $(INSTALLED)
 	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' -n 2 --dist loadgroup $(ARGS)
 
-# No JVM: the units, and every scenario file on DuckDB.
+# No JVM, and under a minute: one pass over the scenario files on DuckDB, and the quicker units.
 test-quick: $(INSTALLED)
-	$(BIN)/pytest tests/unit tests/rules/test_scenarios.py -n 2 $(ARGS)
+	$(BIN)/pytest tests/rules/test_scenarios.py::test_scenario_with_changes_that_are_not_netted tests/unit -n 2 \
+		$(patsubst %,--ignore tests/unit/test_%.py,scheduling monitoring submit leases command_line) $(ARGS)
 
 # The README's code, the tutorial and the examples.
 test-manual: $(INSTALLED)
