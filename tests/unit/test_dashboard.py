@@ -24,6 +24,7 @@ def piloted(test):
 async def opened(st, size=(80, 24)):
     async with Dashboard(st, interval=0.2).run_test(size=size, notifications=True) as pilot:
         await until(pilot, "service stopped")
+        await until(pilot, "q Quit")  # Textual draws the footer a frame later.
         yield pilot
 
 
