@@ -19,7 +19,7 @@ INSERT INTO t VALUES ('a', 10);
 DYING = """
 import os, signal
 from streamer import Streamer
-from streamer.refresh.writes import Write
+from streamer.storage.writes import Write
 
 apply = Write.apply
 
