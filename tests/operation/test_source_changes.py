@@ -166,7 +166,15 @@ def test_tables_of_two_time_zones_each_read_a_partitions_timestamp_as_their_quer
     assert st.verify("east").ok and st.verify("west").ok
 
 
-def test_a_table_that_is_mapped_by_id_takes_a_new_query(shop):
-    shop.create_stream_table("kept", "SELECT id FROM t", table_properties={"delta.columnMapping.mode": "id"})
-    shop.alter_stream_table("kept", "SELECT g FROM t WHERE id = 3")
-    assert rows(shop, "kept") == [("b",)]
+def test_a_table_that_is_mapped_by_id_takes_a_new_query(st, tmp_path):
+    st.spark.conf.set("spark.databricks.delta.properties.defaults.columnMapping.mode", "id")
+    st = Streamer(st.spark, home=tmp_path / "mapped")
+    st.sql("CREATE TABLE t (id INT, g STRING)")
+    st.sql("INSERT INTO t VALUES (1, 'a'), (3, 'b')")
+    st.create_stream_table("kept", "SELECT id FROM t")
+    assert st.spark.sql("DESCRIBE DETAIL kept").first().properties["delta.columnMapping.mode"] == "id"
+    st.alter_stream_table("kept", "SELECT g FROM t WHERE id = 3")
+    assert rows(st, "kept") == [("b",)]
+    st.sql("UPDATE t SET g = 'c' WHERE id = 3")
+    assert st.refresh_stream_table("kept").action == GOES_ON
+    assert rows(st, "kept") == [("c",)]
