@@ -1,11 +1,14 @@
 """Changing definitions: nothing half made is ever seen, and the tables below follow."""
 
+import sys
 from decimal import Decimal
 
 import pytest
 
 from streamer import DefinitionError, Streamer, StreamerError
+from streamer.spark.registry import Registry
 from streamer.tables.lifecycle import Lifecycle
+from streamer.workspace.sessions import Workspace
 from tests.harness.delta import TOTALS, commits, refreshes, rows
 
 OVERALL = "SELECT SUM(totals.total) AS total FROM totals"
@@ -63,6 +66,21 @@ def test_several_tables_are_made_all_or_none_even_by_a_process_that_dies(shop, t
     assert [table.name for table in shop.bulk_create(wanted)] == ["overall", "totals"]
     shop.run(once=True)
     assert rows(shop, "overall") == [(60,)]
+
+
+@pytest.mark.parametrize("step", ["unregister", "delete", "remove"])
+def test_a_drop_whose_process_dies_is_finished_by_the_next(shop, tmp_path, monkeypatch, step):
+    shop.create_stream_table("totals", TOTALS)
+    shop.create_stream_table("overall", OVERALL)
+    owner = {"unregister": Registry, "delete": Workspace, "remove": type(shop._catalog)}[step]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(owner, step, lambda *_: sys.exit())
+        shop.drop_stream_table("totals", cascade=True)
+    after = Streamer(home=tmp_path / "home")
+    after.run(once=True)
+    assert (after.status(), list((tmp_path / "home/tables").iterdir())) == ([], [])
+    after.create_stream_table("totals", TOTALS)
+    assert rows(after, "totals") == [("a", 30), ("b", 30)]
 
 
 def test_a_renamed_table_keeps_its_place_and_its_readers(shop):
