@@ -48,7 +48,10 @@ def test_every_refresh_is_differential_and_equals_a_recompute(st, tmp_path):
     st.stop()
 
     for name in texts:
-        *refreshes, _ = st.get_refresh_history(name, 100)
+        *lines, _ = st.get_refresh_history(name, 100)
+        # A gate leaves a line in the history of each table that it holds.
+        assert all(line.reason.endswith("which is gated") for line in lines if line.status == "SKIPPED"), name
+        refreshes = [line for line in lines if line.status != "SKIPPED"]
         assert len(refreshes) >= ROUNDS and any(record.rows_inserted for record in refreshes), name
         assert {(record.action, record.initiated_by) for record in refreshes} <= {
             ("DIFFERENTIAL", by) for by in ("STREAM", "SCHEDULER")
