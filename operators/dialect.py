@@ -65,10 +65,23 @@ class Verbatim(Spark):
     Generator = _Generator
 
 
-def parse(sql: str) -> exp.Expr:
+class _KeepingNotNull(Verbatim):
+    NORMALIZE_NOT_NULL = False
+
+
+def written_back(sql: str) -> str:
+    """The text as the planner reads it, for Spark to compare with the original.
+
+    IS NOT NULL stays as it is, though the planner holds it as NOT of IS NULL. Only Spark's optimiser finds those
+    two alike, and it does not give the same plan every time for queries that mean the same.
+    """
+    return render(parse(sql, _KeepingNotNull))
+
+
+def parse(sql: str, dialect: type[Verbatim] = Verbatim) -> exp.Expr:
     """The syntax tree of one statement."""
     try:
-        statements = sqlglot.parse(sql, dialect=Verbatim)
+        statements = sqlglot.parse(sql, dialect=dialect)
     except ParseError as error:
         raise Unsupported(f"the planner cannot read the syntax near {text_at(error)!r}") from error
     except SqlglotError as error:

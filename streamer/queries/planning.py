@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from operators import types
 from operators.binding.spellings import check_no_ordinals, check_one_case
-from operators.dialect import parse, render
+from operators.dialect import parse, render, written_back
 from operators.environment import Source
 from operators.errors import Unsupported
 from operators.stages import Program, compile_query
@@ -20,7 +20,7 @@ from streamer.spark import failures, plans
 def check_reading(session: SparkSession, text: str, analysed: DataFrame) -> None:
     """Have Spark confirm that the planner's syntax tree means what the text does."""
     try:
-        is_same = plans.mean_the_same(analysed, plans.analyse_query(session, render(parse(text))))
+        is_same = plans.mean_the_same(analysed, plans.analyse_query(session, written_back(text)))
     except failures.SPARK_FAILURES as error:
         raise rejected(error) from error
     if not is_same:
