@@ -1,0 +1,1 @@
+"""Homes that releases have written, which every later release must open whole."""
