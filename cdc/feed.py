@@ -14,6 +14,7 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StringType, StructField, StructType
 
+from checkpoints.commits import LostRace
 from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.entries import DataFile, Entry
 from checkpoints.scans import read_plain
@@ -45,7 +46,7 @@ class Changes:
         if entries is None:
             versions = range(through, after, -math.ceil((through - after) / _SAMPLED))
             return cls(after, through, None, tuple(log.entry(n) for n in versions if log.has_commit(n)))
-        return cls(after, through, {n: e for n, e in enumerate(entries, after + 1) if _has_changes(e)}, tuple(entries))
+        return cls(after, through, {n: e for n, e in enumerate(entries, after + 1) if has_changes(e)}, tuple(entries))
 
     @property
     def is_empty(self) -> bool:
@@ -70,7 +71,7 @@ class Changes:
 
     def rows(self, bytes_per_row: float) -> float:
         """An estimate of the rows that were inserted, updated or deleted."""
-        counted = sum(_rows(entry, bytes_per_row) for entry in self.sample if _has_changes(entry))
+        counted = sum(_rows(entry, bytes_per_row) for entry in self.sample if has_changes(entry))
         return counted * (self.through - self.after) / max(1, len(self.sample))
 
 
@@ -80,7 +81,7 @@ def step(log: DeltaLog, after: int, through: int, most_bytes: int) -> int:
         return through
     total = 0
     for version in range(after + 1, through + 1):
-        size = _bytes(entry) if _has_changes(entry := log.entry(version)) else 0
+        size = _bytes(entry) if has_changes(entry := log.entry(version)) else 0
         if total and total + size > most_bytes and size:
             return version - 1
         total += size
@@ -99,7 +100,11 @@ def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:
     if (rows := _from_files(log, head, changes)) is not None:
         return rows
     reader = log.spark.read.format("delta").option("readChangeFeed", "true")
-    return reader.options(startingVersion=changes.after + 1, endingVersion=changes.through).load(log.location)
+    rows = reader.options(startingVersion=changes.after + 1, endingVersion=changes.through).load(log.location)
+    # That reader goes by the table's latest partitioning, and not by the head's.
+    if (now := log.head()) is None or (now.id, now.partition_columns) != (head.id, head.partition_columns):
+        raise LostRace(f"{log.location} was replaced or partitioned anew while its changes were read")
+    return rows
 
 
 def signed(feed: DataFrame, weight: str) -> DataFrame:
@@ -133,7 +138,7 @@ def _from_files(log: DeltaLog, head: Head, changes: Changes) -> DataFrame | None
     return reduce(lambda left, right: left.union(right), parts)
 
 
-def _has_changes(entry: Entry) -> bool:
+def has_changes(entry: Entry) -> bool:
     """A MERGE that matches rows and changes none still rewrites their files."""
     counts = [entry.metrics.get(f"numTargetRows{kind}") for kind in ("Inserted", "Updated", "Deleted")]
     is_idle = entry.info.get("operation") == "MERGE" and counts == [0, 0, 0] and not entry.recorded

@@ -14,13 +14,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pydantic import BaseModel, ValidationError
+from pyspark.errors import PySparkException
+from pyspark.sql.types import StructType
 
-from checkpoints.delta_log import DeltaLog, Head
+from checkpoints.delta_log import DeltaLog, Head, physical_names
+from checkpoints.entries import Entry
 from checkpoints.frontier import FORMAT, Frontier, NewerFormat
 
 _KEY = "streamer"
-_METADATA_SETTING = "spark.databricks.delta.commitInfo.userMetadata"
+_SETTINGS = {
+    "userMetadata": "spark.databricks.delta.commitInfo.userMetadata",
+    "txnAppId": "spark.databricks.delta.write.txnAppId",
+    "txnVersion": "spark.databricks.delta.write.txnVersion",
+}
 
 
 class LostRace(Exception):
@@ -49,9 +57,13 @@ class Position:
     progress: dict[str, Any] | None = None
 
 
-def recover(log: DeltaLog, head: Head, app_id: str) -> Position:
-    """Find the last frontier, and check that nobody else has changed the rows that it describes."""
+def recover(log: DeltaLog, head: Head, app_id: str, *, may_grow: bool = False) -> Position:
+    """Find the last frontier, and check that nobody else has changed the rows or the columns that it describes.
+
+    A table that `may_grow` can have gained columns since.
+    """
     stamp: _Stamp | None = None
+    restated: list[int] = []
     for version in range(head.version, -1, -1):
         if stamp is not None and version <= stamp.after:
             break
@@ -60,12 +72,38 @@ def recover(log: DeltaLog, head: Head, app_id: str) -> Position:
                 return _broken(head, app_id, "the commit that held its frontier is no longer in the Delta log")
             break
         if stamp is None and (stamp := _stamp(log, version, app_id)):
+            if restated and (problem := _reshaping(log, head, version, restated[::-1], may_grow=may_grow)):
+                return _broken(head, app_id, problem)
             continue
-        if log.entry(version).changes_rows:
+        if (entry := log.entry(version)).changes_rows:
             return _broken(head, app_id, f"another writer changed its rows in version {version}")
+        restated += [version] if entry.metadata else []
     if stamp is None:
         return _broken(head, app_id, "it has no frontier")
     return Position(head.version, stamp.frontier.sequence, stamp.frontier, progress=stamp.progress)
+
+
+def is_stamped(entry: Entry) -> bool:
+    """Whether Streamer made a commit, in any home."""
+    return str(entry.info.get("userMetadata")).startswith(f'{{"{_KEY}": {{"format"')
+
+
+def _reshaping(log: DeltaLog, head: Head, stamped: int, later: list[int], *, may_grow: bool) -> str | None:
+    """Each later schema counts, since a column that is dropped and added again has lost its values."""
+
+    def columns(schema: StructType) -> list[object]:
+        return [(own.name, own.dataType.simpleString(), list(physical_names(own))) for own in schema.fields]
+
+    try:
+        own = columns(log.shape_at(head, stamped).schema)
+    except (Py4JJavaError, PySparkException):
+        return f"it was altered in version {later[0]}, and the Delta log no longer says from what"
+    for version in later:
+        found = columns(log.shape_at(head, version).schema)
+        if found[: len(own) if may_grow else None] != own:
+            return f"another writer changed its columns in version {version}"
+        own = found
+    return None
 
 
 def _broken(head: Head, app_id: str, problem: str) -> Position:
@@ -118,17 +156,22 @@ class Commit:
         }
 
     @contextmanager
-    def in_session(self) -> Iterator[None]:
-        """For a MERGE, which takes its metadata only as a setting. No other writer may be using the session."""
-        self._log.spark.conf.set(_METADATA_SETTING, self.options["userMetadata"])
+    def in_session(self, *, with_transaction: bool) -> Iterator[None]:
+        """For a MERGE, which takes all this only as settings. No other writer may be using the session."""
+        options, conf = self.options, self._log.spark.conf
+        chosen = options if with_transaction else ["userMetadata"]
         try:
+            for name in chosen:
+                conf.set(_SETTINGS[name], options[name])
             yield
         finally:
-            self._log.spark.conf.unset(_METADATA_SETTING)
+            for name in chosen:
+                conf.unset(_SETTINGS[name])
 
     def confirm(self, head: Head) -> int:
         """The version that this write made. Raises `LostRace` if Delta skipped it."""
         for version in range(self._stamp.after + 1, head.version + 1):
             if self._stamp.token in (self._log.entry(version).info.get("userMetadata") or ""):
+                self._log.recache()
                 return version
         raise LostRace(f"sequence number {self._stamp.frontier.sequence} was taken by another writer")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -24,6 +25,24 @@ PHYSICAL_NAME = "delta.columnMapping.physicalName"
 MOST_COMMITS = 100
 """Past this many commits, Delta's own jobs read the log faster than the driver does."""
 
+READ_FEATURES = frozenset(
+    {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"}
+)
+WRITE_FEATURES = READ_FEATURES | {
+    "appendOnly",
+    "changeDataFeed",
+    "checkConstraints",
+    "clustering",
+    "domainMetadata",
+    "inCommitTimestamp",
+    "invariants",
+}
+"""The table features with which `tests/fidelity` compares Streamer's reads and writes with Delta's own.
+
+A table with any other is read, or written, by Delta.
+"""
+
+_COLUMN_FEATURES = {"generatedColumns": "delta.generationExpression", "identityColumns": "delta.identity."}
 _ENTRIES_KEPT, _FILES_IN_A_KEPT_ENTRY = 16, 200
 
 
@@ -53,6 +72,32 @@ class Head:
     @property
     def has_change_feed(self) -> bool:
         return self.has(CHANGE_FEED)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether its files know its columns by other names."""
+        return self.properties.get(COLUMN_MAPPING, "none").lower() != "none"
+
+    def stored_name(self, field: StructField) -> str:
+        """The name that files, statistics and partitions know a field by."""
+        return str(field.metadata[PHYSICAL_NAME]) if self.is_mapped else field.name
+
+    @property
+    def partitioning(self) -> set[str]:
+        """The stored names of its partition columns."""
+        return {self.stored_name(self.schema[name]) for name in self.partition_columns}
+
+    @property
+    def is_read_directly(self) -> bool:
+        return READ_FEATURES.issuperset(self.protocol.get("readerFeatures", ()))
+
+    @property
+    def left_to_delta(self) -> list[str]:
+        """The features for which its rows are written by Delta's own commands."""
+        features = set(self.protocol.get("writerFeatures", ())) - WRITE_FEATURES
+        # An older protocol brings these along, whether or not a column uses them.
+        idle = (name for name, mark in _COLUMN_FEATURES.items() if f'"{mark}' not in self.schema_json)
+        return sorted(features.difference(idle))
 
     @cached_property
     def size(self) -> int:
@@ -108,6 +153,7 @@ class DeltaLog:
         self._none = self.java("scala.Option").empty()
         self._seen: tuple[Head, object] | None = None
         self._entries: dict[int, Entry] = {}
+        self._fingerprints: dict[int, str] = {}
         self._listed: tuple[int, dict[str, DataFile]] | None = None
 
     def java(self, name: str) -> Any:
@@ -117,13 +163,17 @@ class DeltaLog:
         """The table as it is now, or None if there is none here."""
         known, mark = self._seen or (None, None)
         if known is None or mark is None or self.files.mark(self.commit_file(known.version)) != mark:
-            known, self._entries, self._listed = None, {}, None
+            if known is not None:
+                # Delta builds on the snapshot that it has, and that may be of a history which is gone.
+                self.forget_snapshot(known)
+            known = None
+            self._forget_commits()
         elif not self.has_commit(known.version + 1) and not known.is_catalog_managed:
             # Delta would list the whole log to find that out.
             return known
         head = self._describe((self._cached(known) if known else None) or self._updated())
         if known and (head is None or head.id != known.id):
-            self._entries, self._listed = {}, None
+            self._forget_commits()
         self._seen = (head, self.files.mark(self.commit_file(head.version))) if head else None
         return head
 
@@ -136,16 +186,39 @@ class DeltaLog:
         relation = head.snapshot.deltaLog().createRelation(self._none.toList(), pinned, self._none, True)
         return DataFrame(self.spark._jsparkSession.baseRelationToDataFrame(relation), self.spark)
 
+    def shape_at(self, head: Head, version: int) -> Head:
+        """The head, with the columns, partitioning and properties of a version."""
+        stated = self.entry(version).metadata if self.has_commit(version) else None
+        about = stated or json.loads(self._snapshot_at(head, version).metadata().json())["metaData"]
+        return _described(about, head.version, head.snapshot)
+
+    def recache(self) -> None:
+        """Have Spark compute again whatever it has cached of the table, as it does after a write of its own."""
+        if not self._cache.isEmpty():
+            self._cache.recacheByPath(self.spark._jsparkSession, self.location)
+
+    def forget_snapshot(self, head: Head) -> None:
+        self.java(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head.snapshot.deltaLog().dataPath())
+
     def has_commit(self, version: int) -> bool:
         return self.files.exists(self.commit_file(version))
 
     def entry(self, version: int) -> Entry:
         found = self._entries.get(version) or Entry.parse(self.files.lines(self.commit_file(version)))
         if found.file_count <= _FILES_IN_A_KEPT_ENTRY:
-            self._entries[version] = found
-            if len(self._entries) > _ENTRIES_KEPT:
-                del self._entries[next(iter(self._entries))]
+            _keep(self._entries, version, found)
         return found
+
+    def whole_entry(self, version: int) -> Entry:
+        """With all its files, however many."""
+        found = self.entry(version)
+        return found if found.is_whole else Entry.parse(self.files.lines(self.commit_file(version)), math.inf)
+
+    def fingerprint(self, version: int) -> str | None:
+        """That of a commit, unless it has been cleaned away."""
+        if version not in self._fingerprints and (version in self._entries or self.has_commit(version)):
+            _keep(self._fingerprints, version, self.entry(version).fingerprint)
+        return self._fingerprints.get(version)
 
     def entries(self, after: int, through: int) -> list[Entry] | None:
         """The commits after one version through another, unless they are too many, too large, or cleaned away."""
@@ -175,10 +248,20 @@ class DeltaLog:
         self._listed = version, files
         return list(files.values())
 
+    @cached_property
+    def _cache(self) -> Any:
+        return self.spark._jsparkSession.sharedState().cacheManager()
+
+    def _forget_commits(self) -> None:
+        self._entries, self._fingerprints, self._listed = {}, {}, None
+
+    def _snapshot_at(self, head: Head, version: int) -> Any:
+        if version == head.version:
+            return head.snapshot
+        return head.snapshot.deltaLog().getSnapshotAt(version, self._none, self._none, False)
+
     def _list(self, head: Head, version: int) -> list[DataFile]:
-        snapshot = head.snapshot
-        if version != head.version:
-            snapshot = snapshot.deltaLog().getSnapshotAt(version, self._none, self._none, False)
+        snapshot = self._snapshot_at(head, version)
         checksum = snapshot.checksumOpt()
         listed = checksum.get().allFiles() if checksum.isDefined() else checksum
         files = listed.get() if listed.isDefined() else snapshot.allFiles().collect()
@@ -203,19 +286,21 @@ class DeltaLog:
         version = snapshot.version()
         if version < 0:
             return None
-        about = json.loads(snapshot.metadata().json())["metaData"]
-        return Head(
-            about["id"],
-            version,
-            about["schemaString"],
-            about["configuration"],
-            tuple(about["partitionColumns"]),
-            about.get("description"),
-            snapshot,
-        )
+        return _described(json.loads(snapshot.metadata().json())["metaData"], version, snapshot)
 
     def commit_file(self, version: int) -> str:
         return f"{self.location}/_delta_log/{version:020}.json"
+
+
+def _described(about: dict[str, Any], version: int, snapshot: Any) -> Head:
+    properties, partitions = about.get("configuration") or {}, tuple(about["partitionColumns"])
+    return Head(about["id"], version, about["schemaString"], properties, partitions, about.get("description"), snapshot)
+
+
+def _keep(known: dict[int, Any], version: int, value: object) -> None:
+    known[version] = value
+    if len(known) > _ENTRIES_KEPT:
+        del known[next(iter(known))]
 
 
 def _follow(files: dict[str, DataFile], entry: Entry) -> bool:

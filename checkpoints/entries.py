@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import zlib
 from collections.abc import Collection, Iterable
@@ -91,23 +92,33 @@ class Entry:
     """The files of its change feed. A commit with none changed all the rows of the files that it adds and removes."""
     changes_rows: bool = False
     changes_metadata: bool = False
+    metadata: dict[str, Any] | None = None
+    """The table's columns and properties, if the commit states them."""
     is_whole: bool = True
+    fingerprint: str = ""
+    """What tells it from another commit with its version, as after a restore from a backup."""
+    is_audited: bool = False
+    """Whether its change files have been found to agree with its data files."""
 
     @classmethod
-    def parse(cls, lines: Iterable[str]) -> Entry:
-        entry = cls()
+    def parse(cls, lines: Iterable[str], most_files: float = MOST_FILES) -> Entry:
+        entry, digest = cls(), hashlib.sha256()
         lists = {"add": entry.added, "remove": entry.removed, "cdc": entry.recorded}
         for line in filter(str.strip, lines):
+            digest.update(line.encode())
             actions: dict[str, Any] = json.loads(line)
             kind = next((kind for kind, action in actions.items() if action is not None), "")
             action = actions.get(kind, {})
             if kind in lists:
                 entry.changes_rows |= kind == "cdc" or action["dataChange"]
-                entry.is_whole &= entry.file_count < MOST_FILES
+                entry.is_whole &= entry.file_count < most_files
                 lists[kind] += [DataFile(action)] if entry.is_whole else []
             elif kind == "commitInfo":
                 entry.info = action
+            elif kind == "metaData":
+                entry.metadata = action
             entry.changes_metadata |= kind in ("metaData", "protocol")
+        entry.fingerprint = digest.hexdigest()[:16]
         return entry
 
     @property

@@ -64,6 +64,37 @@ class Files:
             stream.close()
         yield from [rest.decode(errors=errors)] if rest else []
 
+    def parquet_rows(self, location: str) -> int:
+        """What a Parquet file's footer says."""
+        inputs = self._java("org.apache.parquet.hadoop.util.HadoopInputFile")
+        reader = self._java("org.apache.parquet.hadoop.ParquetFileReader").open(
+            inputs.fromPath(self._path_class(location), self._settings)
+        )
+        try:
+            return int(reader.getRecordCount())
+        finally:
+            reader.close()
+
+    def parquet_texts(self, location: str, size: int, column: str) -> list[str | None]:
+        """A column of words from a small Parquet file. The driver reads it in a tenth of the time of a job."""
+        settings = self._java("org.apache.hadoop.conf.Configuration")(self._settings)
+        settings.set("parquet.read.schema", f"message one {{ optional binary {column} (STRING); }}")
+        support = self._java("org.apache.parquet.hadoop.example.GroupReadSupport")()
+        reader, tasks = (
+            self._java("org.apache.parquet.hadoop.ParquetRecordReader")(support),
+            "org.apache.hadoop.mapreduce",
+        )
+        try:
+            reader.initialize(
+                self._java(f"{tasks}.lib.input.FileSplit")(self._path_class(location), 0, size, None),
+                self._java(f"{tasks}.task.TaskAttemptContextImpl")(settings, self._java(f"{tasks}.TaskAttemptID")()),
+            )
+            rows = self._java("org.apache.spark.sql.execution.datasources.RecordReaderIterator")(reader)
+            text = rows.mkString("", "\t", "\t") if rows.hasNext() else ""
+        finally:
+            reader.close()
+        return [row.removeprefix(f"{column}: ").rstrip("\n") or None for row in text.split("\t")[:-1]]
+
     def write(self, location: str, text: str) -> None:
         system, path = self._open(location)
         stream = system.create(path, True)
@@ -75,6 +106,9 @@ class Files:
     def delete(self, location: str) -> None:
         system, path = self._open(location)
         system.delete(path, True)
+
+    def _java(self, name: str) -> Any:
+        return getattr(self._jvm, name)
 
     def _open(self, location: str) -> tuple[Any, Any]:
         path = self._path_class(location)

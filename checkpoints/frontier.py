@@ -24,6 +24,22 @@ class NewerFormat(Exception):
         super().__init__(f"{what} has format {found}, and this release reads up to format {FORMAT}.")
 
 
+class Fit(BaseModel):
+    """Hashes of what a stored table's rows were computed as.
+
+    They can be built on if the `plan` is still the same, or else both what was `stated` and the `layout` are.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    stated: str
+    """The query as the user wrote it, with its settings, views and functions, and the columns that it reads."""
+    layout: str
+    """What each stored column holds, however that is computed."""
+    plan: str
+    """The SQL that the planner made for the rows."""
+
+
 class Frontier(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -33,9 +49,13 @@ class Frontier(BaseModel):
     """The version of each base source, however many stream tables lie between."""
     inputs: dict[str, int]
     """The version of each table that the query reads directly."""
+    commits: dict[str, str] = {}
+    """The fingerprint of each of those versions' commits."""
     evaluated_at: datetime
     definition: str
-    """A hash of the query, and of the settings and source columns that its result depends on."""
+    """It stays the same until the table is rebuilt for another query, or with other columns."""
+    fit: Fit | None = None
+    """None in a mirror, and in a commit of release 0.1, whose `definition` is the hash of its plan."""
     is_populated: bool = True
     is_volatile: bool = False
     """Whether the same inputs may give other rows, in this table or in one above it."""
@@ -50,8 +70,12 @@ class Frontier(BaseModel):
 
     @property
     def micros(self) -> int:
-        """The evaluation time, in microseconds since the epoch."""
-        return (self.evaluated_at - datetime.fromtimestamp(0, timezone.utc)) // timedelta(microseconds=1)
+        return micros_of(self.evaluated_at)
+
+
+def micros_of(time: datetime) -> int:
+    """Since the epoch."""
+    return (time - datetime.fromtimestamp(0, timezone.utc)) // timedelta(microseconds=1)
 
 
 def choose_cut(wanted: Cut, committed: Iterable[Cut], latest: Cut) -> dict[str, int]:

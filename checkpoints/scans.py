@@ -11,13 +11,11 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from checkpoints.delta_log import COLUMN_MAPPING, DELTA, DeltaLog, Head
+from checkpoints.delta_log import DELTA, DeltaLog, Head
 from checkpoints.entries import NUMBER, DataFile
 
 MOST_PLAIN_FILES = 200
 """The Parquet reader asks the file system about each file, which Delta's does not."""
-
-_NEEDS_NO_HELP = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 
 
 def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
@@ -33,12 +31,21 @@ def read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: Str
     """The files as Parquet, if that is all they are. It takes half the time to plan."""
     if not 0 < len(files) <= MOST_PLAIN_FILES or not _is_plain(head) or not all(map(_is_plain_file, files)):
         return None
-    paths = [
-        unquote(f.path) if re.match(r"/|[\w+.-]+:/", f.path) else f"{log.location}/{unquote(f.path)}" for f in files
-    ]
-    rows = log.spark.read.schema(schema).option("__globPaths__", "false").parquet(*paths)
+    rows = as_parquet(log, files, schema)
     # Spark passes over a file that was cut to nothing, where Delta fails.
     return rows if _relation(rows).location().sizeInBytes() == sum(file.size for file in files) else None
+
+
+def as_parquet(log: DeltaLog, files: Sequence[DataFile], schema: StructType | str) -> DataFrame:
+    """Some columns as they are written in the files, whatever Delta would make of them."""
+    return log.spark.read.schema(schema).option("__globPaths__", "false").parquet(*(place_of(log, f) for f in files))
+
+
+def written_rows(log: DeltaLog, file: DataFile) -> int:
+    """From its statistics, or else from its footer."""
+    if file.written_rows is not None:
+        return file.written_rows
+    return log.files.parquet_rows(place_of(log, file))
 
 
 def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str) -> DataFrame:
@@ -76,6 +83,10 @@ def as_actions(log: DeltaLog, files: Sequence[DataFile]) -> Any:
     return lines.toVector()
 
 
+def place_of(log: DeltaLog, file: DataFile) -> str:
+    return unquote(file.path) if re.match(r"/|[\w+.-]+:/", file.path) else f"{log.location}/{unquote(file.path)}"
+
+
 def _relation(scan: DataFrame) -> Any:
     return scan._jdf.logicalPlan().collectLeaves().head().relation()
 
@@ -83,9 +94,9 @@ def _relation(scan: DataFrame) -> Any:
 def _is_plain(head: Head) -> bool:
     return (
         not head.partition_columns
-        and head.properties.get(COLUMN_MAPPING, "none") == "none"
-        and set(head.protocol.get("readerFeatures", ())) <= _NEEDS_NO_HELP
-        and not re.search(r'"void"|"udt"|EXISTS_DEFAULT', head.schema_json)
+        and not head.is_mapped
+        and head.is_read_directly
+        and not re.search(r'"void"|"udt"|"variant"|EXISTS_DEFAULT', head.schema_json)
     )
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from checkpoints.delta_log import DELTA, DeltaLog, Head
-from checkpoints.entries import DataFile, Entry
+from checkpoints.delta_log import DeltaLog, Head
+from checkpoints.entries import DataFile
 
 _NUMBERED = re.compile(r"/_delta_log/(?:\w+/)?\.*(\d{20})\.[^/]+$")
 # VACUUM leaves such a folder alone, so people keep checkpoints and other tables in one.
@@ -63,7 +63,7 @@ def shred(log: DeltaLog, head: Head, first: int, fence: Callable[[], None], *, i
         is_spent = written_at is None and "=" in place.rpartition("/")[2] and not files.children(place)
         if is_spent or numbered.get(place, first) < first:
             files.delete(place)
-    log.java(f"{DELTA}.DeltaLog").invalidateCache(log.spark._jsparkSession, delta.dataPath())
+    log.forget_snapshot(head)
     return counts
 
 
@@ -81,6 +81,5 @@ def _name(path: str) -> str:
 
 
 def _named_in(log: DeltaLog, version: int) -> list[DataFile]:
-    """Each line is read alone, so that none of a large commit is left out."""
-    entries = (Entry.parse([line]) for line in log.files.lines(log.commit_file(version)))
-    return [file for entry in entries for file in (*entry.added, *entry.removed, *entry.recorded)]
+    entry = log.whole_entry(version)
+    return [*entry.added, *entry.removed, *entry.recorded]

@@ -12,6 +12,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from checkpoints import statistics
 from checkpoints.commits import Commit
 from checkpoints.delta_log import DELTA, DeltaLog, Head
 from checkpoints.entries import DataFile
@@ -59,15 +60,14 @@ class Transaction:
         made = generator.buildDeletionVectors(
             self._log.spark._jsparkSession, rows._jdf, self._head.snapshot.deltaLog(), 0
         ).iterator()
-        rows_of = {str(file.number): file.written_rows for file in files}
+        by_number = {str(file.number): file for file in files}
         while made.hasNext():
             result = made.next()
             number, vector = result.filePath(), result.deletionVector()
-            if vector.cardinality() == rows_of[number]:
-                self._actions.addOne(added[number].remove())
-            else:
-                pair = added[number].removeRows(vector, True, True)
-                self._actions.addOne(pair._1()).addOne(pair._2())
+            self._actions.addOne(added[number].remove())
+            if vector.cardinality() != (own := by_number[number]).written_rows:
+                loose = as_action(self._log, own.action | {"stats": statistics.loosened(own)})
+                self._actions.addOne(loose.removeRows(vector, False, True)._1())
 
     def merge(self, commit: Commit, *, inserted: int, updated: int, deleted: int) -> None:
         """Commit as a MERGE with these counts."""
@@ -95,6 +95,12 @@ class Transaction:
             self._actions.toVector(), self._operation("Optimize", nothing, nothing, True, self._none, False)
         )
 
+    def restate(self, files: Sequence[DataFile]) -> None:
+        """Commit other statistics for files that the table has."""
+        for file in files:
+            self._actions.addOne(as_action(self._log, file.action | {"dataChange": False}))
+        self._open.commit(self._actions.toVector(), self._operation("ComputeStats", self._none.toList()))
+
     def _report(self, counts: Mapping[str, int]) -> None:
         metrics = self._log.java("scala.collection.immutable.HashMap")()
         for name, count in counts.items():
@@ -112,5 +118,5 @@ class Transaction:
         self._open.readTxn().addOne(options["txnAppId"])
         mark = self._log.java(f"{DELTA}.actions.SetTransaction")
         self._actions.addOne(mark(options["txnAppId"], int(options["txnVersion"]), self._none))
-        with commit.in_session():
+        with commit.in_session(with_transaction=False):
             self._open.commit(self._actions.toVector(), operation)

@@ -37,7 +37,7 @@ spec:
       terminationGracePeriodSeconds: 90
       containers:
         - name: streamer
-          image: streamer:0.1.0
+          image: streamer:0.2.0
           args: [run, --grace, "60"]
           envFrom:
             - configMapRef: {name: streamer}

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sqlglot import exp
+
 from operators.dialect import render
-from operators.plan import Apply, Bounds, Loop, Materialise, Narrow, Plan, Require, Step
-from operators.stages import Program
+from operators.errors import TooComplex, Unsupported
+from operators.plan import CLOCK, Apply, Bounds, Loop, Materialise, Narrow, Plan, Require, Rescan, Step
+from operators.planner import SMALL_TABLE_BYTES
+from operators.stages import Program, Stage
 from operators.tree import Node
 
 
@@ -19,6 +24,15 @@ class OperatorNote:
     strategy: str
 
 
+@dataclass(frozen=True)
+class RescanNote:
+    """It is caused by some `changes`, by some steps of `time`, or by all `refreshes`."""
+
+    operator: str
+    cause: str
+    sources: tuple[str, ...]
+
+
 def operators_of(program: Program) -> list[OperatorNote]:
     """Each operator with the way in which it is maintained, stage by stage."""
     return [
@@ -26,6 +40,33 @@ def operators_of(program: Program) -> list[OperatorNote]:
         for number, stage in enumerate(program.stages, 1)
         for depth, node in _outline(stage.strategy.output, 0, set())
     ]
+
+
+def rescans_of(program: Program) -> list[RescanNote]:
+    """Each operator that may have to read a whole input again."""
+    found, below = [], dict[str, list[str]]()
+    for stage in program.stages:
+        below[stage.name] = [source for name in stage.inputs for source in below.get(name, [name])]
+        for changed in filter(None, (stage.inputs, [CLOCK] * stage.reads_clock)):
+            tables: dict[str, dict[str, None]] = defaultdict(dict)
+            is_steady = set()
+            for rescan in _rescans(stage, changed):
+                read = {table.name for table in rescan.reading.find_all(exp.Table)} if rescan.reading else set()
+                sources = (source for name in stage.inputs if name in read for source in below.get(name, [name]))
+                tables[rescan.operator] |= dict.fromkeys(sources)
+                is_steady |= {rescan.operator} if rescan.guards is None else set()
+            for operator, own in tables.items():
+                cause = "changes" if changed != [CLOCK] else "refreshes" if operator in is_steady else "time"
+                found.append(RescanNote(operator, cause, tuple(own)))
+    return found
+
+
+def _rescans(stage: Stage, changed: list[str]) -> list[Rescan]:
+    try:
+        plan = stage.differential(changed, defaultdict(lambda: SMALL_TABLE_BYTES))
+    except (Unsupported, TooComplex):
+        return [Rescan(stage.strategy.output.input.label, None, stage.strategy.initial().query)]
+    return [rescan for step in plan if isinstance(step, Materialise) for rescan in step.rescans]
 
 
 def _outline(node: Node, depth: int, seen: set[Node]) -> Iterator[tuple[int, Node]]:

@@ -49,6 +49,8 @@ class Rescan:
 
     operator: str
     guards: Guards = None
+    reading: exp.Expr | None = field(default=None, compare=False)
+    """The query that reads it."""
 
 
 @dataclass(frozen=True)

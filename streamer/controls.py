@@ -126,6 +126,7 @@ class Controls:
                 message = f"{table.name} is already in the refresh group {world.refresh_groups[table.uid].name}."
                 raise invalid_option(message, "A table can be in only one.")
             group = {"name": name, "members": uids, "isolation": level, "created_at": _now()}
+            self._catalog.put_group_cut(name, _common_cut([world.graph.tables[uid] for uid in uids]))
             self._catalog.put_controls(RefreshGroup.model_validate(group))
 
     def drop_group(self, kind: type[C], name: str) -> None:
@@ -140,6 +141,12 @@ class Controls:
     def _changing(self) -> Iterator[World]:
         with self._catalog.locks.holding("controls"):
             yield self._catalog.world()
+
+
+def _common_cut(tables: Sequence[StreamTable]) -> dict[str, tuple[str, int]]:
+    """Their versions, unless two of them hold different versions of a source."""
+    read = {item for table in tables if table.frontier for item in table.frontier.cut.items()}
+    return {table.uid: (table.delta_id or "", table.version) for table in tables if len(read) == len(dict(read))}
 
 
 def _check_free(world: World, kind: type[C], name: str) -> None:

@@ -1,3 +1,3 @@
 """This release's number. It is not looked up, since spark-submit can run the code without installing it."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -32,8 +32,7 @@ from streamer.pipelines.service import Service
 from streamer.projects import applying
 from streamer.projects.declarations import Declared
 from streamer.projects.planning import Planner
-from streamer.queries.sources import read_stored
-from streamer.recovery import restoring
+from streamer.recovery import restoring, upgrading
 from streamer.recovery.dumps import Dump
 from streamer.recovery.erasure import Eraser
 from streamer.recovery.repair import Repairer
@@ -44,9 +43,10 @@ from streamer.sources import dead_letters, delta_tables
 from streamer.sources.keeper import Keeper
 from streamer.sources.lifecycle import SourceLifecycle
 from streamer.spark import failures, jvm
-from streamer.statements import on_spark, views
+from streamer.statements import on_spark, reading, views
 from streamer.tables import bulk, renaming
 from streamer.tables.lifecycle import Lifecycle
+from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
@@ -61,9 +61,10 @@ class Runtime:
         self.workspace = Workspace(spark, home, catalog, project)
         self.refresher = Refresher(self.workspace)
         self.refresh = partial(manual.refresh, self.refresher)
-        self._tidied = -1
+        self._tidied, self._is_upgraded = -1, False
         self.lifecycle = Lifecycle(self.refresher)
         self._lookout, mirroring = self.workspace.twin(), self.workspace.twin("sources")
+        self._mirroring = mirroring
         self.sources = SourceLifecycle(mirroring, self.lifecycle)
         self.publisher = Publisher(self.refresher, self.workspace.twin("publications"))
         self.together = Together(self.refresher, self._lookout)
@@ -105,7 +106,14 @@ class Runtime:
         return restoring.restore(self.workspace, self.lifecycle, self.sources, dump)
 
     def repair(self) -> list[Repair]:
-        return Repairer(self.refresher).run()
+        done = Repairer(self.refresher).run()
+        self._is_upgraded = False
+        return done
+
+    def upgrade(self) -> None:
+        if not self._is_upgraded:
+            upgrading.finish(self.workspace, self._mirroring)
+            self._is_upgraded = True
 
     def purge(self, source: str) -> Erasure:
         self.lifecycle.tidy()
@@ -122,7 +130,10 @@ class Runtime:
             return [step.change for step in planner.plan(prune=prune)]
         with self.workspace.catalog.locks.holding("project"):
             self.lifecycle.tidy()
-            return applying.apply(planner.plan(prune=prune))
+            try:
+                return applying.apply(planner.plan(prune=prune))
+            finally:
+                applying.note_files(self.workspace.catalog, declared)
 
     def catch_up(self) -> list[RefreshResult]:
         self._tidy()
@@ -144,7 +155,7 @@ class Runtime:
         return delta_tables.find(self._lookout, name)
 
     def read(self, name: TableName) -> DataFrame:
-        return read_stored(self.workspace, str(name))
+        return reading.read(self.workspace, self.together, str(name))
 
     def changes(self, name: TableName, since: int | datetime | str | None) -> DataFrame:
         return changes.since(self.workspace, str(name), since)
@@ -158,7 +169,8 @@ class Runtime:
 
     def validate(self, query: str, dialect: str) -> Validation:
         definition = self.lifecycle.definer.define(query, None, "AUTO", dialect, TableOptions())
-        return explanation.validation(self.lifecycle.definer.compile(definition))
+        with self.workspace.working():
+            return explanation.validation(self.lifecycle.definer.compile(definition), Heads(self.workspace))
 
     def explain(self, table: StreamTable, *, analyze: bool) -> Explanation:
         return (explanation.analyze if analyze else explanation.explain)(self.refresher, table)

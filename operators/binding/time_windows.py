@@ -37,7 +37,9 @@ _AS_MICROS = {
 def with_time_window(select: exp.Select, source: Bound, context: Context) -> tuple[exp.Select, Bound]:
     """The select with a column named `window` in the call's place, and its filtered rows with that column."""
     clauses = [*select.expressions, *filter(None, [select.args.get("group")])]
-    calls = list(dict.fromkeys(found for clause in clauses for found in _calls(clause)))
+    if any(any(_calls(clause, "session_window")) for clause in clauses):
+        raise Unsupported("session_window() is not maintained incrementally, since one row can join or part sessions")
+    calls = list(dict.fromkeys(found for clause in clauses for found in _calls(clause, _NAME)))
     if not calls:
         return select, source
     if calls[1:] or select.is_star or source.scope.find([_NAME]):
@@ -70,9 +72,9 @@ def with_time_window(select: exp.Select, source: Bound, context: Context) -> tup
     return rewritten, rows
 
 
-def _calls(clause: exp.Expr) -> Iterator[exp.Expr]:
+def _calls(clause: exp.Expr, name: str) -> Iterator[exp.Expr]:
     own = clause.walk(prune=lambda node: isinstance(node, exp.Query))
-    return (node for node in own if isinstance(node, exp.Anonymous) and name_of(node) == _NAME)
+    return (node for node in own if isinstance(node, exp.Anonymous) and name_of(node) == name)
 
 
 def _micros(length: exp.Expr) -> int:

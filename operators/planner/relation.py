@@ -125,7 +125,7 @@ class Relation:
         return replace(self.where(any_rows(guards)), guards=guards, rescans=rescans)
 
     def rescanning(self, operator: str, guards: Guards = None) -> Relation:
-        return replace(self, rescans=(*self.rescans, Rescan(operator, guards)))
+        return replace(self, rescans=(*self.rescans, Rescan(operator, guards, self.query)))
 
     def join(self, other: Relation, condition: exp.Expr, kind: str = "INNER") -> Relation:
         """An INNER, LEFT, FULL, SEMI or ANTI join. Where both sides have weights, they multiply."""

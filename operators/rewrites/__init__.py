@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from operators.rewrites.delay_failures import delay_failures
 from operators.rewrites.merge_projections import merge_projections
 from operators.rewrites.prune_columns import prune_columns
 from operators.rewrites.push_filters import push_filters
@@ -9,7 +10,9 @@ from operators.rewrites.reduce_groups import reduce_groups
 from operators.rewrites.spell_collated_keys import spell_collated_keys
 from operators.tree import Node
 
-REWRITES: tuple[Callable[[Node], Node], ...] = (
+Rewrite = Callable[[Node], Node]
+
+FIRST_REWRITES: tuple[Rewrite, ...] = (
     prune_columns,
     push_filters,
     spell_collated_keys,
@@ -17,5 +20,8 @@ REWRITES: tuple[Callable[[Node], Node], ...] = (
     prune_columns,
     reduce_groups,
 )
+"""Those of release 0.1. It recorded no layouts, so what its tables hold is found by planning as it did."""
 
-__all__ = ["REWRITES"]
+REWRITES: tuple[Rewrite, ...] = (*FIRST_REWRITES, delay_failures)
+
+__all__ = ["FIRST_REWRITES", "REWRITES", "Rewrite"]

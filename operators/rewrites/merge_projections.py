@@ -15,10 +15,10 @@ from operators.tree.traversal import transform
 
 
 def merge_projections(root: Node) -> Node:
-    return transform(root, lambda node: _drop_identity(_merge(node)))
+    return transform(root, lambda node: _drop_identity(merged(node)))
 
 
-def _merge(node: Node) -> Node:
+def merged(node: Node) -> Node:
     if not (isinstance(node, Project) and isinstance(node.input, Project)):
         return node
     uses = Counter(column.name for _, value in node.items for column in value.find_all(exp.Column))
@@ -26,7 +26,7 @@ def _merge(node: Node) -> Node:
     if any(uses[column.name] > 1 and not isinstance(value, exp.Column) for column, value in node.input.items):
         return node
     items = tuple((column, substitute(value, node.input.items)) for column, value in node.items)
-    return _merge(Project(node.input.input, items))
+    return merged(Project(node.input.input, items))
 
 
 def _drop_identity(node: Node) -> Node:

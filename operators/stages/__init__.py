@@ -6,6 +6,7 @@ sum or a LIMIT over ties, is computed once and then read, and the operators in b
 """
 
 from operators.stages.compiling import Program, compile_query, snapshot_stage
+from operators.stages.cutting import Naming
 from operators.stages.stage import Stage
 
-__all__ = ["Program", "Stage", "compile_query", "snapshot_stage"]
+__all__ = ["Naming", "Program", "Stage", "compile_query", "snapshot_stage"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -13,9 +13,9 @@ from operators.dialect import parse
 from operators.environment import Environment, Source
 from operators.errors import TooComplex, Unsupported
 from operators.expressions import Names
-from operators.rewrites import REWRITES
+from operators.rewrites import REWRITES, Rewrite
 from operators.rewrites.place_clock import clock_above_windows, clock_below_calls
-from operators.stages.cutting import cut_into_stages
+from operators.stages.cutting import Naming, cut_into_stages
 from operators.stages.stage import Stage
 from operators.strategies import strategy_for
 from operators.text.clock import reads_clock, with_one_clock
@@ -28,8 +28,17 @@ class Program:
 
     tree: Node
     stages: tuple[Stage, ...]
-    rewrites: tuple[str, ...] = ()
+    rewrites: tuple[str, ...]
     """The passes that changed the tree's outline."""
+    bound: Node
+    """The tree before any pass."""
+    environment: Environment
+
+    def named(self, naming: Naming, rewrites: Sequence[Rewrite] | None = None) -> Program:
+        """With other names for what it stores, and perhaps as other passes would have made it."""
+        tree = self.tree if rewrites is None else _rewritten(self.bound, rewrites)[0]
+        names = self.stages[-1].names[: len(tree.columns)]
+        return replace(self, tree=tree, stages=cut_into_stages(tree, names, self.environment, naming))
 
 
 def compile_query(query: str, names: Sequence[str], environment: Environment) -> Program:
@@ -43,14 +52,9 @@ def compile_query(query: str, names: Sequence[str], environment: Environment) ->
         if len(tree.columns) != len(names):
             raise Unsupported("the planner finds other columns in the query than Spark does")
         limits.check_tree(tree)
-        tree = clock_below_calls(tree, environment)
-        applied, outline = dict[str, None](), _outline(tree)
-        for rewrite in REWRITES:
-            tree = rewrite(tree)
-            if outline != (outline := _outline(tree)):
-                applied[rewrite.__name__] = None
-        tree = clock_above_windows(tree)
-        return Program(tree, cut_into_stages(tree, names, environment), tuple(applied))
+        bound = clock_below_calls(tree, environment)
+        tree, applied = _rewritten(bound, REWRITES)
+        return Program(tree, cut_into_stages(tree, names, environment), applied, bound, environment)
     except RecursionError as error:
         raise TooComplex("the query is nested too deeply to plan") from error
 
@@ -60,6 +64,15 @@ def snapshot_stage(result: Source, environment: Environment) -> Stage:
     names = Names()
     fields = tuple((names.column(field.name, field.type), field.name) for field in result.fields)
     return Stage(strategy_for(Scan(result.name, fields, result.title), [name for _, name in fields], environment))
+
+
+def _rewritten(tree: Node, rewrites: Sequence[Rewrite]) -> tuple[Node, tuple[str, ...]]:
+    applied, outline = dict[str, None](), _outline(tree)
+    for rewrite in rewrites:
+        tree = rewrite(tree)
+        if outline != (outline := _outline(tree)):
+            applied[rewrite.__name__] = None
+    return clock_above_windows(tree), tuple(applied)
 
 
 def _syntax(query: str, environment: Environment) -> exp.Expr:

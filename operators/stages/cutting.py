@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from operators import limits
 from operators.environment import Environment
@@ -17,14 +18,21 @@ _COPIED_OPERATORS = 64
 """SQL repeats a CTE wherever it is read. One that has grown past this is stored, or a chain would grow as 2^n."""
 
 
-def cut_into_stages(tree: Node, names: Sequence[str], environment: Environment) -> tuple[Stage, ...]:
+Naming = Callable[[Stage, Callable[[Sequence[str]], Stage]], Stage]
+"""Is given a stage, and a way to make it with other names for its stored columns. Gives the one to use."""
+
+
+def cut_into_stages(
+    tree: Node, names: Sequence[str], environment: Environment, naming: Naming = lambda stage, _: stage
+) -> tuple[Stage, ...]:
     """The stages in the order in which they are refreshed. The last one's outputs have these names."""
-    return _Cutter(environment).cut(tree, names)
+    return _Cutter(environment, naming).cut(tree, names)
 
 
 class _Cutter:
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, naming: Naming) -> None:
         self._environment = environment
+        self._naming = naming
         self._stages: dict[str, Stage] = {}
         self._stored: dict[Node, Scan] = {}
         self._sizes: dict[Node, int] = {}
@@ -45,7 +53,8 @@ class _Cutter:
             is_large = node in twice and node not in recurring and self._sizes[cut] > _COPIED_OPERATORS
             is_stored = is_large or (isinstance(node, Project) and node.is_stored)
             done[node] = self._store(cut) if is_stored else cut
-        last = self._stage(tree.with_inputs([done[core]]) if is_merged else done[core], names)
+        make = partial(self._stage, tree.with_inputs([done[core]]) if is_merged else done[core], is_result=True)
+        last = self._naming(make(names), make)
         return (*self._stages.values(), last)
 
     def _store_inputs(self, node: Node) -> Node:
@@ -55,19 +64,21 @@ class _Cutter:
 
     def _store(self, node: Node) -> Scan:
         if node not in self._stored:
-            stage = self._stage(node, [column.name for column in node.columns])
+            make = partial(self._stage, node, is_result=False)
+            own = make([column.name for column in node.columns])
             # A subquery that is written out twice is stored once.
-            stage = self._stages.setdefault(stage.meaning, stage)
-            number = list(self._stages).index(stage.meaning) + 1
+            if own.meaning not in self._stages:
+                self._stages[own.meaning] = self._naming(own, make)
+            stage, number = self._stages[own.meaning], list(self._stages).index(own.meaning) + 1
             fields = tuple((own, name) for own, (_, name) in zip(node.columns, stage.strategy.fields, strict=False))
             self._stored[node] = Scan(stage.name, fields, f"state {number}", _max_rows(node))
         return self._stored[node]
 
-    def _stage(self, root: Node, names: Sequence[str]) -> Stage:
+    def _stage(self, root: Node, names: Sequence[str], *, is_result: bool) -> Stage:
         for node in walk(root):
             if node.is_stateful and is_timed(node):
                 raise Unsupported(f"the clock is not maintained incrementally in {node.label}")
-        return Stage(strategy_for(root, names, self._environment))
+        return Stage(strategy_for(root, names, self._environment), self._stages.values(), is_result=is_result)
 
 
 def _refuse_early_stop(node: Node) -> None:

@@ -12,26 +12,51 @@ from operators.dialect import render
 from operators.expressions import quoted, replace_parts
 from operators.plan import CLOCK, SEQUENCE, TARGET, Plan
 from operators.planner import Planner, Situation
-from operators.storage import encoded
+from operators.stages.layouts import contents, hashed
+from operators.storage import encoded, stored_type
 from operators.strategies import Strategy
 from operators.tree import Constant, Filter, Generate, Project, Scan, Union
 from operators.tree.clock import instant, is_now, is_timed
 from operators.tree.traversal import scans, shared, walk
+from operators.types import Type
 
 _PLANS_KEPT = 32
 
 
 class Stage:
-    def __init__(self, strategy: Strategy) -> None:
+    """`earlier` are the stages before it. Only the last one `is_result`."""
+
+    def __init__(self, strategy: Strategy, earlier: Iterable[Stage] = (), *, is_result: bool = True) -> None:
         self.strategy = strategy
+        self.is_result = is_result
+        self._earlier = tuple(earlier)
         self._plans: dict[Hashable, Plan] = {}
 
     @cached_property
     def digest(self) -> str:
         """Changes whenever what is stored, or how it is computed, does."""
-        return hashlib.sha256(
-            "\n".join([self.meaning, *(name for _, name in self.strategy.fields)]).encode()
-        ).hexdigest()
+        later_layouts = range(2, self.strategy.layout_version + 1)
+        return hashlib.sha256("\n".join([self.meaning, *self.names, *map(str, later_layouts)]).encode()).hexdigest()
+
+    @cached_property
+    def layout(self) -> str:
+        """Changes only when what is stored does. It tells apart the plans of one query, and not two queries."""
+        states = {own.name: (own.layout, own.names) for own in self._earlier if own.name in self.inputs}
+        strategy = self.strategy
+        kind = strategy.layout_version, [column.type.sql for column, _ in strategy.fields]
+        if self.is_result and not strategy.output.input.is_stateful:
+            # It holds the query's rows and no more.
+            return hashed(kind, sorted(layout for layout, _ in states.values()))
+        return hashed(kind, contents(strategy.stored_tree, states))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the stored table's columns."""
+        return [name for _, name in self.strategy.fields]
+
+    @property
+    def stored_types(self) -> list[Type]:
+        return [stored_type(column.type) for column, _ in self.strategy.fields]
 
     @cached_property
     def meaning(self) -> str:

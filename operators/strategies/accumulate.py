@@ -28,7 +28,7 @@ from operators.strategies.accumulators import ROWS
 from operators.strategies.calls import accumulated
 from operators.strategies.layout import PLACE_FIELDS, Layout
 from operators.strategies.strategy import Check, Strategy
-from operators.tree import Aggregate, Project
+from operators.tree import Aggregate, Node, Project
 from operators.types import Kind
 
 _EXISTED, _EXISTS = Column("_st_existed", types.BOOLEAN), Column("_st_exists", types.BOOLEAN)
@@ -61,6 +61,15 @@ class Accumulate(Strategy):
     @property
     def keys(self) -> Sequence[Column]:
         return [self.layout.carrier(key) for key in self._node.keys]
+
+    @property
+    def identity(self) -> Sequence[Column]:
+        return self.keys
+
+    @property
+    def stored_tree(self) -> Node:
+        values = (*((state.column, state.of_rows) for state in self._states), *self._calls)
+        return Project(Aggregate(self._input, self._node.keys, values), tuple(self.layout.items))
 
     @property
     def ambiguity(self) -> str | None:

@@ -46,6 +46,10 @@ class Bag(Strategy):
     def keys(self) -> Sequence[Column]:
         return [column for column in self.layout.columns if can_bound(column.type, column.type)][:_BOUNDED_COLUMNS]
 
+    @property
+    def identity(self) -> Sequence[Column]:
+        return IDENTITY
+
     def initial(self) -> Relation:
         return self._recomputed().extend(*_new_identity())
 

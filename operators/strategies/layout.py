@@ -18,18 +18,22 @@ PLACE_FIELDS = tuple((column, column.name) for column in PLACE)
 
 
 class Layout:
-    """`kept` are columns of the output's input that must be read back. One that is an output is stored once."""
+    """`kept` are columns of the output's input that must be read back. One that is an output is stored once.
+
+    `names` are the outputs'. Any more are those that a stored table already has for its helpers.
+    """
 
     def __init__(self, output: Project, names: Sequence[str], kept: Iterable[Column] = ()) -> None:
         self.visible = output.columns
         self.items: list[Item] = list(output.items)
-        self.fields = list(zip(output.columns, names, strict=True))
+        self.fields = list(zip(output.columns, names[: len(output.columns)], strict=True))
         self._carriers = {value.name: column for column, value in output.items if isinstance(value, exp.Column)}
         for column in kept:
             if column.name not in self._carriers:
                 self._carriers[column.name] = column
                 self.items.append((column, column.ref))
-                self.fields.append((column, HELPER_PREFIX + column.name.removeprefix(HELPER_PREFIX)))
+                own = HELPER_PREFIX + column.name.removeprefix(HELPER_PREFIX)
+                self.fields.append((column, names[len(self.fields)] if len(names) > len(self.fields) else own))
         for column in self.columns:
             if not stored_type(column.type).is_storable:
                 raise Unsupported(f"its state would need a column of type {column.type.sql}, which Delta cannot store")

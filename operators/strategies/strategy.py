@@ -15,7 +15,7 @@ from operators.planner import Planner
 from operators.planner.relation import Relation
 from operators.rules import whole
 from operators.strategies.layout import Layout
-from operators.tree import Project
+from operators.tree import Node, Project
 
 _TALLIES = {
     operation: sql("count(CASE WHEN op = name THEN 1 END)", op=OPERATION, name=operation)
@@ -39,6 +39,8 @@ class Check:
 class Strategy(ABC):
     is_iterative: ClassVar[bool] = False
     """Whether it takes a loop to compute the table, so that `initial` has no rows and `reconcile` fills it."""
+    layout_version: ClassVar[int] = 1
+    """Raise it when what is stored comes to mean something else. Each table's state is then built again."""
     nets_its_input = True
     """Whether it reads its input's delta once, and does no more for rows that cancel than to cancel them."""
 
@@ -60,6 +62,16 @@ class Strategy(ABC):
     @abstractmethod
     def keys(self) -> Sequence[Column]:
         """The stored columns by which a refresh looks for the rows to change, and so those to sort the files by."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> Sequence[Column]:
+        """The stored columns that tell the rows apart."""
+
+    @property
+    def stored_tree(self) -> Node:
+        """Operators that give the layout's columns."""
+        return Project(self.output.input, tuple(self.layout.items))
 
     @property
     def ambiguity(self) -> str | None:

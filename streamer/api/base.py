@@ -46,6 +46,7 @@ class Base:
     @property
     def _runtime(self) -> Runtime:
         (runtime := self._start_runtime(None)).workspace.copies.check()
+        runtime.upgrade()
         return runtime
 
     def _start_runtime(self, spark: SparkSession | None) -> Runtime:

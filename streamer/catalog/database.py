@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from streamer.errors import SetupError, newer_format
 
 _HINT = "Give a URL such as postgresql://streamer@db/streamer, or sqlite:////var/streamer/catalog.db."
 _POSTGRESQL = "postgresql"
+_PRIVATE = 0o600
 _ONE_WRITER = sa.text("SELECT pg_advisory_xact_lock(hashtext('streamer ' || current_schema()))")
 
 
@@ -43,6 +45,9 @@ class Database:
         self.engine = _sqlite(url) if self.file else _postgresql(url)
         self.guard: Callable[[], None] = lambda: None
         try:
+            if self.file and not self.file.exists():
+                # It holds queries, and errors that quote rows. SQLite gives its journal the same mode.
+                self.file.touch(_PRIVATE)
             if self._format() < schema.FORMAT:
                 with FileLock(self.file.with_suffix(".migration.lock")) if self.file else nullcontext():
                     self._migrate()
@@ -106,6 +111,11 @@ class Database:
         from alembic import command
         from alembic.config import Config
 
+        if self.file and self._format() == 1:
+            # Format 1 let everyone read it. A group that can write to it shares the home, and keeps it.
+            with suppress(PermissionError):
+                mode = self.file.stat().st_mode
+                self.file.chmod(mode & (0o660 if mode & stat.S_IWGRP else _PRIVATE))
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         with self._writing() as connection:

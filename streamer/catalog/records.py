@@ -99,6 +99,8 @@ class StreamTable(BaseModel):
     is_rebuild_approved: bool = False
     bulk: str | None = None
     """Set until all the tables that are made together with it are ready. A dead process's are cleared away."""
+    file: str | None = None
+    """The name of the project's file that defines it, as of the last apply."""
 
     @property
     def database(self) -> str:
@@ -199,6 +201,7 @@ class Header(BaseModel):
     identity: str
     is_copied: bool
     copied: int
+    is_upgraded: bool
     home: str | None
     """The root of the home that it was last used with."""
 

@@ -19,7 +19,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Moment(TypeDecorator[datetime]):
@@ -51,6 +51,7 @@ metadata = MetaData()
 # `stamp` counts every change that scheduling depends on, and a table's row has that of its own last one.
 # `identity` is also in the home's copy of the definitions, once the catalog `is_copied`.
 # No copy of this catalog has a later revision than `copied`.
+# It `is_upgraded` once the home's tables have had what this release does to those of an earlier one.
 header = Table(
     "header",
     metadata,
@@ -61,6 +62,7 @@ header = Table(
     Column("is_copied", Boolean, nullable=False),
     Column("copied", BigInteger, nullable=False),
     Column("home", Text),
+    Column("is_upgraded", Boolean, nullable=False),
 )
 
 stream_tables = Table(
@@ -92,6 +94,15 @@ stream_tables = Table(
     Column("is_rebuild_approved", Boolean, nullable=False),
     Column("bulk", String(32)),
     Column("stamp", BigInteger, index=True, nullable=False),
+    Column("file", Text),
+)
+
+# For each refresh group, its members' Delta ids and versions after the last round that all of them finished.
+group_cuts = Table(
+    "group_cuts",
+    metadata,
+    Column("name", String(400), primary_key=True),
+    Column("versions", JSON, nullable=False),
 )
 
 # An empty delta commits nothing. A note says that a commit also holds at a later frontier.

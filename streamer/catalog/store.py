@@ -87,8 +87,20 @@ class Catalog:
     def note_home(self, root: str) -> None:
         self._write(header.update().values(home=root))
 
-    def forget_notes(self) -> None:
-        self._write(notes.delete())
+    def note_upgraded(self, is_upgraded: bool) -> None:
+        self._write(header.update().values(is_upgraded=is_upgraded))
+
+    def forget_versions(self) -> None:
+        self._write(notes.delete(), schema.group_cuts.delete())
+
+    def group_cut(self, name: str) -> dict[str, tuple[str, int]]:
+        """By uid, each member's Delta id and version."""
+        rows = self._rows(sa.select(schema.group_cuts).where(schema.group_cuts.c.name == name))
+        return {uid: (id, version) for row in rows for uid, (id, version) in row["versions"].items()}
+
+    def put_group_cut(self, name: str, versions: Mapping[str, tuple[str, int]]) -> None:
+        cuts = schema.group_cuts
+        self._write(cuts.delete().where(cuts.c.name == name), cuts.insert().values(name=name, versions=versions))
 
     def adopt(self, identity: str, revision: int) -> None:
         """Become the successor of the catalog that a home's copy was made from."""

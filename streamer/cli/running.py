@@ -58,21 +58,24 @@ def _serve_metrics(streamer: Streamer, stack: ExitStack) -> None:
 
 
 def _serve(streamer: Streamer, log: _Log, grace: float) -> None:
+    from streamer.spark import jvm
+
     streamer.start()
     terminal.show_progress(False)
-    terminal.note(f"Keeping {len(streamer.status())} stream tables fresh. Press Ctrl-C to stop.")
     # This replaces Spark's own handler, which would cancel the refresh that is under way.
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    try:
-        while not stopping.wait(0.5):
-            # The service itself reports a catalog that is down, and outlasts that.
-            with suppress(SetupError):
-                log.show_refreshes()
-            streamer.check_running()
-    finally:
-        streamer.stop(grace)
+    with jvm.handling_signals(stopping.set):
+        try:
+            terminal.note(f"Keeping {len(streamer.status())} stream tables fresh. Press Ctrl-C to stop.")
+            while not stopping.wait(0.5):
+                # The service itself reports a catalog that is down, and outlasts that.
+                with suppress(SetupError):
+                    log.show_refreshes()
+                streamer.check_running()
+        finally:
+            streamer.stop(grace)
     log.show_refreshes()
 
 

@@ -19,7 +19,7 @@ from streamer.models.monitoring import (
     TableSource,
     TreeLine,
 )
-from streamer.models.plans import Explanation, OperatorStrategy, StagePlan, StepTiming, Validation
+from streamer.models.plans import Explanation, OperatorStrategy, Rescan, StagePlan, StepTiming, Validation
 from streamer.models.scheduling import (
     CycleStatus,
     DatabaseStatus,
@@ -84,6 +84,7 @@ __all__ = [
     "RefreshResult",
     "RefreshStatistics",
     "Repair",
+    "Rescan",
     "ScanStatistics",
     "ServiceStatus",
     "Setting",

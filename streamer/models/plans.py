@@ -14,6 +14,18 @@ class OperatorStrategy(Result):
     strategy: str
 
 
+class Rescan(Result):
+    """An operator that cannot always find what it needs by key."""
+
+    operator: str
+    when: str
+    cost: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.operator} {self.cost} {self.when}"
+
+
 class Validation(Result):
     mode: Mode
     reason: str | None
@@ -21,6 +33,7 @@ class Validation(Result):
     sources: list[str]
     operators: list[OperatorStrategy]
     rewrites: list[str] = []
+    rescans: list[Rescan] = []
 
 
 class StagePlan(Result):

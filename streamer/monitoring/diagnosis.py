@@ -13,12 +13,12 @@ _REMEDIES: tuple[tuple[str, FaultKind, str], ...] = (
     (
         r"^\[(UNRESOLVED_COLUMN|FIELD_NOT_FOUND|DATATYPE_MISMATCH|AMBIGUOUS_REFERENCE|DUPLICATE_COLUMN)",
         "schema",
-        "A source's columns have changed. Put them back, or fit the query with `streamer alter {name} --query ...`.",
+        "A source's columns have changed. Put them back, or fit the query {alter}.",
     ),
     (
         r"^\[(TABLE_OR_VIEW_NOT_FOUND|NOT_A_DELTA_TABLE|(DELTA_)?PATH_(NOT_FOUND|DOES_NOT_EXIST)|DELTA_TABLE_NOT_FOUND)",
         "schema",
-        "A source is gone. Make it again, or remove the table with `streamer drop {name}`.",
+        "A source is gone. Make it again, or remove the table {drop}.",
     ),
     (r"^\[UNRESOLVED_ROUTINE", "user", "Register the function in the service: name its file as udfs in streamer.yml."),
     (r"^\[CHANGE_FEED_OFF", "schema", "Turn the source's change feed on again."),
@@ -74,4 +74,11 @@ def diagnose(catalog: Catalog, table: StreamTable, count: int = 5) -> list[Diagn
 def remedy(table: StreamTable, error: str) -> tuple[FaultKind, str]:
     unknown: tuple[FaultKind, str] = "unknown", "Run `streamer --verbose refresh {name}` to see where it fails."
     kind, how = next(((kind, how) for pattern, kind, how in _REMEDIES if re.search(pattern, error)), unknown)
-    return kind, (how + " Then run `streamer resume {name}`." * bool(table.suspension)).format(name=table.name)
+    ways = {"alter": f"with `streamer alter {table.name} --query ...`", "drop": f"with `streamer drop {table.name}`"}
+    if table.file:
+        # The next apply would undo either command.
+        ways = {
+            "alter": f"in {table.file}, and run `streamer apply`",
+            "drop": f"from {table.file}, and run `streamer apply --prune`",
+        }
+    return kind, (how + " Then run `streamer resume {name}`." * bool(table.suspension)).format(name=table.name, **ways)

@@ -10,6 +10,7 @@ from streamer.catalog.records import Survey
 from streamer.catalog.store import Catalog
 from streamer.home import Home
 from streamer.status.statuses import statuses
+from streamer.status.workers import note_lost_jobs
 
 LOOK_SECONDS = 15
 _MANY_TABLES = 100
@@ -63,6 +64,7 @@ class Watch:
 
 
 def forget_old(catalog: Catalog) -> None:
+    note_lost_jobs(catalog)
     if days := catalog.world().settings().history_retention_days:
         oldest = datetime.now(timezone.utc) - timedelta(days=days)
         catalog.refreshes.forget_before(oldest)

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from cdc import envelopes
+from cdc import audit, envelopes
 from cdc.feed import FEED_COLUMNS, Changes
 from cdc.kafka import broker
 from cdc.spelling import quote
@@ -30,6 +30,7 @@ from streamer.sources import ledger
 from streamer.sources.frozen import Frozen
 from streamer.sources.session import mirroring
 from streamer.spark import failures, launch
+from streamer.storage.properties import Storing
 from streamer.storage.versions import Version
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
@@ -128,11 +129,9 @@ class Publisher:
         with broker.connected(publication.destination.connection) as cluster:
             progress.report(f"Publishing {table.name}")
             is_used = any(any(own.end.values()) for own in cluster.extents([publication.destination.topic]).values())
-        stage = self._refresher.compiler.query(table, heads).stages[-1]
-        names = dict(stage.strategy.fields)
-        identity = (
-            ["_st_seq", "_st_id"] if "_st_id" in head.schema.names else [names[key] for key in stage.strategy.keys]
-        )
+        query = self._refresher.storage.placed(table, self._refresher.compiler.query(table, heads), heads).query
+        stage = query.snapshot if "_st_id" in head.schema.names else query.stages[-1]
+        identity = list(Storing.of(stage, query.options, is_internal=False).identity)
         self._workspace.tune({})
         rows, after = Version(table.name, log, head, head.version).rows(), publication.version
         why = None
@@ -142,7 +141,9 @@ class Publisher:
             why = "its topic had earlier messages" if is_used else ""
         elif publication.delta_id != head.id or publication.definition != frontier.definition:
             why = "its query or its Delta table was replaced"
-        elif not Changes.between(log, after, head.version).is_empty:
+        elif not (changed := Changes.between(log, after, head.version)).is_empty and not (
+            why := audit.why_untrusted(log, head, changed, lambda: None)
+        ):
             try:
                 with Frozen() as frozen:
                     found = frozen.keep(

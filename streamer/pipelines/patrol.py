@@ -1,4 +1,4 @@
-"""Finding what no change feed tells: a write by someone else, a folder that is gone, a view that was replaced.
+"""Finding what no change feed tells: a write by someone else, a lost folder, a new view, a restored source.
 
 Any refresh would find the same. This is for the tables whose sources are quiet.
 """
@@ -9,6 +9,7 @@ import time
 from datetime import datetime, timezone
 
 from streamer.catalog.records import StreamTable
+from streamer.refresh.fitness import has_lost_input
 from streamer.scheduling.holds import SCHEDULED, Holds
 from streamer.storage.stored import Storage
 from streamer.workspace.heads import Heads
@@ -45,8 +46,13 @@ class Patrol:
         workspace.registry.restore()
         if any(workspace.registry.meaning(name) != seen for name, seen in table.binding.meanings.items()):
             return True
-        if log.has_commit(table.version) and not log.has_commit(table.version + 1):
-            return False
+        if table.frontier and table.frontier.fit is None:
+            # Its next refresh records what it holds in today's terms.
+            return True
         with workspace.working():
+            if has_lost_input(table, Heads(workspace)):
+                return True
+            if log.has_commit(table.version) and not log.has_commit(table.version + 1):
+                return False
             found = self._storage.standing(table, table.location, Heads(workspace)).frontier
         return found is None or table.frontier is None or found.sequence != table.frontier.sequence

@@ -7,8 +7,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
+from checkpoints.log_stores import takes_one_driver
 from streamer.errors import SetupError
 from streamer.pipelines.term import TICK_SECONDS, Term
 from streamer.refresh.refresher import Refresher
@@ -31,17 +32,22 @@ class Service:
         self._new_term = partial(Term, refresher, workspace, keeper, chores)
         self._workspace = workspace
         self._catalog = workspace.catalog
+        self._spark_settings = cache(lambda: dict(workspace.spark.sparkContext.getConf().getAll()))
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._term: Term | None = None
+        self._refusal: SetupError | None = None
 
     def start(self) -> None:
         if self._thread is not None:
             return
         self._stopping.clear()
+        self._refusal = None
         try:
             self._catalog.world()
             if not self._try_to_lead():
+                if refusal := self._why_not_stand_by():
+                    raise refusal
                 logger.warning("Another process runs the pipelines of this home. This one stands by to take over.")
         except BaseException:
             self._catalog.services.leave()
@@ -71,6 +77,8 @@ class Service:
         self.check()
 
     def check(self) -> None:
+        if self._refusal:
+            raise self._refusal
         if (thread := self._thread) is not None and not thread.is_alive() and not self._stopping.is_set():
             raise SetupError("SPARK_STOPPED", "Spark has stopped.", f"See {self._workspace.home.log}.")
 
@@ -93,11 +101,26 @@ class Service:
             self._term = term
         return self._term is not None
 
+    def _why_not_stand_by(self) -> SetupError | None:
+        """An active service that froze in the middle of a commit would overwrite that of its successor."""
+        home, settings = self._workspace.home, self._spark_settings()
+        locations = (home.root, *(table.location for table in self._catalog.world().graph.tables.values()))
+        if unsafe := next((location for location in locations if takes_one_driver(settings, location)), None):
+            return SetupError(
+                "UNSAFE_STANDBY",
+                f"Another process runs this home, and Delta's default log store cannot keep two apart in {unsafe}.",
+                "To have a standby, set spark.delta.logStore.s3a.impl to Delta's S3DynamoDBLogStore in every service. "
+                "If the other process has died, start again once its lease has ended.",
+            )
+        return None
+
     def _serve(self) -> None:
         try:
             while self._term or (not self._stopping.wait(TICK_SECONDS) and failures.is_alive(self._workspace.spark)):
                 try:
                     self._take_turn()
+                    if self._refusal:
+                        return
                 except Exception as error:
                     if failures.is_alive(self._workspace.spark):
                         logger.warning("The service will try again: %s", failures.describe(error))
@@ -110,6 +133,7 @@ class Service:
         if self._term is None and self._try_to_lead():
             self._catalog.alerts.send("service_took_over", home, "This service has taken over the pipelines.")
         if (term := self._term) is None:
+            self._refusal = self._why_not_stand_by()
             return
         try:
             if self._stopping.is_set():

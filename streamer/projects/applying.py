@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from streamer import progress
+from streamer.catalog.store import Catalog
+from streamer.definitions.names import TableName
 from streamer.errors import StreamerError
 from streamer.models import Change
+from streamer.projects.declarations import Declared
 from streamer.projects.planning import Step
 
 
@@ -25,3 +28,11 @@ def apply(steps: Sequence[Step]) -> list[Change]:
             raise (step.place.located(told) if step.place else told) from error
         done.append(step.change)
     return [step.change for step in steps]
+
+
+def note_files(catalog: Catalog, declared: Mapping[TableName, Declared]) -> None:
+    """So that advice on a table names its file, wherever that is asked for."""
+    files = {str(name): each.place.file.name for name, each in declared.items()}
+    for table in catalog.tables():
+        if table.file != files.get(table.name):
+            catalog.update(table.uid, file=files.get(table.name))

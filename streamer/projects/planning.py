@@ -20,8 +20,10 @@ from streamer.errors import DefinitionError, StreamerError
 from streamer.models import Change
 from streamer.monitoring.own_tables import PREFIX
 from streamer.projects.declarations import Declared, PlainTable, StreamTableFile, View
+from streamer.projects.rehearsal import Rehearsal
 from streamer.projects.sources import SourcePlanner
 from streamer.queries.compilation import CompiledQuery, compile_definition
+from streamer.queries.rescans import rescans
 from streamer.queries.sources import is_helper
 from streamer.queries.text import refuse_too_complex
 from streamer.sources.lifecycle import SourceLifecycle
@@ -65,7 +67,8 @@ class Planner:
         own: Mapping[str, str],
     ) -> None:
         self._workspace, self._catalog, self._lifecycle = workspace, workspace.catalog, lifecycle
-        self._sources = SourcePlanner(workspace, sources)
+        self._rehearsal = Rehearsal(workspace, lifecycle)
+        self._sources = SourcePlanner(workspace, sources, self._rehearsal)
         self._sql, self._declared, self._own = sql, declared, own
         self._steps: dict[TableName, Step] = {}
         self._open: list[TableName] = []
@@ -114,7 +117,7 @@ class Planner:
             self._read.add(str(polled))
             with suppress(_Unknown):
                 self._preview(polled)
-        change, run, schema = self._sources.plan(each)
+        change, run, schema = self._sources.plan(each, is_readable=polled not in self._coming)
         if change.action == "create":
             self._coming[each.name] = schema
         elif schema is not None:
@@ -133,6 +136,7 @@ class Planner:
             raise DefinitionError("NAME_TAKEN", f"{each.name} is a stream table or a mirror.", "Drop it first.")
         if self._workspace.spark.catalog.tableExists(each.name.sql):
             return Step(change)
+        self._rehearsal.plain_table(each)
         columns = re.sub(r"(?i)\s+NOT\s+NULL\b", "", each.columns)
         self._coming[each.name] = declared_types(self._workspace, columns)
         run = partial(self._sql, f"CREATE TABLE {each.name.sql} {each.rest}")
@@ -163,15 +167,17 @@ class Planner:
                 given["query"], given["schedule"], given["refresh_mode"], given["dialect"], each.options
             )
             new = self._inheriting(new, old) if old else new
-            if not old and self._workspace.spark.catalog.tableExists(each.name.sql):
-                self._workspace.registry.check_free(each.name)
+            if not old:
+                self._rehearsal.name(each.name)
         with self._blaming(given["query"], each.query_place):
             query = self._compiled(new)
         with each.place.blamed():
             _ = query and query.options
-        change = Change(action="create", kind="stream table", name=str(each.name), strategy=_strategy(query))
+        change = Change(action="create", kind="stream table", name=str(each.name), strategy=self._strategy(query))
         feed = {"enable_change_feed": given["enable_change_feed"]}
         if old is None:
+            with each.place.blamed(), failures.translating():
+                self._rehearsal.creation(each.name, new, query, enables_feed=given["enable_change_feed"])
             self._coming[each.name] = query.schema if query else None
             create = partial(self._lifecycle.create, each.name, new, initialize=given["initialize"], **feed)
             return Step(change, create, each.place)
@@ -184,9 +190,19 @@ class Planner:
             self._coming[each.name] = None
         elif not differences:
             return Step(change.model_copy(update={"action": "keep"}))
+        with each.place.blamed(), failures.translating():
+            self._rehearsal.change(old, new, query, enables_feed=given["enable_change_feed"], rebuilds=is_rebuilt)
         why = f"new {', '.join(differences)}" if differences else "what it reads has changed"
         change = change.model_copy(update={"action": "rebuild" if is_rebuilt else "alter", "detail": why})
         return Step(change, partial(self._lifecycle.redefine, each.name, new, **feed), each.place)
+
+    def _strategy(self, query: CompiledQuery | None) -> str:
+        if query is None:
+            return "known once its sources are made"
+        if not query.is_differential:
+            return f"FULL: {query.binding.reason}"
+        worse = (f"RESCAN: {own.text}" for own in rescans(query, Heads(self._workspace)))
+        return f"DIFFERENTIAL: {'; '.join([*(stage.strategy.description for stage in query.stages), *worse])}"
 
     def _defined(self, query: str, when: str | None, mode: str, dialect: str, options: TableOptions) -> Definition:
         made = self._lifecycle.definer.define(query, when, mode, dialect, options)
@@ -209,7 +225,7 @@ class Planner:
             return True
         if self._catalog.world().graph.is_on_cycle(old.uid):
             return was.query != new.query
-        return old.frontier.definition != query.digest(query.stages[-1])
+        return not self._lifecycle.holds_query(old, query)
 
     def _compiled(self, definition: Definition) -> CompiledQuery | None:
         """None if it reads something whose columns are not known so far."""
@@ -307,14 +323,6 @@ def _possible_names(query: str) -> set[str]:
     """Every word, and every two with a dot between them. So a prune spares too much rather than too little."""
     words = [token.text.strip('`"').lower() for token in tokens(query)]
     return {*words, *("".join(words[n - 1 : n + 2]) for n, word in enumerate(words) if word == ".")}
-
-
-def _strategy(query: CompiledQuery | None) -> str:
-    if query is None:
-        return "known once its sources are made"
-    if not query.is_differential:
-        return f"FULL: {query.binding.reason}"
-    return f"DIFFERENTIAL: {'; '.join(stage.strategy.description for stage in query.stages)}"
 
 
 def _differences(old: Definition, new: Definition) -> list[str]:

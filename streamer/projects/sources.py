@@ -7,13 +7,15 @@ from functools import partial
 
 from pyspark.sql.types import StructType
 
+from streamer.catalog.records import Source
 from streamer.definitions.names import TableName
 from streamer.definitions.sources import KafkaSource, PolledSource, reporting_faults
 from streamer.errors import invalid_option
 from streamer.models import Change
 from streamer.projects.declarations import Declared, DeltaSource, Mirrored
-from streamer.sources import delta_tables
-from streamer.sources.lifecycle import FIXED, SourceLifecycle
+from streamer.projects.rehearsal import Rehearsal
+from streamer.sources import delta_tables, ledger, polling
+from streamer.sources.lifecycle import FIXED, SourceLifecycle, check_keeps_key
 from streamer.sources.session import declared_types
 from streamer.workspace import locations
 from streamer.workspace.heads import Heads
@@ -24,17 +26,19 @@ Planned = tuple[Change, Callable[[], object] | None, StructType | None]
 
 
 class SourcePlanner:
-    def __init__(self, workspace: Workspace, sources: SourceLifecycle) -> None:
+    def __init__(self, workspace: Workspace, sources: SourceLifecycle, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
         self._workspace = workspace
         self._sources = sources
 
-    def plan(self, each: Declared) -> Planned:
+    def plan(self, each: Declared, *, is_readable: bool) -> Planned:
+        """A polled table `is_readable` unless an earlier step is to make it."""
         change = Change(action="create", kind="source", name=str(each.name))
         if isinstance(each, DeltaSource):
             return self._delta(each, change.model_copy(update={"strategy": "change feed"}))
         assert isinstance(each, Mirrored)
         with reporting_faults():
-            return self._mirrored(each, change)
+            return self._mirrored(each, change, is_readable=is_readable)
 
     def drop(self, name: str) -> None:
         self._sources.drop(name, cascade=False)
@@ -56,11 +60,12 @@ class SourcePlanner:
         workspace, location = self._workspace, locations.qualified(self._workspace, each.table.location)
         if workspace.registry.is_named(each.name, location):
             return change.model_copy(update={"action": "keep"}), None, None
-        self._check_free(each)
+        self._rehearsal.name(each.name)
+        self._rehearsal.feed(str(each.name), location, enables=each.table.enable_change_feed)
         add = partial(delta_tables.add, workspace, each.name, each.table)
         return change, add, Heads(workspace).of(location).schema
 
-    def _mirrored(self, each: Mirrored, change: Change) -> Planned:
+    def _mirrored(self, each: Mirrored, change: Change, *, is_readable: bool) -> Planned:
         new, old = each.definition, self._workspace.catalog.find_source(str(each.name))
         change.strategy = "mirror of Kafka" if isinstance(new, KafkaSource) else f"polled every {new.schedule}"
         add = partial(self._sources.add, each.name, new)
@@ -69,7 +74,11 @@ class SourcePlanner:
             known = {"format": new.format or getattr(old.definition, "format", None)} if old and new.path else {}
             new = self._sources.placed(new.model_copy(update=known))
         if old is None:
-            self._check_free(each)
+            self._rehearsal.name(each.name)
+            if isinstance(new, KafkaSource):
+                self._sources.check_topics(each.name, new)
+            elif is_readable:
+                return change, add, self._polled_columns(each.name, new)
             return change, add, self._columns(new)
         was, now = old.definition.model_dump(), new.model_dump()
         differences = [key for key in now if was.get(key) != now[key]]
@@ -78,6 +87,8 @@ class SourcePlanner:
             raise invalid_option(f"The {fixed[0]} of {old.name} cannot be changed.", hint)
         if not differences:
             return change.model_copy(update={"action": "keep"}), None, None
+        check_keeps_key(old, new)
+        declared_types(self._workspace, new.declared)
         change = change.model_copy(update={"action": "alter", "detail": f"new {', '.join(differences)}"})
         changes = {key: each.definition.model_dump()[key] for key in differences}
         columns = self._columns(new) if new.kind == "polled" and new.declared != old.definition.declared else None
@@ -95,7 +106,8 @@ class SourcePlanner:
         columns = declared_types(self._workspace, source.declared).fields
         return StructType([own for own in columns if source.keeps(own.name)]) if is_whole else None
 
-    def _check_free(self, each: Declared) -> None:
-        """Its database may be yet to be made."""
-        if self._workspace.spark.catalog.tableExists(each.name.sql):
-            self._workspace.registry.check_free(each.name)
+    def _polled_columns(self, name: TableName, source: PolledSource) -> StructType:
+        try:
+            return polling.columns_of(self._workspace, str(name), source)
+        except ledger.FAILURES as failure:
+            raise ledger.as_error(Source(uid="", name=str(name), definition=source), failure) from failure

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from checkpoints.delta_log import physical_names
+from checkpoints.frontier import Fit, Frontier
 from operators.errors import Unsupported
 from operators.lowering.quantifiers import EXTREME
 from operators.stages import Program, Stage, snapshot_stage
@@ -21,10 +22,10 @@ from operators.types import Kind
 from streamer.catalog.records import Binding, Definition
 from streamer.definitions.options import TableOptions
 from streamer.errors import QueryError, invalid_option
-from streamer.queries.environment import SparkEnvironment, as_source, type_of
+from streamer.queries.environment import SparkEnvironment, as_source, declared_type, type_of, types_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
-from streamer.queries.sources import Preview, Resolution, Resolver, SourceTable, is_helper
+from streamer.queries.sources import Preview, Resolution, Resolver, SourceTable, helpers_among, is_helper, names_helpers
 from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
 from streamer.workspace.heads import Heads
@@ -51,8 +52,12 @@ class CompiledQuery:
     """Whether it reads the clock."""
     aggregates: frozenset[str]
     """The user-defined aggregate functions that it calls."""
-    cycle: str | None = None
-    """A hash of all the queries of the cycle that it is on."""
+    used: frozenset[str]
+    """The names of the sources' columns that it uses."""
+    cycle: tuple[CompiledQuery, ...] = ()
+    """All the queries of the cycle that it is on. Its rows depend on each."""
+    first_layouts: Mapping[str, str] = field(default_factory=dict)
+    """By the hash of its plan, the layout of each table that release 0.1 stored for this very query."""
 
     @property
     def runs_on_spark(self) -> bool:
@@ -96,8 +101,59 @@ class CompiledQuery:
             travelled=self.resolution.travelled,
         )
 
+    def recomputed(self, why: str) -> CompiledQuery:
+        """As it is kept by running its text."""
+        return replace(self, program=None, obstacle=why)
+
+    def fit(self, stage: Stage) -> Fit:
+        """What a stage's frontier records."""
+        return Fit(stated=self.stated, layout=stage.layout, plan=self.digest(stage))
+
+    def recorded(self, frontier: Frontier) -> Fit | None:
+        """None for a frontier of release 0.1 that is not known to be of this query."""
+        if frontier.fit or frontier.definition not in self.first_layouts:
+            return frontier.fit
+        return Fit(stated=self.stated, layout=self.first_layouts[frontier.definition], plan=frontier.definition)
+
+    def keeps(self, frontier: Frontier | None, stage: Stage) -> bool:
+        """Whether a stage can go on from the rows that were stored with a frontier."""
+        if frontier is None:
+            return False
+        fit = self.recorded(frontier)
+        is_laid_out_alike = fit is not None and (fit.stated, fit.layout) == (self.stated, stage.layout)
+        return is_laid_out_alike or (fit.plan if fit else frontier.definition) == self.digest(stage)
+
+    def is_query_of(self, frontier: Frontier | None) -> bool:
+        """Whether a table holds this query's rows, whatever its state is."""
+        fit = frontier and self.recorded(frontier)
+        return bool(fit and fit.stated == self.stated) or self.keeps(frontier, self.stages[-1])
+
+    def shows(self, stored: StructType) -> bool:
+        """Whether a stream table's columns are the query's."""
+        shown = StructType([own for own in stored.fields if not is_helper(own.name)])
+        return (shown.names, types_of(shown)) == (self.schema.names, types_of(self.schema))
+
+    @cached_property
+    def stated(self) -> str:
+        """A hash of what the user stated, and of the shape of what that reads. It owes nothing to the planner."""
+        definition, resolution = self.definition, self.resolution
+        read = {
+            source.dependency.delta_id: {
+                column.name: [column.dataType.simpleString(), declared_type(column), *physical_names(column)]
+                for column in source.schema.fields
+                if column.name in self.used
+            }
+            for source in self.sources
+        }
+        return _hashed(
+            [definition.query, definition.dialect, definition.settings, definition.refresh_mode == "FULL"],
+            [resolution.views, resolution.meanings, resolution.python, self.is_volatile],
+            [list(read), read, self.schema.simpleString()],
+            [mate.stated for mate in self.cycle],
+        )[:32]
+
     def digest(self, stage: Stage) -> str:
-        """What a stage's frontier records. Under column mapping, a name can come to mean another column."""
+        """A hash of a stage's plan. Under column mapping, a name can come to mean another column."""
         read = {(scan.source, name) for scan in stage.scans for _, name in scan.fields}
         physical = [
             pair
@@ -108,8 +164,12 @@ class CompiledQuery:
         ]
         facts = [stage.digest, self.definition.settings, physical, self.resolution.functions]
         facts += [self.resolution.python] if self.resolution.python else []
-        facts += [self.cycle] if self.cycle else []
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+        facts += [_hashed(*(mate.digest(mate.snapshot) for mate in self.cycle))] if self.cycle else []
+        return _hashed(*facts)[:32]
+
+
+def _hashed(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def compile_definition(
@@ -174,6 +234,7 @@ def compile_definition(
         bool(volatile),
         is_timed,
         environment.aggregates,
+        frozenset(plans.used_names(analysed, (name for s in resolution.sources.values() for name in s.schema.names))),
     )
 
 
@@ -194,11 +255,11 @@ def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[Data
         raise expansion_error
     # An error in the user's own words is the clearest.
     analysed = plans.analyse_query(workspace.session, for_analysis(query))
-    if is_sparks and ("_st_" in query.lower() or resolver.schemas):
+    if is_sparks and (names_helpers(query) or resolver.schemas):
         raise expansion_error
     resolver.resolution.text = query
     resolver.resolution.sources.clear()
-    if any(is_helper(name) for name in analysed.columns) and "_st_" not in query.lower():
+    if helpers_among(analysed.columns) and not names_helpers(query):
         hint = "Name the columns in place of *."
         raise QueryError("RESERVED_COLUMN", "In this query, * would show a stream table's helper columns.", hint)
     return analysed, "it uses more of its tables than their columns" if is_sparks else str(expansion_error)

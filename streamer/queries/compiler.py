@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from dataclasses import replace
-
-from pyspark.sql.types import StructType
 
 from operators.errors import Unsupported
 from operators.text.monotony import why_not_monotone
@@ -14,8 +10,6 @@ from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import StreamTable
 from streamer.definitions.settings import Settings
 from streamer.queries.compilation import CompiledQuery, compile_definition
-from streamer.queries.environment import types_of
-from streamer.queries.sources import is_helper
 from streamer.spark import failures
 from streamer.workspace.heads import Heads
 
@@ -31,10 +25,8 @@ class Compiler:
         graph = graph or heads.workspace.catalog.world().graph
         if table.uid not in graph.tables or not graph.is_on_cycle(table.uid):
             return self.alone(table, heads)
-        mates = [self.alone(mate, heads) for mate in graph.in_order(graph.unit(table.uid))]
-        # Each one's rows depend on the queries of all.
-        cycle = hashlib.sha256(json.dumps([mate.digest(mate.snapshot) for mate in mates]).encode()).hexdigest()
-        return replace(self.alone(table, heads), program=None, obstacle=_ON_A_CYCLE, cycle=cycle)
+        mates = tuple(self.alone(mate, heads) for mate in graph.in_order(graph.unit(table.uid)))
+        return replace(self.alone(table, heads).recomputed(_ON_A_CYCLE), cycle=mates)
 
     def alone(self, table: StreamTable, heads: Heads) -> CompiledQuery:
         known, workspace = self._known.get(table.uid), heads.workspace
@@ -65,8 +57,7 @@ class Compiler:
         query, stored = self.alone(table, heads), heads.of(table.location).schema
         if query.obstacle or not query.runs_on_spark:
             return query.obstacle or "it has a recursive UNION"
-        shown = StructType([field for field in stored.fields if not is_helper(field.name)])
-        if (shown.names, types_of(shown)) != (query.schema.names, types_of(query.schema)):
+        if not query.shows(stored):
             return "its columns would change"
         parents = {source.view: graph.stream_table(source.dependency) for source in query.sources}
         views = [view for view, parent in parents.items() if parent and parent.uid in graph.unit(table.uid)]

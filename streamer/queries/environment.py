@@ -42,14 +42,18 @@ def types_of(schema: spark_types.StructType) -> list[Type]:
     return [type_of(field.dataType) for field in schema.fields]
 
 
+def declared_type(field: spark_types.StructField) -> str:
+    """Its type as it was written, if that has a CHAR or a VARCHAR in it."""
+    return str(field.metadata.get(_DECLARED, ""))
+
+
 def is_padded(field: spark_types.StructField) -> bool:
     """Spark pads what is compared with a CHAR(n) column, but only where it sees the column itself."""
-    declared = str(field.metadata.get(_DECLARED, ""))
-    return "char(" in declared.replace("varchar(", "")
+    return "char(" in declared_type(field).replace("varchar(", "")
 
 
 def _width(field: spark_types.StructField) -> int:
-    found = re.fullmatch(r"char\((\d+)\)", str(field.metadata.get(_DECLARED, "")))
+    found = re.fullmatch(r"char\((\d+)\)", declared_type(field))
     return int(found[1]) if found else 0
 
 
@@ -81,13 +85,20 @@ class SparkEnvironment:
         self.aggregates = aggregates
         self._session = session
         self._sources = sources
+        self._answers: dict[tuple[str, bool], list[Type]] = {}
+        """A program is cut again, in another worker's session, when its stored tables are found."""
 
     def source(self, name: str) -> Source | None:
         return self._sources.get(name)
 
     def types(self, query: exp.Select, *, row_wise: bool) -> list[Type]:
+        if (key := (render(query), row_wise)) not in self._answers:
+            self._answers[key] = self._ask(query, *key)
+        return self._answers[key]
+
+    def _ask(self, query: exp.Select, text: str, row_wise: bool) -> list[Type]:
         try:
-            analysed = plans.analyse_query(self._session, render(query))
+            analysed = plans.analyse_query(self._session, text)
         except failures.SPARK_FAILURES as error:
             raise rejected(error) from error
         if row_wise and not plans.is_row_wise(analysed):

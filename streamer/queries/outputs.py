@@ -21,7 +21,8 @@ def check_outputs(schema: StructType) -> None:
             raise QueryError("DUPLICATE_COLUMN", f"The query has {count} columns named {name}.", "Rename them with AS.")
         if is_helper(name) or name in _DELTA_COLUMNS:
             owner = "Streamer's helper columns" if is_helper(name) else "Delta's change feed"
-            raise QueryError("RESERVED_COLUMN", f"The column name {name} is kept for {owner}.", "Rename it with AS.")
+            hint = "Rename it with AS, or leave it out: with * EXCEPT, or for a mirror with exclude_columns."
+            raise QueryError("RESERVED_COLUMN", f"The column name {name} is kept for {owner}.", hint)
     for column in schema.fields:
         if not (type := type_of(column.dataType)).is_storable:
             message = f"The column {column.name} has the type {type.sql}, which Delta cannot store."

@@ -12,7 +12,6 @@ from operators.dialect import parse, render, written_back
 from operators.environment import Source
 from operators.errors import Unsupported
 from operators.stages import Program, compile_query
-from operators.storage import stored_type
 from streamer.queries.environment import SparkEnvironment, rejected, types_of
 from streamer.spark import failures, plans
 
@@ -47,7 +46,7 @@ def checked_program(session: SparkSession, environment: SparkEnvironment, text: 
     try:
         for stage in program.stages:
             built = plans.analyse_query(session, render(stage.initial(0, 0)))
-            if types_of(built.schema) != [stored_type(column.type) for column, _ in stage.strategy.fields]:
+            if types_of(built.schema) != stage.stored_types:
                 raise Unsupported("the planner and Spark find different types for its state")
             if stage is not program.stages[-1]:
                 plans.stand_in(session, built.schema).createOrReplaceTempView(stage.name)

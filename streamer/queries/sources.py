@@ -7,42 +7,51 @@ The text that results runs on whichever versions those temporary views are given
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from cdc.spelling import quote
-from operators.errors import Unsupported
 from operators.strategies.layout import HELPER_PREFIX
-from operators.text.tables import ViewColumn, replace_tables, view_relation
+from operators.text.tables import replace_tables
 from streamer.catalog.records import Definition, Dependency
 from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.errors import SourceError
-from streamer.queries.environment import is_padded, type_of
-from streamer.spark import failures, functions, plans
+from streamer.queries.views import opened
+from streamer.spark import functions, plans
 from streamer.spark.metastore import Entry
+from streamer.text.scanner import tokens
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
 
 Preview = Callable[[TableName], StructType | str | None]
+
+# Every stream table and mirror has one of these sets of columns.
+_MARKS = (("_st_seq", "_st_id"), ("_st_rows",), ("_st_position", "_st_epoch"))
 
 
 def is_helper(column: str) -> bool:
     return column.lower().startswith(HELPER_PREFIX)
 
 
+def helpers_among(columns: Sequence[str]) -> set[str]:
+    """The helpers of a table that Streamer keeps, in any home. Another table's columns are all its own."""
+    is_kept = any(set(columns).issuperset(marks) for marks in _MARKS)
+    return {name for name in columns if is_kept and is_helper(name)}
+
+
+def names_helpers(text: str) -> set[str]:
+    """The words of a statement that could be the names of helper columns, in lower case."""
+    return {word for token in tokens(text) if is_helper(word := token.text.strip('`"').lower())}
+
+
 def without_helpers(rows: DataFrame) -> DataFrame:
-    return rows.select(*(quote(name) for name in rows.columns if not is_helper(name)))
-
-
-def read_stored(workspace: Workspace, name: str) -> DataFrame:
-    """A stream table's rows or a mirror's, in the user's session."""
-    location = workspace.home.resolved(workspace.catalog.location(name))
-    with failures.translating():
-        return without_helpers(workspace.spark.read.format("delta").load(location))
+    helpers = helpers_among(rows.columns)
+    return rows.select(*(quote(name) for name in rows.columns if name not in helpers))
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,8 @@ class Resolution:
     python: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each Python function."""
     registrations: dict[str, int | None] = field(default_factory=dict)
-    has_views: bool = False
+    views: list[str] = field(default_factory=list)
+    """The text of each view that was opened."""
     travelled: tuple[str, ...] = ()
 
     def note_functions(self, workspace: Workspace, analysed: DataFrame) -> None:
@@ -118,6 +128,9 @@ class Resolver:
         return replace_tables(query, lambda parts: self._replacement(parts, ()))
 
     def source(self, leaf: plans.Leaf) -> SourceTable:
+        if leaf.is_change_feed:
+            message = "table_changes() gives the history that a log still has, so no version of a table fixes its rows."
+            raise SourceError("CHANGE_FEED_QUERY", message, "Read the table itself: Streamer follows its changes.")
         if leaf.location is None:
             raise SourceError(
                 "NOT_A_DELTA_TABLE",
@@ -129,7 +142,8 @@ class Resolver:
         if head.is_catalog_managed:
             message = f"The commits of {leaf.title} are managed by a catalog, and Streamer reads only Delta's own log."
             raise SourceError("CATALOG_MANAGED", message, "Have it polled: add_polled_source(name, table=...).")
-        shown = StructType([column for column in head.schema.fields if not is_helper(column.name)])
+        helpers = helpers_among(head.schema.names)
+        shown = StructType([column for column in head.schema.fields if column.name not in helpers])
         dependency = Dependency(delta_id=head.id, title=leaf.title, location=location)
         source = SourceTable(dependency, self.schemas.get(location, shown), head.schema_json)
         return self._added(source)
@@ -160,32 +174,14 @@ class Resolver:
             raise temporary_view_error(".".join(parts))
         self._sign(parts)
         if view := plans.as_view(table):
-            return self._view(view, table.schema) or quote(*parts)
+            opening = partial(self._replacement, view_namespace=view.namespace)
+            text = opened(self._workspace.session, view, table.schema, self._definition.settings, opening)
+            self.resolution.views += [view.text] if text else []
+            return text or quote(*parts)
         found = plans.leaves(table)
         if len(found) != 1 or found[0].is_time_travel:
             return quote(*parts)
         return self.source(found[0]).view
-
-    def _view(self, view: plans.View, schema: StructType) -> str | None:
-        """The view as a subquery, unless it would mean something else outside its own settings."""
-        own = self._definition.settings
-        if any(view.settings.get(key, own[key]).lower() != own[key].lower() for key in own):
-            return None
-        if any(map(is_padded, schema.fields)):
-            return None
-        try:
-            body = replace_tables(view.text, lambda parts: self._replacement(parts, view.namespace))
-            outputs = [name.lower() for name in plans.analyse_query(self._workspace.session, body).columns]
-        except (Unsupported, AnalysisException):
-            return None
-        shown = [
-            pair for pair in zip(schema.fields, view.outputs or schema.names, strict=True) if not is_helper(pair[1])
-        ]
-        if any(outputs.count(output.lower()) != 1 for _, output in shown):
-            return None
-        columns = [ViewColumn(c.name, outputs.index(output.lower()), type_of(c.dataType)) for c, output in shown]
-        self.resolution.has_views = True
-        return view_relation(body, len(outputs), columns)
 
     def _sign(self, parts: tuple[str, ...]) -> None:
         name = TableName.of(parts, self._definition.namespace)

@@ -6,13 +6,10 @@ names no file, and the tables below move up to that. Only then is all that came 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from checkpoints.scans import read_files
 from checkpoints.shredding import shred
-from checkpoints.transaction import Transaction
 from streamer import progress
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Dependency, Source, StreamTable
@@ -92,18 +89,15 @@ class Eraser:
 
     def _locations(self, table: StreamTable) -> list[str]:
         storage, heads = self._refresher.storage, Heads(self._workspace)
-        query = self._refresher.compiler.query(table, heads)
-        storage.drop_unused_state(self._workspace, table, query)
-        return list(storage.locations(table, query).values())
+        placed = storage.placed(table, self._refresher.compiler.query(table, heads), heads)
+        storage.drop_unused_state(self._workspace, table, placed)
+        return [location for location in placed.locations.values() if heads.find(location)]
 
     @contextmanager
     def _rewritten(self, location: str) -> Iterator[None]:
-        """A deletion vector only hides a row. And a checkpoint remembers a removed file's partition, for a time."""
+        """Without deleted rows. A checkpoint also remembers a removed file's partition, for a time."""
         log, head = self._workspace.log(location), Heads(self._workspace).of(location)
-        if files := [file for file in log.data_files(head, head.version) if file.dead_rows]:
-            self._workspace.tune({})
-            count = math.ceil(sum(file.size for file in files) / upkeep.FILE_BYTES)
-            Transaction(log, head).rearrange(files, upkeep.arranged(read_files(log, head, files), (), count))
+        upkeep.drop_dead_rows(self._workspace, log, head)
         if not head.partition_columns and not any("=" in name for name in log.files.children(log.location)):
             yield
             return

@@ -42,7 +42,8 @@ class Repairer:
                 done += self._put_table(known.get(uid), location, label, overrules=is_behind)
             self._workspace.registry.restore()
             # The home itself may be from a backup, and then the notes are of versions that are gone.
-            self._catalog.forget_notes()
+            self._catalog.forget_versions()
+            self._catalog.note_upgraded(False)
             for table in self._catalog.tables():
                 if self._copies.take_over(table):
                     done.append(Repair(name=table.name, action="taken over from the home's old place"))

@@ -7,7 +7,7 @@ from cdc.spelling import quote
 from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
 from streamer.controls import Controls
 from streamer.definitions.names import TableName
-from streamer.queries.sources import read_stored
+from streamer.queries.sources import without_helpers
 from streamer.recovery.dumps import Dump
 from streamer.sources import delta_tables
 from streamer.sources.lifecycle import SourceLifecycle
@@ -41,5 +41,7 @@ def restore(workspace: Workspace, tables: Lifecycle, sources: SourceLifecycle, d
 
 def seed_of(workspace: Workspace, name: str) -> str:
     """An empty query with a table's columns. A table on a cycle is restored from that."""
-    columns = read_stored(workspace, name).schema.fields
+    columns = without_helpers(
+        workspace.spark.read.load(workspace.home.resolved(workspace.catalog.location(name)), "delta")
+    ).schema.fields
     return f"SELECT {', '.join(f'CAST(NULL AS {ddl(c.dataType)}) AS {quote(c.name)}' for c in columns)} WHERE FALSE"

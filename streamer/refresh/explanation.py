@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from checkpoints.delta_log import Head
 from operators.explanation import describe, operators_of
@@ -12,6 +12,7 @@ from streamer.catalog.records import StreamTable
 from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import type_of
+from streamer.queries.rescans import rescans
 from streamer.queries.sources import is_helper
 from streamer.refresh import manual
 from streamer.refresh.refresher import Refresher
@@ -23,8 +24,11 @@ from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
 
 
-def validation(query: CompiledQuery) -> Validation:
-    notes = operators_of(query.program) if query.program and query.is_differential else []
+def validation(query: CompiledQuery, heads: Heads) -> Validation:
+    notes, found = operators_of(query.program) if query.program and query.is_differential else [], rescans(query, heads)
+    for own in found:
+        worse = f"; but it {own.cost} {own.when}"
+        notes = [replace(n, strategy=n.strategy + worse) if n.operator == own.operator else n for n in notes]
     return Validation(
         mode=query.binding.mode,
         reason=query.binding.reason,
@@ -33,9 +37,10 @@ def validation(query: CompiledQuery) -> Validation:
         operators=[OperatorStrategy(**asdict(note)) for note in notes],
         rewrites=[
             *forms_in(query.definition.query, query.definition.dialect),
-            *(["expand_views"] if query.resolution.has_views else []),
+            *(["expand_views"] if query.resolution.views else []),
             *(query.program.rewrites if query.program and query.is_differential else ()),
         ],
+        rescans=found,
     )
 
 
@@ -44,7 +49,8 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
     workspace = refresher.workspace
     with workspace.working():
         heads = Heads(workspace)
-        query = refresher.compiler.query(table, heads)
+        placed = refresher.storage.placed(table, refresher.compiler.query(table, heads), heads)
+        query = placed.query
         frontier = refresher.storage.standing(table, table.location, heads).frontier
         latest = {source.view: heads.of(source.dependency.location) for source in query.sources}
         waiting = {name for name, head in latest.items() if frontier and frontier.inputs.get(head.id) != head.version}
@@ -53,7 +59,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
         places = {source.view: source.dependency.location for source in query.sources}
         sizes = {name: _size(workspace, places[name], head) for name, head in latest.items()}
         plans = []
-        for number, (stage, location) in enumerate(refresher.storage.locations(table, query).items(), 1):
+        for number, (stage, location) in enumerate(placed.locations.items(), 1):
             head = heads.find(location)
             sizes[stage.name] = sizes[TARGET] = _size(workspace, location, head) if head else 0
             if query.is_differential:
@@ -65,6 +71,8 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
                 )
             else:
                 steps = [f"run the query, and store its rows:\n{query.resolution.text}"]
+            if steps and head and head.left_to_delta:
+                steps.append(f"the write is Delta's own, since the table has {', '.join(head.left_to_delta)}")
             changed |= {stage.name} if steps else set()
             for source in query.sources:
                 steps = [step.replace(source.view, source.dependency.title) for step in steps]
@@ -72,7 +80,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
             plans.append(
                 StagePlan(stage=number, table=workspace.home.shown(location), helper_columns=helpers, steps=steps)
             )
-        facts = dict(validation(query))
+        facts = dict(validation(query, heads))
         facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
 

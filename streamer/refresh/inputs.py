@@ -135,7 +135,7 @@ class InputFinder:
         standing = self._storage.standing(parent, parent.location, self._heads)
         if standing.head is None or standing.frontier is None or not standing.frontier.is_populated:
             raise NotNow(Postponed(f"{parent.name} was not fit to be read", frozenset([parent.uid])))
-        pin = self._round.pins.get(parent.uid) or Pin(standing.head.version, standing.frontier)
+        pin = self._round.pins.get(parent.uid) or Pin(standing.head.version, standing.frontier, standing.head.id)
         if pin.frontier.definition != standing.frontier.definition or pin.version > standing.head.version:
             raise NotNow(Postponed(f"{parent.name} was rebuilt meanwhile"))
         return pin

@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from functools import partial
 
 from cdc.feed import Changes
 from checkpoints.commits import LostRace
+from checkpoints.frontier import micros_of
 from operators.errors import RunawayRecursion
 from streamer import progress
 from streamer.catalog.graph import Unit
@@ -22,21 +23,21 @@ from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.compiler import Compiler
-from streamer.refresh import fuse, history, job_records
+from streamer.refresh import fitness, fuse, history, job_records
 from streamer.refresh.cycles import FixedPoint
 from streamer.refresh.history import Scribe
 from streamer.refresh.inputs import InputFinder, Inputs, NotNow
 from streamer.refresh.maintenance import Maintenance
+from streamer.refresh.results import check_runs
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
 from streamer.refresh.stage import RebuildForbidden, Request, StageRefresh
 from streamer.refresh.watchdog import watching
 from streamer.spark import failures
+from streamer.storage.placing import Placed
 from streamer.storage.stored import Standing, Storage
 from streamer.storage.versions import Version
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
-
-_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
 @dataclass(frozen=True)
@@ -114,13 +115,14 @@ class _Job:
         return failure
 
     def _refresh_all(self, tables: list[StreamTable]) -> None:
-        queries = {table.uid: self._bound(table) for table in tables}
+        placed = {table.uid: self._storage.placed(table, self._bound(table), self._heads) for table in tables}
+        queries = {uid: own.query for uid, own in placed.items()}
         inputs = self._finder.find(self._unit, queries.values())
-        standings = {table.uid: self._checked(table, queries[table.uid], inputs) for table in tables}
+        standings = {table.uid: self._checked(table, placed[table.uid], inputs) for table in tables}
         cycle = self._cycle(queries, inputs, standings) if self._graph.is_on_cycle(self._unit[0]) else None
         with cycle or nullcontext():
             for table in tables:
-                result = self._refresh(table, queries[table.uid], inputs, cycle)
+                result = self._refresh_exactly(table, placed[table.uid], inputs, cycle)
                 self._record(table, result, standings[table.uid], cycle.iterations if cycle else None)
 
     def _bound(self, table: StreamTable) -> CompiledQuery:
@@ -139,12 +141,13 @@ class _Job:
             self._compiler.check_cycle(self._graph, table.uid, self._heads, settings)
         return query
 
-    def _checked(self, table: StreamTable, query: CompiledQuery, inputs: Inputs) -> Standing:
+    def _checked(self, table: StreamTable, placed: Placed, inputs: Inputs) -> Standing:
         """Where the table stands, if it may go to these inputs."""
-        for stage, location in self._storage.locations(table, query).items():
+        query = placed.query
+        for stage, location in placed.locations.items():
             standing = self._storage.standing(table, location, self._heads)
             inputs.check_ahead_of(old := standing.frontier)
-            if old is None or not old.is_populated or old.definition != query.digest(stage):
+            if old is None or not old.is_populated or not query.keeps(old, stage):
                 inputs.check_shapes(self._round.plan)
         occasion, is_target = self._round.occasion, table.uid not in self._round.plan.pulled_by
         if old and table is not self._draft and not (is_target and (occasion.fuse or occasion.force_full)):
@@ -156,15 +159,11 @@ class _Job:
     def _cycle(
         self, queries: Mapping[str, CompiledQuery], inputs: Inputs, standings: Mapping[str, Standing]
     ) -> FixedPoint:
-        micros = (self._start - _EPOCH) // timedelta(microseconds=1)
-        cycle, stored = FixedPoint(self._workspace, self._graph, queries, inputs.versions, micros), {}
+        cycle, stored = FixedPoint(self._workspace, self._graph, queries, inputs.versions, micros_of(self._start)), {}
         first = standings[self._unit[0]].frontier
         for uid, query in queries.items():
             head, old, table = standings[uid].head, standings[uid].frontier, self._graph.tables[uid]
-            if not (head and old and first) or (old.inputs, old.definition) != (
-                first.inputs,
-                query.digest(query.snapshot),
-            ):
+            if not (head and old and first) or old.inputs != first.inputs or not query.keeps(old, query.snapshot):
                 return cycle
             if old.is_inexact or not old.is_populated or self._round.occasion.force_full:
                 return cycle
@@ -172,13 +171,30 @@ class _Job:
         assert first is not None
         if all(0 <= first.inputs.get(own.head.id, -1) <= own.number for own in inputs.versions.values()):
             changes = {n: Changes.between(v.log, first.inputs[v.head.id], v.number) for n, v in inputs.versions.items()}
-            if all(found.only_inserts for found in changes.values()):
+            doubts = (fitness.why_unrelated(first, version, self._start) for version in inputs.versions.values())
+            if all(found.only_inserts for found in changes.values()) and not any(doubts):
                 cycle.start_from(stored, [name for name, found in changes.items() if not found.is_empty])
         return cycle
 
-    def _refresh(
-        self, table: StreamTable, query: CompiledQuery, inputs: Inputs, cycle: FixedPoint | None
+    def _refresh_exactly(
+        self, table: StreamTable, placed: Placed, inputs: Inputs, cycle: FixedPoint | None
     ) -> RefreshResult:
+        """Which rows an expression meets is the optimiser's choice. So only an error of the text itself is final."""
+        try:
+            return self._refresh(table, placed, inputs, cycle)
+        except failures.SPARK_FAILURES as error:
+            if not (placed.query.is_differential and placed.query.runs_on_spark and failures.is_of_a_row(error)):
+                raise
+            why = f"its plan fails on a row that its query does not reach: {failures.describe(error)}"
+        query = placed.query.recomputed(why)
+        check_runs(self._workspace, query, inputs.versions, micros_of(self._start))
+        result = self._refresh(table, Placed(query, {query.snapshot: table.location}), inputs, None)
+        return result.model_copy(update={"reason": why}) if result.reason == fitness.RELAID else result
+
+    def _refresh(self, table: StreamTable, placed: Placed, inputs: Inputs, cycle: FixedPoint | None) -> RefreshResult:
+        query, locations = placed.query, placed.locations
+        old = self._storage.standing(table, table.location, self._heads).frontier
+        is_relaid = query.is_query_of(old) and not query.keeps(old, query.stages[-1])
         occasion, is_target = self._round.occasion, table.uid not in self._round.plan.pulled_by
         is_ordered = table is self._draft or (occasion.force_full and is_target) or not table.is_populated
         ratio = query.options.differential_max_change_ratio
@@ -196,12 +212,13 @@ class _Job:
             skips=occasion.fuse == "skip_changes" and is_target and table.blown_at is not None,
             follows_skipped=inputs.follows_skipped,
             restates=occasion.restates,
-            may_rebuild=query.options.on_rebuild == "auto" or table.is_rebuild_approved or is_ordered,
+            may_rebuild=query.options.on_rebuild == "auto" or table.is_rebuild_approved or is_ordered or is_relaid,
+            is_redefined=table is self._draft,
             result=partial(cycle.rows, table.uid) if cycle else None,
         )
         self._workspace.enter(table.definition)
         progress.report(f"Refreshing {table.name}")
-        maintenance, locations = Maintenance(self._workspace, self._heads, table), self._storage.locations(table, query)
+        maintenance = Maintenance(self._workspace, self._heads, table)
         versions, results, changes = dict(inputs.versions), [], dict[str, Changes]()
         for number, (stage, location) in enumerate(locations.items(), 1):
             standing = self._storage.standing(table, location, self._heads)
@@ -211,15 +228,15 @@ class _Job:
             changes |= refresh.changes
             if self._heads.of(location) != standing.head:
                 maintenance.after_commit(location, refresh.storing)
-            head = self._heads.of(location)
-            versions[stage.name] = Version(f"state {number}", self._workspace.log(location), head, head.version)
+            log, head = self._workspace.log(location), self._heads.of(location)
+            versions[stage.name] = Version(f"state {number}", log, head, head.version, is_state=True)
         self._round.reader.forget([versions[stage.name].head.id for stage in query.stages[:-1]])
         for view in changes.keys() & query.resolution.sources.keys() if query.options.append_only else ():
             if not maintenance.check_append_only(versions[view], changes[view]):
                 break
         maintenance.vacuum_if_due(list(locations.values()), self._start)
-        if (result := history.combined(results)).action == "REINITIALIZE":
-            self._storage.drop_unused_state(self._workspace, table, query)
+        if (result := history.combined(results)).action == "REINITIALIZE" or not query.keeps(old, query.stages[-1]):
+            self._storage.drop_unused_state(self._workspace, table, placed)
         return result
 
     def _record(self, table: StreamTable, result: RefreshResult, before: Standing, iterations: int | None) -> None:
@@ -231,7 +248,11 @@ class _Job:
         oldest = min(filter(None, (self._finder.commit_time(s, version + 1) for s, version in moved)), default=None)
         unread = (self._finder.commit_time(source, version + 1) for source, version in cut.items())
         self._scribe(table).succeeded(result, head, min([self._start, *filter(None, unread)]), oldest, iterations)
-        self._round.pins[table.uid] = Pin(head.version, result.frontier)
+        self._round.pins[table.uid] = Pin(head.version, result.frontier, head.id)
+        group, pins = self._world.refresh_groups.get(table.uid), self._round.pins
+        if group and all(uid in pins for uid in group.members):
+            versions = {uid: (pins[uid].delta_id, pins[uid].version) for uid in group.members}
+            self._catalog.put_group_cut(group.name, versions)
         self._round.outcomes[table.uid] = result
 
     def _scribe(self, table: StreamTable) -> Scribe:

@@ -41,3 +41,10 @@ def result_table(
 
     size = sum(version.head.size for view, version in versions.items() if given or view in query.resolution.sources)
     return {query.snapshot.inputs[0]: Table(given or rows, size)}
+
+
+def check_runs(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int) -> None:
+    """Raise the query's own error, if it has one on these versions. Nothing is written."""
+    (table,) = result_table(workspace, query, versions, micros).values()
+    workspace.tune({})
+    table.rows().write.format("noop").mode("append").save()

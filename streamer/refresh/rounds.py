@@ -60,6 +60,7 @@ class Pin:
 
     version: int
     frontier: Frontier
+    delta_id: str
 
 
 class Round:

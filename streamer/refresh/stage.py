@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 from pyspark.sql import DataFrame
 
+from cdc import audit
 from cdc.feed import Changes
 from checkpoints.commits import Commit, LostRace, Position
 from checkpoints.entries import live_rows
@@ -22,10 +23,10 @@ from operators.stages import Stage
 from streamer.catalog.records import StreamTable
 from streamer.models import Action
 from streamer.queries.compilation import CompiledQuery
-from streamer.refresh import costs
+from streamer.refresh import costs, fitness
 from streamer.refresh.changes import ChangeReader, Readers
 from streamer.refresh.results import result_table
-from streamer.spark import failures
+from streamer.spark import failures, settings
 from streamer.storage import upkeep
 from streamer.storage.engine import SparkEngine, Table
 from streamer.storage.properties import Storing
@@ -35,7 +36,7 @@ from streamer.storage.writes import Write
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
 
-_NOTED = ("cut", "inputs", "follows_skipped")
+_NOTED = ("cut", "inputs", "commits", "follows_skipped")
 
 
 class RebuildForbidden(Exception):
@@ -67,6 +68,8 @@ class Request:
     follows_skipped: bool = False
     restates: bool = False
     may_rebuild: bool = True
+    is_redefined: bool = False
+    """Whether the user has just given the table this definition."""
     result: Callable[[], DataFrame] | None = None
     """The rows of a table on a cycle."""
 
@@ -106,87 +109,93 @@ class StageRefresh:
         self.storing = Storing.of(stage, request.query.options, is_internal=location != request.table.location)
         self._is_snapshot = stage is request.query.snapshot
         self._inputs = dict(versions) if self._is_snapshot else {name: versions[name] for name in stage.inputs}
+        self._unfit = fitness.why_unfit(
+            request.query,
+            stage,
+            standing,
+            self._inputs.values(),
+            has_existed=not self.storing.is_internal and request.table.delta_id is not None,
+            is_redefined=request.is_redefined,
+        )
+        read, fit = versions.values() if request.populate else (), request.query.fit(stage)
+        old = None if self._unfit and not self._unfit.keeps_rows else standing.frontier
         self._frontier = Frontier(
             sequence=standing.position.sequence + 1,
             cut=request.cut if request.populate else {},
-            inputs={version.head.id: version.number for version in versions.values() if request.populate},
+            inputs={version.head.id: version.number for version in read},
+            commits={own.head.id: found for own in read if (found := own.log.fingerprint(own.number))},
             evaluated_at=request.evaluated_at,
-            definition=request.query.digest(stage),
+            definition=old.definition if old else fit.plan,
+            fit=fit,
             is_populated=request.populate,
             is_volatile=request.is_volatile,
+            has_skipped=bool(old and not (request.force_full or self._unfit) and (request.skips or old.has_skipped)),
             follows_skipped=request.follows_skipped,
         )
-        if standing.frontier and not (request.force_full or self._why_rebuild()):
-            has_skipped = request.skips or standing.frontier.has_skipped
-            self._frontier = self._frontier.model_copy(update={"has_skipped": has_skipped})
         fence = workspace.catalog.locks.fence
         self._commit = Commit(self._log, Storage.app_id(request.table), standing.position, self._frontier, fence)
         self._write = Write(self._log, standing.head, self._commit, self.storing)
         self._is_followed = request.is_read or self.storing.is_internal
+        self._ranges: dict[str, Changes] = {}
         self.changes: dict[str, Changes] = {}
         """After `run`, those of each input whose rows had changed."""
 
     def run(self) -> StageResult:
         request, old, start = self._request, self._standing.frontier, time.monotonic()
-        if rebuild := self._why_rebuild():
-            self._check_leave(rebuild[1])
-            return self._timed(self._overwrite(*rebuild, sort=True), "LOAD", start)
+        if unfit := self._unfit:
+            self._check_leave(unfit.reason)
+            if unfit.keeps_rows:
+                return self._run(self._stage.reconciliation(self._sizes), {}, unfit.action, unfit.reason)
+            return self._timed(self._overwrite(unfit.action, unfit.reason, sort=True), "LOAD", start)
         assert old is not None
         if request.skips:
             self._write.repeat_frontier()
             self._commit.confirm(self._heads.reload(self._location))
             return StageResult("NO_DATA", self._frontier, "reset_fuse skipped its changes")
         for name, version in self._inputs.items():
-            if not (found := Changes.between(version.log, old.inputs[version.head.id], version.number)).is_empty:
+            self._ranges[name] = found = Changes.between(version.log, old.inputs[version.head.id], version.number)
+            if not found.is_empty:
                 self.changes[name] = found
                 if (now := version.log.head()) is None or now.id != version.head.id:
                     raise LostRace(f"{version.title} was replaced while its log was read")
         if request.force_full:
             return self._timed(self._recompute("a full refresh was asked for"), "FULL", start)
+        for version in self._inputs.values():
+            if reason := fitness.why_unrelated(old, version, request.evaluated_at):
+                self.changes.clear()
+                return self._recompute(self._check_leave(reason))
         reads_clock = request.query.is_timed if self._is_snapshot else self._stage.reads_clock
         clock = [CLOCK] if reads_clock and old.evaluated_at != request.evaluated_at else []
-        if not (self.changes or clock or request.query.is_volatile):
-            return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
-        if self._is_snapshot:
+        is_quiet = not (self.changes or clock or request.query.is_volatile)
+        if self._is_snapshot and not is_quiet:
             return self._recompute(request.query.binding.reason or "")
-        if self._work and (reason := costs.why_full(self._costs, self._work, request.change_ratio)):
+        if not is_quiet and self._work and (reason := costs.why_full(self._costs, self._work, request.change_ratio)):
             return self._timed(self._recompute(reason), "FULL", start)
         try:
-            return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
+            if not (reason := self._why_untrusted()):
+                if is_quiet:
+                    return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
+                return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
         except StateMismatch as error:
             return self._overwrite("REINITIALIZE", self._check_leave(str(error)), sort=True)
         except (Unsupported, TooComplex, *failures.SPARK_FAILURES) as error:
             if failures.is_interruption(error) or (not request.may_rebuild and failures.may_pass(error)):
                 raise
             # The changes may be gone, or hold a row that no version ever had. Only a recompute's error is the user's.
-            return self._recompute(
-                self._check_leave(f"the changes could not give the answer: {failures.describe(error)}")
-            )
+            reason = f"the changes could not give the answer: {failures.describe(error)}"
+        return self._recompute(self._check_leave(reason))
+
+    def _why_untrusted(self) -> str | None:
+        tune = partial(self._workspace.tune, settings.for_small(1))
+        for name, version in self._inputs.items():
+            if why := audit.why_untrusted(version.log, version.head, self._ranges[name], tune):
+                return f"the change feed of {version.title} cannot be trusted: {why}"
+        return None
 
     def _check_leave(self, reason: str) -> str:
         if not self._request.may_rebuild:
             raise RebuildForbidden(self._request.table, reason)
         return reason
-
-    def _why_rebuild(self) -> tuple[Action, str] | None:
-        head, old = self._standing.head, self._standing.frontier
-        if head is None:
-            is_lost = not self.storing.is_internal and self._request.table.delta_id is not None
-            return ("REINITIALIZE", "its Delta table is gone") if is_lost else ("FULL", "this is its first load")
-        if old is None:
-            return "REINITIALIZE", self._standing.position.problem or ""
-        if not old.is_populated:
-            return "FULL", "this is its first load"
-        if old.definition != self._frontier.definition:
-            return "REINITIALIZE", "its query, or a table or a view that it reads, was replaced or changed shape"
-        if head.partition_columns != self.storing.options.partition_by:
-            return "REINITIALIZE", "it is to be partitioned by other columns"
-        for version in self._inputs.values():
-            if version.head.id not in old.inputs:
-                return "REINITIALIZE", f"{version.title} was replaced"
-            if version.number < old.inputs[version.head.id]:
-                return "REINITIALIZE", f"{version.title} has gone back to version {version.number}"
-        return None
 
     def _follow(self, changed: list[str]) -> StageResult:
         reader = self._request.reader
@@ -308,7 +317,8 @@ class StageRefresh:
         """Record that the rows also hold at the new frontier. Losing the note costs only a reread."""
         head, committed = self._standing.head, self._standing.position.frontier
         assert head is not None and committed is not None
-        if self._request.restates or self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER:
+        is_due = self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER
+        if self._request.restates or is_due or committed.fit != self._frontier.fit:
             self._write.repeat_frontier()
             self._commit.confirm(self._heads.reload(self._location))
             return self._frontier

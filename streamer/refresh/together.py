@@ -18,6 +18,7 @@ from streamer.catalog.world import World
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.sources import without_helpers
+from streamer.refresh.fitness import has_lost_input
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion, Pin
 from streamer.scheduling.agenda import is_current
@@ -62,7 +63,7 @@ class Together:
 
     def wait_for(self, table: StreamTable, timeout: float | None) -> RefreshResult:
         start, goal = time.monotonic(), self._heads(self._catalog.world().graph, [table]).values()
-        if table.frontier and _holds(table.frontier, goal):
+        if table.frontier and _holds(table.frontier, goal) and not self._was_overwritten(table):
             return RefreshResult(name=table.name, action="NO_DATA", frontier=table.frontier)
         while True:
             table = self._catalog.table(table.name)
@@ -81,10 +82,39 @@ class Together:
             time.sleep(_LOOK_SECONDS)
 
     def read(self, tables: Sequence[StreamTable], *, refresh: bool) -> list[DataFrame]:
+        pins, reader, home = self._pins(tables, refresh=refresh), self._lookout.spark.read, self._lookout.home
+        return [
+            without_helpers(reader.load(home.resolved(t.location), "delta", versionAsOf=pins[t.uid].version))
+            for t in tables
+        ]
+
+    def shown_versions(self, uid: str) -> dict[str, int]:
+        """For the members of a table's refresh group, the versions of the last cut that all of them reached."""
+        world = self._catalog.world()
+        if (group := world.refresh_groups.get(uid)) is None:
+            return {}
+        tables, known = world.graph.in_order(group.members), self._catalog.group_cut(group.name)
+        with self._lookout.working():
+            heads = Heads(self._lookout)
+            found = {table.uid: self._still(table, *known[table.uid], heads) for table in tables if table.uid in known}
+        if len(versions := {uid: own for uid, own in found.items() if own is not None}) == len(tables):
+            return versions
+        is_populated = all(table.is_populated for table in tables)
+        return {uid: pin.version for uid, pin in self._pins(tables, refresh=True).items()} if is_populated else {}
+
+    def _still(self, table: StreamTable, delta_id: str, version: int, heads: Heads) -> int | None:
+        """The latest version if it has the same rows, since Delta travels back only so far."""
+        head = heads.find(table.location)
+        if head is None or head.id != delta_id or head.version < version:
+            return None
+        since = self._lookout.log(table.location).entries(version, head.version)
+        return version if since is None or any(entry.changes_rows for entry in since) else head.version
+
+    def _pins(self, tables: Sequence[StreamTable], *, refresh: bool) -> dict[str, Pin]:
         with self._lookout.working():
             heads, storage = Heads(self._lookout), self._refresher.storage
             found = {table.uid: storage.standing(table, table.location, heads) for table in tables}
-        pins = {uid: Pin(own.head.version, own.frontier) for uid, own in found.items() if own.head and own.frontier}
+        pins = {uid: Pin(o.head.version, o.frontier, o.head.id) for uid, o in found.items() if o.head and o.frontier}
         why = _disagreement(world := self._catalog.world(), tables, pins)
         if why and refresh:
             occasion = Occasion("IMMEDIATE", "read_consistent", pull_all=True)
@@ -95,11 +125,7 @@ class Together:
         if why:
             hint = "See `streamer status`. A refresh group keeps tables at one cut."
             raise RefreshError("NO_COMMON_CUT", f"The tables do not hold one cut: {why}.", hint)
-        reader, home = self._lookout.spark.read, self._lookout.home
-        return [
-            without_helpers(reader.load(home.resolved(t.location), "delta", versionAsOf=pins[t.uid].version))
-            for t in tables
-        ]
+        return {table.uid: pins[table.uid] for table in tables}
 
     def _heads(self, graph: Graph, tables: Sequence[StreamTable]) -> dict[str, Mark]:
         """What lies now where each base source of some tables did."""
@@ -109,6 +135,12 @@ class Together:
             heads, sources = Heads(self._lookout), set().union(*(graph.base_sources(table.uid) for table in tables))
             found = {source: heads.find(graph.sources[source].location) for source in sources}
             return {source: (head.id, head.version) if head else None for source, head in found.items()}
+
+    def _was_overwritten(self, table: StreamTable) -> bool:
+        """Whether a version that it, or a table above it, has read has come to be another commit."""
+        graph = self._catalog.world().graph
+        with self._lookout.working():
+            return any(has_lost_input(own, Heads(self._lookout)) for own in [table, *graph.ancestors(table.uid)])
 
     def _check_can_move(self, table: StreamTable, goal: Cut) -> None:
         world = self._catalog.world()

@@ -17,8 +17,8 @@ from streamer import progress
 from streamer.catalog.records import StreamTable
 from streamer.models import Verification
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.environment import types_of
 from streamer.queries.sources import without_helpers
+from streamer.refresh import fitness
 from streamer.refresh.cycles import FixedPoint
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.results import result_table
@@ -33,7 +33,8 @@ def verify(refresher: Refresher, table: StreamTable) -> Verification:
     with workspace.working(), workspace.catalog.locks.holding(table.uid):
         progress.report(f"Verifying {table.name}")
         heads = Heads(workspace)
-        query = refresher.compiler.query(table, heads)
+        placed = refresher.storage.placed(table, refresher.compiler.query(table, heads), heads)
+        query = placed.query
         standing = refresher.storage.standing(table, table.location, heads)
         # After a write by someone else, the catalog still knows what the table should hold.
         frontier = standing.frontier or table.frontier
@@ -44,18 +45,22 @@ def verify(refresher: Refresher, table: StreamTable) -> Verification:
         stored = Version(table.name, workspace.log(table.location), standing.head, standing.head.version)
         shown = without_helpers(stored.rows())
         report.rows = shown.count()
-        is_shaped = (shown.columns, types_of(shown.schema)) == (query.schema.names, types_of(query.schema))
-        if not is_shaped or frontier.definition != query.digest(query.stages[-1]):
+        places = {source.view: source.dependency.location for source in query.sources}
+        versions = _at(frontier, places, workspace, heads, {own.view: own.dependency.title for own in query.sources})
+        doubts = (fitness.why_unrelated(frontier, own, frontier.evaluated_at) for own in versions.values())
+        if not (query.shows(standing.head.schema) and query.is_query_of(frontier)):
             report.problem = "it, or a table or a view that it reads, has changed shape since its last refresh"
+        elif doubt := next(filter(None, doubts), None):
+            report.problem = doubt
         elif query.is_volatile:
             report.not_compared = [f"its rows, since {query.obstacle}"]
         elif query.cycle:
             _compare_on_cycle(refresher, table, stored, frontier, heads, report)
         else:
-            places = {source.view: source.dependency.location for source in query.sources}
-            locations = refresher.storage.locations(table, query)
-            places |= {stage.name: place for stage, place in locations.items() if place != table.location}
-            versions = _at(frontier, places, workspace, heads) | {query.stages[-1].name: stored}
+            if query.runs_on_spark and not query.keeps(frontier, query.stages[-1]):
+                query = query.recomputed(fitness.RELAID)
+            states = {stage.name: place for stage, place in placed.locations.items() if place != table.location}
+            versions |= _at(frontier, states, workspace, heads) | {query.stages[-1].name: stored}
             _compare(workspace, query, versions, frontier.micros, report)
         if frontier.is_inexact and (report.missing_rows or report.extra_rows):
             report.problem = "it, or a table above it, skipped changes and has not been rebuilt since"
@@ -63,10 +68,20 @@ def verify(refresher: Refresher, table: StreamTable) -> Verification:
         return report
 
 
-def _at(frontier: Frontier, places: Mapping[str, str], workspace: Workspace, heads: Heads) -> dict[str, Version]:
+def _at(
+    frontier: Frontier,
+    places: Mapping[str, str],
+    workspace: Workspace,
+    heads: Heads,
+    titles: Mapping[str, str] | None = None,
+) -> dict[str, Version]:
     """The recorded version of each table. An internal one may have been lost."""
     found = {name: head for name, place in places.items() if (head := heads.find(place)) and head.id in frontier.inputs}
-    return {name: Version(name, workspace.log(places[name]), h, frontier.inputs[h.id]) for name, h in found.items()}
+    titles = titles or {}
+    return {
+        name: Version(titles.get(name, name), workspace.log(places[name]), head, frontier.inputs[head.id])
+        for name, head in found.items()
+    }
 
 
 def _compare_on_cycle(

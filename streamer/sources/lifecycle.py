@@ -33,6 +33,11 @@ logger = logging.getLogger("streamer")
 FIXED = ("topic", "topic_pattern", "key", "format")
 
 
+def check_keeps_key(source: Source, definition: KafkaSource | PolledSource) -> None:
+    if left_out := [key for key in source.progress.key or () if not definition.keeps(key)]:
+        raise invalid_option(f"The key of {source.name} needs {', '.join(left_out)}.", "Keep that column.")
+
+
 class SourceLifecycle:
     def __init__(self, workspace: Workspace, tables: Lifecycle) -> None:
         self._workspace = workspace
@@ -48,20 +53,23 @@ class SourceLifecycle:
             if placed.path and placed.format == "delta" and Heads(self._workspace).of(placed.path).has_change_feed:
                 logger.warning("%s is read whole at each poll. As a location, its change feed would be read.", name)
 
-    def _add_topics(self, name: TableName, definition: KafkaSource) -> None:
-        """With a pattern, the name is that of a database, which gets a table for each topic."""
+    def check_topics(self, name: TableName, definition: KafkaSource) -> Mapping[str, Extent]:
+        """Raise unless the source could be added. Gives its topics that the cluster has."""
         launch.check_kafka()
+        if not definition.topic and (name.database != "default" or self._catalog.find_source(name.table)):
+            raise DefinitionError("NAME_TAKEN", f"{name} cannot name a pattern's database.", "Give one new word.")
         with reporting_faults(), broker.connected(definition.connection) as cluster:
             names = [definition.topic] if definition.topic else topics.tables(definition, cluster.topics)
-            extents = cluster.extents(names)
-        if not extents:
+            return cluster.extents(names)
+
+    def _add_topics(self, name: TableName, definition: KafkaSource) -> None:
+        """With a pattern, the name is that of a database, which gets a table for each topic."""
+        if not (extents := self.check_topics(name, definition)):
             logger.warning("Kafka has no topic %s so far.", definition.topic or definition.topic_pattern)
         with mirroring(self._workspace):
             if definition.topic:
                 self._add(name, definition, extents.get(definition.topic))
                 return
-            if name.database != "default" or self._catalog.find_source(name.table):
-                raise DefinitionError("NAME_TAKEN", f"{name} cannot name a pattern's database.", "Give one new word.")
             with self._workspace.registry.recording():
                 self._workspace.spark.sql(f"CREATE DATABASE IF NOT EXISTS {quote(name.table)}")
             self._catalog.put_source(pattern := Source(uid=uuid.uuid4().hex, name=name.table, definition=definition))
@@ -89,8 +97,7 @@ class SourceLifecycle:
                 old = each.definition
                 definition = stated(type(old), old.model_dump() | dict(changes))
                 declared_types(self._workspace, definition.declared)
-                if left_out := [key for key in each.progress.key or () if not definition.keeps(key)]:
-                    raise invalid_option(f"The key of {each.name} needs {', '.join(left_out)}.", "Keep that column.")
+                check_keeps_key(each, definition)
                 if isinstance(definition, PolledSource) and changes.keys() & {"path", "table"}:
                     definition = self.placed(definition)
                 self._catalog.put_source(

@@ -59,7 +59,8 @@ class Mirror:
 
     def _look(self) -> None:
         self.head = self.log.head()
-        self._position = recover(self.log, self.head, self._app_id) if self.head else Position(-1, 0, None)
+        found = self.head and recover(self.log, self.head, self._app_id, may_grow=True)
+        self._position = found or Position(-1, 0, None)
         # A batch that changes no row commits nothing, and the catalog notes how far it went.
         is_noted = self.source.sequence == self._position.sequence or self._position.progress is None
         self.progress = self.source.progress if is_noted else Progress.model_validate(self._position.progress)
@@ -190,7 +191,7 @@ class Mirror:
     def _storing(self, progress: Progress) -> Storing:
         types = {field.name: type_of(field.dataType) for field in self.schema.fields}
         keys = tuple(name for name in progress.key or () if name in types and can_bound(types[name], types[name]))
-        return Storing(TableOptions(), keys, is_internal=False)
+        return Storing(TableOptions(), keys, is_internal=False, identity=tuple(progress.key or ("_st_seq", "_st_id")))
 
     def _reload(self) -> Head:
         head = self.log.head()

@@ -19,7 +19,8 @@ from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Source
 from streamer.definitions.sources import PolledSource
-from streamer.queries.sources import is_helper
+from streamer.queries.outputs import check_outputs
+from streamer.queries.sources import helpers_among
 from streamer.sources import ledger
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import declared_types
@@ -54,9 +55,7 @@ def poll(workspace: Workspace, source: Source) -> None:
     rows = _read(workspace, definition, mirror.schema)
     marks = _marks(workspace, definition, rows)
     if marks is None or marks != source.marks or mirror.sequence != source.sequence or not mirror.is_intact:
-        kept = [field for field in rows.schema.fields if definition.keeps(field.name) and not is_helper(field.name)]
-        if not kept:
-            raise Fault("SCHEMA_NEEDED", f"{source.name} would have no columns.", "Check columns, or give schema.")
+        kept = _kept(source.name, definition, rows).fields
         # Types that are inferred from text would else narrow, as rows go, and rebuild the tables below.
         old = (
             {own.name: own.dataType for own in mirror.schema.fields}
@@ -68,6 +67,19 @@ def poll(workspace: Workspace, source: Source) -> None:
         mirror.shape(rows.schema, mirror.progress, {})
         mirror.reconcile(rows, mirror.progress)
     ledger.succeeded(mirror, marks=marks, fresh_at=start)
+
+
+def columns_of(workspace: Workspace, name: str, source: PolledSource) -> T.StructType:
+    """Those that a new mirror would get."""
+    check_outputs(kept := _kept(name, source, _read(workspace, source, T.StructType())))
+    return T.StructType([T.StructField(field.name, field.dataType) for field in kept.fields])
+
+
+def _kept(name: str, source: PolledSource, rows: DataFrame) -> T.StructType:
+    helpers = helpers_among(rows.columns)
+    if kept := [field for field in rows.schema.fields if source.keeps(field.name) and field.name not in helpers]:
+        return T.StructType(kept)
+    raise Fault("SCHEMA_NEEDED", f"{name} would have no columns.", "Check columns, or give schema.")
 
 
 def _read(workspace: Workspace, source: PolledSource, known: T.StructType) -> DataFrame:

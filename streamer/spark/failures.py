@@ -81,6 +81,12 @@ def is_interruption(error: BaseException) -> bool:
     return is_conflict(error) or is_cancellation(error) or bool(_MISHAP.search(describe(error)))
 
 
+def is_of_a_row(error: BaseException) -> bool:
+    """Whether an expression may have failed on some value, where nothing is wrong with a file or with Delta."""
+    is_of_storage = describe(error).startswith(("[DELTA_", "[FAILED_READ_FILE", "FileNotFound"))
+    return not (is_of_storage or is_interruption(error) or may_pass(error))
+
+
 def is_passing(error: StreamerError) -> bool:
     """Whether the cause may go by itself, as a lost executor or a storage service that is busy does."""
     cause = error.__cause__

@@ -5,11 +5,13 @@ from __future__ import annotations
 import gc
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pyspark import SparkContext
+from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
@@ -66,14 +68,20 @@ def clone(session: SparkSession) -> SparkSession:
 
 def copy_functions(origin: SparkSession, twin: SparkSession) -> None:
     """Give a clone the temporary functions of today, and make it look the stored ones up again."""
-    builtin = java_class("org.apache.spark.sql.catalyst.analysis.FunctionRegistry").builtin()
-    functions, target = state(origin).functionRegistry(), state(twin).functionRegistry()
-    for name in items(target.listFunction().diff(builtin.listFunction())):
-        target.dropFunction(name)
-    for name in items(functions.listFunction().diff(builtin.listFunction())):
-        if optional(name.catalog()) != "spark_catalog":
-            info, builder = functions.lookupFunction(name).get(), functions.lookupFunctionBuilder(name).get()
-            target.registerFunction(name, info, builder)
+    for registry in ("functionRegistry", "tableFunctionRegistry"):
+        functions, target = (getattr(state(session), registry)() for session in (origin, twin))
+        builtin = _builtin_functions(registry)
+        for name in items(target.listFunction().diff(builtin)):
+            target.dropFunction(name)
+        for name in items(functions.listFunction().diff(builtin)):
+            if optional(name.catalog()) != "spark_catalog":
+                info, builder = functions.lookupFunction(name).get(), functions.lookupFunctionBuilder(name).get()
+                target.registerFunction(name, info, builder)
+
+
+def _builtin_functions(registry: str) -> Any:
+    kind = registry[0].upper() + registry[1:]
+    return java_class(f"org.apache.spark.sql.catalyst.analysis.{kind}").builtin().listFunction()
 
 
 @contextmanager
@@ -148,6 +156,28 @@ def job_group(session: SparkSession, id: str, description: str) -> Iterator[None
     finally:
         for key, value in zip(_GROUP, before, strict=True):
             context.setLocalProperty(key, value)
+
+
+@contextmanager
+def handling_signals(handle: Callable[[], None]) -> Iterator[None]:
+    """Call a function when the JVM gets SIGTERM or SIGINT, as under spark-submit. Otherwise Spark stops at once."""
+
+    class Handler:
+        def handle(self, _: object) -> None:
+            handle()
+
+        class Java:
+            implements = ("sun.misc.SignalHandler",)
+
+    ensure_callback_server_started(SparkContext._gateway)
+    signals = java_class("sun.misc.Signal")
+    before = {name: signals.handle(signals(name), Handler()) for name in ("TERM", "INT")}
+    try:
+        yield
+    finally:
+        with suppress(Py4JError, OSError):
+            for name, handler in before.items():
+                signals.handle(signals(name), handler)
 
 
 def describe_jobs(description: str) -> None:

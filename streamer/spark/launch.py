@@ -26,6 +26,7 @@ DELTA = {
 }
 _APP_NAME = "streamer-local"
 _LOOPBACK = "127.0.0.1"
+ON_LOOPBACK = {"spark.driver.host": _LOOPBACK, "spark.driver.bindAddress": _LOOPBACK}
 
 
 def open_session(warehouse: str, log: Path, own: Mapping[str, str]) -> SparkSession:
@@ -49,7 +50,10 @@ def _application_session(own: Mapping[str, str]) -> SparkSession:
         _quieten_errors()
         SparkContext._ensure_initialized()
         submitted = SparkConf()
-        builder = builder.config(map={key: submitted.get(key, value) for key, value in {**DELTA, **own}.items()})
+        # With no executor elsewhere, nothing need reach the driver from outside.
+        is_local = submitted.get("spark.master", "local").split("[")[0] == "local"
+        defaults = {**DELTA, "spark.ui.enabled": "false", **(ON_LOOPBACK if is_local else {}), **own}
+        builder = builder.config(map={key: submitted.get(key, value) for key, value in defaults.items()})
     return builder.getOrCreate()
 
 
@@ -84,8 +88,7 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
     return {
         **DELTA,
         "spark.master": "local[*]",
-        "spark.driver.host": _LOOPBACK,
-        "spark.driver.bindAddress": _LOOPBACK,
+        **ON_LOOPBACK,
         "spark.driver.memory": os.environ.get("STREAMER_DRIVER_MEMORY", "4g"),
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
         "spark.scheduler.mode": "FAIR",

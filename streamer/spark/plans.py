@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,7 @@ class Leaf:
     title: str
     location: str | None
     is_time_travel: bool = False
+    is_change_feed: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,14 @@ def subject(spark: SparkSession, command: str) -> tuple[str, ...]:
         return tuple(items(named.nameParts()))
     has_name = named.nodeName().startswith(("UnresolvedRelation", "UnresolvedTable", "UnresolvedNamespace"))
     return tuple(items(named.multipartIdentifier())) if has_name else ("",)
+
+
+def reshapes(spark: SparkSession, command: str) -> bool:
+    """Whether a command changes a table's columns: which there are, or their names, types or order."""
+    plan = state(spark).sqlParser().parsePlan(command)
+    if plan.nodeName() == "AlterColumns":
+        return any(own.newDataType().isDefined() or own.newPosition().isDefined() for own in items(plan.specs()))
+    return plan.nodeName() in ("AddColumns", "DropColumns", "RenameColumn", "ReplaceColumns")
 
 
 def analyse_query(spark: SparkSession, text: str) -> DataFrame:
@@ -121,7 +130,8 @@ def _leaf(node: Any) -> Leaf:
         return Leaf(node.simpleString(3), None)
     entry, relation = optional(node.catalogTable()), node.relation()
     if not is_a(relation, "org.apache.spark.sql.execution.datasources.HadoopFsRelation"):
-        return Leaf(_title(entry) if entry else relation.getClass().getSimpleName(), None)
+        kind = relation.getClass().getSimpleName()
+        return Leaf(_title(entry) if entry else kind, None, is_change_feed=kind == "DeltaCDFRelation")
     index = relation.location()
     path = str(index.rootPaths().head().toString())
     if not is_a(index, "org.apache.spark.sql.delta.files.TahoeLogFileIndex"):
@@ -131,6 +141,13 @@ def _leaf(node: Any) -> Leaf:
 
 def _title(entry: Any) -> str:
     return str(entry.identifier().unquotedString()).removeprefix("spark_catalog.").removeprefix("default.")
+
+
+def used_names(query: DataFrame, names: Iterable[str]) -> set[str]:
+    """Those of some columns' names that a query uses, if only through a star."""
+    lines = _analysed(query).treeString().split("\n")
+    used = "\n".join(line for line in lines if not re.match(r"[ :+-]*(LogicalRDD|View) ", line))
+    return {name for name in names if re.search(rf"(?<!\w){re.escape(name)}#\d", used, re.IGNORECASE)}
 
 
 def aggregate_names(query: DataFrame) -> frozenset[str]:

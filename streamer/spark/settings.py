@@ -41,6 +41,7 @@ WORKING = {
     _DELTA + "autoCompact.enabled": "false",
     # AUTO sizes a change by its commit's metrics.
     _DELTA + "history.metricsEnabled": "true",
+    _DELTA + "write.utcTimestampPartitionValues": "true",
     _DELTA + "schema.autoMerge.enabled": "false",
     _DELTA + "allFilesInCrc.verificationMode.forceOnNonUTC.enabled": "false",
     "spark.sql.variable.substitute": "false",
@@ -54,6 +55,13 @@ WORKING = {
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
 }
+
+NEW_TABLES = {
+    "spark.sql.sources.default": "delta",
+    "spark.sql.legacy.createHiveTableByDefault": "false",
+    _DELTA + "properties.defaults.enableChangeDataFeed": "true",
+}
+"""For a statement that makes a table."""
 
 ON_LOCAL_DISK = {
     # The default starts a process for each look at a link, and Delta writes its checksums through it.

@@ -24,6 +24,8 @@ _DEFAULTS = {
     **launch.DELTA,
     # At Spark's own level, an idle service logs megabytes in minutes.
     "spark.log.level": "WARN",
+    # It has no password, shows queries and settings, and can kill jobs.
+    "spark.ui.enabled": "false",
     "spark.scheduler.mode": "FAIR",
     "spark.sql.codegen.cache.maxEntries": "2000",
     "spark.databricks.delta.snapshotPartitions": "2",

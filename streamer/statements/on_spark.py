@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 from pyspark.sql import DataFrame
 
-from cdc.spelling import quote
-from operators.errors import Unsupported
-from operators.text.tables import replace_tables
+from streamer.catalog.records import Source, StreamTable
 from streamer.definitions.names import TableName
 from streamer.errors import DefinitionError
-from streamer.queries.sources import is_helper
 from streamer.refresh.together import Together
 from streamer.spark import failures, jvm, plans, settings
 from streamer.statements import views
+from streamer.statements.reading import Names
 from streamer.workspace.sessions import Workspace
 
-_NEW_TABLES = {
-    "spark.sql.sources.default": "delta",
-    "spark.sql.legacy.createHiveTableByDefault": "false",
-    "spark.databricks.delta.properties.defaults.enableChangeDataFeed": "true",
-}
 _CHANGES_NAMES = re.compile(r"Create|Replace(Table|View)|Drop|Rename|AlterView|Set\w*Location|Clone|Convert|Compound")
 _READS_A_QUERY = re.compile(r"InsertInto|\w+AsSelect")
 
@@ -39,10 +32,11 @@ def _run(workspace: Workspace, together: Together, text: str, readable: Mapping[
     workspace.registry.restore()
     kind = plans.statement_kind(workspace.spark, text)
     if kind is not None and not _READS_A_QUERY.match(kind):
+        if "Column" in kind and plans.reshapes(workspace.spark, text):
+            _refuse_reshaping(Names(workspace, together).kept(plans.subject(workspace.spark, text)))
         return _run_as_written(workspace, together, text, kind)
-    with views.resolved(
-        workspace.spark, readable, _hiding_helpers(workspace, text, writes=kind is not None)
-    ) as resolved:
+    shown = Names(workspace, together).as_shown(text, plans.subject(workspace.spark, text) if kind else None)
+    with views.resolved(workspace.spark, readable, shown) as resolved:
         return _run_as_written(workspace, together, resolved, kind)
 
 
@@ -57,30 +51,17 @@ def _run_as_written(workspace: Workspace, together: Together, text: str, kind: s
         _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
     # A table that is dropped is often made again by the next statement.
     shown = nullcontext() if kind.startswith(("Drop", "Rename")) else together.writing()
-    with shown, workspace.registry.recording(), settings.temporarily(spark, _NEW_TABLES):
+    with shown, workspace.registry.recording(), settings.temporarily(spark, settings.NEW_TABLES):
         return spark.sql(text)
 
 
-def _hiding_helpers(workspace: Workspace, text: str, *, writes: bool) -> str:
-    """The text with each stream table and mirror that it reads narrowed to its own columns."""
-    spark, namespace = workspace.spark, jvm.current_namespace(workspace.spark)
-    target = TableName.of(plans.subject(spark, text), namespace) if writes else None
-
-    world = workspace.catalog.world()
-    own = {table.name for table in world.graph.tables.values()} | {s.name for s in world.sources if s.delta_id}
-
-    def narrowed(parts: tuple[str, ...]) -> str | None:
-        name = TableName.of(parts, namespace)
-        if name == target or str(name) not in own or plans.is_temporary_view(spark, quote(*parts)):
-            return None
-        columns = [quote(column) for column in spark.table(name.sql).columns if not is_helper(column)]
-        return f"(SELECT {', '.join(columns)} FROM {name.sql})"
-
-    # One who names a helper column wants to see it.
-    if "_st_" not in text.lower() and own:
-        with suppress(Unsupported, RecursionError):
-            return replace_tables(text, narrowed)
-    return text
+def _refuse_reshaping(table: StreamTable | Source | None) -> None:
+    if isinstance(table, StreamTable):
+        message = f"The columns of the stream table {table.name} are those of its query."
+        raise DefinitionError("IS_STREAM_TABLE", message, f"Give it another: ALTER STREAM TABLE {table.name} AS ...")
+    if table is not None:
+        message = f"The columns of the mirror {table.name} are those of its source."
+        raise DefinitionError("IS_SOURCE", message, f"Choose among them with ALTER SOURCE {table.name} OPTIONS (...).")
 
 
 def _refuse_on_stream_tables(workspace: Workspace, subject: tuple[str, ...], kind: str) -> None:

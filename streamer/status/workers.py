@@ -16,6 +16,17 @@ _LOST_AFTER = timedelta(seconds=10)
 
 
 def live_jobs(catalog: Catalog, max_age_seconds: float = 0) -> list[JobRecord]:
+    """It writes nothing. A job whose process has died is left out."""
+    lost, since = _lost(catalog), datetime.now(timezone.utc) - timedelta(seconds=max_age_seconds)
+    return [job for job in catalog.activity.jobs(since) if job.job_id not in lost]
+
+
+def note_lost_jobs(catalog: Catalog) -> None:
+    if lost := _lost(catalog):
+        catalog.activity.update_jobs(lost, status="LOST", finished_at=datetime.now(timezone.utc))
+
+
+def _lost(catalog: Catalog) -> set[str]:
     now = datetime.now(timezone.utc)
     found = catalog.activity.jobs(now - _LOST_AFTER)
     running = [job for job in found if job.status == "RUNNING" and catalog.locks.is_held(job.members[0])]
@@ -28,12 +39,11 @@ def live_jobs(catalog: Catalog, max_age_seconds: float = 0) -> list[JobRecord]:
 
     # One may have ended since it was read.
     unfinished = {job.job_id for job in catalog.activity.jobs(now + timedelta(days=1))}
-    if lost := [job.job_id for job in found if job.job_id in unfinished and is_lost(job)]:
-        catalog.activity.update_jobs(lost, status="LOST", finished_at=now)
-    return catalog.activity.jobs(now - timedelta(seconds=max_age_seconds))
+    return {job.job_id for job in found if job.job_id in unfinished and is_lost(job)}
 
 
 def jobs(catalog: Catalog, max_age_seconds: float) -> list[JobStatus]:
+    note_lost_jobs(catalog)
     tables = catalog.world().graph.tables
     return [
         JobStatus(

@@ -33,12 +33,15 @@ class Storing:
     keys: tuple[str, ...]
     """The fields by which a refresh looks for its rows."""
     is_internal: bool
+    identity: tuple[str, ...] = ()
+    """The fields that tell its rows apart."""
 
     @classmethod
     def of(cls, stage: Stage, options: TableOptions, *, is_internal: bool) -> Storing:
         names = dict(stage.strategy.fields)
         keys = tuple(names[column] for column in stage.strategy.keys if can_bound(column.type, column.type))
-        return cls(TableOptions() if is_internal else options, keys, is_internal)
+        identity = tuple(names[column] for column in stage.strategy.identity)
+        return cls(TableOptions() if is_internal else options, keys, is_internal, identity)
 
     @property
     def laid_out_by(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta, timezone
 from pyspark.sql import DataFrame
 
 from cdc.spelling import quote
+from checkpoints import zones
 from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.entries import DataFile, weight
 from checkpoints.scans import read_files
@@ -55,11 +56,25 @@ def compact(workspace: Workspace, log: DeltaLog, head: Head, storing: Storing) -
     files = to_compact(log.data_files(head, head.version))
     if not files:
         return False
-    size = sum(file.size * (1 - file.dead_share) for file in files)
     workspace.tune(settings.for_light() if weight(files) <= settings.LIGHT_BYTES else {})
-    rows = arranged(read_files(log, head, files), storing.order, math.ceil(size / FILE_BYTES))
-    Transaction(log, head).rearrange(files, rows)
+    _rewrite(log, head, files, storing.order, "OPTIMIZE {}")
     return True
+
+
+def drop_dead_rows(workspace: Workspace, log: DeltaLog, head: Head) -> None:
+    """A deletion vector only hides a row."""
+    if files := [file for file in log.data_files(head, head.version) if file.dead_rows]:
+        workspace.tune({})
+        _rewrite(log, head, files, (), "REORG TABLE {} APPLY (PURGE)")
+
+
+def _rewrite(log: DeltaLog, head: Head, files: Sequence[DataFile], order: Sequence[str], deltas_way: str) -> None:
+    with zones.in_utc(log.spark, is_needed=zones.are_instants(head, files)):
+        if head.left_to_delta:
+            log.spark.sql(deltas_way.format(quote("delta", log.location)))
+            return
+        count = math.ceil(sum(file.size * (1 - file.dead_share) for file in files) / FILE_BYTES)
+        Transaction(log, head).rearrange(files, arranged(read_files(log, head, files), order, count))
 
 
 def arranged(rows: DataFrame, order: Sequence[str], files: int | None = None) -> DataFrame:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from cdc.feed import Changes
-from checkpoints.delta_log import COLUMN_MAPPING, PHYSICAL_NAME, DeltaLog, Head
+from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.entries import MOST_FILES, ROW_BYTES, DataFile, live_rows, weight
 from checkpoints.scans import MOST_PLAIN_FILES, read_files, with_places
 from operators.plan import FILE, ROW
@@ -29,10 +29,13 @@ class Version:
     number: int
     is_target: bool = False
     """Whether it is the one about to be written, whose rows are read with their places."""
+    is_state: bool = False
+    """Whether it is an earlier stage of the query that reads it."""
 
     def files(self) -> list[DataFile] | None:
         """Its files, if they are few enough to keep on the driver and can be read with the head's columns."""
-        if (self.is_target or self.head.file_count <= MOST_FILES) and self.log.keeps_shape(self.head, self.number):
+        is_listed = self.head.is_read_directly and (self.is_target or self.head.file_count <= MOST_FILES)
+        if is_listed and self.log.keeps_shape(self.head, self.number):
             return self.log.data_files(self.head, self.number)
         return None
 
@@ -61,9 +64,7 @@ class Version:
         if (files := self.files()) is None:
             return self.table, keys
         # A CHAR column's statistics may lack its padding.
-        fields = [field for field in self.head.schema.fields if not is_padded(field)]
-        is_mapped = self.head.properties.get(COLUMN_MAPPING, "none") != "none"
-        stored_as = {f.name: f.metadata[PHYSICAL_NAME] if is_mapped else f.name for f in fields}
+        stored_as = {own.name: self.head.stored_name(own) for own in self.head.schema.fields if not is_padded(own)}
         chosen, left = skipping.choose(files, keys, stored_as)
         if len(chosen) > MOST_PLAIN_FILES:
             return self.table, keys

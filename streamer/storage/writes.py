@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from pyspark.sql import DataFrame, DataFrameWriter
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 from sqlglot import exp
 
 from cdc.feed import CHANGE_TYPE
 from cdc.spelling import quote
+from checkpoints import zones
 from checkpoints.commits import Commit
-from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING, DELETION_VECTORS, DeltaLog, Head
+from checkpoints.delta_log import DELETION_VECTORS, DeltaLog, Head
 from checkpoints.entries import DataFile, weight
 from checkpoints.scans import read_files, with_places
 from checkpoints.transaction import Transaction
@@ -20,7 +21,8 @@ from operators.expressions import Column
 from operators.interpreter import Effect
 from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
 from operators.storage import encoded
-from streamer.queries.environment import type_of, types_of
+from streamer.queries.environment import types_of
+from streamer.storage import by_delta
 from streamer.storage.properties import Storing, set_properties
 from streamer.storage.upkeep import DEAD_SHARE, FILE_BYTES
 
@@ -28,8 +30,6 @@ REWRITTEN_BYTES = 512 << 10
 """Copying a file up to this size costs less than the job that makes a deletion vector."""
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# Parquet cannot have these in a column's name.
-_NEEDS_MAPPING = set(" ,;{}()\n\t=")
 
 
 class Write:
@@ -49,8 +49,28 @@ class Write:
         """Write a relation of changes, which is small enough to send to every task if it `broadcasts`."""
         head = self._head
         assert head is not None
-        transaction = Transaction(self._log, head)
-        new_values = [f"{_stored(column)} AS {quote(field)}" for column, field in step.fields]
+        with zones.in_utc(self._log.spark, is_needed=zones.are_instants(head, self._touched(effect)[0])):
+            if head.left_to_delta:
+                self._merge(head, step, effect, changes)
+            else:
+                self._merge_by_place(head, step, effect, changes, broadcasts=broadcasts, is_one_task=is_one_task)
+
+    def _merge(self, head: Head, step: Apply, effect: Effect, changes: DataFrame) -> None:
+        if not effect.files:
+            by_delta.append(self._log, self._commit, self._fit_for_partitions(changes.selectExpr(*_new_values(step))))
+            return
+        if self._storing.takes_vectors(head) and not head.has(DELETION_VECTORS):
+            set_properties(self._log, {DELETION_VECTORS: "true"})
+        old = {field: column for (_, field), column in zip(step.fields, step.before, strict=True)}
+        sought = {field: f"_st_sought_{n}" for n, field in enumerate(self._storing.identity)}
+        keys = (f"{_stored(old[field])} AS {name}" for field, name in sought.items())
+        rows = self._fit_for_partitions(changes.selectExpr(*_new_values(step), *keys, OPERATION.name))
+        by_delta.merge(self._log, self._commit, rows, [field for _, field in step.fields], sought)
+
+    def _merge_by_place(
+        self, head: Head, step: Apply, effect: Effect, changes: DataFrame, *, broadcasts: bool, is_one_task: bool
+    ) -> None:
+        transaction, new_values = Transaction(self._log, head), _new_values(step)
         if not effect.files:
             transaction.write(self._fit_for_partitions(changes.selectExpr(*new_values)))
             transaction.save(self._commit, "Append")
@@ -92,20 +112,19 @@ class Write:
         # A column can carry its source's metadata, such as a default, a generated value or a maximum length.
         rows = rows.select(*(F.col(quote(name)).alias(name, metadata={}) for name in rows.columns))
         rows = self._fit_for_partitions(rows)
+        is_timed = zones.has_timed_partitions(rows.schema, partitioning)
+        rows = zones.computed(rows) if is_timed else rows
         shape = rows.columns, types_of(rows.schema), partitioning
-        if head and (head.schema.names, types_of(head.schema), head.partition_columns) == shape:
-            transaction = Transaction(self._log, head)
-            transaction.write(rows)
-            transaction.remove(self._log.data_files(head, head.version))
-            transaction.save(self._commit, "Overwrite")
-            return
-        options = self._commit.options | {"overwriteSchema": "true"}
-        if head is not None and head.cluster_columns:
-            self._log.spark.sql(f"ALTER TABLE {quote('delta', self._log.location)} CLUSTER BY NONE")
-        if _needs_mapping(rows) or (head and COLUMN_MAPPING in head.properties):
-            self._overwrite_mapped(rows, options)
-        else:
-            self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
+        with zones.in_utc(self._log.spark, is_needed=is_timed):
+            if head is None or (head.schema.names, types_of(head.schema), head.partition_columns) != shape:
+                by_delta.reshape(self._log, head, self._commit, rows, self._storing)
+            elif head.left_to_delta:
+                by_delta.overwrite(self._log, self._commit, rows)
+            else:
+                transaction = Transaction(self._log, head)
+                transaction.write(rows)
+                transaction.remove(self._log.data_files(head, head.version))
+                transaction.save(self._commit, "Overwrite")
 
     def _fit_for_partitions(self, rows: DataFrame) -> DataFrame:
         """Delta would store these two texts in a partition column as NULL. So they fail the write."""
@@ -121,7 +140,7 @@ class Write:
     def _touched(self, effect: Effect) -> tuple[list[DataFile], list[DataFile]]:
         """The files to copy without their changed rows, and those to give deletion vectors."""
         head = self._head
-        if head is None or not effect.files:
+        if head is None or head.left_to_delta or not effect.files:
             return [], []
         files = self._log.data_files(head, head.version)
         touched = [file for file in files if file.number in effect.files]
@@ -136,27 +155,6 @@ class Write:
         if not self._storing.takes_vectors(head) or size <= REWRITTEN_BYTES or is_spent:
             return touched, []
         return [f for f in touched if f.written_rows is None], [f for f in touched if f.written_rows is not None]
-
-    def _overwrite_mapped(self, rows: DataFrame, options: dict[str, str]) -> None:
-        """Delta will not write rows and change mapped columns in one commit while the change feed is on."""
-        if self._head is None:
-            self._writer(rows.limit(0)).options(**{COLUMN_MAPPING: "name"}).save(self._log.location)
-            del options["overwriteSchema"]
-            self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
-            return
-        set_properties(self._log, {CHANGE_FEED: "false"})
-        try:
-            # Delta allows no change from one mode to another.
-            if self._head.properties.get(COLUMN_MAPPING, "none") == "none":
-                set_properties(self._log, {COLUMN_MAPPING: "name"})
-            self._writer(rows).options(**options).mode("overwrite").save(self._log.location)
-        finally:
-            set_properties(self._log, {CHANGE_FEED: "true"})
-
-    def _writer(self, rows: DataFrame) -> DataFrameWriter:
-        writer = rows.write.format("delta").partitionBy(*self._storing.options.partition_by)
-        wanted = {key: value for key, value in self._storing.properties.items() if key.startswith("delta.")}
-        return writer.options(**wanted) if self._head is None else writer
 
 
 def with_feed(step: Apply, changes: DataFrame) -> DataFrame:
@@ -179,5 +177,5 @@ def _stored(column: Column) -> str:
     return column.name if column.type.is_storable else render(encoded(exp.column(column.name), column.type))
 
 
-def _needs_mapping(rows: DataFrame) -> bool:
-    return any(_NEEDS_MAPPING & set(name) for part in type_of(rows.schema).walk() for name, _ in part.parts)
+def _new_values(step: Apply) -> list[str]:
+    return [f"{_stored(column)} AS {quote(field)}" for column, field in step.fields]

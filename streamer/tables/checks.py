@@ -10,7 +10,7 @@ from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Definition, StreamTable
 from streamer.definitions import schedule
-from streamer.errors import DefinitionError, SourceError, StreamerError
+from streamer.errors import DefinitionError, SourceError, StreamerError, invalid_option
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import check_distinct, is_helper
 from streamer.spark import failures, plans
@@ -31,6 +31,11 @@ class Checks:
             message = f"The schedule {definition.schedule} is under min_schedule_seconds, which is {least}."
             raise DefinitionError("INVALID_SCHEDULE", message, "Give a longer one, or lower that setting.")
 
+    def stays(self, old: StreamTable, definition: Definition) -> None:
+        if definition.options.location not in (None, old.location):
+            message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
+            raise invalid_option(message, "Drop it, and make it again at the new location.")
+
     def options(self, table: StreamTable, query: CompiledQuery) -> None:
         """Let Delta refuse a property or a clustering on an empty table, before any row of the real one changes."""
         if not (query.options.table_properties or query.options.cluster_by):
@@ -47,27 +52,24 @@ class Checks:
             self._workspace.delete(trial)
 
     def sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool) -> None:
-        known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
-        for dependency in query.binding.dependencies:
-            other = known.get(dependency.delta_id)
-            if other and (head := Heads(self._workspace).find(other.location)) and head.id == other.delta_id:
-                check_distinct(dependency, other)
+        self.distinct(table, query)
         # A table that is always recomputed needs versions, but no changes.
         for dependency in query.binding.dependencies:
             if table.definition.refresh_mode != "FULL" or enable_change_feed:
                 self.change_feed(dependency.title, dependency.location, enable_change_feed)
 
+    def distinct(self, table: StreamTable, query: CompiledQuery) -> None:
+        known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
+        for dependency in query.binding.dependencies:
+            other = known.get(dependency.delta_id)
+            if other and (head := Heads(self._workspace).find(other.location)) and head.id == other.delta_id:
+                check_distinct(dependency, other)
+
     def change_feed(self, title: str, location: str, enable: bool) -> None:
         if Heads(self._workspace).of(location).has_change_feed:
             return
         if not enable:
-            raise SourceError(
-                "CHANGE_FEED_OFF",
-                f"{title} has no change feed, and Streamer does not alter a source unasked.",
-                "Turn it on with enable_change_feed=True, --enable-change-feed, or in streamer.yml "
-                "`enable_change_feed: true`. "
-                "Or leave it as it is, and have it polled with add_polled_source.",
-            )
+            raise feed_is_off(title)
         set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
 
     def tables_below(
@@ -93,3 +95,12 @@ class Checks:
                 != query.schema.simpleString()
             ):
                 coming[child.location] = query.schema
+
+
+def feed_is_off(title: str) -> SourceError:
+    return SourceError(
+        "CHANGE_FEED_OFF",
+        f"{title} has no change feed, and Streamer does not alter a source unasked.",
+        "Turn it on with enable_change_feed=True, --enable-change-feed, or in streamer.yml `enable_change_feed: true`. "
+        "Or leave it as it is, and have it polled with add_polled_source.",
+    )

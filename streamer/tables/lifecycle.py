@@ -8,13 +8,15 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
+from checkpoints.frontier import Frontier
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Definition, StreamTable
 from streamer.definitions.names import TableName
 from streamer.definitions.options import TableOptions
-from streamer.errors import DefinitionError, SourceError, StreamerError, invalid_option
+from streamer.errors import DefinitionError, SourceError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
+from streamer.queries.rescans import rescans
 from streamer.refresh.refresher import Refresher, latest_versions
 from streamer.refresh.rounds import Occasion
 from streamer.scheduling import planning, setbacks
@@ -80,6 +82,7 @@ class Lifecycle:
             except BaseException:
                 self._clear(table)
                 raise
+            self._warn_of_rescans(table, query)
 
     def redefine(
         self, name: TableName, definition: Definition, *, enable_change_feed: bool, changing: Collection[str] = ()
@@ -100,9 +103,7 @@ class Lifecycle:
                 definition = definition.model_copy(update={"query": old.definition.query})
                 query = self.definer.compile(definition, name)
             table = old.model_copy(update={"definition": definition, "binding": query.binding})
-            if definition.options.location not in (None, old.location):
-                message = f"{old.name} is at {self._workspace.home.shown(old.location)}, and cannot be moved."
-                raise invalid_option(message, "Drop it, and make it again at the new location.")
+            self.checks.stays(old, definition)
             world, heads, compiler = self._catalog.world().with_tables(table), Heads(self._workspace), self._compiler
             compiler.remember(table.uid, query)
             if table.binding.dependencies != old.binding.dependencies or definition.query != old.definition.query:
@@ -113,13 +114,11 @@ class Lifecycle:
             self.checks.sources(table, query, enable_change_feed)
             if (definition.query, definition.options) != (old.definition.query, old.definition.options):
                 self.checks.options(table, query)
-            is_same = old.frontier is not None and old.frontier.definition == query.digest(query.stages[-1])
+            is_same = self.holds_query(old, query)
             is_arranged = old.definition.options.partition_by == definition.options.partition_by
             if not (is_arranged and (is_same or _keeps_waiting(old.definition, definition))):
                 is_populated = old.frontier is None or old.frontier.is_populated
-                if is_populated and (why := self._hold(table)):
-                    message = f"{old.name} cannot be rebuilt now: {why}."
-                    raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
+                self.check_can_rebuild(table)
                 try:
                     self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
                 except StreamerError:
@@ -129,6 +128,8 @@ class Lifecycle:
             if (definition, query.binding) != (old.definition, old.binding):
                 may_rebuild = {} if definition.options.on_rebuild == "wait" else {"rebuild_reason": None}
                 self._catalog.update(table.uid, definition=definition, binding=query.binding, **may_rebuild)
+            if definition.query != old.definition.query:
+                self._warn_of_rescans(table, query)
 
     def alter(
         self, name: TableName, changes: Mapping[str, Any], options: Mapping[str, Any], *, enable_change_feed: bool
@@ -162,6 +163,20 @@ class Lifecycle:
                 self._clear(other)
             return [other.name for other in doomed]
 
+    def holds_query(self, table: StreamTable, query: CompiledQuery, frontier: Frontier | None = None) -> bool:
+        """Whether a table's rows are those of a query, by the catalog's frontier unless another is given."""
+        placed = self._refresher.storage.placed(table, query, Heads(self._workspace))
+        return placed.query.is_query_of(frontier or table.frontier)
+
+    def check_can_rebuild(self, table: StreamTable) -> None:
+        if (table.frontier is None or table.frontier.is_populated) and (why := self._hold(table)):
+            message = f"{table.name} cannot be rebuilt now: {why}."
+            raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
+
+    def _warn_of_rescans(self, table: StreamTable, query: CompiledQuery) -> None:
+        for rescan in rescans(query, Heads(self._workspace)):
+            logger.warning("In %s, %s.", table.name, rescan.text)
+
     def _hold(self, table: StreamTable) -> str | None:
         """Why a table with this definition could not be filled now."""
         world = self._catalog.world().with_tables(table)
@@ -184,7 +199,7 @@ class Lifecycle:
         outcome = self._refresher.refresh([table.uid], occasion, draft=table)[table.uid]
         if isinstance(outcome, StreamerError):
             raise outcome
-        if outcome.action == "NO_DATA" and outcome.frontier.definition != query.digest(query.stages[-1]):
+        if outcome.action == "NO_DATA" and not self.holds_query(table, query, outcome.frontier):
             message = f"{table.name} cannot be rebuilt now: {outcome.reason}."
             raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
         self._workspace.registry.borrow(query.resolution.signatures)

@@ -30,7 +30,9 @@ SETUP = [
     "CREATE VIEW large_orders AS SELECT id, customer, amount FROM orders WHERE amount > 4",
     "CREATE FUNCTION doubled(x DECIMAL(10,2)) RETURNS DECIMAL(12,2) RETURN x * 2",
 ]
-CLOSURE = "WITH RECURSIVE r AS (SELECT a, b FROM edges {} SELECT r.a, e.b FROM r JOIN edges e ON r.b = e.a) SELECT * FROM r"
+CLOSURE = (
+    "WITH RECURSIVE r AS (SELECT a, b FROM edges {} SELECT r.a, e.b FROM r JOIN edges e ON r.b = e.a) SELECT * FROM r"
+)
 QUERIES = {
     "filtered": "SELECT id, customer, doubled(amount) AS twice FROM large_orders",
     "joined": "SELECT o.id, o.amount, o.day, c.region FROM orders o LEFT JOIN customers c ON o.customer = c.id",

@@ -1,0 +1,81 @@
+"""Checking a change feed against what each of its commits says of itself. No data file is scanned.
+
+A feed is whatever the table's writers made of it. Some leave rows out of their change files, and Delta reads the files
+of an earlier partitioning as if they had today's.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from cdc.feed import CHANGE_TYPE, Changes, has_changes
+from checkpoints.commits import is_stamped
+from checkpoints.delta_log import DeltaLog, Head
+from checkpoints.entries import NUMBER, DataFile, Entry, live_rows
+from checkpoints.scans import as_parquet, place_of, written_rows
+
+_TYPES = "insert", "delete", "update_postimage", "update_preimage"
+_REPARTITIONED = "it has been partitioned by other columns"
+_DRIVER_BYTES, _DRIVER_FILES, _FILES_AT_ONCE = 512 << 10, 8, 100
+
+_Counts = dict[int, Counter[str | None]]
+"""By a file's number, its rows of each type."""
+
+
+def why_untrusted(log: DeltaLog, head: Head, changes: Changes, tune: Callable[[], None]) -> str | None:
+    """Of another writer's change files, it reads the type of each change. Large ones take a job, after `tune`."""
+    versions, waiting = range(changes.after + 1, changes.through + 1), dict[int, Entry]()
+    if changes.commits is None and not log.has_commit(versions[0]):
+        return f"its log no longer has version {versions[0]}"
+    is_reshaped = not changes.is_empty and not log.keeps_shape(head, changes.after)
+    if is_reshaped and log.shape_at(head, changes.after).partitioning != head.partitioning:
+        return _REPARTITIONED
+    for version in versions:
+        entry = (changes.commits or {}).get(version) or log.whole_entry(version)
+        if is_reshaped and entry.metadata and log.shape_at(head, version).partitioning != head.partitioning:
+            return _REPARTITIONED
+        if not has_changes(entry):
+            came, went = live_rows(entry.added), live_rows(entry.removed)
+            if entry.removed and None not in (came, went) and came != went:
+                return f"version {version} claims to change no row, and puts {came:,} in the place of {went:,}"
+        elif entry.recorded and not (entry.is_audited or is_stamped(entry)):
+            waiting[version] = entry
+        files = [file for own in waiting.values() for file in own.recorded]
+        if files and (version == versions[-1] or len(files) >= _FILES_AT_ONCE):
+            if why := _disagreement(log, waiting, _types_of_change(log, files, tune)):
+                return why
+            waiting.clear()
+    return None
+
+
+def _disagreement(log: DeltaLog, entries: Mapping[int, Entry], counts: _Counts) -> str | None:
+    for version, entry in entries.items():
+        numbers = {file.number for file in entry.recorded} & counts.keys()
+        own = sum((counts[number] for number in numbers), Counter[str | None]())
+        inserts, deletes, after, before = (own[type] for type in _TYPES)
+        came, went = (sum(written_rows(log, f) - f.dead_rows for f in files) for files in (entry.added, entry.removed))
+        dead = {file.path: file.dead_rows for file in entry.removed}
+        struck = sum(file.dead_rows - dead[file.path] for file in entry.added if file.path in dead)
+        if own.keys() - set(_TYPES):
+            return f"version {version} has changes of no known type"
+        if before != after:
+            return f"the updates of version {version} have {before:,} old rows and {after:,} new ones"
+        if (gain := inserts - deletes) != came - went:
+            return f"the changes of version {version} come to {gain:+,} rows, and its files to {came - went:+,}"
+        if struck > deletes + before:
+            return f"the changes of version {version} take {deletes + before:,} rows, and its vectors {struck:,}"
+        entry.is_audited = True
+    return None
+
+
+def _types_of_change(log: DeltaLog, files: list[DataFile], tune: Callable[[], None]) -> _Counts:
+    is_distinct = len({file.number for file in files}) == len(files)
+    if is_distinct and len(files) <= _DRIVER_FILES and sum(file.size for file in files) <= _DRIVER_BYTES:
+        return {f.number: Counter(log.files.parquet_texts(place_of(log, f), f.size, CHANGE_TYPE)) for f in files}
+    tune()
+    rows = as_parquet(log, files, f"{CHANGE_TYPE} STRING").selectExpr(f"{NUMBER.format('_metadata')} AS n", CHANGE_TYPE)
+    found: _Counts = {}
+    for number, type, count in rows.groupBy("n", CHANGE_TYPE).count().collect():
+        found.setdefault(number, Counter())[type] = count
+    return found

@@ -1,0 +1,12 @@
+"""A few of the random tables that `make fidelity` runs."""
+
+from checkpoints.delta_log import WRITE_FEATURES
+from tests.fidelity import cases
+
+# Between them, these have every feature that Streamer reads and writes by itself.
+CASES = (4, 9, 12, 14)
+
+
+def test_reads_and_writes_equal_deltas_own(st, tmp_path):
+    covered = set().union(*(cases.run(number, st._runtime.workspace, tmp_path) for number in CASES))
+    assert covered >= WRITE_FEATURES | {"by place", "by Delta", "vectors", "delta-rs", "rewrite", "overwrite"}
