@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+SLICED := $(BIN)/python -m pytest -p tests.sliced --slice
 
-.PHONY: demo install test test-quick test-manual test-system test-operation test-cluster chaos scenarios conformance fuzz acceptance benchmark lint
+.PHONY: demo install test test-quick test-manual test-system test-operation test-cluster test-slice chaos fidelity scenarios conformance fuzz acceptance benchmark lint
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -41,6 +42,16 @@ test-operation: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests/cluster $(ARGS)
 
+# A part of the three targets that are too long for CI, chosen by the commit's hash. It needs what they do.
+test-slice: $(INSTALLED)
+	$(SLICED) 8 tests/spark -m slow $(ARGS)
+	$(SLICED) 8 tests/operation $(ARGS)
+	$(SLICED) 1 tests/cluster $(ARGS)
+
+# Streamer's reads and writes against Delta's own, on 300 random tables. ARGS=--help lists the options.
+fidelity: $(INSTALLED)
+	$(BIN)/python -m tests.fidelity $(ARGS)
+
 # Random writes, DDL and 50 kills, and then the one law on every version. ARGS=--help lists the options.
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -59,6 +70,7 @@ fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.generator --engine duckdb --depth 1 --cases 19000 --start 5000
 	$(BIN)/python -m tests.generator --engine spark --depth 1 --cases 300
 	$(BIN)/python -m tests.generator --engine delta --depth 1 --cases 20 --start 1000
+	$(BIN)/python -m tests.generator --engine failures --depth 1 --cases 40
 
 # TPC-H at scale factor 1 under a running stream, and installs into fresh environments.
 acceptance: $(INSTALLED)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from cdc.feed import CHANGE_TYPE, Changes, has_changes
 from checkpoints.commits import is_stamped
 from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import NUMBER, DataFile, Entry, live_rows
+from checkpoints.entries import NUMBER, DataFile, Entry
 from checkpoints.scans import as_parquet, place_of, written_rows
 
 _TYPES = "insert", "delete", "update_postimage", "update_preimage"
@@ -36,9 +36,9 @@ def why_untrusted(log: DeltaLog, head: Head, changes: Changes, tune: Callable[[]
         if is_reshaped and entry.metadata and log.shape_at(head, version).partitioning != head.partitioning:
             return _REPARTITIONED
         if not has_changes(entry):
-            came, went = live_rows(entry.added), live_rows(entry.removed)
-            if entry.removed and None not in (came, went) and came != went:
-                return f"version {version} claims to change no row, and puts {came:,} in the place of {went:,}"
+            # A commit that only adds such files gives new statistics for those that the table has.
+            if 0 < len(entry.removed) <= _FILES_AT_ONCE and (gain := _gain(log, entry)):
+                return f"version {version} claims to change no row, and its files come to {gain:+,}"
         elif entry.recorded and not (entry.is_audited or is_stamped(entry)):
             waiting[version] = entry
         files = [file for own in waiting.values() for file in own.recorded]
@@ -54,19 +54,32 @@ def _disagreement(log: DeltaLog, entries: Mapping[int, Entry], counts: _Counts) 
         numbers = {file.number for file in entry.recorded} & counts.keys()
         own = sum((counts[number] for number in numbers), Counter[str | None]())
         inserts, deletes, after, before = (own[type] for type in _TYPES)
-        came, went = (sum(written_rows(log, f) - f.dead_rows for f in files) for files in (entry.added, entry.removed))
         dead = {file.path: file.dead_rows for file in entry.removed}
         struck = sum(file.dead_rows - dead[file.path] for file in entry.added if file.path in dead)
         if own.keys() - set(_TYPES):
             return f"version {version} has changes of no known type"
         if before != after:
             return f"the updates of version {version} have {before:,} old rows and {after:,} new ones"
-        if (gain := inserts - deletes) != came - went:
-            return f"the changes of version {version} come to {gain:+,} rows, and its files to {came - went:+,}"
+        if (gain := _gain(log, entry)) not in (None, inserts - deletes):
+            return f"the changes of version {version} come to {inserts - deletes:+,} rows, and its files to {gain:+,}"
         if struck > deletes + before:
             return f"the changes of version {version} take {deletes + before:,} rows, and its vectors {struck:,}"
         entry.is_audited = True
     return None
+
+
+def _gain(log: DeltaLog, entry: Entry) -> int | None:
+    """The rows that a commit's files bring, less those that they take. None if VACUUM has taken the only count."""
+    signs, total = Counter[str](), 0
+    for sign, files in ((1, entry.added), (-1, entry.removed)):
+        for file in files:
+            signs[file.path] += sign
+            total -= sign * file.dead_rows
+    for file in {file.path: file for file in (*entry.removed, *entry.added) if signs[file.path]}.values():
+        if (rows := written_rows(log, file)) is None:
+            return None
+        total += signs[file.path] * rows
+    return total
 
 
 def _types_of_change(log: DeltaLog, files: list[DataFile], tune: Callable[[], None]) -> _Counts:

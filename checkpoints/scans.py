@@ -41,9 +41,9 @@ def as_parquet(log: DeltaLog, files: Sequence[DataFile], schema: StructType | st
     return log.spark.read.schema(schema).option("__globPaths__", "false").parquet(*(place_of(log, f) for f in files))
 
 
-def written_rows(log: DeltaLog, file: DataFile) -> int:
-    """From its statistics, or else from its footer."""
-    if file.written_rows is not None:
+def written_rows(log: DeltaLog, file: DataFile) -> int | None:
+    """From its statistics, or else from its footer, unless it is gone."""
+    if file.written_rows is not None or not log.files.exists(place_of(log, file)):
         return file.written_rows
     return log.files.parquet_rows(place_of(log, file))
 

@@ -4,6 +4,7 @@ import boto3
 from moto.server import ThreadedMotoServer
 
 from benchmarks.servers import LOOPBACK, free_ports
+from streamer import Streamer
 from tests.harness.command import as_json, streamer
 from tests.harness.services import SHOP
 
@@ -32,6 +33,10 @@ def test_tables_are_kept_repaired_and_dropped_in_a_bucket(tmp_path, url):
         own["STREAMER_CATALOG"] = f"sqlite:///{tmp_path}/new.db"
         assert [done["action"] for done in as_json(HOME, "repair", **own)] == ["restored"] * 2
         assert [result["action"] for result in as_json(HOME, "run", "--once", **own)] == ["DIFFERENTIAL"] * 2
+        active = Streamer(home=HOME, catalog=own["STREAMER_CATALOG"])._catalog.services
+        assert active.lead()
+        assert "UNSAFE_STANDBY" in streamer(HOME, "run", status=1, STREAMER_METRICS_PORT=0, **own).stderr
+        active.resign()
         script = "SELECT total FROM overall; DROP STREAM TABLE totals CASCADE"
         assert streamer(HOME, "sql", script, "--format", "csv", **own).stdout == "total\n13\n"
         folders = {stored.key.split("/")[1] for stored in bucket.objects.all() if stored.size}

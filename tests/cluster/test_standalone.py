@@ -13,7 +13,7 @@ from benchmarks.servers import LOOPBACK, free_ports
 from streamer import Streamer
 from streamer.spark.jars import local_jars
 from streamer.spark.requirements import find_java
-from tests.harness.command import COMMAND, as_json
+from tests.harness.command import COMMAND, as_json, streamer
 from tests.harness.services import SHOP, started
 from tests.harness.versions import append, check_shop
 
@@ -101,3 +101,16 @@ def test_a_second_application_on_a_hive_metastore_finds_the_tables_by_name(tmp_p
     with started([*COMMAND, *command, query], tmp_path / "2.log", STREAMER_HOME="another", **SPARK) as second:
         assert second.process.wait(600) == 0 and "total=3" in second.output, second.output[-5000:]
     assert as_json(tmp_path / "another", "list", **how) == []
+
+
+def test_sigterm_to_spark_submit_lets_a_refresh_finish(tmp_path):
+    home, slow = tmp_path / "home", "reflect('java.lang.Thread', 'sleep', x * 1L)"
+    script = f"CREATE TABLE t (x INT); CREATE STREAM TABLE slept AS SELECT x, {slow} AS nothing FROM t"
+    streamer(home, "sql", script)
+    streamer(home, "sql", "INSERT INTO t VALUES (6000)")
+    client, command = Streamer(home=home), [*COMMAND, *submit(tmp_path, "local[2]"), "--", "run", "--grace", "100"]
+    with started(command, tmp_path / "run.log", STREAMER_HOME=home, STREAMER_METRICS_PORT=0, **SPARK) as driver:
+        driver.until(lambda: "Keeping 1" in driver.output and client.worker_pool_status().active_workers)
+        driver.process.terminate()
+        assert driver.process.wait(120) == 0, driver.output[-5000:]
+    assert {(line.status, line.rows_inserted) for line in client.get_refresh_history(max_rows=1)} == {("COMPLETED", 1)}

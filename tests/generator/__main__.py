@@ -47,7 +47,8 @@ def main(arguments=None):
 
 def passes(number, options):
     """None if there is no recompute to compare with."""
-    case = random_case(random.Random(number), options.depth, for_spark=options.engine != "duckdb")
+    kinds = {"for_spark": options.engine != "duckdb", "can_fail": options.engine == "failures"}
+    case = random_case(random.Random(number), options.depth, **kinds)
     try:
         ENGINES[options.engine](case, number)
     except NoAnswer as error:

@@ -19,7 +19,7 @@ class Case:
         return "\n\n".join(["", texts[0], f"query generated\n{self.query}", *texts[1:]])
 
 
-def random_case(random, depth=2, *, for_spark=False):
+def random_case(random, depth=2, *, for_spark=False, can_fail=False):
     """Few distinct values, so that NULLs, duplicates, matches and empty tables are all common."""
 
     def number():
@@ -42,10 +42,10 @@ def random_case(random, depth=2, *, for_spark=False):
             ]
         )
 
-    query = Grammar(random, depth).query()
+    query = Grammar(random, depth, can_fail=can_fail).query()
     # Spark cannot run a recursive UNION, so it has no answer to compare with.
     while for_spark and for_analysis(query) != query:
-        query = Grammar(random, depth).query()
+        query = Grammar(random, depth, can_fail=can_fail).query()
     tables = [table for table in TABLES if f"{table} " in query] or TABLES[:1]
     setup = [f"CREATE TABLE {table} (a BIGINT, b BIGINT, s STRING)" for table in tables]
     setup += [insert(table, count) for table in tables if (count := random.choice([0, 3, 5, 5, 7]))]

@@ -1,24 +1,25 @@
 """Every generated relation has the columns a BIGINT, b BIGINT and s STRING, so any form fits inside any other."""
 
 TABLES = ("t1", "t2", "t3")
-FORMS = []
+FORMS, FALLIBLE_FORMS = [], []
 
 
-def form(weight=1):
+def form(weight=1, among=FORMS):
     """Register a function from a `Grammar` to the text of a SELECT."""
 
     def register(function):
-        FORMS.extend([function] * weight)
+        among.extend([function] * weight)
         return function
 
     return register
 
 
 class Grammar:
-    def __init__(self, random, depth, tables=TABLES, names=None):
+    def __init__(self, random, depth, tables=TABLES, names=None, *, can_fail=False):
         self.random = random
         self.depth = depth
         self.tables = tables
+        self.can_fail = can_fail
         self.names = [] if names is None else names
 
     def pick(self, *options):
@@ -33,10 +34,10 @@ class Grammar:
         return f"{stem}{len(self.names)}"
 
     def deeper(self, *more_tables):
-        return Grammar(self.random, self.depth - 1, (*self.tables, *more_tables), self.names)
+        return Grammar(self.random, self.depth - 1, (*self.tables, *more_tables), self.names, can_fail=self.can_fail)
 
     def query(self):
-        return self.random.choice(FORMS)(self)
+        return self.random.choice(FALLIBLE_FORMS if self.can_fail and self.chance(0.6) else FORMS)(self)
 
     def relation(self):
         """Something for a FROM clause, and its alias."""
@@ -48,7 +49,15 @@ class Grammar:
     def column(self, *aliases):
         return f"{self.pick(*aliases)}.{self.pick('a', 'b')}"
 
+    def fallible(self, *aliases):
+        """A number that fails where a column is 3."""
+        x = self.column(*aliases)
+        text = f"CASE WHEN {x} = 3 THEN 'three' ELSE CAST({x} AS STRING) END"
+        return self.pick(f"CAST({text} AS BIGINT)", f"6 DIV ({x} - 3)", f"array(1L, 2L, 0L)[CAST({x} AS INT)]")
+
     def number(self, *aliases):
+        if self.can_fail and self.chance(0.05):
+            return self.fallible(*aliases)
         x, y = self.column(*aliases), self.column(*aliases)
         return self.pick(
             x,

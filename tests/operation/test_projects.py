@@ -108,3 +108,46 @@ def test_a_mistake_in_the_functions_is_placed(folder):
     (folder.path / "own.py").write_text("def register(spark):\n\n    spark.udff.register\n")
     with pytest.raises(StreamerError, match=r"own\.py, line 3: AttributeError"):
         folder.st.plan()
+
+
+MISTAKES = {
+    "CHANGE_FEED_OFF": "CREATE TABLE p (n INT) TBLPROPERTIES (delta.enableChangeDataFeed = false);"
+    "CREATE STREAM TABLE q AS SELECT n FROM p",
+    "DELTA_UNKNOWN_CONFIGURATION": "CREATE STREAM TABLE q OPTIONS (table_properties = ('delta.x' = 1)) "
+    "AS SELECT g FROM t",
+    "ALL_PARTITION_COLUMNS_NOT_ALLOWED": "CREATE TABLE p (n INT) PARTITIONED BY (n)",
+    "INVALID_SCHEDULE": "CREATE STREAM TABLE q SCHEDULE '2s' AS SELECT g FROM t",
+    "LOCATION_TAKEN": "CREATE STREAM TABLE q OPTIONS (location = '{0}/same') AS SELECT g FROM t;"
+    "CREATE STREAM TABLE r OPTIONS (location = '{0}/same') AS SELECT x FROM t",
+    "UNRESOLVED_COLUMN": "CREATE SOURCE p OPTIONS (path = '{0}/rows.csv'); CREATE STREAM TABLE q AS SELECT b FROM p",
+    "TABLE_OR_VIEW_NOT_FOUND": "CREATE SOURCE p OPTIONS (table = 'nowhere')",
+}
+
+
+def test_a_plan_fails_wherever_apply_would(folder):
+    st = folder.st
+    st.configure(min_schedule_seconds=5)
+    (folder.path / "rows.csv").write_text("a\n1\n")
+    for code, text in MISTAKES.items():
+        folder.write(mistake=text.format(folder.path))
+        with pytest.raises(StreamerError, match=f"{code}.*mistake.sql"):
+            st.plan()
+    folder.write(mistake="SELECT g, now() AS at FROM t")
+    st.spark.range(1).write.format("delta").save(str(folder.path / "outside"))
+    assert any("RESCAN: " in (change.strategy or "") for change in st.plan())
+    with (folder.path / "streamer.yml").open("a") as file:
+        file.write("sources:\n  outside: {location: outside}\n")
+    with pytest.raises(StreamerError, match="CHANGE_FEED_OFF"):
+        Streamer(project=folder.path).plan()
+    assert (st.status(), list((folder.path / "lake").glob("state/*"))) == ([], [])
+
+
+def test_health_sends_the_user_to_the_file_that_defines_a_table(folder):
+    folder.write(plain="SELECT x FROM t")
+    (st := folder.st).apply()
+    st.sql("REPLACE TABLE t (g STRING)")
+    with pytest.raises(StreamerError, match="UNRESOLVED_COLUMN"):
+        st.refresh_stream_table("plain")
+    checks = Streamer(home=folder.path / "lake", project=False).health_check()
+    (remedy,) = (check.remedy for check in checks if check.check_name == "error_tables")
+    assert "in plain.sql, and run `streamer apply`" in remedy and "streamer alter" not in remedy

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from pyspark.sql.functions import arrow_udf
+from pyspark.sql.functions import arrow_udf, udtf
 
 from streamer import Streamer, StreamerError
 from tests.harness.delta import rows
@@ -59,3 +59,16 @@ def test_an_exception_with_no_message_is_named(shop):
     shop.spark.udf.register("fails", fails, "int")
     with pytest.raises(StreamerError, match="raised NotImplementedError"):
         shop.create_stream_table("s", "SELECT fails(x) AS y FROM t")
+
+
+def test_a_table_function_that_is_registered_late_is_found(shop):
+    shop.create_stream_table("first", "SELECT id FROM t")
+
+    @udtf(returnType="n: int", useArrow=False)
+    class Twice:
+        def eval(self, x):
+            yield from [(x,), (x,)]
+
+    shop.spark.udtf.register("twice", Twice)
+    shop.create_stream_table("doubled", "SELECT n FROM t, LATERAL twice(x) WHERE id = 1")
+    assert rows(shop, "doubled") == [(10,), (10,)]
