@@ -58,6 +58,8 @@ class CompiledQuery:
     """All the queries of the cycle that it is on. Its rows depend on each."""
     first_layouts: Mapping[str, str] = field(default_factory=dict)
     """By the hash of its plan, the layout of each table that release 0.1 stored for this very query."""
+    runs_as_typed: bool = False
+    """Whether its text is run on its own, over Delta's reader, so that Spark plans it as it would for the user."""
 
     @property
     def runs_on_spark(self) -> bool:

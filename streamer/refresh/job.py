@@ -183,10 +183,10 @@ class _Job:
         try:
             return self._refresh(table, placed, inputs, cycle)
         except failures.SPARK_FAILURES as error:
-            if not (placed.query.is_differential and placed.query.runs_on_spark and failures.is_of_a_row(error)):
+            if cycle or not (placed.query.runs_on_spark and failures.is_of_a_row(error)):
                 raise
             why = f"its plan fails on a row that its query does not reach: {failures.describe(error)}"
-        query = placed.query.recomputed(why)
+        query = replace(placed.query.recomputed(why), runs_as_typed=True)
         check_runs(self._workspace, query, inputs.versions, micros_of(self._start))
         result = self._refresh(table, Placed(query, {query.snapshot: table.location}), inputs, None)
         return result.model_copy(update={"reason": why}) if result.reason == fitness.RELAID else result

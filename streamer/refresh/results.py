@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from checkpoints.commits import LostRace
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.sources import without_helpers
-from streamer.spark import plans
+from streamer.spark import jvm, plans
 from streamer.storage.engine import Table
 from streamer.storage.versions import Version
 from streamer.workspace.sessions import Workspace
@@ -26,13 +26,15 @@ def result_table(
 
     def rows() -> DataFrame:
         for source in query.sources:
-            without_helpers(versions[source.view].rows()).createOrReplaceTempView(source.view)
+            own = versions[source.view]
+            read = own.log.read(own.head, own.number) if query.runs_as_typed else own.rows()
+            without_helpers(read).createOrReplaceTempView(source.view)
         result = plans.analyse_query(workspace.session, query.text_at(micros)).toDF(*query.schema.names)
-        if not query.unpinned:
+        if not (query.unpinned or query.runs_as_typed):
             return result
-        # The text reads some tables at their latest, so the result counts only if they stood still throughout.
         workspace.tune({})
         result = result.localCheckpoint()
+        # Where the text reads tables at their latest, the result counts only if they stood still throughout.
         for version in (versions[source.view] for source in query.unpinned):
             head = version.log.head()
             if head is None or (head.id, head.version) != (version.head.id, version.number):
@@ -44,7 +46,6 @@ def result_table(
 
 
 def check_runs(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int) -> None:
-    """Raise the query's own error, if it has one on these versions. Nothing is written."""
+    """Raise the error of a query that `runs_as_typed`, if it has one on these versions. Nothing is written."""
     (table,) = result_table(workspace, query, versions, micros).values()
-    workspace.tune({})
-    table.rows().write.format("noop").mode("append").save()
+    jvm.release(table.rows())
