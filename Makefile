@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SLICED := $(BIN)/python -m pytest -p tests.sliced --slice
 
-.PHONY: demo install test test-quick test-manual test-system test-operation test-cluster test-slice chaos fidelity scenarios conformance fuzz acceptance benchmark lint
+.PHONY: demo install test test-quick test-manual test-system test-operation test-cluster test-slice chaos fidelity migrations scenarios conformance fuzz acceptance benchmark lint
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -29,10 +29,11 @@ test-quick: $(INSTALLED)
 test-manual: $(INSTALLED)
 	$(BIN)/pytest tests/manual $(ARGS)
 
-# Real processes, killed and restarted. Also needs PostgreSQL's server programs, Maven and OpenSSL.
+# Real processes, killed and restarted. Also needs the servers of PostgreSQL and MariaDB, Maven and OpenSSL.
 test-system: $(INSTALLED)
 	$(BIN)/pytest tests/system $(ARGS)
 	$(BIN)/pytest tests/kafka $(ARGS)
+	$(BIN)/python -m tests.migrations --migrations 10 --tables 1 --seed 1
 
 # Recovery, erasure, sources that change under a service, projects, monitoring and dbt. Also needs Prometheus.
 test-operation: $(INSTALLED)
@@ -51,6 +52,10 @@ test-slice: $(INSTALLED)
 # Streamer's reads and writes against Delta's own, on 300 random tables. ARGS=--help lists the options.
 fidelity: $(INSTALLED)
 	$(BIN)/python -m tests.fidelity $(ARGS)
+
+# 200 random migrations in PostgreSQL and MariaDB, through Debezium. ARGS=--help lists the options.
+migrations: $(INSTALLED)
+	$(BIN)/python -m tests.migrations $(ARGS)
 
 # Random writes, DDL and 50 kills, and then the one law on every version. ARGS=--help lists the options.
 chaos: $(INSTALLED)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import socket
 import subprocess
 import time
@@ -22,6 +23,7 @@ _ARTIFACTS = [
     f"org.apache.kafka:kafka_2.13:{KAFKA}",
     f"org.apache.kafka:connect-runtime:{KAFKA}",
     f"io.debezium:debezium-connector-postgres:{DEBEZIUM}",
+    f"io.debezium:debezium-connector-mariadb:{DEBEZIUM}",
     "org.slf4j:slf4j-simple:1.7.36",
 ]
 
@@ -101,7 +103,7 @@ def java(*arguments: object) -> list[str]:
 
 
 def _jars() -> Path:
-    folder = cache_folder() / "servers" / f"kafka-{KAFKA}-debezium-{DEBEZIUM}"
+    folder = cache_folder() / "servers" / hashlib.sha256(" ".join(_ARTIFACTS).encode()).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "fetch.lock"):
         if not (folder / "jars").is_dir():

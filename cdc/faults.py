@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+NEW_SNAPSHOT = "Have the connector take a snapshot of the whole table, and the source resyncs by itself."
+
 
 class Fault(Exception):
     """It has the parts of the error that the user will see."""

@@ -11,10 +11,18 @@ from pathlib import Path
 from cdc.faults import Fault
 
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
-_SECRET_OPTION = re.compile(r"password|passwd|pwd$|secret|token$|keystore\.key$|user\.info$|access\.key$", re.I)
-# In a JAAS line or a URL: what follows a name such as password=, or the colon in user:password@host.
+_SECRET_OPTION = re.compile(
+    r"password|passwd|passphrase|pwd$|secret|token$|user\.info$|authorization$|credentials?(?:\.?json)?$|account\.key"
+    r"|(?:api|access|account|private|keystore|encryption|signing|shared|sas)[._-]?key(?:[._-]?base64)?$|azure\.sas\.",
+    re.I,
+)
+# Options that say where a secret is, or how it is made.
+_ABOUT_A_SECRET = re.compile(r"[._](?:provider|class|type|url|endpoint|path|location|file|ms|name)$", re.I)
+# In a JAAS line or a URL: what follows a name such as password=, or the password in user:password@ or user/password@.
 _SECRET_PART = re.compile(
-    r"""(?:password|passwd|pwd|secret|token)\s*=\s*["']?([^"'&;\s]+)|://[^/@:\s]*:([^/@\s]+)@""", re.I
+    r"""(?:password|passwd|pwd|secret|token|\bsig|(?:api|access|account|private)_?key)\s*=\s*["']?([^"'&;\s]+)"""
+    r"|://[^/@:\s]*:([^/@\s]+)@|jdbc:oracle:\w+:[^/@:]+/([^@]+)@|(-----BEGIN [A-Z ]*PRIVATE KEY)",
+    re.I,
 )
 _STAND_IN = "\0"
 
@@ -35,7 +43,8 @@ def without_plain(options: Mapping[str, str]) -> dict[str, str]:
 
 def _is_plain(name: str, value: str | None) -> bool:
     rest = _REFERENCE.sub(_STAND_IN, value or "")
-    parts = [rest] if rest and _SECRET_OPTION.search(name) else ["".join(p) for p in _SECRET_PART.findall(rest)]
+    is_secret = _SECRET_OPTION.search(name) and not _ABOUT_A_SECRET.search(name)
+    parts = [rest] if rest and is_secret else ["".join(p) for p in _SECRET_PART.findall(rest)]
     return any(_STAND_IN not in part for part in parts)
 
 
@@ -50,6 +59,15 @@ def hidden(message: str, texts: Iterable[str | None]) -> str:
             with suppress(Fault):
                 message = message.replace(_value(reference) or reference[0], reference[0])
     return message
+
+
+def masked(message: str, options: Mapping[str, str]) -> str:
+    """A message without the secrets that some options spell out or refer to."""
+    for name, value in options.items():
+        if _is_plain(name, value):
+            for secret in ["".join(found) for found in _SECRET_PART.findall(value)] or [value]:
+                message = message.replace(secret, "***")
+    return hidden(message, options.values())
 
 
 def _value(reference: re.Match[str]) -> str:

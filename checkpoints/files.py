@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
@@ -49,36 +50,41 @@ class Files:
             return None
         return status.getModificationTime(), status.getLen()
 
-    def lines(self, location: str, errors: str = "strict") -> Iterator[str]:
-        """The lines of a file, which is read a piece at a time."""
+    def pieces(self, location: str, *, unpacks: bool = False) -> Iterator[bytes]:
+        """A file's bytes. If it `unpacks`, a name such as a.gz tells how they are compressed."""
         system, path = self._open(location)
-        stream, rest = system.open(path), b""
+        stream = system.open(path)
         try:
-            while True:
-                piece = bytes(stream.readNBytes(_PIECE_BYTES))
-                *whole, rest = (rest + piece).split(b"\n")
-                yield from (line.decode(errors=errors) for line in whole)
-                if len(piece) < _PIECE_BYTES:
-                    break
+            codecs = unpacks and self._java("org.apache.hadoop.io.compress.CompressionCodecFactory")(self._settings)
+            if codec := codecs and codecs.getCodec(path):
+                stream = codec.createInputStream(stream)
+            while len(piece := bytes(stream.readNBytes(_PIECE_BYTES))) == _PIECE_BYTES:
+                yield piece
+            yield piece
         finally:
             stream.close()
-        yield from [rest.decode(errors=errors)] if rest else []
+
+    def lines(self, location: str) -> Iterator[str]:
+        """The lines of a file, which is read a piece at a time."""
+        rest = b""
+        for piece in self.pieces(location):
+            *whole, rest = (rest + piece).split(b"\n")
+            yield from (line.decode() for line in whole)
+        yield from [rest.decode()] if rest else []
 
     def parquet_rows(self, location: str) -> int:
         """What a Parquet file's footer says."""
-        inputs = self._java("org.apache.parquet.hadoop.util.HadoopInputFile")
-        reader = self._java("org.apache.parquet.hadoop.ParquetFileReader").open(
-            inputs.fromPath(self._path_class(location), self._settings)
-        )
-        try:
+        with closing(self._parquet(location)) as reader:
             return int(reader.getRecordCount())
-        finally:
-            reader.close()
 
     def parquet_texts(self, location: str, size: int, column: str) -> list[str | None]:
         """A column of words from a small Parquet file. The driver reads it in a tenth of the time of a job."""
         settings = self._java("org.apache.hadoop.conf.Configuration")(self._settings)
-        settings.set("parquet.read.schema", f"message one {{ optional binary {column} (STRING); }}")
+        # Writers differ on whether it may be NULL.
+        with closing(self._parquet(location)) as file:
+            schema = file.getFileMetaData().getSchema()
+            own = schema.getType(column).toString() if schema.containsField(column) else f"optional binary {column}"
+        settings.set("parquet.read.schema", f"message one {{ {own}; }}")
         support = self._java("org.apache.parquet.hadoop.example.GroupReadSupport")()
         reader, tasks = (
             self._java("org.apache.parquet.hadoop.ParquetRecordReader")(support),
@@ -106,6 +112,12 @@ class Files:
     def delete(self, location: str) -> None:
         system, path = self._open(location)
         system.delete(path, True)
+
+    def _parquet(self, location: str) -> Any:
+        file = self._java("org.apache.parquet.hadoop.util.HadoopInputFile").fromPath(
+            self._path_class(location), self._settings
+        )
+        return self._java("org.apache.parquet.hadoop.ParquetFileReader").open(file)
 
     def _java(self, name: str) -> Any:
         return getattr(self._jvm, name)

@@ -20,7 +20,16 @@ from streamer.definitions.options import TableOptions
 from streamer.definitions.sources import DeltaTable
 from streamer.errors import StreamerError
 from streamer.home import Home
-from streamer.models import Change, Erasure, Explanation, RefreshResult, Repair, Validation, Verification
+from streamer.models import (
+    Change,
+    Erasure,
+    Explanation,
+    RefreshResult,
+    Repair,
+    SourceVerification,
+    Validation,
+    Verification,
+)
 from streamer.monitoring import surveying, watch
 from streamer.monitoring.couriers import couriers
 from streamer.monitoring.dog_feeding import DogFeeding
@@ -39,7 +48,7 @@ from streamer.recovery.repair import Repairer
 from streamer.refresh import explanation, manual, verification
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.together import Together
-from streamer.sources import dead_letters, delta_tables
+from streamer.sources import comparing, dead_letters, delta_tables
 from streamer.sources.keeper import Keeper
 from streamer.sources.lifecycle import SourceLifecycle
 from streamer.spark import failures, jvm
@@ -166,6 +175,17 @@ class Runtime:
 
     def verify(self, table: StreamTable) -> Verification:
         return verification.verify(self.refresher, table)
+
+    def verify_source(self, source: Source, original: comparing.Original, patience: float) -> SourceVerification:
+        def catch_up() -> None:
+            """A running service does that itself."""
+            if not (services := self.workspace.catalog.services).is_leading() and services.lead():
+                try:
+                    self._keeper.read_topics(source.kafka.connection)
+                finally:
+                    services.resign()
+
+        return comparing.verify(self._mirroring, source.name, original, patience, catch_up)
 
     def validate(self, query: str, dialect: str) -> Validation:
         definition = self.lifecycle.definer.define(query, None, "AUTO", dialect, TableOptions())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError, UnsupportedVersionError
 from kafka.protocol.consumer.offsets import IsolationLevel, OffsetSpec
 
@@ -19,6 +20,7 @@ Offsets = dict[int, int]
 """For each partition, the offset of the next message."""
 
 PATIENCE_MS = 5000
+_USUAL_TOMBSTONE_MS = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,13 @@ class Broker:
         answers = self._ask([topic], 0).values()
         return min((answer.timestamp for answer in answers if answer and answer.offset >= 0), default=None)
 
+    def tombstone_ms(self, topic: str) -> int | None:
+        """How long a compacted topic keeps a delete. One whose settings may not be read is taken to be compacted."""
+        answer = self._client.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)], config_filter="all")
+        settings = {name: own["value"] for name, own in answer.get("topic", {}).get(topic, {}).items()}
+        is_compacted = "compact" in settings.get("cleanup.policy", "compact")
+        return int(settings.get("delete.retention.ms", _USUAL_TOMBSTONE_MS)) if is_compacted else None
+
     @cached_property
     def _described(self) -> dict[str, Any]:
         # Asking for a topic by name may create it.
@@ -117,3 +126,17 @@ def connected(connection: Connection) -> Iterator[Broker]:
             yield Broker(client)
         finally:
             client.close()
+
+
+def send(connection: Connection, topic: str, messages: Iterable[tuple[bytes | None, bytes]]) -> None:
+    """Each is a key and a value. Those with no key go to one partition, which keeps their order."""
+    with reaching(connection):
+        waits = {"bootstrap_timeout_ms": PATIENCE_MS, "max_block_ms": 4 * PATIENCE_MS}
+        producer = KafkaProducer(**connection.for_python(), **waits, linger_ms=20, batch_size=1 << 18)
+        try:
+            sent = [producer.send(topic, value, key, partition=None if key else 0) for key, value in messages]
+            producer.flush()
+            for future in sent:
+                future.get()
+        finally:
+            producer.close(timeout=1)

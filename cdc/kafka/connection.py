@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,12 @@ _PYTHON_NAMES = {
 }
 _STORES = ("ssl.truststore", "ssl.keystore")
 _LOGIN = re.compile(r"""(username|password)\s*=\s*(["'])((?:\\.|(?!\2).)*)\2""")
+# At DEBUG, these loggers of kafka-python write out its settings and each request, which have the passwords.
+_TELLING = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser")
+
+
+def _is_above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Connection:
         options = self._resolved()
         for name, _, value in _LOGIN.findall(options.get("sasl.jaas.config", "")):
             options[f"sasl.{name}"] = re.sub(r"\\(.)", r"\1", value)
+        for name in _TELLING if options.keys() & {"sasl.password", "ssl.key.password"} else ():
+            logging.getLogger(name).addFilter(_is_above_debug)
         if "sasl.username" in options:
             options.setdefault("sasl.mechanism", "PLAIN")
         return {

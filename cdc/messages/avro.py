@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
 from cdc import secrets
@@ -37,14 +37,28 @@ class AvroSchema:
 def fetch(registry: str, number: int) -> AvroSchema | None:
     """None if the registry has no Avro schema of this number."""
     url = urlsplit(secrets.resolved(registry))
-    request = Request(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/schemas/ids/{number}")
-    if url.username:
-        login = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {login}")
-    try:
+    referred: dict[str, Any] = {}
+
+    def get(path: str) -> Any:
+        """The schema at a path. Those that it refers to go to `referred`."""
+        request = Request(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/{path}")
+        if url.username:
+            login = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {login}")
         with urlopen(request, timeout=_PATIENCE_SECONDS) as response:
             answer = json.load(response)
-        return parse(answer["schema"]) if answer.get("schemaType", "AVRO") == "AVRO" else None
+        if answer.get("schemaType", "AVRO") != "AVRO":
+            return None
+        for other in answer.get("references") or ():
+            if other["name"] not in referred:
+                referred[other["name"]] = None
+                subject = quote(other["subject"], safe="")
+                referred[other["name"]] = get(f"subjects/{subject}/versions/{int(other['version'])}")
+        return json.loads(answer["schema"])
+
+    try:
+        schema = get(f"schemas/ids/{number}")
+        return schema and parse(json.dumps(_inlined(schema, referred, "")))
     except (OSError, ValueError, KeyError) as error:
         # A registry has a code of its own for this. A plain 404 means a wrong address.
         if isinstance(error, HTTPError) and error.code == 404 and b"40403" in error.read():
@@ -75,7 +89,7 @@ def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
     if kind == "record":
         fields = [_as_connect(field["type"], named) | {"field": field["name"]} for field in schema["fields"]]
         for own, field in zip(fields, schema["fields"], strict=True):
-            own["default"] = _as_json(field.get("default"), own)
+            own |= {"default": field.get("default"), "optional": isinstance(field["type"], list)}
         found |= {"type": "struct", "fields": fields}
     elif kind == "array":
         found["items"] = _as_connect(schema["items"], named)
@@ -86,15 +100,14 @@ def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _as_json(value: Any, schema: dict[str, Any]) -> Any:
-    """A field's default as Connect's JSON has it. Avro spells each byte as a character."""
-    match value, schema["type"]:
-        case str(), "bytes":
-            return base64.b64encode(value.encode("latin-1")).decode()
-        case list(), "array":
-            return [_as_json(item, schema["items"]) for item in value]
-        case dict(), "map":
-            return {key: _as_json(item, schema["values"]) for key, item in value.items()}
-        case dict(), "struct":
-            return {part["field"]: _as_json(value.get(part["field"]), part) for part in schema["fields"]}
-    return value
+def _inlined(schema: Any, referred: dict[str, Any], namespace: str) -> Any:
+    """With each schema that is referred to in the place of its first use, which takes it from `referred`."""
+    if isinstance(schema, list):
+        return [_inlined(part, referred, namespace) for part in schema]
+    if isinstance(schema, str):
+        found = referred.pop(schema if "." in schema else f"{namespace}.{schema}".lstrip("."), None)
+        return _inlined({"namespace": ""} | found, referred, "") if found else schema
+    if schema.get("type") == "record":
+        namespace = schema["name"].rpartition(".")[0] or schema.get("namespace", namespace)
+    inner = ("type", "fields", "items", "values")
+    return {key: _inlined(part, referred, namespace) if key in inner else part for key, part in schema.items()}

@@ -14,6 +14,7 @@ Sql = Callable[[str], str]
 MICROS = {"s": "try_multiply({}, 1000000L)", "ms": "try_multiply({}, 1000L)", "us": "{}", "ns": "floor({} / 1000BD)"}
 # PostgreSQL's infinities become the ends of the calendar.
 _FIRST, _LAST = "0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"
+_FLOAT_DIGITS = 15
 _INFINITE = 9_223_372_036_000_000_000
 _FIRST_MICROS, _LAST_MICROS = -62_135_596_800_000_000, 253_402_300_799_999_999
 # Debezium's infinite dates overflow, to these counts: one pair in a snapshot, and past these bounds in the log.
@@ -28,11 +29,17 @@ class Codec:
     """None if the value travels as it is."""
     exact: Sql | None = None
     """A number as text, with all its digits."""
+    rounds: Sql | None = None
+    """Whether decoding loses digits, which a key must not."""
+    present: Sql | None = None
+    """Whether there is a value, where the wire's own NULL does not tell."""
 
     def value(self, wire: str) -> str:
         return self.decode(wire) if self.decode else wire
 
     def is_present(self, wire: str) -> str:
+        if self.present:
+            return self.present(wire)
         return f"CAST({wire} AS STRING) IS NOT NULL" if self.wire == T.VariantType() else f"{wire} IS NOT NULL"
 
     def fails(self, wire: str) -> str:
@@ -139,6 +146,24 @@ def from_epoch(count: str, unit: str, type: T.DataType) -> str:
 def from_iso(text: str, type: T.DataType) -> str:
     ends = f"CASE {text} WHEN 'infinity' THEN '{_LAST}' WHEN '-infinity' THEN '{_FIRST}' ELSE {text} END"
     return cast(f"rtrim('Z', {ends})", type)
+
+
+def has_nanoseconds(text: str) -> str:
+    return f"{text} RLIKE '[.][0-9]{{6}}0*[1-9]'"
+
+
+def is_rounded(text: str, type: T.DataType) -> str:
+    """Whether a number, given as text, is another in a type. Each is compared by its significant digits."""
+
+    def digits(number: str) -> str:
+        return f"trim(BOTH '0' FROM regexp_replace(CAST({number} AS STRING), '[eE].*|[^0-9]', ''))"
+
+    return f"{digits(text)} <> {digits(cast(text, type))}"
+
+
+def is_vague(variant: str, scale: int) -> str:
+    """Spark reads a JSON number with an exponent as a float, which may have lost digits that a decimal would keep."""
+    return f"schema_of_variant({variant}) = 'DOUBLE' AND abs(CAST({variant} AS DOUBLE)) >= 1E{_FLOAT_DIGITS - scale}"
 
 
 def time_of_day(count: str, unit: str) -> str:

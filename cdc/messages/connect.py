@@ -35,7 +35,7 @@ _ISO: dict[str, T.DataType] = {
     "IsoTimestamp": T.TimestampNTZType(),
     "IsoDate": T.DateType(),
 }
-_MOST_DIGITS, DIGITS_IN_A_LONG, _FLOAT_DIGITS = 38, 18, 15
+_MOST_DIGITS, DIGITS_IN_A_LONG = 38, 18
 _UNCONSTRAINED = T.DecimalType(38, 18)
 
 
@@ -75,20 +75,29 @@ def retyped(codec: Codec, type: T.DataType, reading: Reading) -> Codec:
             return codecs.from_iso(value, type)
         return codecs.cast(value, type)
 
-    return Codec(codec.wire, type, decode)
+    def rounds(wire: str) -> str:
+        if isinstance(type, T.NumericType):
+            return codecs.is_rounded((codec.exact or codec.value)(wire), type)
+        if codec.type == T.StringType():
+            return codecs.has_nanoseconds(codec.value(wire)) if isinstance(type, T.DatetimeType) else "FALSE"
+        return f"NOT {codecs.cast(decode(wire), codec.type)} <=> {codec.value(wire)}"
+
+    return Codec(codec.wire, type, decode, rounds=rounds)
 
 
 def _temporal(logical: str, wire: T.DataType) -> Codec | None:
     if type := _ISO.get(logical):
-        return Codec(wire, type, lambda text: codecs.from_iso(text, type))
+        return Codec(wire, type, lambda text: codecs.from_iso(text, type), rounds=codecs.has_nanoseconds)
     if logical == "IsoTime":
         return Codec(wire, wire, lambda text: f"rtrim('Z', {text})")
     if logical == "Date":
         return Codec(wire, T.DateType(), codecs.from_days)
+    rounds = (lambda count: f"{count} % 1000 <> 0") if logical.startswith("Nano") else None
     if logical.endswith("Timestamp") and (unit := _UNITS.get(logical.removesuffix("Timestamp"))):
-        return Codec(wire, T.TimestampNTZType(), lambda count: codecs.from_epoch(count, unit, T.TimestampNTZType()))
+        local = T.TimestampNTZType()
+        return Codec(wire, local, lambda count: codecs.from_epoch(count, unit, local), rounds=rounds)
     if logical.endswith("Time") and (part := _UNITS.get(logical.removesuffix("Time"))):
-        return Codec(wire, T.StringType(), lambda count: codecs.time_of_day(count, part))
+        return Codec(wire, T.StringType(), lambda count: codecs.time_of_day(count, part), rounds=rounds)
     return None
 
 
@@ -102,11 +111,7 @@ def _decimal(scale: int, precision: int, is_json: bool) -> Codec:
         return codecs.unscaled(data, is_short=0 < precision <= DIGITS_IN_A_LONG)
 
     def either(wire: str, from_bytes: str) -> str:
-        # Spark reads a number with an exponent as a float, which may have lost digits that the column would keep.
-        is_rounded = (
-            f"schema_of_variant({wire}) = 'DOUBLE' AND abs(CAST({wire} AS DOUBLE)) >= 1E{_FLOAT_DIGITS - scale}"
-        )
-        number = f"IF({is_rounded}, NULL, CAST({wire} AS STRING))"
+        number = f"IF({codecs.is_vague(wire, scale)}, NULL, CAST({wire} AS STRING))"
         return f"IF(startswith(to_json({wire}), '\"'), {from_bytes}, {number})" if is_json else from_bytes
 
     return Codec(

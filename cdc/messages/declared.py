@@ -2,40 +2,57 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from pyspark.sql import types as T
 
 from cdc.messages import codecs
-from cdc.messages.codecs import Codec
+from cdc.messages.codecs import Codec, Sql
 from cdc.messages.reading import Reading
 
-# The sizes at which a count since 1970 can only be in one unit: for seconds and milliseconds, from 1973 to 2100.
-_PLAUSIBLE = {"s": (1e8, 4.1e9), "ms": (1e11, 4.1e12), "us": (2.6e14, 2.6e17), "ns": (2.6e17, 1e19)}
+# In any coarser unit, a count since 1970 of this size would be past the year 9999.
+_ONLY_NANOSECONDS = 260_000_000_000_000_000
 
 
-def codec_of(type: T.DataType, reading: Reading) -> Codec:
+def codec_of(type: T.DataType, reading: Reading, column: str, *, is_key: bool = False) -> Codec:
     match type:
         case T.StructType():
-            return codecs.struct_of([(field.name, codec_of(field.dataType, reading)) for field in type.fields])
+            return codecs.struct_of([(field.name, codec_of(field.dataType, reading, column)) for field in type.fields])
         case T.ArrayType():
-            return codecs.array_of(codec_of(type.elementType, reading))
+            return codecs.array_of(codec_of(type.elementType, reading, column))
         case T.MapType():
-            return codecs.map_of(codec_of(type.keyType, reading), codec_of(type.valueType, reading))
+            return codecs.map_of(codec_of(type.keyType, reading, column), codec_of(type.valueType, reading, column))
         case T.BinaryType():
             return Codec(T.StringType(), type, lambda text: codecs.from_text(text, reading.binary_mode))
-        case T.DecimalType() if reading.format == "debezium" and reading.decimal_mode in (None, "precise"):
-            return Codec(T.VariantType(), type, lambda wire: _decimal(wire, type, reading))
+        case T.DecimalType():
+            return _decimal(type, reading, is_key)
         case T.DateType():
             return Codec(T.StringType(), type, _date)
         case T.TimestampType() | T.TimestampNTZType():
-            return Codec(T.StringType(), type, lambda text: _timestamp(text, type, reading.time_unit))
+            return _timestamp(type, reading.unit_of(column))
         case T.DoubleType() | T.FloatType():
             # Under decimal.handling.mode=string these come as text.
-            return Codec(T.StringType(), type, lambda text: codecs.cast(text, type))
+            rounds = partial(codecs.is_rounded, type=type)
+            return Codec(T.StringType(), type, lambda text: codecs.cast(text, type), rounds=rounds)
     return codecs.plain(type)
 
 
-def _decimal(wire: str, type: T.DecimalType, reading: Reading) -> str:
-    """A number, digits as text, base64, or the struct of an unconstrained NUMERIC."""
+def _decimal(type: T.DecimalType, reading: Reading, is_key: bool) -> Codec:
+    def decoded(wire: T.DataType, exact: Sql) -> Codec:
+        return Codec(
+            wire,
+            type,
+            lambda own: codecs.cast(exact(own), type),
+            rounds=lambda own: codecs.is_rounded(exact(own), type),
+        )
+
+    if reading.format == "debezium" and reading.decimal_mode in (None, "precise"):
+        return decoded(T.VariantType(), lambda wire: _digits(wire, type, reading))
+    return decoded(T.DecimalType(38, 38 - type.precision + type.scale), str) if is_key else codecs.plain(type)
+
+
+def _digits(wire: str, type: T.DecimalType, reading: Reading) -> str:
+    """From a number, digits as text, base64, or the struct of an unconstrained NUMERIC."""
     text, mark = f"CAST({wire} AS STRING)", f"left(to_json({wire}), 1)"
 
     def number(data: str, scale: str) -> str:
@@ -43,11 +60,14 @@ def _decimal(wire: str, type: T.DecimalType, reading: Reading) -> str:
         return f"concat({digits}, 'E', -({scale}))"
 
     variable = number(f"try_variant_get({wire}, '$.value', 'string')", f"try_variant_get({wire}, '$.scale', 'int')")
-    arms = [f"WHEN {mark} = '{{' THEN {variable}", f"WHEN {mark} <> '\"' THEN {text}"]
+    arms = [
+        f"WHEN {mark} = '{{' THEN {variable}",
+        f"WHEN {mark} <> '\"' THEN IF({codecs.is_vague(wire, type.scale)}, NULL, {text})",
+    ]
     if reading.decimal_mode is None:
         arms.append(f"WHEN {text} RLIKE '^[0-9]+$' THEN IF(length({text}) % 4 = 0, NULL, {text})")
         arms.append(f"WHEN {text} RLIKE '[.-]|^NAN$' THEN {text}")
-    return codecs.cast(f"CASE {' '.join(arms)} ELSE {number(text, str(type.scale))} END", type)
+    return f"CASE {' '.join(arms)} ELSE {number(text, str(type.scale))} END"
 
 
 def _date(text: str) -> str:
@@ -55,8 +75,17 @@ def _date(text: str) -> str:
     return f"IF({days} IS NULL, {codecs.from_iso(text, T.DateType())}, {codecs.from_days(days)})"
 
 
-def _timestamp(text: str, type: T.DataType, unit: str | None) -> str:
-    count = f"try_cast({text} AS BIGINT)"
-    units = {unit: "TRUE"} if unit else {u: f"abs({count}) BETWEEN {a} AND {b}" for u, (a, b) in _PLAUSIBLE.items()}
-    arms = [f"WHEN {count} = 0 OR {test} THEN {codecs.from_epoch(count, name, type)}" for name, test in units.items()]
-    return f"CASE WHEN {count} IS NULL THEN {codecs.from_iso(text, type)} {' '.join(arms)} END"
+def _timestamp(type: T.DataType, unit: str | None) -> Codec:
+    """A count's size does not tell its unit, since a time near 1970 is small in all."""
+
+    def decode(text: str) -> str:
+        count = f"try_cast({text} AS BIGINT)"
+        is_sure = "TRUE" if unit else f"{count} = 0 OR {count} NOT BETWEEN -{_ONLY_NANOSECONDS} AND {_ONLY_NANOSECONDS}"
+        counted = codecs.from_epoch(count, unit or "ns", type)
+        return f"CASE WHEN {count} IS NULL THEN {codecs.from_iso(text, type)} WHEN {is_sure} THEN {counted} END"
+
+    def rounds(text: str) -> str:
+        counted = f"try_cast({text} AS BIGINT) % {1000 if unit in (None, 'ns') else 1} <> 0"
+        return f"coalesce({counted}, {codecs.has_nanoseconds(text)})"
+
+    return Codec(T.StringType(), type, decode, rounds=rounds)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from pyspark.sql import DataFrame
@@ -14,10 +13,14 @@ from pyspark.sql import types as T
 from cdc.faults import Fault
 from cdc.kafka.broker import Offsets
 from cdc.kafka.topics import Topic
-from cdc.messages import avro, declared, frames, layouts
-from cdc.messages.events import Decoding, Shape
+from cdc.messages import avro, declared, foresight, frames, layouts
+from cdc.messages.about import About
+from cdc.messages.codecs import Codec
+from cdc.messages.events import Decoding
+from cdc.messages.foresight import Expected
 from cdc.messages.layouts import Layout
 from cdc.messages.reading import Reading
+from cdc.messages.shape import Shape
 
 _MOST_FRAMES = 200
 _FLAT_AND_KEYLESS = (
@@ -30,14 +33,15 @@ _FLAT_AND_KEYLESS = (
 class Frames:
     """The frames of some messages, in the order in which they first come."""
 
-    values: dict[str, Layout]
-    keys: dict[str, Layout]
-    firsts: dict[str, Offsets]
+    values: dict[str, Layout] = field(default_factory=dict)
+    keys: dict[str, Layout] = field(default_factory=dict)
+    firsts: dict[str, Offsets] = field(default_factory=dict)
     """Where each value frame first comes."""
-    key_names: tuple[str, ...] | None
-    """The fields of the messages' keys. None if there are keys, and they name none."""
+    key_firsts: dict[str, Offsets] = field(default_factory=dict)
     has_unkeyed: bool = False
     """Whether some message has no key."""
+    is_expected: bool = False
+    """Whether they are those of earlier messages, which each event has yet to confirm."""
 
 
 class Decoder:
@@ -47,11 +51,19 @@ class Decoder:
         self.topic = topic
         self.reading = reading
         self.types = types
-        self._known: dict[str, Layout] = {}
+        self.expected: Frames | None = None
+        """Those of the last messages, if all were alike."""
+        self._known: dict[tuple[str, str], Layout] = {}
+        self._schemas: dict[str, bytes] = {}
+        self._unforeseeable: set[tuple[str, str]] = set()
 
     def framed(self, messages: DataFrame) -> DataFrame:
         """Without the schemas, which are most of the bytes."""
-        return self._with_schemas(messages).drop("key_schema", "value_schema")
+        return frames.named(self._with_schemas(messages).drop("key_schema", "value_schema"), self._optional)
+
+    def as_expected(self, messages: DataFrame) -> DataFrame:
+        assert self.expected is not None
+        return foresight.framed(messages, *map(self._expected, _pair(self.expected)))
 
     def survey(self, framed: DataFrame) -> Frames:
         groups = framed.groupBy("value_frame", "key_frame", "partition").agg({"offset": "min", "sent_at": "min"})
@@ -61,106 +73,128 @@ class Decoder:
             found.sort(key=lambda row: row[2])
         else:
             found.sort()
-        values, keys = dict[str, Layout](), dict[str, Layout]()
-        firsts: dict[str, Offsets] = {}
+        survey = Frames()
         for _, partition, offset, value, key in found:
-            first = firsts.setdefault(value, {})
-            first[partition] = min(offset, first.get(partition, offset))
-            values[value] = self._layout("value", value, partition, offset, len(values))
-            keys[key] = self._layout("key", key, partition, offset, len(keys))
-        has_unkeyed = keys.pop(frames.NONE, None) is not None
-        return Frames(values, keys, firsts, self._key_names(keys), has_unkeyed)
+            sides = ("value", value, survey.values, survey.firsts), ("key", key, survey.keys, survey.key_firsts)
+            for side, frame, own, firsts in sides:
+                first = firsts.setdefault(frame, {})
+                first[partition] = min(offset, first.get(partition, offset))
+                if len(own) >= _MOST_FRAMES:
+                    message = f"One batch of {self.topic.name} has more than {_MOST_FRAMES} schemas or sets of fields."
+                    raise Fault("TOO_MANY_SCHEMAS", message, "A topic should hold one table, spelled as in `schema`.")
+                own[frame] = self.layout(side, frame, partition, offset)
+        return replace(survey, has_unkeyed=survey.keys.pop(frames.NONE, None) is not None)
 
-    def events(self, framed: DataFrame, survey: Frames, shape: Shape, fills: Mapping[str, str]) -> DataFrame:
-        """`fills` has the SQL of a column's value in the messages that are older than the column."""
+    def expect(self, survey: Frames, *, has_missed: bool = False) -> None:
+        """Take the next messages to be like these. If it `has_missed` with the very same frames, they never will."""
+        values = {frame: own for frame, own in survey.values.items() if frame != frames.NONE}
+        last, self.expected = self.expected, None
+        if len(values) != 1 or len(survey.keys) + survey.has_unkeyed != 1:
+            return
+        pair = _pair(found := replace(survey, values=values, is_expected=True))
+        if has_missed and last and _pair(last) == pair:
+            self._unforeseeable.add(pair)
+        is_sound = not any(own.fault for own in values.values()) and all(self._expected(f).test("x") for f in pair)
+        self.expected = found if is_sound and pair not in self._unforeseeable else None
+
+    def events(self, framed: DataFrame, survey: Frames, shape: Shape, *, keeps_old_rows: bool = False) -> DataFrame:
         keys = {frame: own for frame in survey.keys if (own := self._key_layout(frame, survey, shape))}
         all_have_keys = keys.keys() == survey.keys.keys() and not survey.has_unkeyed
         parts = [
-            Decoding(
-                frame,
-                _fit(frame, layout, shape, self.reading),
-                keys,
-                shape,
-                self.reading,
-                fills,
-                all_have_keys=all_have_keys,
-            ).events(framed.where(framed.value_frame == frame))
+            Decoding(self._fit(frame, layout, shape), keys, shape, self.reading, all_have_keys, keeps_old_rows).events(
+                framed if survey.is_expected else framed.where(framed.value_frame == frame)
+            )
             for frame, layout in survey.values.items()
         ]
         return reduce(lambda left, right: left.union(right), parts)
+
+    def outline(self, framed: DataFrame, survey: Frames) -> DataFrame:
+        """What the messages say besides their rows. There must be some."""
+        parts = []
+        for frame, layout in survey.values.items():
+            if frames.parts_of(frame)[0] in (frames.BARE, frames.ENVELOPE):
+                layout = replace(layout, fault=None, is_envelope=frame.startswith(frames.ENVELOPE))
+            parts.append(About(layout).outline(framed.where(framed.value_frame == frame)))
+        return reduce(lambda left, right: left.union(right), parts)
+
+    def layout(self, side: str, frame: str, partition: int = 0, offset: int = 0) -> Layout:
+        """A frame's schema, if it has one, is read from the message at the given place."""
+        plain, names = frames.parts_of(frame)
+        if frame == frames.NONE:
+            return Layout()
+        if frame == frames.DOCUMENT:
+            return layouts.of_documents(self.types, self.reading)
+        if plain == frames.BARE and side == "key":
+            is_whole = names is not None and self._optional is None
+            return Layout(names=tuple(names) if names and is_whole else None)
+        if plain in (frames.BARE, frames.ENVELOPE):
+            if not self.types.fields:
+                return Layout(fault='it carries no schema, and the source has none: give schema="id INT, ..."')
+            return layouts.from_types(self.types, self.reading, names, is_envelope=plain == frames.ENVELOPE)
+        if frame == frames.GARBLED:
+            return Layout(fault="it is neither JSON in UTF-8 nor Avro with a schema's number")
+        if (side, frame) not in self._known:
+            self._known[side, frame] = self._carried(side, frame, partition, offset)
+        return self._known[side, frame]
+
+    @property
+    def _optional(self) -> Sequence[str] | None:
+        """The declared fields, where a record may leave some out."""
+        return self.types.names if self.reading.format == "json" else None
+
+    def _expected(self, frame: str) -> Expected:
+        return Expected(frame, self._schemas.get(frame), self._optional)
 
     def _with_schemas(self, messages: DataFrame) -> DataFrame:
         has_op = "op" in map(str.lower, self.types.names)
         return frames.framed(messages, has_envelopes=self.reading.format == "debezium", has_op_column=has_op)
 
-    def _layout(self, side: str, frame: str, partition: int, offset: int, count: int) -> Layout:
-        if frame == frames.NONE:
-            return Layout()
-        if frame in (frames.BARE, frames.ENVELOPE):
-            if not self.types.fields:
-                return Layout(fault='it carries no schema, and the source has none: give schema="id INT, ..."')
-            return layouts.from_types(self.types, self.reading, is_envelope=frame == frames.ENVELOPE)
-        if frame == frames.GARBLED:
-            return Layout(fault="it is neither JSON in UTF-8 nor Avro with a schema's number")
-        if frame not in self._known:
-            if count >= _MOST_FRAMES:
-                message = f"One batch of {self.topic.name} has more than {_MOST_FRAMES} schemas."
-                raise Fault("TOO_MANY_SCHEMAS", message, "A topic should hold one table.")
-            self._known[frame] = self._carried(side, frame, partition, offset)
-        return self._known[frame]
-
     def _carried(self, side: str, frame: str, partition: int, offset: int) -> Layout:
+        whole = {"columns": None, "exclude_columns": ()}
+        reading = self.reading.model_copy(update=whole) if side == "key" else self.reading
         if frame.startswith(frames.AVRO):
-            if self.reading.schema_registry is None:
+            if reading.schema_registry is None:
                 return Layout(fault="it looks like Avro, and the source has no schema_registry")
-            schema = avro.fetch(self.reading.schema_registry, int(frame.removeprefix(frames.AVRO)))
+            schema = avro.fetch(reading.schema_registry, int(frame.removeprefix(frames.AVRO)))
             if schema is None:
                 return Layout(fault="the registry has no Avro schema of its number")
-            return layouts.from_schema(schema, self.reading, self.types)
+            return layouts.from_schema(schema, reading, self.types)
         message = self._with_schemas(self.topic.read({partition: offset}, {partition: offset + 1}))
+        self._schemas[frame] = text = bytes(message.select(f"{side}_schema").collect()[0][0])
         try:
-            found = json.loads(message.select(f"{side}_schema").collect()[0][0])
+            return layouts.from_schema(json.loads(text), reading, self.types)
         except (ValueError, RecursionError):
             return Layout(fault="its schema is not valid JSON")
-        return layouts.from_schema(found, self.reading, self.types)
-
-    def _key_names(self, keys: Mapping[str, Layout]) -> tuple[str, ...] | None:
-        if not keys or self.reading.key is not None or self.reading.format == "json":
-            return self.reading.key or ()
-        for layout in keys.values():
-            if layout.schema:
-                return tuple(part["field"] for part in layout.schema["fields"])
-        return None
-
-    def bare_key_names(self, framed: DataFrame) -> tuple[str, ...] | None:
-        """The fields of the first key that is a JSON object with no schema."""
-        for (key,) in (
-            framed.where(f"key_frame = '{frames.BARE}' AND value_frame NOT IN {(frames.NONE, frames.HEARTBEAT)}")
-            .select("key")
-            .take(1)
-        ):
-            with suppress(ValueError, AttributeError):
-                return tuple(json.loads(key).keys()) or None
-        return None
 
     def _key_layout(self, frame: str, survey: Frames, shape: Shape) -> Layout | None:
         """None unless the keys of this frame have the whole key."""
-        layout, wanted = survey.keys[frame], {name.lower() for name in shape.key}
-        if frame == frames.BARE or (frame.startswith(frames.JSON) and layout.fault):
-            # A key travels as its columns do in the value.
-            carried = [own for own in [*self._known.values(), *survey.values.values()] if own.schema and not own.avro]
-            fields = {name: declared.codec_of(shape.schema[name].dataType, self.reading) for name in shape.key}
-            layout = Layout(fields | {name: c for own in carried for name, c in own.fields.items() if name in fields})
-        fields = {name: codec for name, codec in layout.fields.items() if name.lower() in wanted}
-        return replace(layout, fields=fields) if wanted and len(fields) == len(wanted) else None
+        layout, (plain, names) = survey.keys[frame], frames.parts_of(frame)
+        if plain == frames.BARE or (frame.startswith(frames.JSON) and layout.fault):
+            spelled = {name.lower(): name for name in names or ()}
+            own = [name for name in shape.key if layout.names is None or name.lower() in spelled]
+            fields = {spelled.get(name.lower(), name): self._key_codec(name, survey, shape) for name in own}
+            layout = Layout(fields, names=layout.names)
+        fields = {name: codec for name, codec in layout.fields.items() if shape.is_key(name)}
+        return replace(layout, fields=fields) if shape.key and len(fields) == len(shape.key) else None
+
+    def _key_codec(self, name: str, survey: Frames, shape: Shape) -> Codec:
+        """A key with no schema travels as its columns do in the value."""
+        for own in [*reversed(survey.values.values()), *reversed(self._known.values())]:
+            if own.schema and not own.avro and (found := own.find(name)):
+                return own.fields[found]
+        return declared.codec_of(shape.schema[name].dataType, self.reading, name, is_key=True)
+
+    def _fit(self, frame: str, layout: Layout, shape: Shape) -> Layout:
+        if frame == frames.NONE or layout.fault:
+            return layout
+        if self.reading.format == "debezium" and not shape.key and not layout.is_envelope:
+            return Layout(fault=_FLAT_AND_KEYLESS)
+        if layout.schema or layout.is_document:
+            return layout
+        keys = filter(shape.is_key, layout.fields)
+        exact = {name: declared.codec_of(layout.fields[name].type, self.reading, name, is_key=True) for name in keys}
+        return replace(layout, fields=layout.fields | exact)
 
 
-def _fit(frame: str, layout: Layout, shape: Shape, reading: Reading) -> Layout:
-    if frame == frames.NONE or layout.fault:
-        return layout
-    if reading.format == "debezium" and not shape.key and not layout.is_envelope:
-        return Layout(fault=_FLAT_AND_KEYLESS)
-    missing: Sequence[str] = [name for name in shape.key if name.lower() not in map(str.lower, layout.fields)]
-    if missing:
-        return Layout(fault=f"it lacks {', '.join(missing)}, of the key")
-    return layout
+def _pair(survey: Frames) -> tuple[str, str]:
+    return next(iter(survey.keys), frames.NONE), next(iter(survey.values))

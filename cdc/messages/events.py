@@ -3,264 +3,41 @@
 | Column | Meaning |
 |---|---|
 | `partition`, `offset`, `half`, `sent_at` | Its place in Kafka. An update may be a delete and then an insert. |
-| `op` | Debezium's, or `x` for a tombstone. An incremental snapshot's read is a `u`. |
-| `position`, `snapshot`, `committed_at`, `collection` | From the source block |
-| `processed_at`, `run` | The connector's clock in nanoseconds, and a number for the run of it that sent the event |
+| `op` | Debezium's; `x` for a tombstone; `o` for a replay in an older schema. An incremental read is a `u`. |
+| `position`, `snapshot`, `committed_at`, `server`, `collection` | From the source block |
+| `origin` | A number for its connector and its table, of which a topic may have several |
+| `processed_at`, `run`, `detail` | With no key: the connector's clock, and numbers for its run and its log record |
 | `txn`, `txn_order` | Its transaction, and its number among that one's events on this table |
 | `lacking` | The numbers of the columns for which it has only a placeholder |
 | `is_rekeyed` | Whether it is the delete with which a change of key begins |
+| `has_key`, `has_old`, `is_foreseen` | Whether its message has a key, an old row, and the frames that were expected |
 | `fault` | Why it cannot be applied. It never quotes a value, which may be one that the user has left out. |
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.messages import frames, positions
+from cdc.messages import kinds
+from cdc.messages.about import About
 from cdc.messages.codecs import Codec, ddl, struct_type
+from cdc.messages.foresight import OTHER
 from cdc.messages.layouts import CORRUPT, Layout
 from cdc.messages.placeholders import is_placeholder
 from cdc.messages.reading import Reading
+from cdc.messages.shape import FORMER, HELD, Shape, field_of, is_hidden
 from cdc.spelling import literal, quote
 
 _KAFKA = ("partition", "offset", "sent_at", "is_rekeyed", "run")
-_ABOUT = ("position", "snapshot", "committed_at", "collection", "processed_at", "txn", "txn_order")
-_SOURCE_FIELDS: dict[str, T.DataType] = {
-    **dict.fromkeys(("sequence", "file", "snapshot", "db", "schema", "table"), T.StringType()),
-    **dict.fromkeys(("lsn", "pos", "row", "ts_ms"), T.LongType()),
-}
-_TRANSACTION = {"id": T.StringType(), "data_collection_order": T.LongType()}
-_CLOCKS = {"ts_ns": 1, "ts_us": 1000, "ts_ms": 1_000_000}
 _NO_OLD_ROW = "it has no old row, which a table with no key needs: set REPLICA IDENTITY FULL, or give key="
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A mirror's columns, and the names of those that are its key."""
-
-    schema: T.StructType
-    key: tuple[str, ...]
-
-    @property
-    def values(self) -> list[str]:
-        return [f"c{number}" for number in range(len(self.schema))]
-
-    @property
-    def keys(self) -> list[str]:
-        return [f"c{self.schema.names.index(name)}" for name in self.key]
-
-    def numbered(self) -> list[str]:
-        """The SQL that gives a row of the mirror the columns of an event."""
-        return [f"{quote(name)} AS {value}" for name, value in zip(self.schema.names, self.values, strict=True)]
-
-    def named(self) -> list[str]:
-        return [f"{value} AS {quote(name)}" for name, value in zip(self.schema.names, self.values, strict=True)]
-
-
-def transaction_of(id: str) -> str:
-    """PostgreSQL's has the event's own LSN after its colon."""
-    return f"IF({id} RLIKE '^[0-9]+:[0-9]+$', substring_index({id}, ':', 1), {id})"
-
-
-class Decoding:
-    """The events of the messages of one frame. `keys` has the layouts of those key frames that hold the whole key."""
-
-    def __init__(
-        self,
-        frame: str,
-        layout: Layout,
-        keys: Mapping[str, Layout],
-        shape: Shape,
-        reading: Reading,
-        fills: Mapping[str, str],
-        *,
-        all_have_keys: bool,
-    ) -> None:
-        self._all_have_keys = all_have_keys
-        self._is_tombstone = frame == frames.NONE
-        self._layout = layout
-        self._keys = keys
-        self._shape = shape
-        self._reading = reading
-        self._fills = fills
-        self._fields = {name.lower(): (name, codec) for name, codec in layout.fields.items()}
-
-    def events(self, framed: DataFrame) -> DataFrame:
-        # Spark generates no code for a step that parses, so one step does all the parsing.
-        is_json_envelope = self._layout.is_envelope and not self._layout.avro
-        may_go = """contains(value, '"d"')""" if is_json_envelope else "TRUE"
-        parsed = (
-            f"IF(key_frame = {literal(frame)} AND {may_go}, {self._parsed_key(layout)}, NULL) AS parsed{number}"
-            for number, (frame, layout) in enumerate(self._keys.items())
-        )
-        rows = framed.selectExpr(
-            *_KAFKA, "key IS NOT NULL AS has_key", "key_frame", f"{self._parsed()} AS body", *parsed
-        )
-        rows = rows.selectExpr("*", f"{self._op()} AS said", *self._about())
-        keys = (f"IF(said IN ('d', 'x'), parsed{number}, NULL) AS key{number}" for number in range(len(self._keys)))
-        rows = rows.selectExpr("*", f"{self._halves()} AS half", *keys)
-        rows = rows.selectExpr("*", "(said IN ('d', 'x') OR half = 0) AS goes")
-        columns = [self._column(number, column) for number, column in enumerate(self._shape.schema.fields)]
-        rows = rows.selectExpr("*", *(f"{column.value} AS c{number}" for number, column in enumerate(columns)))
-        lacking = [f"IF({c.is_lacking}, {number}, -1)" for number, c in enumerate(columns) if c.is_lacking]
-        op = "CASE WHEN half = 0 THEN 'd' WHEN said = 'r' AND snapshot = 'incremental' THEN 'u' ELSE said END"
-        return rows.selectExpr(
-            *_KAFKA,
-            *_ABOUT,
-            "half",
-            f"{op} AS op",
-            f"IF({' OR '.join(c.is_lacking for c in columns if c.is_lacking) or 'FALSE'}, "
-            f"array_remove(array({', '.join(lacking) or '0'}), -1), NULL) AS lacking",
-            f"{self._fault(columns)} AS fault",
-            *self._shape.values,
-        )
-
-    def _parsed(self) -> str:
-        layout = self._layout
-        wires = {name: codec.wire for name, codec in layout.fields.items()}
-        if layout.is_envelope:
-            old = {name: wire for name, wire in wires.items() if not self._shape.key or self._is_key(name)}
-            blocks: dict[str, Mapping[str, T.DataType]] = {
-                "before": old,
-                "after": wires,
-                "source": _SOURCE_FIELDS,
-                "transaction": _TRANSACTION,
-            }
-            wanted: dict[str, T.DataType] = {name: struct_type(list(part.items())) for name, part in blocks.items()}
-            wanted |= {"op": T.StringType()} | dict.fromkeys(_CLOCKS, T.LongType())
-        else:
-            added = {f"__{via}{name}": type for name, type in _SOURCE_FIELDS.items() for via in ("", "source_")}
-            wanted = added | dict.fromkeys(("__op", "__deleted"), T.StringType()) | wires
-        return layout.parse("IF(FALSE, value, NULL)" if self._is_tombstone or layout.fault else "value", wanted)
-
-    def _parsed_key(self, layout: Layout) -> str:
-        wires, body = {name: codec.wire for name, codec in layout.fields.items()}, "key"
-        if layout.schema is None and len(wires) == 1:
-            # A plain producer's key is often just the value.
-            ((name, wire),) = wires.items()
-            text, opening = "CAST(key AS STRING)", literal("{" + _json_name(name))
-            is_json = f"startswith({text}, '\"')" if wire == T.StringType() else f"try_parse_json({text}) IS NOT NULL"
-            either = f"IF({is_json}, concat({opening}, {text}, '}}'), to_json(map({literal(name)}, {text})))"
-            body = f"IF(startswith(ltrim({text}), '{{'), {text}, {either})"
-        return layout.parse(body, wires)
-
-    def _get(self, type: T.DataType, *path: str) -> str:
-        return f"CAST({f'body.{quote(*path)}' if self._layout.has(*path) else 'NULL'} AS {ddl(type)})"
-
-    def _source(self, name: str) -> str:
-        type = _SOURCE_FIELDS[name]
-        if self._layout.is_envelope:
-            return self._get(type, "source", name)
-        # A flattened record's own __ts_ms is the connector's.
-        spellings = [f"__source_{name}", *([] if name == "ts_ms" else [f"__{name}"])]
-        return f"coalesce({', '.join(self._get(type, spelling) for spelling in spellings)})"
-
-    def _op(self) -> str:
-        text = T.StringType()
-        if self._is_tombstone:
-            return "'x'"
-        if self._layout.is_envelope:
-            return self._get(text, "op")
-        return f"IF({self._get(text, '__deleted')} = 'true', 'd', coalesce({self._get(text, '__op')}, 'u'))"
-
-    def _about(self) -> list[str]:
-        def own(type: T.DataType, *path: str) -> str:
-            return self._get(type, *path) if self._layout.is_envelope else f"CAST(NULL AS {ddl(type)})"
-
-        clocks = (f"try_multiply({own(T.LongType(), name)}, {factor})" for name, factor in _CLOCKS.items())
-        txn = own(T.StringType(), "transaction", "id")
-        collection = f"concat(coalesce({self._source('schema')}, {self._source('db')}), '.', {self._source('table')})"
-        values = (
-            positions.of_event(self._source, counts_rows=not self._reading.compressed_binlog),
-            self._source("snapshot"),
-            self._source("ts_ms"),
-            f"IF({txn} IS NULL, NULL, {collection})",
-            f"coalesce({', '.join(clocks)})",
-            transaction_of(txn),
-            own(T.LongType(), "transaction", "data_collection_order"),
-        )
-        return [f"{value} AS {name}" for value, name in zip(values, _ABOUT, strict=True)]
-
-    def _halves(self) -> str:
-        """An update also deletes its old row where there is no key, or where it changes a key that Kafka lacks."""
-        if self._all_have_keys or not self._layout.is_envelope or not self._layout.has("before"):
-            return "1"
-        splits = "said = 'u' AND body.before IS NOT NULL"
-        if self._shape.key:
-            names = [name for name in self._layout.fields if self._is_key(name)]
-            old, new = (", ".join(f"body.{quote(side, name)}" for name in names) for side in ("before", "after"))
-            known = ", ".join(map(literal, self._keys)) or "''"
-            splits += f" AND key_frame NOT IN ({known}) AND to_json(struct({old})) <> to_json(struct({new}))"
-        return f"explode(IF({splits}, array(0, 1), array(1)))"
-
-    def _column(self, number: int, column: T.StructField) -> _Column:
-        name, codec = self._fields.get(column.name.lower(), ("", None))
-        value, failed, is_lacking = self._fills.get(column.name, "NULL"), "FALSE", None
-        if codec is not None and not self._layout.fault:
-            wire = self._wire(name, codec)
-            value = codec.value(wire)
-            if self._reading.format == "debezium" and self._shape.key and not self._is_key(name):
-                is_lacking = is_placeholder(wire, codec.wire, self._reading.unavailable_value)
-            if codec.decode or codec.type != column.dataType:
-                is_used = "TRUE" if self._is_key(name) or not self._shape.key else "NOT goes"
-                is_real = f"NOT coalesce({is_lacking or 'FALSE'}, FALSE)"
-                failed = f"c{number} IS NULL AND {is_used} AND {codec.is_present(wire)} AND {is_real}"
-        value = f"try_cast({value} AS {ddl(column.dataType)})"
-        for position, layout in enumerate(self._keys.values() if self._is_key(column.name) else ()):
-            own, key_codec = next((n, c) for n, c in layout.fields.items() if n.lower() == column.name.lower())
-            part = f"key{position}.{quote(own)}"
-            decoded = f"try_cast({key_codec.value(part)} AS {ddl(column.dataType)})"
-            value = f"IF(key{position} IS NULL, {value}, {decoded})"
-            failed += f" OR (c{number} IS NULL AND {key_codec.is_present(part)})"
-        return _Column(value, failed, is_lacking and f"(NOT goes AND {is_lacking})")
-
-    def _wire(self, name: str, codec: Codec) -> str:
-        if not self._layout.is_envelope:
-            return f"body.{quote(name)}"
-        old, new = (f"body.{quote(s, name)}" if self._layout.has(s) else "NULL" for s in ("before", "after"))
-        if self._shape.key:
-            return f"IF(goes, {old}, {new})" if self._is_key(name) else new
-        is_kept = is_placeholder(new, codec.wire, self._reading.unavailable_value) or "FALSE"
-        return f"IF(goes OR (said = 'u' AND {is_kept}), {old}, {new})"
-
-    def _fault(self, columns: Sequence[_Column]) -> str:
-        layout, keys = self._layout, [f"key{number}" for number in range(len(self._keys))]
-        has_key = " OR ".join(f"{key} IS NOT NULL" for key in keys) or "FALSE"
-        bad_keys = [
-            f"{key}.{CORRUPT} IS NOT NULL" for key, own in zip(keys, self._keys.values(), strict=True) if not own.avro
-        ]
-        tests: list[tuple[str, str | None]] = [("TRUE", layout.fault)] if layout.fault else []
-        tests.append((" OR ".join(bad_keys) or "FALSE", "its key does not have the types of the key's columns"))
-        if self._is_tombstone:
-            tests.append((f"has_key AND NOT ({has_key})", "it is a tombstone whose key lacks a key column"))
-        else:
-            is_whole = "TRUE" if layout.avro else f"body.{CORRUPT} IS NULL"
-            tests.append((f"body IS NULL OR NOT ({is_whole})", "it is not valid, or a field has another type"))
-            tests.append(("NOT coalesce(said IN ('r', 'c', 'u', 'd', 't', 'm'), FALSE)", "it has no known op"))
-            tests.append(("said IN ('t', 'm')", None))
-        if layout.is_envelope and not self._is_tombstone:
-            old, new = (f"body.{s} IS NULL" if layout.has(s) else "TRUE" for s in ("before", "after"))
-            tests.append((f"said <> 'd' AND {new}", "it has no new row"))
-            if self._shape.key:
-                tests.append((f"said = 'd' AND {old} AND NOT ({has_key})", "it has neither a key nor an old row"))
-            else:
-                tests.append((f"said IN ('u', 'd') AND {old}", _NO_OLD_ROW))
-        for own, column in zip(self._shape.schema.fields, columns, strict=True):
-            tests.append((column.failed, f"its {own.name} cannot be read as {ddl(own.dataType)} in just one way"))
-        if (layout.schema is None and not self._is_tombstone) or layout.avro:
-            is_empty = " AND ".join(f"{value} IS NULL" for value in self._shape.values)
-            is_keyless = layout.is_envelope and not self._shape.key
-            tests.append(("FALSE" if is_keyless else is_empty, "it has none of the source's columns"))
-        arms = (f"WHEN {test} THEN {'NULL' if why is None else literal(why)}" for test, why in tests)
-        return f"CASE {' '.join(arms)} END"
-
-    def _is_key(self, name: str) -> bool:
-        return name.lower() in map(str.lower, self._shape.key)
+_NO_OLD_KEY = "it has no old row to show whether the stated key has changed: set REPLICA IDENTITY FULL"
+_BEFORE, _AFTER = "before", "after"
+_HAS_ROW = "said IN ('r', 'c', 'u')"
 
 
 @dataclass(frozen=True)
@@ -272,5 +49,223 @@ class _Column:
     is_lacking: str | None
 
 
-def _json_name(name: str) -> str:
-    return json.dumps(name) + ":"
+@dataclass(frozen=True)
+class Decoding:
+    """The events of the messages of one frame. `keys` has the layouts of those key frames that hold the whole key.
+
+    With `keeps_old_rows`, a delete has all its columns, though they may be fillers.
+    """
+
+    layout: Layout
+    keys: Mapping[str, Layout]
+    shape: Shape
+    reading: Reading
+    all_have_keys: bool
+    keeps_old_rows: bool = False
+
+    def events(self, framed: DataFrame) -> DataFrame:
+        layout, shape, about = self.layout, self.shape, About(self.layout, not self.shape.key)
+        is_in_row = layout.is_envelope and not layout.avro and all(map(layout.find, shape.key))
+        needs_key = """(value IS NULL OR contains(value, '"d"'))""" if is_in_row else "TRUE"
+        parsed = (
+            f"IF(key_frame = {literal(frame)} AND {needs_key}, {_parsed_key(own)}, NULL) AS key{number}"
+            for number, (frame, own) in enumerate(self.keys.items())
+        )
+        # Spark generates no code for a step that parses, so one step does all the parsing.
+        rows = framed.selectExpr(
+            *_KAFKA,
+            "key IS NOT NULL AS has_key",
+            "key_frame",
+            "value_frame",
+            f"{about.parsed(self._wires)} AS body",
+            f"{self._is_misspelt} AS is_misspelt",
+            *parsed,
+        )
+        rows = rows.selectExpr("*", f"{about.op} AS said", *(f"{sql} AS {n}" for n, sql in about.columns.items()))
+        rows = rows.selectExpr("*", f"{self._halves()} AS half")
+        is_outdated = f"said IN ('c', 'u') AND {shape.is_older} AND {shape.was_seen}" if shape.key else "FALSE"
+        rows = rows.selectExpr("*", "(said IN ('d', 'x') OR half = 0) AS goes", f"{is_outdated} AS is_outdated")
+        columns = [self._column(number, column) for number, column in enumerate(shape.schema.fields)]
+        rows = rows.selectExpr("*", *(f"{column.value} AS c{number}" for number, column in enumerate(columns)))
+        lacking = [f"IF({c.is_lacking}, {number}, -1)" for number, c in enumerate(columns) if c.is_lacking]
+        op = "WHEN is_outdated THEN 'o' WHEN half = 0 THEN 'd' WHEN said = 'r' AND snapshot = 'incremental' THEN 'u'"
+        return rows.selectExpr(
+            *_KAFKA,
+            *about.columns,
+            "half",
+            "has_key",
+            f"{'TRUE' if layout.is_document else f'NOT {self._lacks_image(_BEFORE)}'} AS has_old",
+            f"key_frame <> '{OTHER}' AND value_frame <> '{OTHER}' AS is_foreseen",
+            f"CASE {op} ELSE said END AS op",
+            f"IF({' OR '.join(c.is_lacking for c in columns if c.is_lacking) or 'FALSE'}, "
+            f"array_remove(array({', '.join(lacking) or '0'}), -1), NULL) AS lacking",
+            f"{self._fault(columns)} AS fault",
+            *shape.values,
+        )
+
+    @property
+    def _wires(self) -> dict[str, T.DataType]:
+        wires = {name: codec.wire for name, codec in self.layout.fields.items()}
+        if self.layout.is_document:
+            return {_BEFORE: T.StringType(), _AFTER: T.StringType()}
+        if not self.layout.is_envelope:
+            return wires
+        old = [(name, wire) for name, wire in wires.items() if self._is_old_read(name)]
+        return {_BEFORE: struct_type(old or [(CORRUPT, T.StringType())]), _AFTER: struct_type(list(wires.items()))}
+
+    def _is_old_read(self, name: str) -> bool:
+        return self.keeps_old_rows or not self.shape.key or self.shape.is_key(name)
+
+    @property
+    def _is_misspelt(self) -> str:
+        """Whether bare JSON has a struct's field only in another letter case."""
+        nested = {name for codec in self.layout.fields.values() for name in _nested_names(codec.type)}
+        texts = [] if self.layout.schema or self.layout.is_document else [json.dumps(name) for name in sorted(nested)]
+        lowered = "lower(CAST(value AS STRING))"
+        tests = (
+            f"(NOT contains(value, {literal(t)}) AND contains({lowered}, {literal(t.lower() + ':')}))" for t in texts
+        )
+        return " OR ".join(tests) or "FALSE"
+
+    def _lacks_image(self, side: str) -> str:
+        return f"(body.{side} IS NULL)" if self.layout.is_envelope and self.layout.has(side) else "TRUE"
+
+    def _halves(self) -> str:
+        """An update also deletes its old row where there is no key, or where it changes a key that Kafka lacks."""
+        layout = self.layout
+        if self.all_have_keys or layout.is_document or not layout.is_envelope or not layout.has(_BEFORE):
+            return "1"
+        splits = "said = 'u' AND body.before IS NOT NULL"
+        if self.shape.key:
+            names = [name for name in layout.fields if self.shape.is_key(name)]
+            old, new = (", ".join(f"body.{quote(side, name)}" for name in names) for side in (_BEFORE, _AFTER))
+            splits += f" AND NOT {self._has_whole_key} AND to_json(struct({old})) <> to_json(struct({new}))"
+        return f"explode(IF({splits}, array(0, 1), array(1)))"
+
+    @property
+    def _has_whole_key(self) -> str:
+        return f"(key_frame IN ({', '.join(map(literal, self.keys)) or literal('')}))"
+
+    def _field(self, column: str) -> str | None:
+        """The field that gives a column its values. One of another kind gives none."""
+        name = None if self.layout.fault else self.layout.find(field_of(column))
+        own = self.layout.kinds.get(name or "", kinds.UNSTATED)
+        return name if kinds.keeps_values(own, self.shape.kinds.get(column, kinds.UNSTATED)) else None
+
+    def _column(self, number: int, column: T.StructField) -> _Column:
+        shape, type, is_key = self.shape, column.dataType, self.shape.is_key(column.name)
+        is_held, own = column.name.startswith(HELD), f"c{number}"
+        value, failed, is_lacking = f"CAST(NULL AS {ddl(type)})", "FALSE", None
+        if name := self._field(column.name):
+            codec, plain = self.layout.fields[name], type.elementType if is_held else type  # type: ignore[attr-defined]
+            wire = self._wire(name, codec)
+            value, is_null = f"try_cast({codec.value(wire)} AS {ddl(plain)})", f"{own} IS NULL"
+            if is_held:
+                value = f"IF({shape.since.get(column.name, 'TRUE')}, array({value}), NULL)"
+                is_null = f"{own} IS NOT NULL AND get({own}, 0) IS NULL"
+            if self.reading.format == "debezium" and shape.key and not is_key and not self.layout.is_document:
+                is_lacking = is_placeholder(wire, codec.wire, self.reading.unavailable_value)
+            if (codec.decode or codec.type != plain) and not column.name.startswith(FORMER):
+                is_used = "TRUE" if is_key or not shape.key else "NOT goes"
+                is_real = f"NOT coalesce({is_lacking or 'FALSE'}, FALSE)"
+                failed = f"{is_null} AND {is_used} AND {codec.is_present(wire)} AND {is_real}"
+            if is_key and codec.rounds:
+                failed += f" OR {codec.rounds(wire)}"
+        for position, layout in enumerate(self.keys.values() if is_key else ()):
+            field = layout.find(column.name) or ""
+            codec, part = layout.fields[field], f"key{position}.{quote(field)}"
+            is_taken = f"key{position} IS NOT NULL" + " AND said IN ('d', 'x')" * bool(name)
+            value = f"IF({is_taken}, try_cast({codec.value(part)} AS {ddl(type)}), {value})"
+            is_lost = f"{own} IS NULL" + (f" OR {codec.rounds(part)}" if codec.rounds else "")
+            failed += f" OR ({is_taken} AND {codec.is_present(part)} AND ({is_lost}))"
+        return _Column(value, failed, is_lacking and f"(NOT goes AND {is_lacking})")
+
+    def _wire(self, name: str, codec: Codec) -> str:
+        layout = self.layout
+        if layout.is_document or not layout.is_envelope:
+            return f"body.{_AFTER if layout.is_document else quote(name)}"
+        old, new = (f"body.{quote(side, name)}" if layout.has(side) else "NULL" for side in (_BEFORE, _AFTER))
+        if self.shape.key:
+            return f"IF(goes, {old}, {new})" if self._is_old_read(name) else new
+        is_kept = is_placeholder(new, codec.wire, self.reading.unavailable_value) or "FALSE"
+        return f"IF(goes OR (said = 'u' AND {is_kept}), {old}, {new})"
+
+    def _fault(self, columns: Sequence[_Column]) -> str:
+        arms = (f"WHEN {test} THEN {'NULL' if why is None else literal(why)}" for test, why in self._tests(columns))
+        return f"CASE {' '.join(arms)} END"
+
+    def _tests(self, columns: Sequence[_Column]) -> Iterator[tuple[str, str | None]]:
+        """The first that is true gives the fault, or says that there is none."""
+        layout, shape, keys = self.layout, self.shape, [f"key{number}" for number in range(len(self.keys))]
+        has_key = f"({' OR '.join(f'{key} IS NOT NULL' for key in keys) or 'FALSE'})"
+        if layout.fault:
+            yield "TRUE", layout.fault
+        for key, own in zip(keys, self.keys.values(), strict=True):
+            if not own.avro:
+                is_taken = "said IN ('d', 'x')" if all(map(self._field, shape.key)) else "TRUE"
+                yield (
+                    f"{is_taken} AND {key}.{CORRUPT} IS NOT NULL",
+                    "its key does not have the types of the key's columns",
+                )
+        yield f"said = 'x' AND has_key AND NOT {has_key}", "it is a tombstone whose key lacks a key column"
+        is_whole = "TRUE" if layout.avro else f"body.{CORRUPT} IS NULL"
+        yield f"NOT said <=> 'x' AND (body IS NULL OR NOT {is_whole})", "it is not valid, or a field has another type"
+        yield (
+            "NOT coalesce(said IN ('r', 'c', 'u', 'd', 't', 'm'), FALSE) AND value_frame <> 'none'",
+            "it has no known op",
+        )
+        yield "said IN ('t', 'm') OR is_outdated", None
+        if layout.is_envelope:
+            old = self._lacks_image(_BEFORE)
+            yield f"{_HAS_ROW} AND {self._lacks_image(_AFTER)}", "it has no new row"
+            if shape.key:
+                yield f"said = 'd' AND {old} AND NOT {has_key}", "it has neither a key nor an old row"
+                yield f"said = 'u' AND {old} AND has_key AND NOT {self._has_whole_key}", _NO_OLD_KEY
+            else:
+                yield f"said IN ('u', 'd') AND {old}", _NO_OLD_ROW
+        absent = [name for name in shape.schema.names if not is_hidden(name) and not self._field(name)]
+        if keys_absent := [name for name in absent if shape.is_key(name)]:
+            yield f"said <> 'x' AND NOT {has_key}", f"it lacks {', '.join(keys_absent)}, of the key"
+        if (absent := [name for name in absent if name not in keys_absent]) and self.reading.format == "debezium":
+            if layout.schema is None:
+                yield f"{_HAS_ROW} AND NOT is_misspelt", f"it has no field {absent[0]}, which `schema` names"
+            elif shape.key:
+                yield f"{_HAS_ROW} AND {shape.is_older}", f"it is from before {absent[0]} came or changed type"
+        yield "is_misspelt", "a field of one of its structs is in another letter case than in `schema`"
+        for own_field, column in zip(shape.schema.fields, columns, strict=True):
+            yield (
+                column.failed,
+                _unreadable(own_field, is_bare=layout.schema is None, is_key=shape.is_key(own_field.name)),
+            )
+        if (layout.schema is None or layout.avro) and not (layout.is_envelope and not shape.key):
+            is_empty = " AND ".join(f"{value} IS NULL" for value in shape.values)
+            yield f"said <> 'x' AND {is_empty}", "it has none of the source's columns"
+
+
+def _unreadable(column: T.StructField, *, is_bare: bool, is_key: bool) -> str:
+    type = ddl(column.dataType.elementType if column.name.startswith(HELD) else column.dataType)  # type: ignore[attr-defined]
+    why = f"its {field_of(column.name)} cannot be read as {type} in just one way" + " that keeps every digit" * is_key
+    return why + ": a count since 1970 needs time_unit" * (is_bare and "TIMESTAMP" in type)
+
+
+def _parsed_key(layout: Layout) -> str:
+    wires, body = {name: codec.wire for name, codec in layout.fields.items()}, "key"
+    if layout.schema is None and layout.names is None and len(wires) == 1:
+        # A plain producer's key is often just the value.
+        ((name, wire),) = wires.items()
+        text, opening = "CAST(key AS STRING)", literal("{" + json.dumps(name) + ":")
+        is_json = f"startswith({text}, '\"')" if wire == T.StringType() else f"try_parse_json({text}) IS NOT NULL"
+        either = f"IF({is_json}, concat({opening}, {text}, '}}'), to_json(map({literal(name)}, {text})))"
+        body = f"IF(startswith(ltrim({text}), '{{'), {text}, {either})"
+    return layout.parse(body, wires)
+
+
+def _nested_names(type: T.DataType) -> Iterator[str]:
+    match type:
+        case T.StructType():
+            for field in type.fields:
+                yield from (field.name, *_nested_names(field.dataType))
+        case T.ArrayType():
+            yield from _nested_names(type.elementType)
+        case T.MapType():
+            yield from _nested_names(type.valueType)

@@ -1,41 +1,74 @@
 """Telling a message's body from its schema, before either is parsed.
 
 Keys and values each get a *frame*: `none`, `bare` JSON, an `envelope` of bare JSON, `json:HASH` of the schema
-that wraps it, `avro:ID`, a `heartbeat`, or `garbled`. Messages of one frame are parsed in one way.
+that wraps it, `avro:ID`, a `heartbeat`, or `garbled`. Messages of one frame are parsed in one way. `named` then tells
+bare JSON apart by its fields, and finds MongoDB's `document`.
 
-No expression here takes a lambda, which Spark would interpret row by row. Together they come close to the longest
-method that the JVM compiles, so none is repeated.
+No expression of `framed` takes a lambda, which Spark would interpret row by row. Together they come close to the
+longest method that the JVM compiles, so none is repeated.
 """
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+
 from pyspark.sql import DataFrame
 
+from cdc.spelling import literal
+
 NONE, BARE, ENVELOPE, GARBLED, JSON, AVRO = "none", "bare", "envelope", "garbled", "json:", "avro:"
-HEARTBEAT = "heartbeat"
+HEARTBEAT, DOCUMENT = "heartbeat", "document"
+KAFKA = (
+    "partition",
+    "offset",
+    "unix_millis(timestamp) AS sent_at",
+    "coalesce(array_contains(headers.key, '__debezium.newkey'), FALSE) AS is_rekeyed",
+    "crc32(get(headers.value, CAST(array_position(headers.key, '__debezium.context.runId') AS INT) - 1)) AS run",
+)
 
 _OPENING, _PAYLOAD = b'{"schema":{', ',"payload":'
 _HEARTBEAT = r"""r'^\s*\{\s*"ts_ms"\s*:\s*\d+\s*\}\s*$'"""
-_NEW_KEY, _RUN = "__debezium.newkey", "__debezium.context.runId"
+_MONGODB = r"""r'"connector"\s*:\s*"mongodb"'"""
 
 
 def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = False) -> DataFrame:
     """Each message with `key`, `value`, and `key_frame`, `key_schema`, `value_frame` and `value_schema`."""
-    rows = messages.selectExpr(
-        "partition",
-        "offset",
-        "unix_millis(timestamp) AS sent_at",
-        "key",
-        "value",
-        f"coalesce(array_contains(headers.key, '{_NEW_KEY}'), FALSE) AS is_rekeyed",
-        f"crc32(get(headers.value, CAST(array_position(headers.key, '{_RUN}') AS INT) - 1)) AS run",
-    )
+    rows = messages.selectExpr(*KAFKA, "key", "value")
     parts = ["contains(value, '\"before\"')", "contains(value, '\"after\"')"]
     images = " AND ".join(parts) if has_op_column else " OR ".join([*parts, "contains(value, '\"source\"')"])
     is_envelope = f"contains(value, '\"op\"') AND ({images})" if has_envelopes else "FALSE"
     is_heartbeat = f"length(value) < 40 AND CAST(value AS STRING) RLIKE {_HEARTBEAT}"
     plain = f"CASE WHEN {is_envelope} THEN '{ENVELOPE}' WHEN {is_heartbeat} THEN '{HEARTBEAT}' ELSE '{BARE}' END"
     return _split(_split(rows, "key", f"'{BARE}'"), "value", plain)
+
+
+def named(rows: DataFrame, declared: Sequence[str] | None) -> DataFrame:
+    """With its row's field names after each frame of bare JSON. Given `declared`, only their other spellings."""
+
+    def names(text: str) -> str:
+        found = f"json_object_keys({text})"
+        if declared is None:
+            return f"to_json({found})"
+        spellings = ", ".join(f"{literal(name.lower())}, {literal(name)}" for name in declared) or "'', ''"
+        others = f"filter({found}, k -> NOT array_contains({found}, map({spellings})[lower(k)]))"
+        return f"nullif(to_json({others}), '[]')"
+
+    key, value = "CAST(key AS STRING)", "CAST(value AS STRING)"
+    image = f"coalesce({', '.join(names(f'get_json_object({value}, {side!r})') for side in ('$.after', '$.before'))})"
+    own = f"IF({value} RLIKE {_MONGODB}, '{DOCUMENT}', concat_ws('', value_frame, {image}))"
+    return rows.selectExpr(
+        "* EXCEPT (key_frame, value_frame)",
+        f"IF(key_frame = '{BARE}', concat_ws('', key_frame, {names(key)}), key_frame) AS key_frame",
+        f"CASE value_frame WHEN '{BARE}' THEN concat_ws('', value_frame, {names(value)}) "
+        f"WHEN '{ENVELOPE}' THEN {own} ELSE value_frame END AS value_frame",
+    )
+
+
+def parts_of(frame: str) -> tuple[str, list[str] | None]:
+    """A frame without its field names, and those."""
+    plain, mark, rest = frame.partition("[")
+    return plain, json.loads(mark + rest) if mark else None
 
 
 def _split(rows: DataFrame, side: str, plain: str) -> DataFrame:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyspark.sql import types as T
 
-from cdc.messages import connect, declared
+from cdc.messages import connect, declared, documents, kinds
 from cdc.messages.avro import AvroSchema
 from cdc.messages.codecs import Codec, ddl, struct_type
 from cdc.messages.reading import Reading
 from cdc.spelling import literal
 
 CORRUPT = "_st_corrupt"
+OF_A_FILE = "streamer.File"
+"""The name of the schema in which a file's records are sent."""
 
 # What Debezium's flattening can add to a row, by its place in an envelope.
 _ADDED = ("op", "deleted", "lsn", "sequence", "file", "pos", "row", "snapshot", "ts_ms", "ts_us", "ts_ns", "txid")
 _ALSO_ADDED = ("table", "db", "schema", "name", "connector", "version", "server_id", "gtid", "xmin")
+_OF_OTHER_LOGS = ("commit_lsn", "change_lsn", "event_serial_no", "scn", "commit_scn", "rs_id", "ssn")
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,22 @@ class Layout:
     is_envelope: bool = False
     schema: Mapping[str, Any] | None = None
     """The Connect schema of the whole message, if it has one."""
-    defaults: dict[str, str] = field(default_factory=dict)
-    """The SQL of the value that the source gave to the rows that it had when a field was added."""
     avro: str | None = None
     fault: str | None = None
+    names: tuple[str, ...] | None = None
+    """All its fields, kept or not, if each message has just these."""
+    kinds: dict[str, str] = field(default_factory=dict)
+    preset: frozenset[str] = frozenset()
+    """The fields that have a default, or cannot be NULL."""
+    is_document: bool = False
+
+    @property
+    def is_of_a_file(self) -> bool:
+        return self.schema is not None and self.schema.get("name") == OF_A_FILE
+
+    def find(self, column: str) -> str | None:
+        """Its own spelling of a kept field."""
+        return next((name for name in self.fields if name.lower() == column.lower()), None)
 
     def parse(self, body: str, wanted: Mapping[str, T.DataType]) -> str:
         """The SQL of a struct with the wanted fields. In Avro it has those of the schema, whatever is wanted."""
@@ -54,29 +68,45 @@ def from_schema(schema: Mapping[str, Any] | AvroSchema, reading: Reading, types:
     given = {column.name.lower(): column.dataType for column in types.fields}
     try:
         image = _child(whole, "after") or _child(whole, "before")
-        is_envelope = bool(reading.format == "debezium" and _child(whole, "op") and image and "fields" in image)
-        fields, defaults = {}, {}
-        for part in (image if image and is_envelope else whole)["fields"]:
-            name = part["field"]
-            if reading.keeps(name) and (is_envelope or name.lower() in given or not is_added(name)):
-                codec = connect.codec_of(part, is_json=avro is None)
-                fields[name] = codec = connect.retyped(codec, given.get(name.lower(), codec.type), reading)
-                if part.get("default") is not None:
-                    text, wire = json.dumps({"v": part["default"]}), struct_type([("v", codec.wire)])
-                    defaults[name] = codec.value(f"from_json({literal(text)}, {literal(ddl(wire))}).v")
+        has_op = reading.format == "debezium" and _child(whole, "op") is not None
+        if has_op and image and image["type"] == "string" and _child(whole, "source", "collection"):
+            return replace(of_documents(types, reading), schema=whole, avro=avro)
+        is_envelope = bool(has_op and image and "fields" in image)
+        parts = {part["field"]: part for part in (image if image and is_envelope else whole)["fields"]}
+        names = tuple(name for name in parts if is_envelope or name.lower() in given or not is_added(name))
+        fields, own = {}, {}
+        for name in filter(reading.keeps, names):
+            codec = connect.codec_of(parts[name], is_json=avro is None)
+            own[name] = kinds.kind_of(codec.type, parts[name].get("name") or "")
+            fields[name] = connect.retyped(codec, given.get(name.lower(), codec.type), reading)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         return Layout(fault=f"its schema is not that of a record that Kafka Connect could send ({error!r})")
-    return Layout(fields, is_envelope, whole, defaults, avro)
+    preset = (name for name, part in parts.items() if part.get("default") is not None or part.get("optional") is False)
+    return Layout(fields, is_envelope, whole, avro, names=names, kinds=own, preset=frozenset(preset))
 
 
-def from_types(types: T.StructType, reading: Reading, *, is_envelope: bool) -> Layout:
-    kept = [column for column in types.fields if reading.keeps(column.name)]
-    return Layout({column.name: declared.codec_of(column.dataType, reading) for column in kept}, is_envelope)
+def from_types(types: T.StructType, reading: Reading, seen: Sequence[str] | None, *, is_envelope: bool) -> Layout:
+    """`seen` are the messages' own names for their fields. Debezium sends every field, and others leave out NULLs."""
+    is_whole, fields = seen is not None and reading.format == "debezium", {}
+    spelled = {name.lower(): name for name in seen or ()}
+    for column in (own for own in types.fields if reading.keeps(own.name)):
+        if (lower := column.name.lower()) in spelled or not is_whole:
+            name = column.name if column.name in (seen or ()) else spelled.get(lower, column.name)
+            fields[name] = declared.codec_of(column.dataType, reading, name)
+    names = tuple(name for name in seen or () if is_envelope or name in fields or not is_added(name))
+    return Layout(fields, is_envelope, names=names if is_whole else None)
+
+
+def of_documents(types: T.StructType, reading: Reading) -> Layout:
+    stated = tuple(name for name in types.names if name.lower() != documents.KEY)
+    return Layout(documents.fields_of(types, reading), True, names=stated or (documents.WHOLE,), is_document=True)
 
 
 def is_added(name: str) -> bool:
     rest = name.lower().removeprefix("__")
-    return name.startswith("__") and (rest in _ADDED + _ALSO_ADDED or rest.startswith(("source_", "transaction_")))
+    return name.startswith("__") and (
+        rest in _ADDED + _ALSO_ADDED + _OF_OTHER_LOGS or rest.startswith(("source_", "transaction_"))
+    )
 
 
 def _child(schema: Mapping[str, Any] | None, *path: str) -> Mapping[str, Any] | None:

@@ -1,9 +1,9 @@
 """Where an event stands in its database's log, as three numbers that sort in the order of commits.
 
 PostgreSQL: the LSN of the commit before it, then its own. Its own alone would not do, since transactions interleave.
-MySQL: the binary log's number and the offset there, then the row. A compressed transaction has one offset, and counts
-rows anew in each statement, so there the row is left out. Debezium's own count of events starts again at a restart.
-With neither, all are zero, and Kafka's order holds.
+MySQL: the binary log's number and the offset there. Several statements can share one, and each counts its rows anew.
+SQL Server and Oracle: the LSN or the SCN of its commit. Among events of one position, Kafka's order holds.
+With none of these, all are zero.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ NOWHERE: Position = (0, 0, 0)
 TYPE = "STRUCT<commit: BIGINT, place: BIGINT, row: BIGINT>"
 
 
-def of_event(source: Callable[[str], str], *, counts_rows: bool) -> str:
+def of_event(source: Callable[[str], str]) -> str:
     """`source` gives the SQL of a field of the event's source block."""
 
     def sequence(part: int) -> str:
@@ -25,10 +25,15 @@ def of_event(source: Callable[[str], str], *, counts_rows: bool) -> str:
 
     lsn = f"coalesce({sequence(2)}, {source('lsn')})"
     binlog = f"shiftleft(try_cast(substring_index({source('file')}, '.', -1) AS BIGINT), 40) + {source('pos')}"
-    row = f"coalesce({source('row')}, 0)" if counts_rows else "0"
+    scn = f"try_cast(coalesce({source('commit_scn')}, {source('scn')}) AS BIGINT)"
     # Until its first commit, a connector knows of none before. An event's own LSN then sorts just as well.
-    parts = f"coalesce({sequence(1)}, {lsn}, 0)", f"coalesce({lsn}, {binlog}, 0)", row
-    return f"CAST(struct({', '.join(parts)}) AS {TYPE})"
+    usual = f"struct(coalesce({sequence(1)}, {lsn}, 0), coalesce({lsn}, {binlog}, {scn}, 0), 0)"
+    text = source("commit_lsn")
+    block, slot = (
+        f"CAST(conv({part}, 16, -10) AS BIGINT)" for part in (f"replace(left({text}, 17), ':')", f"right({text}, 4)")
+    )
+    own = f"CAST(struct({block}, {block}, {slot}) AS {TYPE})"
+    return f"IF({text} RLIKE '^[0-7][0-9a-f]{{7}}:[0-9a-f]{{8}}:[0-9a-f]{{4}}$', {own}, CAST({usual} AS {TYPE}))"
 
 
 def literal(position: Position) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 
 def _names(value: object) -> object:
@@ -15,6 +16,21 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _units(value: object) -> object:
+    if isinstance(value, str) and "=" in value:
+        value = dict(part.rpartition("=")[::2] for part in value.split(","))
+    return {name.strip(): _lower(unit) for name, unit in value.items()} if isinstance(value, Mapping) else _lower(value)
+
+
+def _fills(value: object) -> object:
+    if isinstance(value, str) and "=" in value:
+        value = dict([value.partition("=")[::2]])
+    if not isinstance(value, Mapping):
+        return value
+    return {name.strip(): "NULL" if sql is None else str(sql) for name, sql in value.items()}
+
+
+Unit = Literal["s", "ms", "us", "ns"]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 AnyCase = BeforeValidator(_lower)
 
@@ -26,11 +42,17 @@ class Choice(BaseModel):
 
     columns: Names | None = None
     exclude_columns: Names = ()
+    """A question mark follows the name of one that the source need not have."""
 
     def keeps(self, field: str) -> bool:
         name = field.lower()
         is_listed = self.columns is None or name in map(str.lower, self.columns) or name.startswith("_st_")
-        return is_listed and name not in map(str.lower, self.exclude_columns)
+        return is_listed and name not in (own.lower().removesuffix("?") for own in self.exclude_columns)
+
+    def absent_from(self, fields: Iterable[str]) -> list[str]:
+        """The names to leave out that are none of these."""
+        known = set(map(str.lower, fields))
+        return [name for name in self.exclude_columns if name.lower() not in known and not name.endswith("?")]
 
     @property
     def leaves_out(self) -> bool:
@@ -44,6 +66,19 @@ class Reading(Choice):
     schema_registry: str | None = None
     decimal_mode: Annotated[Literal["precise", "string", "double"] | None, AnyCase] = None
     binary_mode: Annotated[Literal["bytes", "base64", "base64-url-safe", "hex"], AnyCase] = "bytes"
-    time_unit: Annotated[Literal["s", "ms", "us", "ns"] | None, AnyCase] = None
-    compressed_binlog: bool = False
+    time_unit: Annotated[Unit | dict[str, Unit] | None, BeforeValidator(_units)] = None
     unavailable_value: str = "__debezium_unavailable_value"
+    fills: Annotated[dict[str, str], BeforeValidator(_fills)] = {}
+    """By column, the SQL of its value in the rows from before it came or changed type. Each is used once."""
+    new_columns_are_null: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired(cls, given: object) -> object:
+        """Catalogs of format 1 have an option for what now always holds."""
+        return {k: v for k, v in given.items() if k != "compressed_binlog"} if isinstance(given, dict) else given
+
+    def unit_of(self, column: str) -> Unit | None:
+        if not isinstance(self.time_unit, dict):
+            return self.time_unit
+        return next((unit for name, unit in self.time_unit.items() if name.lower() == column.lower()), None)

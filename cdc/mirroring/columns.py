@@ -1,112 +1,261 @@
-"""A mirror's columns, as the schemas of its messages change."""
+"""A mirror's columns, as the schemas of its messages change.
+
+A database sends no event for the rows that a new column or a new type changes, and a schema's default does not tell
+what they hold. So such a column is held until each of those rows has come again, or the user states a fill.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pyspark.sql import types as T
 
+from cdc.kafka.broker import Offsets
 from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.decoder import Frames
+from cdc.messages.kinds import UNSTATED, keeps_values, kind_of, wider
 from cdc.messages.layouts import Layout
+from cdc.messages.positions import NOWHERE
 from cdc.messages.reading import Reading
-from cdc.mirroring.progress import Progress
+from cdc.messages.shape import FORMER, HELD, field_of, is_hidden
+from cdc.mirroring.progress import Progress, Withheld
+from cdc.mirroring.runs import Order, Run
+from cdc.spelling import quote
 
-_DIGITS = {T.ByteType(): 3, T.ShortType(): 5, T.IntegerType(): 10, T.LongType(): 19}
-_WIDER = {
-    (T.FloatType(), T.DoubleType()),
-    (T.DateType(), T.TimestampNTZType()),
-    *((small, T.DoubleType()) for small in (T.ByteType(), T.ShortType(), T.IntegerType())),
-}
+
+class Misfit(Exception):
+    """The mirror cannot follow a schema. The text says why."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    stored: T.StructType
+    has_rows: bool
+    progress: Progress
+    reading: Reading
+    declared: T.StructType
+    key: tuple[str, ...]
+    key_only: Mapping[str, T.DataType]
+    """The key's columns that no row has."""
+    ends: Offsets
 
 
 @dataclass
 class Evolution:
-    """`refused` is the first frame that the mirror cannot follow, and why. Those after it are not looked at."""
+    """`values` has the SQL of a column over the stored rows, where it is not just its own value, or NULL if new."""
 
-    columns: dict[str, T.DataType]
     progress: Progress
-    refused: tuple[str, str] | None = None
-    filled: list[str] = field(default_factory=list)
+    columns: dict[str, T.DataType] = field(default_factory=dict)
+    values: dict[str, str] = field(default_factory=dict)
+    since: dict[str, Order] = field(default_factory=dict)
 
     @property
     def schema(self) -> T.StructType:
         return struct_type(list(self.columns.items()))
 
 
-def evolve(
-    stored: T.StructType, declared: T.StructType, reading: Reading, survey: Frames, progress: Progress
-) -> Evolution:
-    """The user's declarations come first, and then each schema that is new."""
-    evolution = Evolution({own.name: own.dataType for own in stored.fields if reading.keeps(own.name)}, progress)
-    carried = [name for layout in survey.values.values() if layout.schema for name in layout.fields]
-    given = {own.name.lower(): own for own in declared.fields if reading.keeps(own.name)}
-    if not carried or set(map(str.lower, carried)) <= given.keys() or evolution.columns:
-        for own in given.values():
-            evolution.columns[_spelled(evolution, own.name)] = own.dataType
-    for frame, layout in survey.values.items():
-        if layout.schema and frame not in progress.frames:
-            if why := _obstacle(evolution, layout, reading):
-                evolution.refused = frame, why
-                break
-            _follow(evolution, frame, layout)
-        elif layout.schema:
-            # A column that was left out may be wanted again.
-            for name, codec in layout.fields.items():
-                old = evolution.columns.get(column := _spelled(evolution, name), codec.type)
-                evolution.columns[column] = wider(old, codec.type) or old
+@dataclass
+class _Trace:
+    """One column through some schemas. If it `is_broken`, stored rows and events up to `since` lack its value."""
+
+    kind: str | None
+    type: T.DataType | None
+    is_broken: bool
+    is_retyped: bool = False
+    since: Order | None = None
+
+
+def pending_fills(reading: Reading, progress: Progress) -> dict[str, str]:
+    """By the column's name in lower case."""
+    return {name.lower(): sql for name, sql in reading.fills.items() if progress.filled.get(name.lower()) != sql}
+
+
+def evolve(situation: Situation, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
+    """`runs` has the frames whose schemas the source has had since the mirror's last event."""
+    frames = sorted(runs, key=lambda frame: runs[frame].last)
+    if situation.reading.format == "json" or not frames or all(layouts[frame].is_of_a_file for frame in frames):
+        return _grown(situation, {frame: layouts[frame] for frame in frames})
+    return _Succession(situation, [(layouts[frame], runs[frame]) for frame in frames]).follow(frames[-1])
+
+
+def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str]) -> Evolution:
+    """With some held columns shown. `fills` has the SQL of each where it is not known, over the former columns."""
+    still = {name: own for name, own in progress.withheld.items() if name not in fills}
+    evolution, kinds = Evolution(progress), dict(progress.kinds)
+    for own in stored.fields:
+        if own.name.startswith(HELD) and (name := field_of(own.name)) in fills:
+            evolution.columns[name] = type = own.dataType.elementType  # type: ignore[attr-defined]
+            filled = f"CAST(({fills[name]}\n) AS {ddl(type)})"
+            evolution.values[name] = f"IF({quote(own.name)} IS NULL, {filled}, get({quote(own.name)}, 0))"
+            kinds[name] = kinds.pop(own.name, UNSTATED)
+        elif still or not own.name.startswith(FORMER):
+            evolution.columns[own.name] = own.dataType
+    evolution.progress = progress.changed(withheld=still, kinds=kinds)
     return evolution
 
 
-def wider(one: T.DataType, other: T.DataType) -> T.DataType | None:
-    """The narrowest type that holds every value of both, if there is one."""
-    # A stored struct's fields may carry Delta's metadata.
-    if ddl(one) == ddl(other) or (other, one) in _WIDER:
-        return one
-    if (one, other) in _WIDER:
-        return other
-    if one in _DIGITS and other in _DIGITS:
-        return max(one, other, key=lambda type: _DIGITS[type])  # type: ignore[index]
-    if isinstance(one, T.ArrayType) and isinstance(other, T.ArrayType):
-        return (item := wider(one.elementType, other.elementType)) and T.ArrayType(item)
-    sizes = [size for type in (one, other) if (size := _size(type))]
-    whole, places = (max(size[part] for size in sizes) if len(sizes) == 2 else 39 for part in (0, 1))
-    return T.DecimalType(whole + places, places) if whole + places <= 38 else None
+def _kept(situation: Situation) -> dict[str, T.DataType]:
+    return {own.name: own.dataType for own in situation.stored.fields if situation.reading.keeps(field_of(own.name))}
 
 
-def _size(type: T.DataType) -> tuple[int, int] | None:
-    if isinstance(type, T.DecimalType):
-        return type.precision - type.scale, type.scale
-    return next(((digits, 0) for known, digits in _DIGITS.items() if known == type), None)
+def _given(situation: Situation) -> dict[str, T.StructField]:
+    return {own.name.lower(): own for own in situation.declared.fields if situation.reading.keeps(own.name)}
 
 
-def _obstacle(evolution: Evolution, layout: Layout, reading: Reading) -> str | None:
-    own = {name.lower() for name in layout.fields}
-    if len(own) < len(layout.fields):
-        return "two of its columns differ only in letter case"
-    dropped = [name for name in evolution.progress.carried if name.lower() not in own and reading.keeps(name)]
-    if dropped and reading.format == "debezium":
-        return f"it no longer has {', '.join(dropped)}"
-    for name, codec in layout.fields.items():
-        if wider(old := evolution.columns.get(_spelled(evolution, name), codec.type), codec.type) is None:
-            return f"{name} was {ddl(old)}, and is now {ddl(codec.type)}"
-    return None
+def _grown(situation: Situation, layouts: Mapping[str, Layout]) -> Evolution:
+    """Where no database stands behind the records, a field that one lacks is NULL."""
+    progress, columns, given, reading = situation.progress, _kept(situation), _given(situation), situation.reading
 
+    def spelled(name: str) -> str:
+        return next((column for column in columns if column.lower() == name.lower()), name)
 
-def _follow(evolution: Evolution, frame: str, layout: Layout) -> None:
-    progress, fills = evolution.progress, {}
-    for name, codec in layout.fields.items():
-        column = _spelled(evolution, name)
-        if progress.frames and column not in progress.carried and name in layout.defaults:
-            # A database gives a new column's default to the rows that it has, and sends no event for them.
-            fills[column] = layout.defaults[name]
-        evolution.columns[column] = wider(evolution.columns.get(column, codec.type), codec.type) or codec.type
-    carried = dict.fromkeys([*progress.carried, *(_spelled(evolution, name) for name in layout.fields)])
-    evolution.filled += fills
-    evolution.progress = progress.changed(
-        frames=(*progress.frames, frame), carried=tuple(carried), fills=progress.fills | fills
+    carried = {name.lower() for layout in layouts.values() for name in layout.fields}
+    takes_all = (reading.format == "json" and bool(columns)) or (not columns and carried <= given.keys())
+    columns |= {spelled(o.name): o.dataType for o in given.values() if takes_all or spelled(o.name) in columns}
+    for frame, layout in layouts.items():
+        if reading.format == "debezium" and (lost := [name for name in columns if not layout.find(name)]):
+            raise Misfit(f"it no longer has {', '.join(map(field_of, lost))}")
+        for name, codec in layout.fields.items():
+            old = columns.get(spelled(name), codec.type)
+            if (type := wider(old, codec.type)) is None:
+                raise Misfit(f"{name} was {ddl(old)}, and is now {ddl(codec.type)}")
+            columns[spelled(name)] = type
+        progress = progress.changed(frame=frame, fields=layout.names or ())
+    withheld = {name: own for name, own in progress.withheld.items() if HELD + name in columns}
+    columns = {name: type for name, type in columns.items() if withheld or not name.startswith(FORMER)}
+    return Evolution(
+        progress.changed(withheld=withheld, untyped=tuple(filter(reading.keeps, progress.untyped))), columns
     )
 
 
-def _spelled(evolution: Evolution, name: str) -> str:
-    return next((column for column in evolution.columns if column.lower() == name.lower()), name)
+class _Succession:
+    def __init__(self, situation: Situation, steps: list[tuple[Layout, Run]]) -> None:
+        self._situation, self._steps, self._last = situation, steps, steps[-1][0]
+        self._old, self._given, self._progress = _kept(situation), _given(situation), situation.progress
+        self._evolution = Evolution(self._progress)
+        self._kinds: dict[str, str] = {}
+        self._withheld: dict[str, Withheld] = {}
+        self._filled = dict(self._progress.filled)
+        self._lost: list[str] = []
+        """The shown columns whose values go."""
+        self._has_broken = False
+
+    def follow(self, frame: str) -> Evolution:
+        situation, last, evolution, progress = self._situation, self._last, self._evolution, self._progress
+        self._check()
+        stored = {field_of(name).lower(): name for name in self._old if not name.startswith(FORMER)}
+        for lower, column in stored.items():
+            if column in situation.key and not last.find(lower) and lower in map(str.lower, situation.key_only):
+                evolution.columns[column] = self._old[column]
+            elif last.find(lower):
+                self._place(field_of(column), column)
+            elif lower in map(str.lower, situation.key):
+                raise Misfit(f"it no longer has {column}, of the key")
+            elif not is_hidden(column):
+                self._lost.append(column)
+        declared = {lower: own.name for lower, own in self._given.items() if last.schema is None}
+        for name in (name for name in last.fields if name.lower() not in stored):
+            self._place(declared.get(name.lower(), name), None)
+        own = {name: type for name, type in situation.key_only.items() if name.lower() not in stored}
+        evolution.columns = own | evolution.columns
+        self._keep_formers()
+        evolution.progress = progress.changed(
+            frame=frame,
+            changed_at=self._changed_at(frame),
+            fields=last.names or (),
+            kinds=self._kinds,
+            withheld=self._withheld,
+            filled=self._filled,
+            untyped=self._untyped(),
+            unsent=tuple(o.name for o in self._given.values() if not (last.find(o.name) or self._is_in_key(o.name))),
+        )
+        return evolution
+
+    def _is_in_key(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self._situation.key)
+
+    def _check(self) -> None:
+        reading, names, was = self._situation.reading, self._last.names or (), self._progress.fields
+        if len({name.lower() for name in self._last.fields}) < len(self._last.fields):
+            raise Misfit("two of its columns differ only in letter case")
+        went = [name for name in reading.absent_from(names) if name.lower() in map(str.lower, was)]
+        if went and (came := [name for name in self._last.fields if name.lower() not in map(str.lower, was)]):
+            raise Misfit(f"{went[0]} may have been renamed to {came[0]}, so exclude_columns must drop the old name")
+
+    def _trace(self, name: str, column: str | None) -> _Trace:
+        trace, previous = _Trace(None, None, True), None
+        if column and (not is_hidden(column) or name in self._progress.withheld):
+            type = self._old[column].elementType if is_hidden(column) else self._old[column]  # type: ignore[attr-defined]
+            unknown = UNSTATED if name.lower() in self._given else kind_of(type, None)
+            trace = _Trace(self._progress.kinds.get(column, unknown), type, False)
+        for layout, run in self._steps:
+            if (own := layout.find(name)) is None:
+                trace = _Trace(None, None, True, since=run.last)
+            else:
+                kind, type = layout.kinds.get(own, UNSTATED), layout.fields[own].type
+                if trace.kind is not None and not keeps_values(trace.kind, kind):
+                    trace = _Trace(kind, type, True, True, previous if layout is self._last else run.last)
+                trace.type = type if name.lower() in self._given else wider(trace.type or type, type) or type
+                trace.kind = kind or trace.kind or UNSTATED
+            previous = run.last
+        return trace
+
+    def _place(self, name: str, column: str | None) -> None:
+        situation, evolution, trace = self._situation, self._evolution, self._trace(name, column)
+        assert trace.type is not None and trace.kind is not None
+        held = self._progress.withheld.get(name) if column else None
+        is_blank = situation.reading.new_columns_are_null and not column and not trace.is_retyped
+        # One that comes as another goes may be that one under a new name.
+        is_blank = is_blank and self._last.find(name) not in self._last.preset and not self._lost
+        if trace.is_broken and (situation.has_rows or trace.since) and not (is_blank and not trace.since):
+            why = "its type has changed" if trace.is_retyped else "it was dropped and added" if column else "it is new"
+            why += ", and no message tells what the older rows hold"
+            self._has_broken = True
+            self._lost += [column] if column and not is_hidden(column) else []
+            if self._is_in_key(name):
+                raise Misfit(f"{name} is of the key: {why}")
+            since = trace.since.position if trace.since else NOWHERE
+            held = Withheld(why=why, since=since, ends=situation.ends, fill="NULL" if is_blank else None)
+            if not situation.key:
+                self._fill(name, held, trace)
+                held = None
+            else:
+                evolution.values |= {HELD + name: "NULL"} if column == HELD + name else {}
+                evolution.since |= {HELD + name: trace.since} if trace.since else {}
+        elif trace.is_broken:
+            held = None
+            evolution.values |= {name: "NULL"} if column else {}
+        self._withheld |= {name: held} if held else {}
+        evolution.columns[own := HELD * bool(held) + name] = T.ArrayType(trace.type) if held else trace.type
+        self._kinds[own] = trace.kind
+
+    def _fill(self, name: str, held: Withheld, trace: _Trace) -> None:
+        """With no key, an event finds its row by all its values. So none can be unknown."""
+        fill = pending_fills(self._situation.reading, self._progress).get(name.lower(), held.fill)
+        if fill is None or trace.since:
+            raise Misfit(f"{name} is needed to find rows, as there is no key, but {held.why}")
+        self._evolution.values[name], self._filled[name.lower()] = f"({fill}\n)", fill
+
+    def _keep_formers(self) -> None:
+        """Only those of the last change, since events have not kept earlier ones up to date."""
+        kept = {name: name for name in self._old if name.startswith(FORMER) and not self._lost}
+        if self._has_broken:
+            kept = {FORMER + name: name for name in self._lost}
+        for former, column in kept.items() if self._withheld else ():
+            self._evolution.columns[former] = self._old[column]
+            self._evolution.values |= {} if former == column else {former: quote(column)}
+            self._kinds[former] = self._progress.kinds.get(column, kind_of(self._old[column], None))
+
+    def _changed_at(self, frame: str) -> tuple[int, int, int]:
+        if len(self._steps) == 1 and self._progress.frame in (None, frame):
+            return self._progress.changed_at
+        passed = [(*run.last.position[:2], run.last.position[2] + 1) for _, run in self._steps[:-1]]
+        first = self._steps[-1][1].first.position
+        return NOWHERE if first == NOWHERE else max([first, *passed])
+
+    def _untyped(self) -> tuple[str, ...]:
+        progress, last = self._progress, self._last
+        first = progress.fields or self._steps[0][0].names or ()
+        chosen = {name.lower() for name in first if name not in progress.untyped}
+        unread = (name for name in last.names or () if self._situation.reading.keeps(name) and not last.find(name))
+        return tuple(name for name in unread if name.lower() not in chosen and not self._is_in_key(name))

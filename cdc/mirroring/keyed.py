@@ -13,20 +13,22 @@ from functools import reduce
 from pyspark.sql import DataFrame
 
 from cdc.messages import positions
-from cdc.messages.events import Shape
 from cdc.messages.positions import NOWHERE
+from cdc.messages.shape import Shape
 from cdc.mirroring.progress import Progress
 from cdc.mirroring.summary import Truncate
 
 GONE, STORED = "g", "s"
 HAS_ROW = f"op IN ('r', 'c', 'u', '{STORED}')"
+_MAY_CLASH = f"counts AND (op = 'r' OR (op = 'c' AND position.place <> 0)) AND last_{HAS_ROW}"
 
 
 @dataclass(frozen=True)
 class History:
     """`stored` and `gone` have the columns c0, c1 and so on, `position` and `epoch`. `stored` also has a `place`.
 
-    With `replaces`, a stored row lasts only if an event brings it again.
+    With `replaces`, a stored row lasts only if an event brings it again. If it `is_spread`, some key's events
+    are in several partitions, which are taken in the order in which the key came to them.
     """
 
     shape: Shape
@@ -35,24 +37,30 @@ class History:
     gone: DataFrame | None = None
     truncate: Truncate | None = None
     replaces: bool = False
+    is_spread: bool = False
 
     def over(self, last: str = "CURRENT ROW") -> str:
-        return f"OVER ({self._order} ROWS BETWEEN UNBOUNDED PRECEDING AND {last})"
+        return f"OVER ({self.order} ROWS BETWEEN UNBOUNDED PRECEDING AND {last})"
 
     def judged(self, events: DataFrame) -> DataFrame:
         """Every line of the history, with whether it `counts`."""
         progress = self.progress
         own = f"IF(epoch = {progress.epoch}, position, NULL) AS rank"
         parts = [
-            events.where("op NOT IN ('t', 'm') AND fault IS NULL").selectExpr(
+            events.where("op NOT IN ('t', 'm', 'o') AND fault IS NULL").selectExpr(
                 "*", "IF(op IN ('r', 'x'), NULL, position) AS rank"
             ),
             self.stored.selectExpr("*", own, f"'{STORED}' AS op", "-1L AS offset"),
             *([self.gone.selectExpr("*", own, f"'{GONE}' AS op", "-2L AS offset")] if self.gone else []),
         ]
         lines = reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), parts)
+        if self.is_spread:
+            lines = lines.selectExpr("*", f"min(sent_at) OVER ({self._by_key}, partition) AS came_at")
         lines = lines.selectExpr(
-            "*", f"max(rank) {self.over('1 PRECEDING')} AS prior", f"lag(op) OVER ({self._order}) AS last_op"
+            "*",
+            f"max(rank) {self.over('1 PRECEDING')} AS prior",
+            f"lag(op) OVER ({self.order}) AS last_op",
+            f"lag(partition) OVER ({self.order}) AS last_partition",
         )
         repeats = [
             "last_op <=> 'd'",
@@ -77,6 +85,7 @@ class History:
 
         `rank` is its position now. `replays` counts the events that did not count. If it `is_deleted` by these events,
         that was at `partition` and `offset`, and `kept` has the row that a change of key has taken elsewhere.
+        `clashes` counts the events that may have brought a second row, and `moves` those in another partition.
         """
         values, over = ", ".join(self.shape.values), self.over()
 
@@ -90,7 +99,9 @@ class History:
             f"{last('counts', f'struct(op, is_rekeyed, partition, offset, {HAS_ROW} AS has_row)')} AS final",
             "greatest(prior, rank) AS rank",
             f"count_if(NOT counts AND offset >= 0 AND op <> 'x' AND half = 1) {over} AS replays",
-            f"lead(op) OVER ({self._order}) IS NULL AS is_last",
+            f"count_if({_MAY_CLASH}) {over} AS clashes",
+            f"count_if(partition <> last_partition) {over} AS moves",
+            f"lead(op) OVER ({self.order}) IS NULL AS is_last",
         )
         return lines.where("is_last").selectExpr(
             *self.shape.keys,
@@ -98,6 +109,8 @@ class History:
             "IF(final.has_row, latest, NULL) AS new",
             "rank",
             "replays",
+            "clashes",
+            "moves",
             "coalesce(final.op IN ('d', 'x') AND (rank.place <> 0 OR final.is_rekeyed), FALSE) AS is_deleted",
             "IF(NOT final.has_row AND final.is_rekeyed, latest, NULL) AS kept",
             "final.partition AS partition",
@@ -105,5 +118,9 @@ class History:
         )
 
     @property
-    def _order(self) -> str:
-        return f"PARTITION BY {', '.join(self.shape.keys)} ORDER BY offset, half"
+    def order(self) -> str:
+        return f"{self._by_key} ORDER BY {'came_at, partition, ' * self.is_spread}offset, half"
+
+    @property
+    def _by_key(self) -> str:
+        return f"PARTITION BY {', '.join(self.shape.keys)}"

@@ -2,7 +2,7 @@
 
 They come in one partition, so an event below the highest position so far is a replay. Several can have one
 position, as the rows of a COPY do, and may even be equal. So those at the highest are numbered within each delivery,
-and a row counts the first time that it comes with its number.
+and a row counts the first time that it comes with its number. A row that an incremental snapshot reads is no event.
 """
 
 from __future__ import annotations
@@ -10,11 +10,12 @@ from __future__ import annotations
 from pyspark.sql import DataFrame
 
 from cdc.messages import positions
-from cdc.messages.events import Shape
+from cdc.messages.shape import Shape
 from cdc.mirroring.progress import Progress
 
 # Where a connector does not name its run, a pause this long within one log record is taken for a restart.
 _PAUSE_NANOSECONDS = 1_000_000_000
+_IS_REREAD = "snapshot <=> 'incremental'"
 _IN_ORDER = "ORDER BY offset, half"
 
 
@@ -26,12 +27,13 @@ def judged(events: DataFrame, shape: Shape, progress: Progress) -> DataFrame:
     # An older connector's clock has only milliseconds.
     is_later = f"({pause} > 0 OR ({pause} = 0 AND txn_order > lag(txn_order) OVER ({_IN_ORDER})))"
     goes_on = f"half > lag(half) OVER ({_IN_ORDER}) OR ({is_later} AND {is_same_run})"
-    rows = events.where("op IN ('r', 'c', 'u', 'd', 't') AND fault IS NULL").selectExpr(
+    rows = events.where("op IN ('r', 'c', 'u', 'd', 't') AND fault IS NULL").where(f"NOT {_IS_REREAD}")
+    rows = rows.selectExpr(
         "*",
         f"greatest(max(IF(op = 'r', NULL, position)) {earlier}, {positions.literal(progress.highest)}) AS highest",
         f"coalesce(({goes_on}) AND position >= lag(position) OVER ({_IN_ORDER}), FALSE) AS goes_on",
     )
-    same = f"position, op, to_json(struct({', '.join(shape.values)}))"
+    same = f"position, detail, op, to_json(struct({', '.join(shape.values)}))"
     rows = rows.selectExpr("*", f"count_if(NOT goes_on) OVER ({_IN_ORDER}) AS delivery")
     rows = rows.selectExpr("*", f"row_number() OVER (PARTITION BY {same}, delivery {_IN_ORDER}) AS copy")
     is_first = f"row_number() OVER (PARTITION BY {same}, copy {_IN_ORDER}) = 1"
@@ -48,6 +50,13 @@ def advanced(judged: DataFrame, progress: Progress, after: int) -> tuple[Progres
     ).collect()
     progress = progress.changed(replayed=progress.replayed + replays)
     return progress.changed(highest=tuple(top[0]), look_back=-top[1]) if top else progress, truncate
+
+
+def reads_others(events: DataFrame, stored: DataFrame, shape: Shape) -> bool:
+    """Whether an incremental snapshot has read a row that neither the mirror nor an event has."""
+    row = f"to_json(struct({', '.join(shape.values)})) AS row"
+    known = stored.selectExpr(row).union(events.where(f"NOT {_IS_REREAD}").selectExpr(row))
+    return not events.where(_IS_REREAD).selectExpr(row).join(known, "row", "left_anti").isEmpty()
 
 
 def signed(events: DataFrame, shape: Shape, weight: str) -> DataFrame:

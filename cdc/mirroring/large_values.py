@@ -16,14 +16,14 @@ from cdc.mirroring.keyed import GONE, HAS_ROW, History
 Freeze = Callable[[DataFrame], DataFrame]
 
 _UNKNOWN = (
-    "it has a placeholder for a large value that the mirror lacks: set REPLICA IDENTITY FULL, or resync the source"
+    "it has a placeholder for a large value that the mirror lacks: set REPLICA IDENTITY FULL, and take a new snapshot"
 )
 
 
 def restored(events: DataFrame, history: History, freeze: Freeze) -> DataFrame:
     """The events with real values. One that counts, and whose value is not to be found, gets a fault."""
     numbers = sorted(row[0] for row in events.selectExpr("explode(lacking)").distinct().collect())
-    others = events.where("op IS NULL OR op IN ('t', 'm') OR fault IS NOT NULL")
+    others = events.where("op IS NULL OR op IN ('t', 'm', 'o') OR fault IS NOT NULL")
     before = None
     while True:
         lines = freeze(_carried(events, history, numbers))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from cdc.messages.positions import NOWHERE, Position
 
@@ -20,6 +20,38 @@ class Snapshots(BaseModel):
     ended_at: int = -1
     ends: dict[int, int] | None = None
     """The topic's end when the snapshot's last row was seen. Other partitions may have rows up to there."""
+    place: int = 0
+    """Where the last one stands in its database's log."""
+    overlaps_until: int = -1
+    """A change from before this time may be in it, and still come as an event."""
+    read_through: int = -1
+    """In a topic of one partition, the offset of the last read that a resync has taken."""
+
+
+class Top(BaseModel):
+    """The furthest that one table's events have come in one partition."""
+
+    model_config = ConfigDict(frozen=True)
+
+    partition: int
+    origin: int
+    position: Position
+    committed_at: int | None
+    server: int | None
+
+
+class Withheld(BaseModel):
+    """A column whose value some rows lack."""
+
+    model_config = ConfigDict(frozen=True)
+
+    why: str
+    since: Position = NOWHERE
+    """Events up to here do not have it."""
+    ends: dict[int, int] = {}
+    """The topic's end when it was held. Older events may come up to there."""
+    fill: str | None = None
+    """What the source's options say of all such columns."""
 
 
 class Transactions(BaseModel):
@@ -41,11 +73,27 @@ class Progress(BaseModel):
     topic_id: str | None = None
     key: tuple[str, ...] | None = None
     is_flattened: bool = False
-    frames: tuple[str, ...] = ()
-    """The schemas that have been met. An old one that comes again drops no column."""
-    carried: tuple[str, ...] = ()
-    """The columns that some schema has had."""
-    fills: dict[str, str] = {}
+    frame: str | None = None
+    """That of the latest schema."""
+    changed_at: Position = NOWHERE
+    """Where that began. An event from before changes no column."""
+    fields: tuple[str, ...] = ()
+    """Its fields, kept or not."""
+    left_out: tuple[str, ...] | None = ()
+    """The names in `exclude_columns` that the source has been seen to have. None, from format 1, is all."""
+    kinds: dict[str, str] = {}
+    withheld: dict[str, Withheld] = {}
+    untyped: tuple[str, ...] = ()
+    """The fields that bare JSON has gained, and that the user has neither declared nor left out."""
+    unsent: tuple[str, ...] = ()
+    """The declared columns that the messages lack."""
+    filled: dict[str, str] = {}
+    """The fills that have been used."""
+    origins: tuple[int, ...] = ()
+    tops: tuple[Top, ...] = ()
+    whole_at: int | None = None
+    """When it last had all of its topic, or began to load it, in milliseconds."""
+    is_compacted: bool = False
     epoch: int = 0
     """Counts the resyncs. Positions from before one say nothing."""
     truncated_at: Position = NOWHERE
@@ -63,10 +111,32 @@ class Progress(BaseModel):
     replayed: int = 0
     quarantined: int = 0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_format(cls, given: object) -> object:
+        """Format 1 counted the rows of one MySQL position, which are now all read again together."""
+        if not isinstance(given, dict) or "frames" not in given:
+            return given
+        if row := given["highest"][2]:
+            given = given | {"highest": (*given["highest"][:2], 0), "look_back": max(0, given["look_back"] - row)}
+        return given | {"left_out": None}
+
     @property
     def has_lone_row(self) -> bool:
         """Whether it has had nothing but a snapshot's first row, which may be all that its table has."""
         return self.snapshots.is_loading and 0 < self.events == self.snapshots.starts
+
+    @property
+    def gaps(self) -> dict[str, tuple[str, str]]:
+        """For each column that the mirror lacks, why, and what to do."""
+        snapshot = "have the connector take a snapshot of the table"
+        found = {
+            name: (own.why, f'State what the older rows hold with fills="{name}=SQL", or {snapshot}.')
+            for name, own in self.withheld.items()
+        }
+        remedy = f"Name it in exclude_columns; or add it to schema, and {snapshot}."
+        found |= dict.fromkeys(self.untyped, ("the messages have gained it, and schema gives it no type", remedy))
+        return found | dict.fromkeys(self.unsent, ("schema names it, and the messages lack it", "Correct schema."))
 
     def changed(self, **changes: object) -> Progress:
         return self.model_copy(update=changes)

@@ -1,4 +1,4 @@
-"""Finding the latest whole snapshot among the events that a topic still has."""
+"""Where a new snapshot begins among a batch's events, and the latest whole one among a topic's."""
 
 from __future__ import annotations
 
@@ -8,58 +8,146 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cdc.faults import Fault
-from cdc.kafka.broker import Extent, Offsets
-from cdc.mirroring.summary import FIRST_MARKS, LAST_MARKS
+from cdc.kafka.broker import Offsets
+from cdc.mirroring.progress import Progress
+from cdc.mirroring.summary import FIRST_MARKS, LAST_MARKS, Summary
 
 _HINT = (
-    "Have the connector take a snapshot of the whole table, by deleting its offsets or, for a table with a key, with a "
-    "blocking snapshot signal. Resync when that has ended. An incremental one has no marked start, and will not do."
+    "Have the connector take a snapshot of the whole table, by deleting its offsets or with a blocking snapshot "
+    "signal. An incremental one has no marked start, and will not do."
 )
 _FLATTENED = " Flattened records show a snapshot only under add.fields=op,source.snapshot."
+_OPENINGS = ("first", "first_in_data_collection")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A range of a topic, and what is known around it. Times are Kafka's."""
+
+    topic: str
+    first: Offsets
+    has_start: bool
+    """Whether no snapshot can have begun before it, and run into it."""
+    heard_at: int = -1
+    """When its connector last sent anything, to any topic."""
+    streaming_at: int = -1
+    """When it last showed that it had ended its snapshot."""
+    is_flattened: bool = False
+    is_vouched_for: bool = False
+    """Whether a user has said that its last snapshot is whole, even if that is one row with nothing before it."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    reads: DataFrame
+    ranges: list[tuple[int, int, int]]
+    """Its reads: a partition, the first offset and the last."""
     ends: Offsets
     """Where the events after it begin."""
+    origins: list[int]
     taken_at: int
+    ended_at: int
+    place: int
+    is_anew: bool
+    """Whether a connector took it on starting with no offsets, and so with no signal's filter."""
 
 
-def latest(events: DataFrame, topic: str, extent: Extent, heard_at: int, *, is_flattened: bool) -> Snapshot:
-    """`heard_at` is the time of the connector's last message in any topic."""
+def next_start(events: DataFrame, summary: Summary, progress: Progress, after: Offsets) -> Offsets | None:
+    """Where a snapshot begins that follows another one of its table, or a change to it."""
+    order, state = "offset" if len(after) == 1 else "sent_at", progress.snapshots
+    ended, reads = summary.each(f"first_end_{order}", min, "origin"), summary.each(f"last_read_{order}", max, "origin")
+    if progress.events and (not state.is_loading or state.ends):
+        known = [origin for origin in reads if origin in progress.origins or not progress.origins]
+        ended |= dict.fromkeys(known, -1 if len(after) == 1 else state.ended_at)
+    floor = max(state.read_through, *(offset - 1 for offset in after.values())) if len(after) == 1 else -1
+    bounds = {origin: max(end, floor) for origin, end in ended.items() if reads.get(origin, -1) > max(end, floor)}
+    if not bounds:
+        return None
+    # A read of the last snapshot may be sent twice. Where that one's place is not known, its time tells.
+    is_other = f"position.place <> {state.place}" if state.place else f"committed_at > {progress.committed_at or 0}"
+    is_new = f"snapshot IN {FIRST_MARKS} OR position.place = 0 OR {is_other}"
+    is_marked = f"snapshot <> 'false' AND ({is_new})" if progress.key else "TRUE"
+    is_later = " OR ".join(f"(origin = {origin}L AND {order} > {bound})" for origin, bound in bounds.items())
+    first = events.where(f"op = 'r' AND {is_marked} AND ({is_later})").agg(F.min(order)).collect()[0][0]
+    if first is None:
+        return None
+    later = events.where(f"{order} > {first} OR ({order} = {first} AND op = 'r')")
+    return dict(map(tuple, later.groupBy("partition").agg(F.min("offset")).collect()))
+
+
+def latest(outline: DataFrame, stretch: Stretch) -> Snapshot:
+    """Of each table that the topic has."""
     # One producer sends them all, so its clock orders the partitions.
-    time = "sent_at" if len(extent.end) > 1 else "0L"
-    rows = events.selectExpr(
-        "*",
-        f"struct({time} AS time, coalesce(snapshot IN {LAST_MARKS}, FALSE) AND {time} > 0 AS is_last, offset) AS order",
+    time = "sent_at" if len(stretch.first) > 1 else "0L"
+    is_last = f"coalesce(snapshot IN {LAST_MARKS}, FALSE) AND {time} > 0"
+    rows = outline.selectExpr("*", f"struct({time} AS time, {is_last} AS is_last, offset) AS order")
+    origins = sorted(row[0] for row in rows.where("op = 'r'").select("origin").distinct().collect())
+    if not origins:
+        raise _unended(stretch)
+    own = [rows if len(origins) == 1 else rows.where(rows.origin == origin) for origin in origins]
+    bounds = [_bounds(each, stretch) for each in own]
+    within = " OR ".join(f"(origin = {o}L AND {test})" for o, (test, _, _) in zip(origins, bounds, strict=True))
+    measures = (
+        "min(offset)",
+        "max(offset)",
+        "min(coalesce(committed_at, sent_at))",
+        "max(sent_at)",
+        "max(position.place)",
+    )
+    groups = rows.where(within).groupBy("partition", "origin")
+    parts = groups.agg(*map(F.expr, [*measures, "bool_and(is_anew)"])).collect()
+    test, end, _ = min(bounds, key=lambda bound: bound[2])
+    passed = rows.where(f"({test}) OR order < {end} AND NOT (order.time > 0 AND order.time = {end}.time)")
+    ends = {partition: offset + 1 for partition, offset in passed.groupBy("partition").agg(F.max("offset")).collect()}
+    return Snapshot(
+        [(part[0], part[2], part[3]) for part in parts],
+        stretch.first | ends,
+        origins,
+        min(part[4] for part in parts),
+        max(part[5] for part in parts),
+        max(part[6] for part in parts),
+        all(part[7] for part in parts),
     )
 
-    def last(condition: str) -> tuple[str, str] | None:
-        found = rows.where(condition).selectExpr("max(struct(order, snapshot))").collect()[0][0]
-        return found and (
-            f"named_struct('time', {found[0][0]}L, 'is_last', {found[0][1]}, 'offset', {found[0][2]}L)",
-            found[1],
-        )
 
-    end = last("op = 'r'")
-    # If a snapshot's first table has one row, that is marked first and never last. Only a later message tells.
-    is_lone = end and end[1] == "first" and rows.where(f"op = 'r' AND sent_at >= {heard_at}").isEmpty()
-    if end is None or (end[1] in ("true", "first", "first_in_data_collection") and not is_lone):
-        raise Fault(
-            "NO_SNAPSHOT", f"The topic {topic} has no snapshot that has ended.", _HINT + _FLATTENED * is_flattened
-        )
-    is_other = f"op IN ('c', 'u', 'd', 't') OR snapshot IN {LAST_MARKS}"
-    start = last(f"(order < {end[0]} AND ({is_other})) OR (order <= {end[0]} AND snapshot IN {FIRST_MARKS})")
-    within = f"op = 'r' AND order <= {end[0]}"
-    if start and start[1] in ("first", "first_in_data_collection"):
+def _bounds(rows: DataFrame, stretch: Stretch) -> tuple[str, str, tuple[int, ...]]:
+    """The SQL that is true of one table's reads, and where they end: as SQL and as it sorts."""
+
+    def last(condition: str) -> tuple[str, str, int, tuple[int, ...]] | None:
+        if (found := rows.where(condition).selectExpr("max(struct(order, snapshot, sent_at))").collect()[0][0]) is None:
+            return None
+        time, is_last, offset = order = tuple(found[0])
+        return f"named_struct('time', {time}L, 'is_last', {is_last}, 'offset', {offset}L)", found[1], found[2], order
+
+    found = last("op = 'r'")
+    assert found is not None
+    end, mark, sent_at, order = found
+    is_change = "op IN ('c', 'u', 'd', 't')"
+    followed = rows.where(f"order > {end} AND {is_change}")
+    if mark in ("true", *_OPENINGS) and not _has_passed(rows, followed, stretch, mark, sent_at):
+        raise _unended(stretch)
+    is_earlier = f"order < {end} AND ({is_change} OR snapshot IN {LAST_MARKS})"
+    start = last(f"({is_earlier}) OR (order <= {end} AND snapshot IN {FIRST_MARKS})")
+    within = f"op = 'r' AND order <= {end}"
+    if start and start[1] in _OPENINGS:
         within += f" AND (order >= {start[0]} OR (order.time > 0 AND order.time = {start[0]}.time))"
     elif start:
         within += f" AND order > {start[0]}"
-    reads = rows.where(within)
-    count, taken_at = reads.selectExpr("count(1)", "min(coalesce(committed_at, sent_at))").collect()[0]
-    if start is None and count > 1 and any(extent.first.values()):
-        raise Fault("NO_SNAPSHOT", f"The start of the last snapshot in {topic} has been deleted.", _HINT)
-    passed = rows.where(f"({within}) OR order < {end[0]} AND NOT (order.time > 0 AND order.time = {end[0]}.time)")
-    ends = {partition: offset + 1 for partition, offset in passed.groupBy("partition").agg(F.max("offset")).collect()}
-    return Snapshot(reads.drop("order"), extent.first | ends, taken_at)
+    elif not stretch.has_start and not (stretch.is_vouched_for and rows.where(within).count() == 1):
+        raise Fault("NO_SNAPSHOT", f"The start of the last snapshot in {stretch.topic} has been deleted.", _HINT)
+    return within, end, order
+
+
+def _has_passed(rows: DataFrame, followed: DataFrame, stretch: Stretch, mark: str, sent_at: int) -> bool:
+    """Whether a snapshot has ended though its last read does not say so.
+
+    If its first table has one row, that is marked first and never last. Debezium 1.x marks neither end of a table.
+    Where a start is marked and more rows follow, the end would be too, so that snapshot was cut off.
+    """
+    if mark != "first" and not rows.where(f"snapshot IN {FIRST_MARKS}").isEmpty():
+        return False
+    return (stretch.heard_at if mark == "first" else stretch.streaming_at) > sent_at or not followed.isEmpty()
+
+
+def _unended(stretch: Stretch) -> Fault:
+    message = f"The topic {stretch.topic} has no snapshot that has ended."
+    return Fault("NO_SNAPSHOT", message, _HINT + _FLATTENED * stretch.is_flattened)

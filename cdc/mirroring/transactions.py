@@ -17,9 +17,9 @@ from pyspark.sql import types as T
 from cdc.faults import Fault
 from cdc.kafka.broker import Offsets
 from cdc.messages import frames
+from cdc.messages.about import transaction_of
 from cdc.messages.codecs import ddl, struct_type
 from cdc.messages.decoder import Decoder
-from cdc.messages.events import transaction_of
 from cdc.messages.layouts import Layout
 from cdc.mirroring.progress import Progress, Transactions
 from cdc.spelling import literal
@@ -61,7 +61,7 @@ def endings(decoder: Decoder, framed: DataFrame) -> DataFrame:
 
 def reach(ends: DataFrame, members: Sequence[Member], topic: str, through: int) -> int:
     """The offset of the first END that some member lacks an event of, or else `through`."""
-    waits = [_unfinished(ends, member) for member in members]
+    waits = [_unfinished(ends, member, topic) for member in members]
     found = reduce(lambda left, right: left.union(right), waits, ends.where("id IS NULL").select("offset", "id"))
     first = found.orderBy("offset").take(1)
     if first and first[0]["id"] is None:
@@ -115,10 +115,13 @@ def before(events: DataFrame, offsets: Offsets) -> DataFrame:
     return events.where(" OR ".join(f"(partition = {p} AND offset < {offset})" for p, offset in offsets.items()))
 
 
-def _unfinished(ends: DataFrame, member: Member) -> DataFrame:
+def _unfinished(ends: DataFrame, member: Member, topic: str) -> DataFrame:
     seen = member.progress.transactions
     is_own = f"endswith({literal(member.topic)}, concat('.', c.data_collection))"
     is_own += f" OR c.data_collection = {literal(member.progress.collection or '')}"
+    # Oracle puts the database before the schema and the table, and leaves it out of the topic's name.
+    if "." in (table := member.topic.removeprefix(f"{topic.rpartition('.')[0]}.")):
+        is_own += f" OR endswith(c.data_collection, {literal(f'.{table}')})"
     is_new = f"offset >= {seen.offsets.get(0, 0)} AND coalesce(ts_ms > {seen.settled_at}, TRUE)"
     is_new += f" AND coalesce(lsn >= {seen.last_lsn}, TRUE) AND id <> {literal(seen.last_id or '')}"
     due = ends.where(is_new).selectExpr("*", f"get(filter(data_collections, c -> {is_own}), 0).event_count AS due")
@@ -129,9 +132,12 @@ def _unfinished(ends: DataFrame, member: Member) -> DataFrame:
     read = rows.groupBy("txn").agg(
         F.expr("count(DISTINCT coalesce(txn_order, -1 - offset * 100000 - partition)) AS read")
     )
-    # Events that retention has taken will never come. Each partition shows that by having gone past them.
-    lasts = rows.groupBy("partition").agg(F.expr("max_by(struct(txn, committed_at), offset) AS last")).collect()
-    tests = [f"(ts_ms < {time or -1} AND txn <> {literal(txn or '')})" for _, (txn, time) in lasts]
+    # Events that retention has taken will never come. Each partition shows that by an event of a later transaction.
+    # Clocks do not order commits, and an END may be sent twice, so only the two together tell.
+    lasts = rows.groupBy("partition").agg(F.expr("max_by(txn, offset) AS txn"))
+    firsts = ends.groupBy("txn").agg(F.min("offset"), F.min("ts_ms"))
+    passed = [(offset, time) for _, _, offset, time in lasts.join(firsts, "txn").collect()]
+    tests = [f"(offset < {offset} AND ts_ms < {time or -1})" for offset, time in passed]
     is_past = " AND ".join(tests) if len(tests) == member.partitions else "FALSE"
     waiting = due.join(read, "txn", "left").where(f"coalesce(read, 0) < due AND NOT coalesce({is_past}, FALSE)")
     return waiting.select("offset", "id")

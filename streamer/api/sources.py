@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 from streamer.api.base import Base
 from streamer.catalog.records import Source
 from streamer.definitions.sources import DeltaTable, Destination, KafkaSource, PolledSource, source_of, stated
+from streamer.errors import invalid_option
 from streamer.models import (
     PublicationStatus,
     SourceStatus,
+    SourceVerification,
 )
 from streamer.status import statuses
 from streamer.tabular import tabular
@@ -83,6 +85,23 @@ class SourceCalls(Base):
         """Make a mirror equal to its topic's latest snapshot, or poll now. Only the difference is committed."""
         self._runtime.sources.resync(self._source(name).name)
         return self.sources(name)
+
+    def verify_source(
+        self,
+        name: str,
+        *,
+        url: str,
+        table: str | None = None,
+        options: Mapping[str, str] | None = None,
+        wait_seconds: float = 30,
+    ) -> SourceVerification:
+        """Compare a topic's mirror with its table, over JDBC. Changes on their way get `wait_seconds` to arrive."""
+        from streamer.sources.comparing import Original
+
+        if not isinstance((source := self._source(name)).definition, KafkaSource) or source.is_pattern:
+            raise invalid_option(f"{source.name} is not the mirror of one topic.", "See `streamer source list`.")
+        own = Original(url, table, {option: str(value) for option, value in (options or {}).items()})
+        return self._runtime.verify_source(source, own, wait_seconds)
 
     def drop_source(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
         """Delete a source's mirror, with `cascade` the tables below it too, and give their names."""

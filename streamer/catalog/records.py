@@ -15,6 +15,7 @@ from streamer.definitions.sources import Destination, KafkaSource, SourceDefinit
 from streamer.models import JobState, Mode, PendingChanges, RefreshMode, UnitKind
 
 LOADING, HALF_DONE = "its snapshot is not all mirrored yet", "a source transaction is only partly mirrored"
+RELOADING = "its topic has a new snapshot, which has not ended yet"
 
 
 class Definition(BaseModel):
@@ -115,6 +116,19 @@ class StreamTable(BaseModel):
         return self.definition.refresh_mode == "IMMEDIATE"
 
 
+class Mending(BaseModel):
+    """How far a held source's topic has been searched for a new snapshot."""
+
+    model_config = ConfigDict(frozen=True)
+
+    searched: dict[int, int] | None = None
+    mark: str | None = None
+    """That of the last message, if it is a read that more should follow."""
+    is_opened: bool = False
+    """Whether a snapshot's start has been marked."""
+    asked_at: datetime | None = None
+
+
 class Source(BaseModel):
     """A source with a mirror, or a pattern of topics, whose tables have it as their `parent`."""
 
@@ -140,6 +154,11 @@ class Source(BaseModel):
     """Why its latest version is not released."""
     group: str | None = None
     """Its transaction topic. Mirrors that share one move together."""
+    is_left_behind: bool = False
+    """Whether its group has gone on without it. The tables that read it wait."""
+    doubt: tuple[str, str, str] | None = None
+    """The code, the message and the hint of a fault that no later message can clear."""
+    mending: Mending = Mending()
     lag: int | None = None
     fresh_at: datetime | None = None
     attempted_at: datetime | None = None
@@ -171,6 +190,10 @@ class Publication(BaseModel):
     generation: int
     """It rises each time that every row is sent, and ranks above the version in a message's position."""
     is_restarting: bool = False
+    home: str | None = None
+    """The root of the home that may send it. A copy of that home may not."""
+    ends: dict[int, int] | None = None
+    """Its topic's, after the last sending. None during one."""
     delta_id: str | None = None
     version: int | None = None
     sequence: int | None = None

@@ -10,9 +10,9 @@ import typer
 from streamer.cli import output, terminal
 from streamer.cli.application import Name, app, open_home, options, pairs
 from streamer.definitions.sources import Destination, stated
-from streamer.outputs.values import Habits
-from streamer.text.files import read_text
-from streamer.text.records import read_records
+from streamer.text.files import read_bytes
+from streamer.text.records import MOST_BYTES, Dialect, read_records
+from streamer.text.values import Habits
 
 source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delta tables, Kafka topics and polled tables.")
 app.add_typer(source, name="source")
@@ -112,13 +112,29 @@ def alter(
 ) -> None:
     """Change a source's options."""
     output.show_models(open_home().alter_source(name, **pairs(changes, "CHANGES")), _LISTED, options.format)
-    terminal.note("The options count from its next batch or poll, which also clears an error that they mend.")
+    terminal.note("Its next batch or poll clears an error that the options mend.")
 
 
 @source.command()
 def resync(name: SourceName) -> None:
     """Make a mirror equal to its topic's latest snapshot, by committing only the difference."""
     output.show_models(open_home().resync_source(name), _LISTED, options.format)
+
+
+@source.command()
+def verify(
+    name: SourceName,
+    url: Annotated[str, typer.Option(help="The database's JDBC URL.", show_default=False)],
+    table: Annotated[
+        str | None, typer.Option(help="The table there. Without it, the one that the messages name.")
+    ] = None,
+    option: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, for Spark's reader, such as user.")] = None,
+    wait: Annotated[float, typer.Option(help="The seconds that changes get to arrive.", min=0)] = 30,
+) -> None:
+    """Compare a mirror with the live table. Exits with 1 if they differ."""
+    found = open_home().verify_source(name, url=url, table=table, options=pairs(option, "--option"), wait_seconds=wait)
+    output.show_models([found], tuple(type(found).model_fields), options.format)
+    raise typer.Exit(int(not found.ok))
 
 
 @source.command("dead-letters")
@@ -188,6 +204,8 @@ def produce(
     decimal_comma: Annotated[
         bool | None, typer.Option("--decimal-comma/--decimal-point", help="How to read 1,234.")
     ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as windows-1252. [default: utf-8]")] = None,
+    null_value: Annotated[str | None, typer.Option(help="Text that stands for NULL.")] = None,
     kafka_option: KafkaOptions = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the messages, and send none.")] = False,
 ) -> None:
@@ -197,8 +215,8 @@ def produce(
     if not dry_run and not (topic and bootstrap_servers):
         raise typer.BadParameter("Give --topic and --bootstrap-servers, or --dry-run.")
     name = "standard input" if str(file) == "-" else str(file)
-    records = read_records(read_text(file, producing.MOST_BYTES), name)
-    habits = Habits(records.delimiter is not None, day_first, decimal_comma, records.delimiter == ";")
+    records = read_records(read_bytes(file, MOST_BYTES), name, Dialect(encoding=encoding))
+    habits = Habits(day_first, decimal_comma, null_value, has_flags=True)
     keys = [part.strip() for part in (key or "").split(",") if part.strip()]
     found = producing.messages(records, name, keys, schema, op_column, habits)
     if dry_run:

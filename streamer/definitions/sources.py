@@ -62,6 +62,9 @@ class KafkaSource(Cluster, Reading):
     transaction_topic: str | None = None
     """None looks for Debezium's own name, and empty text for none."""
     heartbeat_topic: str | None = None
+    signal_topic: str | None = None
+    allow_partial: bool = False
+    """Whether a topic will do whose start has expired."""
     max_events_per_batch: int = Field(500_000, ge=1)
     schedule: str = "1s"
 
@@ -71,7 +74,7 @@ class KafkaSource(Cluster, Reading):
         secrets.refuse_plain({"schema_registry": self.schema_registry})
         if (self.topic is None) == (self.topic_pattern is None):
             raise invalid_option("A source needs one of topic and topic_pattern.", "Give just one.")
-        for topic in filter(None, (self.transaction_topic, self.heartbeat_topic)):
+        for topic in filter(None, (self.transaction_topic, self.heartbeat_topic, self.signal_topic)):
             _check_topic(topic)
         if self.topic is not None:
             _check_topic(self.topic)

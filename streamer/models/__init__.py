@@ -36,7 +36,7 @@ from streamer.models.scheduling import (
     WatermarkGroupStatus,
     WatermarkStatus,
 )
-from streamer.models.sources import PublicationStatus, SourceStatus
+from streamer.models.sources import PublicationStatus, SourceStatus, SourceVerification
 from streamer.models.tables import (
     Action,
     Initiator,
@@ -90,6 +90,7 @@ __all__ = [
     "Setting",
     "Severity",
     "SourceStatus",
+    "SourceVerification",
     "StagePlan",
     "StepTiming",
     "TableSource",

@@ -13,8 +13,8 @@ class SourceStatus(Result):
     kind: Literal["debezium", "json", "polled"]
     origin: str
     """Its topic, table or folder."""
-    status: Literal["ACTIVE", "WAITING", "HELD", "ERROR"]
-    """WAITING is for the first message, which gives it its columns. HELD keeps the tables below it where they are."""
+    status: Literal["ACTIVE", "PARTIAL", "WAITING", "HELD", "ERROR"]
+    """PARTIAL lacks a column. WAITING is for the message with its columns. HELD keeps the tables below still."""
     reason: str | None
     key: list[str]
     lag: int | None
@@ -28,6 +28,23 @@ class SourceStatus(Result):
     last_error: str | None
     location: str
     options: dict[str, Any]
+
+
+class SourceVerification(Result):
+    name: str
+    ok: bool
+    rows: int = 0
+    missing_rows: int = 0
+    """The table's rows that the mirror lacks. One that differs is both missing and extra."""
+    extra_rows: int = 0
+    in_flight: int = 0
+    """The differences that passed while it waited."""
+    columns: list[str] = []
+    """Those in which rows of one key differ."""
+    keys: list[str] = []
+    """Those of the first few rows that differ."""
+    problem: str | None = None
+    not_compared: list[str] = []
 
 
 class PublicationStatus(Result):

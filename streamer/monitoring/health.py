@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta, timezone
 from typing import Literal
 
-from streamer.catalog.records import StreamTable, Survey
+from streamer.catalog.records import LOADING, RELOADING, Source, StreamTable, Survey
 from streamer.catalog.store import Catalog
+from streamer.definitions.sources import KafkaSource
 from streamer.errors import StreamerError
 from streamer.models import HealthCheck, HealthSummary, TableStatus
 from streamer.monitoring import diagnosis
@@ -16,9 +18,10 @@ Finding = tuple[str, str]
 """What is wrong, and its remedy."""
 
 _SOURCE_REMEDY = (
-    "It goes on by itself once the cause is gone. Where the error asks for it, "
+    "It goes on by itself once the cause is gone, or a snapshot that it asks for has come. Where the error says so, "
     "run `streamer source alter {0} KEY=VALUE` or `streamer source resync {0}`."
 )
+_SILENCE = timedelta(minutes=15)
 
 
 def summary(catalog: Catalog, statuses: Sequence[TableStatus]) -> HealthSummary:
@@ -26,7 +29,7 @@ def summary(catalog: Catalog, statuses: Sequence[TableStatus]) -> HealthSummary:
     stale, stopped = sum(status.is_stale for status in statuses), sum(bool(own.error) for own in world.sources)
     waiting = sum(bool(table.rebuild_reason) for table in world.graph.tables.values())
     is_critical = stopped or any(table.consecutive_errors or table.blown_at for table in world.graph.tables.values())
-    is_doubtful = stale or waiting or "SUSPENDED" in states
+    is_doubtful = stale or waiting or "SUSPENDED" in states or any(own.progress.gaps for own in world.sources)
     return HealthSummary(
         status="CRITICAL" if is_critical else "WARNING" if is_doubtful else "OK" if statuses else "EMPTY",
         total_stream_tables=len(statuses),
@@ -65,6 +68,8 @@ def checks(
         *_lines("scheduler_running", "WARN", unserved),
         *_lines("error_tables", "ERROR", (_failing(table) for table in tables if table.consecutive_errors)),
         *_lines("error_sources", "ERROR", stopped),
+        *_lines("held_sources", "WARN", (found for own in world.sources for found in _held(own))),
+        *_lines("silent_sources", "WARN", (_silent(own) for own in world.sources if _is_silent(own))),
         *_lines("blown_fuses", "ERROR", (_blown(table) for table in tables if table.blown_at)),
         *_lines("publications", "ERROR", unsent),
         *_lines(
@@ -107,6 +112,27 @@ def _of_sources(survey: Survey | StreamerError | None, most_rows: int) -> list[H
 
 def _is_served(catalog: Catalog) -> bool:
     return any(service.role == "ACTIVE" for service in catalog.services.all())
+
+
+def _held(source: Source) -> Iterator[Finding]:
+    if source.held in (LOADING, RELOADING) and not source.error:
+        yield (
+            f"{source.name} is held: {source.held}.",
+            "It goes on at the snapshot's end. If that was cut off, take another.",
+        )
+    for column, (why, remedy) in source.progress.gaps.items():
+        yield f"{source.name} lacks {column}: {why}.", f"{remedy} Options are set with `streamer source alter`."
+
+
+def _is_silent(source: Source) -> bool:
+    is_read = isinstance(source.definition, KafkaSource) and not (source.error or source.lag or source.held)
+    is_told = is_read and source.kafka.format == "debezium" and source.kafka.heartbeat_topic != ""
+    return is_told and source.fresh_at is not None and datetime.now(timezone.utc) - source.fresh_at > _SILENCE
+
+
+def _silent(source: Source) -> Finding:
+    remedy = "Check that it runs. With heartbeat.interval.ms, it is heard while its tables are quiet."
+    return f"The connector of {source.name} was last heard at {source.fresh_at:%Y-%m-%d %H:%M} UTC.", remedy
 
 
 def _failing(table: StreamTable) -> Finding:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import time
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import Any
 
-from kafka import KafkaProducer
-
 from cdc.kafka import broker
+from cdc.messages.layouts import OF_A_FILE
 from streamer.definitions.sources import Destination, reporting_faults
 from streamer.errors import invalid_option
-from streamer.outputs.values import TYPES, BadValue, Habits, column_of
 from streamer.text.records import Records, unreadable
-
-MOST_BYTES = 256 << 20
-"""A file is held in memory."""
+from streamer.text.values import TYPES, Column, Habits, column_of
 
 _OPS = {
     "c": "c",
@@ -39,6 +37,7 @@ _SYNONYMS = {
     "bool": "boolean",
     "numeric": "decimal",
 }
+_LOGICAL = {"date": "IsoDate", "timestamp": "ZonedTimestamp", "timestamp_ntz": "IsoTimestamp"}
 _MESSAGE_BYTES = 1_000_000
 
 Message = tuple[bytes | None, bytes]
@@ -47,6 +46,8 @@ Message = tuple[bytes | None, bytes]
 def messages(
     records: Records, name: str, key: Sequence[str], schema: str | None, op_column: str | None, habits: Habits
 ) -> list[Message]:
+    if not records.columns:
+        raise unreadable(name, "there are no records", "Give a CSV file with a header, or a JSON object on each line.")
     spelled = {column.lower(): column for column in records.columns}
 
     def own(column: str) -> str:
@@ -56,27 +57,23 @@ def messages(
 
     key, types = [own(column) for column in key], {own(column): type for column, type in _declared(schema)}
     op_column = own(op_column) if op_column else spelled.get("__op")
-    columns = {}
-    for column in (column for column in records.columns if column != op_column):
-        values = [row.get(column) for _, row in records.rows]
-        try:
-            columns[column] = column_of(values, types.get(column), habits)
-        except BadValue as bad:
-            number, problem, hint = bad.args
-            raise unreadable(
-                name, f"line {records.rows[number][0]}: {column} {str(values[number])!r} {problem}", hint
-            ) from None
+    columns = {
+        column: _for_connect(column_of(records, name, column, types.get(column), habits))
+        for column in records.columns
+        if column != op_column
+    }
 
     def struct(names: Sequence[str]) -> dict[str, Any]:
         return {
             "type": "struct",
             "optional": True,
-            "fields": [columns[n].schema | {"optional": True, "field": n} for n in names],
+            "fields": [columns[n][0] | {"optional": True, "field": n} for n in names],
         }
 
     images = [struct(list(columns)) | {"field": side} for side in ("before", "after")]
     envelope = {
         "type": "struct",
+        "name": OF_A_FILE,
         "fields": [*images, {"type": "string", "field": "op"}, {"type": "int64", "field": "ts_ms"}],
     }
     found, now = [], int(time.time() * 1000)
@@ -85,7 +82,7 @@ def messages(
         if (op := _OPS.get(said)) is None or (op == "u" and not key):
             hint = "An update needs --key." if op else "Use c, u or d; or insert, update or delete."
             raise unreadable(name, f"line {line} has the operation {said!r}", hint)
-        row = {column: typed.values[number] for column, typed in columns.items()}
+        row = {column: values[number] for column, (_, values) in columns.items()}
         payload = {"before": row if op == "d" else None, "after": None if op == "d" else row, "op": op, "ts_ms": now}
         value = _wrapped(envelope, payload)
         if len(value) > _MESSAGE_BYTES:
@@ -97,17 +94,23 @@ def messages(
 
 
 def send(found: Sequence[Message], destination: Destination) -> None:
-    with reporting_faults(), broker.reaching(destination.connection):
-        waits = {"bootstrap_timeout_ms": broker.PATIENCE_MS, "max_block_ms": 4 * broker.PATIENCE_MS}
-        producer = KafkaProducer(**destination.connection.for_python(), **waits, linger_ms=20, batch_size=1 << 18)
-        try:
-            # Without a key, only one partition keeps a delete behind its insert.
-            sent = [producer.send(destination.topic, value, key, partition=None if key else 0) for key, value in found]
-            producer.flush()
-            for future in sent:
-                future.get()
-        finally:
-            producer.close(timeout=1)
+    with reporting_faults():
+        broker.send(destination.connection, destination.topic, found)
+
+
+def _for_connect(column: Column) -> tuple[dict[str, Any], list[Any]]:
+    """Its schema, and its values as they are sent."""
+    if logical := _LOGICAL.get(column.type):
+        texts = [value and f"{value.isoformat()}Z" for value in column.values]
+        return {"type": "string", "name": f"io.debezium.time.{logical}"}, texts
+    if not column.type.startswith("decimal"):
+        return {"type": {"int": "int32", "bigint": "int64"}.get(column.type, column.type)}, column.values
+    precision, scale = re.findall(r"\d+", column.type)
+    wholes = [None if value is None else int(Fraction(value) * 10 ** int(scale)) for value in column.values]
+    data = [None if n is None else n.to_bytes(n.bit_length() // 8 + 1, "big", signed=True) for n in wholes]
+    sizes = {"scale": scale, "connect.decimal.precision": precision}
+    schema = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": sizes}
+    return schema, [own and base64.b64encode(own).decode() for own in data]
 
 
 def _wrapped(schema: dict[str, Any], payload: dict[str, Any]) -> bytes:

@@ -15,8 +15,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from cdc import audit, envelopes
+from cdc.faults import Fault
 from cdc.feed import FEED_COLUMNS, Changes
 from cdc.kafka import broker
+from cdc.kafka.broker import Offsets
 from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Publication, StreamTable
@@ -60,14 +62,15 @@ class Publisher:
                     if other.table != table.uid:
                         message = f"Another table is already published to {destination.topic}."
                         raise DefinitionError("NAME_TAKEN", message, "Give each table a topic of its own.")
-                    self._catalog.put_publication(
-                        other.model_copy(update={"destination": destination}), is_defined=True
-                    )
+                    own = {"destination": destination, "home": self._workspace.home.root}
+                    self._catalog.put_publication(other.model_copy(update=own), is_defined=True)
                     return
             # A mirror of an earlier publication to this topic must find the new one's positions higher.
-            generation = int(time.time() * 1000)
+            generation, root = int(time.time() * 1000), self._workspace.home.root
             self._catalog.put_publication(
-                Publication(uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation),
+                Publication(
+                    uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation, home=root
+                ),
                 is_defined=True,
             )
         for error in self.send_all(is_patient=True, only=table.uid).values():
@@ -126,9 +129,13 @@ class Publisher:
         )
         if frontier is None or not frontier.is_populated:
             return
-        with broker.connected(publication.destination.connection) as cluster:
-            progress.report(f"Publishing {table.name}")
-            is_used = any(any(own.end.values()) for own in cluster.extents([publication.destination.topic]).values())
+        if publication.home not in (None, (home := self._workspace.home).root):
+            message = f"The topic {publication.destination.topic} is that of {home.shown(publication.home or '')}"
+            hint = "If that home was moved here, call publish again. If not, unpublish."
+            raise Fault("PUBLICATION_TAKEN", f"{message}, of which this home is a copy.", hint)
+        progress.report(f"Publishing {table.name}")
+        ends, known = _ends(publication.destination), publication.ends
+        self._catalog.put_publication(publication := publication.model_copy(update={"ends": None, "home": home.root}))
         query = self._refresher.storage.placed(table, self._refresher.compiler.query(table, heads), heads).query
         stage = query.snapshot if "_st_id" in head.schema.names else query.stages[-1]
         identity = list(Storing.of(stage, query.options, is_internal=False).identity)
@@ -138,7 +145,9 @@ class Publisher:
         if publication.is_restarting:
             why = "its last sending of every row did not end"
         elif after is None:
-            why = "its topic had earlier messages" if is_used else ""
+            why = "its topic had earlier messages" if any(ends.values()) else ""
+        elif known is not None and known != ends:
+            why = "its topic has messages that this home did not send, as after a restore"
         elif publication.delta_id != head.id or publication.definition != frontier.definition:
             why = "its query or its Delta table was replaced"
         elif not (changed := Changes.between(log, after, head.version)).is_empty and not (
@@ -156,7 +165,7 @@ class Publisher:
                 why = f"its changes could not be read: {failures.describe(error)}"
         if why is not None:
             publication = publication.model_copy(
-                update={"generation": publication.generation + 1, "is_restarting": True}
+                update={"generation": max(publication.generation + 1, int(time.time() * 1000)), "is_restarting": True}
             )
             self._catalog.put_publication(publication)
             self._send_rows(publication, table, _keyed(rows, identity), head.version, why)
@@ -165,6 +174,7 @@ class Publisher:
             "delta_id": head.id,
             "sequence": frontier.sequence,
             "definition": frontier.definition,
+            "ends": _ends(publication.destination),
         }
         state = {"is_restarting": False, "error": None, "sent_at": datetime.now(timezone.utc)}
         self._catalog.put_publication(publication.model_copy(update=done | state | ({"reason": why} if why else {})))
@@ -203,6 +213,12 @@ class Publisher:
         messages = envelopes.messages(events, row, [_KEY], table.name, publication.generation)
         options = _WAITS | destination.connection.for_spark() | {"topic": destination.topic}
         messages.write.format("kafka").options(**options).save()
+
+
+def _ends(destination: Destination) -> Offsets:
+    with broker.connected(destination.connection) as cluster:
+        found = cluster.extents([destination.topic]).values()
+    return {partition: end for extent in found for partition, end in extent.end.items() if end}
 
 
 def _keyed(rows: DataFrame, identity: list[str]) -> DataFrame:

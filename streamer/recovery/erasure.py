@@ -19,7 +19,7 @@ from streamer.models import Erasure
 from streamer.outputs.publishing import Publisher
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion
-from streamer.sources import dead_letters, ledger
+from streamer.sources import dead_letters, ledger, text_files
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
 from streamer.sources.upserts import gone_of
@@ -143,6 +143,7 @@ class Eraser:
         if mirrored:
             with mirroring(self._mirroring):
                 gone_of(Mirror(self._mirroring, mirrored)).forget_all()
+                self._mirroring.delete(text_files.staging_of(mirrored))
 
     def _beyond(self, source: Dependency, mirrored: Source | None, tables: Sequence[StreamTable]) -> Iterator[str]:
         workspace, uids = self._workspace, {table.uid for table in tables}

@@ -97,14 +97,16 @@ class Repairer:
         for source in copy.sources:
             # Its mirror's commit says how far it has got. Whether its group is whole shows in the next batch.
             kept = source.model_dump(include={"uid", "name", "definition", "parent", "dropped", "delta_id", "group"})
-            catalog.put_source(Source(**kept, held=HALF_DONE if source.group else None))
+            catalog.put_source(Source(**kept, doubt=source.doubt, held=HALF_DONE if source.group else None))
             yield Repair(name=source.name, action="restored as a source")
         for publication in catalog.publications():
             catalog.remove_publication(publication.uid)
         for own in copy.publications:
             generation = max(own.generation + 1, int(time.time() * 1000))
             catalog.put_publication(
-                Publication(uid=own.uid, table=own.table, destination=own.destination, generation=generation)
+                Publication(
+                    uid=own.uid, table=own.table, destination=own.destination, generation=generation, home=own.home
+                )
             )
             yield Repair(name=own.destination.topic, action="restored as a publication, which sends every row again")
 

@@ -13,6 +13,7 @@ from datetime import datetime
 from functools import partial
 
 from cdc.feed import Changes
+from cdc.spelling import quote
 from checkpoints.commits import LostRace
 from checkpoints.frontier import micros_of
 from operators.errors import RunawayRecursion
@@ -128,7 +129,7 @@ class _Job:
     def _bound(self, table: StreamTable) -> CompiledQuery:
         """The table's query, whose names must still mean the tables that the plan took them for."""
         self._workspace.copies.check_owner(table)
-        query = self._compiler.query(table, self._heads, self._graph)
+        query = self._compiled(table)
         if query.binding != table.binding and table is not self._draft:
             graph = self._graph.with_tables([table.model_copy(update={"binding": query.binding})])
             # A view that was replaced may have closed a cycle.
@@ -139,6 +140,23 @@ class _Job:
         elif self._graph.is_on_cycle(table.uid) and table.uid == self._unit[0]:
             settings = self._world.settings().model_copy(update={"allow_circular": True})
             self._compiler.check_cycle(self._graph, table.uid, self._heads, settings)
+        return query
+
+    def _compiled(self, table: StreamTable) -> CompiledQuery:
+        """A table that names or shows a column which its mirror withholds stays as it is."""
+        read = {own.delta_id for own in table.binding.dependencies if table is not self._draft}
+        sources = (own for own in self._world.sources if own.delta_id in read)
+        held = {name.lower(): f"{name} of {own.name}" for own in sources for name in own.progress.withheld}
+        try:
+            query = self._compiler.query(table, self._heads, self._graph)
+            head = self._heads.find(table.location) if held else None
+            lost = {name.lower() for name in head.schema.names if name not in query.schema.names} if head else set()
+        except StreamerError as error:
+            named = error.message.partition("cannot be resolved")[0].lower()
+            if not (lost := {name for name in held if "UNRESOLVED" in error.code and quote(name) in named}):
+                raise
+        for name in sorted(lost & held.keys()):
+            raise NotNow(f"it waits for the column {held[name]}, which is withheld")
         return query
 
     def _checked(self, table: StreamTable, placed: Placed, inputs: Inputs) -> Standing:

@@ -89,6 +89,8 @@ class Holds:
         for source in (source for source in world.sources if source.delta_id):
             if source.progress.snapshots.is_loading or source.released is None:
                 self.closed[source.delta_id or ""] = f"it waits for {source.name}, since {source.held or LOADING}"
+            elif source.is_left_behind:
+                self.closed[source.delta_id or ""] = f"it waits for {source.name}, which lacks some source transactions"
             else:
                 self.fixed[source.delta_id or ""] = source.released
         if not manner.ignores_gates:

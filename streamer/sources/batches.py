@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import Fault
+from cdc.faults import NEW_SNAPSHOT, Fault
 from cdc.kafka import broker
 from cdc.kafka.broker import Extent, Offsets
 from cdc.kafka.connection import Connection
@@ -20,20 +20,18 @@ from cdc.messages.reading import Reading
 from cdc.mirroring import transactions
 from cdc.mirroring.progress import Progress
 from streamer import progress
-from streamer.catalog.records import HALF_DONE, LOADING, Source
+from streamer.catalog.records import HALF_DONE, LOADING, RELOADING, Source
 from streamer.errors import StreamerError
-from streamer.sources import ledger, topics
+from streamer.sources import ledger, losses, topics
 from streamer.sources.frozen import Frozen
-from streamer.sources.intake import Intake
+from streamer.sources.intake import SMALL_BATCH, Intake
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import declared_types
 from streamer.spark import settings
 from streamer.workspace.sessions import Workspace
 
-_SMALL_BATCH = 20_000
 # The longest that a connector is taken to spend between an event and the end of its transaction.
 _SENDING_MS = 3_600_000
-_RESYNC = "Have the connector take a new snapshot, then use resync_source."
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,7 @@ class Ingestion:
 
     def decoder(self, source: Source) -> Decoder:
         if source.uid not in self._decoders:
-            types = declared_types(self.workspace, source.kafka.declared)
-            self._decoders[source.uid] = Decoder(self._topic(source.kafka.topic or ""), source.kafka, types)
+            self._decoders[source.uid] = decoder_of(self.workspace, source)
         return self._decoders[source.uid]
 
     def take(self, sources: Sequence[Source], batch: TopicBatch) -> None:
@@ -73,7 +70,7 @@ class Ingestion:
         for topic, group in groups.items():
             if topic in batch.through or topic not in batch.extents:
                 self._take_together(group, topic, batch)
-            elif any(source.name not in self.errors for source in group):
+            elif not all(self._is_out(source, None) for source in group):
                 self.is_outdated = True
 
     def _take_together(self, sources: Sequence[Source], topic: str | None, batch: TopicBatch) -> None:
@@ -86,28 +83,26 @@ class Ingestion:
                     for source in sources:
                         self._fail(source, failure)
                     return
+                self._leave_behind(sources, intakes)
             moving = [intake for intake in intakes.values() if intake.through != intake.after]
             # If the process dies among these commits, none is released until the rest are made.
             for intake in moving if len(moving) > 1 else ():
-                ledger.succeeded(intake.mirror, held=intake.mirror.source.held or HALF_DONE, group=topic)
+                own = intake.mirror.source
+                ledger.succeeded(intake.mirror, held=own.held or HALF_DONE, group=topic, error=own.error)
             for intake in intakes.values():
                 with self._guarded(intake.mirror.source):
                     self._tune(intake)
                     intake.apply()
-                    if intake.needs_resync:
-                        self.workspace.tune({})
-                        intake.resync()
-                        self.is_outdated = True
+                    self.is_outdated |= intake.is_paused
             self._record(list(intakes.values()), topic, batch)
 
     def _read(self, source: Source, batch: TopicBatch, frozen: Frozen) -> Intake | None:
         name = source.kafka.topic or ""
-        if source.name in self.errors or name not in batch.extents:
+        if source.name in self.errors or name not in batch.extents or (source.held == RELOADING and not source.doubt):
             return None
         with self._guarded(source):
             mirror = Mirror(self.workspace, source)
-            mirror.check_intact()
-            check_kept(source, mirror.progress, batch.extents[name])
+            losses.check_readable(mirror, batch.extents[name])
             intake = Intake(mirror, self.decoder(source), batch.extents[name], frozen)
             through = batch.through.get(name, {})
             intake.through = intake.after | through
@@ -130,32 +125,58 @@ class Ingestion:
         if len(extent.end) > 1:
             message = f"The transaction topic {topic} has several partitions, so the order of its transactions is lost."
             raise Fault("INVALID_TOPIC", message, 'Give it one partition, or do without it: transaction_topic="".')
-        members = []
+        members = {}
         for source in sources:
             intake, own = intakes.get(source.uid), batch.extents.get(source.kafka.topic or "")
             # Flattened records do not say which transaction they belong to.
-            if not (intake and intake.is_flattened):
+            if not (intake.progress.is_flattened if intake else self._is_out(source, None)):
                 state, events = (intake.progress, intake.events) if intake else (source.progress, None)
-                members.append(transactions.Member(source.kafka.topic or "", state, events, len(own.end) if own else 1))
+                members[source.uid] = transactions.Member(
+                    source.kafka.topic or "", state, events, len(own.end) if own else 1
+                )
+        going = [members[s.uid] for s in sources if s.uid in members and not self._is_out(s, intakes.get(s.uid))]
         # A source that is not read has no say, since it may have no topic to resync from.
         if lost := [own.mirror.source.name for own in intakes.values() if _has_lost(own.progress, extent)]:
             message = f"The transaction topic {topic} was made anew, so {', '.join(lost)} lost its place there."
-            raise Fault("OFFSETS_LOST", message, _RESYNC)
-        start = max(extent.first[0], min((m.progress.transactions.offsets.get(0, 0) for m in members), default=0))
+            raise Fault("OFFSETS_LOST", message, NEW_SNAPSHOT)
+        read = (member.progress.transactions.offsets.get(0, 0) for member in members.values())
+        start = max(extent.first[0], min(read, default=0))
         ends, reach = None, start
         if (end := batch.through[topic][0]) > start:
             registry = next(filter(None, (source.kafka.schema_registry for source in sources)), None)
             decoder = Decoder(self._topic(topic), Reading(format="json", schema_registry=registry), transactions.FIELDS)
             decoder = self._decoders.setdefault(topic, decoder)
             ends = transactions.endings(decoder, frozen(decoder.framed(decoder.topic.read({0: start}, {0: end}))))
-            reach = transactions.reach(ends := frozen(ends), members, topic, end)
+            reach = transactions.reach(ends := frozen(ends), going, topic, end)
         last = transactions.last_before(ends, reach) if ends is not None else None
         forgotten_before = self._forgotten_before(topic, extent)
-        for intake in intakes.values():
-            intake.hold(ends, reach, forgotten_before)
+        for uid, intake in intakes.items():
+            own_reach, own_last = reach, last
+            if ends is not None and uid in members and self._is_out(intake.mirror.source, intake):
+                own_reach = min(reach, transactions.reach(ends, [members[uid]], topic, end))
+                own_last = transactions.last_before(ends, own_reach)
+            intake.hold(ends, own_reach, forgotten_before)
             intake.progress = intake.progress.changed(
-                transactions=transactions.passed(intake.progress.transactions, reach, last, extent.id)
+                transactions=transactions.passed(intake.progress.transactions, own_reach, own_last, extent.id)
             )
+
+    def _is_out(self, source: Source, intake: Intake | None) -> bool:
+        """Whether it cannot take all of a batch. The rest of its group do not wait for it."""
+        if intake is None:
+            return source.name in self.errors or source.held == RELOADING
+        return intake.meets_snapshot or (
+            intake.stop is not None and not (intake.is_paused and intake.through != intake.after)
+        )
+
+    def _leave_behind(self, sources: Sequence[Source], intakes: Mapping[str, Intake]) -> None:
+        """Before the others move, so that no table sees a transaction in them and not in these."""
+        for source in (own for own in sources if self._is_out(own, intakes.get(own.uid))):
+            current = self.workspace.catalog.source(source.name)
+            changes = {"is_left_behind": True, "held": None if current.held == HALF_DONE else current.held}
+            if (left := current.model_copy(update=changes)) != current:
+                self.workspace.catalog.put_source(left)
+            if intake := intakes.get(source.uid):
+                intake.mirror.source = left
 
     def _forgotten_before(self, topic: str, extent: Extent) -> int:
         """The time before which the transaction topic no longer has the ends of events' transactions."""
@@ -171,13 +192,15 @@ class Ingestion:
         for intake in intakes:
             mirror, name = intake.mirror, intake.mirror.source.name
             is_behind = topic is not None and mirror.progress.transactions.offsets.get(0, 0) < furthest
-            held = LOADING if mirror.progress.snapshots.is_loading else HALF_DONE if is_behind else None
-            lag = batch.extents[intake.definition.topic or ""].lag(mirror.progress.offsets)
             has_failed = name in self.errors
+            is_out = has_failed or intake.meets_snapshot or intake.stop is not None
+            is_left = topic is not None and (is_out or (is_behind and mirror.source.is_left_behind))
+            held = LOADING if mirror.progress.snapshots.is_loading else HALF_DONE if is_behind and not is_left else None
+            held = RELOADING if intake.meets_snapshot and not has_failed else held
+            lag = batch.extents[intake.definition.topic or ""].lag(mirror.progress.offsets)
+            error = self._text(name) if has_failed or intake.stop else None
             with self._guarded(mirror.source):
-                ledger.succeeded(
-                    mirror, held=held, group=topic, lag=lag, **({"error": self._text(name)} if has_failed else {})
-                )
+                ledger.succeeded(mirror, held=held, group=topic, lag=lag, is_left_behind=is_left, error=error)
                 if intake.stop and not has_failed:
                     raise intake.stop
             if intake.through != intake.after:
@@ -189,9 +212,9 @@ class Ingestion:
 
     def _tune(self, intake: Intake) -> None:
         count = sum(intake.through.values()) - sum(intake.after.values())
-        is_small = count <= _SMALL_BATCH
+        is_small = count <= SMALL_BATCH
         self.workspace.tune(
-            settings.for_small(1 if is_small else self.workspace.parallelism) if count <= 50 * _SMALL_BATCH else {}
+            settings.for_small(1 if is_small else self.workspace.parallelism) if count <= 50 * SMALL_BATCH else {}
         )
 
     def _topic(self, name: str) -> Topic:
@@ -209,10 +232,9 @@ class Ingestion:
         self.errors[source.name].__cause__ = failure
 
 
-def check_kept(source: Source, read: Progress, extent: Extent) -> None:
-    if why := extent.loss(read.offsets, read.topic_id):
-        message = f"{source.name} has lost its place in topic {source.kafka.topic}: {why}."
-        raise Fault("OFFSETS_LOST", message, _RESYNC)
+def decoder_of(workspace: Workspace, source: Source) -> Decoder:
+    topic = Topic(workspace.session, source.kafka.connection, source.kafka.topic or "")
+    return Decoder(topic, source.kafka, declared_types(workspace, source.kafka.declared))
 
 
 def _has_lost(read: Progress, extent: Extent) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 from pyspark.sql import DataFrame, SparkSession
 
 from cdc.messages import frames
@@ -11,20 +13,23 @@ from streamer.catalog.records import Source
 from streamer.sources.mirror import folder_of
 from streamer.workspace.sessions import Workspace
 
+logger = logging.getLogger("streamer")
+
 _SCHEMA = "topic STRING, partition INT, offset BIGINT, timestamp TIMESTAMP, cause STRING, key BINARY, value BINARY"
 
 
-def add(workspace: Workspace, source: Source, reading: Reading, messages: DataFrame, events: DataFrame) -> None:
+def add(workspace: Workspace, source: Source, messages: DataFrame, events: DataFrame, count: int) -> None:
     """Keep the messages whose events have faults. A batch that fails after this keeps them again."""
     causes = events.where("fault IS NOT NULL").selectExpr("partition", "offset", "fault AS cause")
     rows = messages.join(causes.dropDuplicates(["partition", "offset"]), ["partition", "offset"])
-    if reading.leaves_out:
+    if (reading := source.kafka).leaves_out:
         bodies = frames.framed(rows, has_envelopes=False).selectExpr(
             "partition", "offset", f"{_sifted('key', reading)} AS key", f"{_sifted('value', reading)} AS value"
         )
         rows = rows.drop("key", "value").join(bodies, ["partition", "offset"])
     rows = rows.select(*(part.split()[0] for part in _SCHEMA.split(",")))
     rows.write.format("delta").mode("append").save(_location(workspace, source))
+    logger.warning("%d messages of %s went to its dead letters.", count, source.name)
 
 
 def read(workspace: Workspace, spark: SparkSession, source: Source) -> DataFrame:
@@ -39,7 +44,11 @@ def _sifted(side: str, reading: Reading) -> str:
     """The JSON with only the fields that the mirror may have. What is not JSON cannot be sifted, and is NULL."""
 
     def listed(names: tuple[str, ...]) -> str:
-        return f"lower(k) IN ({', '.join(literal(name.lower()) for name in names)})" if names else "FALSE"
+        return (
+            f"lower(k) IN ({', '.join(literal(name.lower().removesuffix('?')) for name in names)})"
+            if names
+            else "FALSE"
+        )
 
     keeps = (
         f"{'TRUE' if reading.columns is None else listed(reading.columns)} AND NOT {listed(reading.exclude_columns)}"

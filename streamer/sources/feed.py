@@ -16,10 +16,10 @@ from cdc.kafka import broker
 from cdc.kafka.broker import Extent, Offsets
 from cdc.kafka.connection import Connection
 from cdc.kafka.topics import open_stream, read_through
-from streamer.catalog.records import Source
+from streamer.catalog.records import RELOADING, Source
 from streamer.definitions.sources import seconds
-from streamer.sources import ledger, topics
-from streamer.sources.batches import Ingestion, TopicBatch, check_kept
+from streamer.sources import ledger, losses, topics
+from streamer.sources.batches import Ingestion, TopicBatch
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
 from streamer.spark import jvm, launch
@@ -52,7 +52,7 @@ class Feed:
             starts = self._starts(extents)
             is_idle = all(extents[topic].end == start for topic, start in starts.items())
             # A process may have died between a mirror's commit and lifting its hold, and no message may ever come.
-            if is_idle and any(source.held for source in self._current()):
+            if is_idle and any(source.held or source.is_left_behind for source in self._current()):
                 self.ingestion.take(self._current(), TopicBatch(starts, starts, extents))
         if not starts or (once and is_idle):
             return
@@ -107,13 +107,14 @@ class Feed:
         for source in self._current():
             try:
                 mirror, topic = Mirror(self._workspace, source), source.kafka.topic or ""
-                mirror.check_intact()
-                check_kept(source, mirror.progress, extents.get(topic, Extent({}, {})))
+                losses.check_readable(mirror, extents.get(topic, Extent({}, {})))
             except ledger.FAILURES as failure:
                 self.ingestion.errors[source.name] = ledger.failed(self._workspace, source, failure)
                 continue
             lag = extents[topic].lag(mirror.progress.offsets) if topic in extents else 0
             ledger.succeeded(mirror, lag=lag, error=source.error if lag else None)
+            if source.held == RELOADING:
+                continue
             if topic in extents:
                 reach_back(topic, mirror.progress.offsets)
             if (other := topics.transaction_topic(source.kafka, extents)) and other in extents:

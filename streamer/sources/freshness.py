@@ -19,12 +19,14 @@ from streamer.sources import topics
 def fresh_at(cluster: Broker, source: Source) -> tuple[datetime | None, int]:
     """The time, on its database's clock, up to which a mirror is known to be whole; and its lag.
 
-    A mirror that has read its whole topic is fresh, unless there are heartbeats and they have stopped.
+    A mirror that has read its whole topic is as fresh as its connector's last heartbeat, or with none, last message.
     """
     topic, now = source.kafka.topic or "", datetime.now(timezone.utc)
     beats = topics.heartbeat_topic(source.kafka, cluster.topics)
     # The heartbeat is asked for first, so that an event that came before it is counted in the lag.
-    heard = (cluster.last_sent(beats) or 0) if beats else None
+    is_vouched_for = source.kafka.format == "json" or source.kafka.heartbeat_topic == ""
+    signs = [beats] if beats else [] if is_vouched_for else topics.siblings(source.kafka, cluster.topics)
+    heard = (cluster.last_sent(*signs) or 0) if signs else None
     extent = cluster.extents([topic]).get(topic)
     lag = extent.lag(source.progress.offsets) if extent else 0
     if source.held and source.progress.snapshots.is_loading:
@@ -48,15 +50,23 @@ def statuses(sources: Sequence[Source], home: Home, *, asks_kafka: bool) -> list
 
 
 def _status(source: Source, time: datetime | None, lag: int | None, home: Home) -> SourceStatus:
-    own, progress = source.definition, source.progress
+    own, progress, gaps = source.definition, source.progress, source.progress.gaps
     is_kafka = isinstance(own, KafkaSource)
     return SourceStatus(
         name=source.name,
         kind=own.format if isinstance(own, KafkaSource) else "polled",
         origin=(own.topic if isinstance(own, KafkaSource) else own.table or home.shown(own.path or "") or own.url)
         or "",
-        status="ERROR" if source.error else "HELD" if source.held else "ACTIVE" if source.delta_id else "WAITING",
-        reason=source.held,
+        status="ERROR"
+        if source.error
+        else "HELD"
+        if source.held
+        else "PARTIAL"
+        if gaps
+        else "ACTIVE"
+        if source.delta_id
+        else "WAITING",
+        reason=source.held or "; ".join(f"it lacks {name}: {why}" for name, (why, _) in gaps.items()) or None,
         key=list(progress.key or ()),
         lag=lag if is_kafka else None,
         events=progress.events,

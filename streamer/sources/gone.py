@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from cdc.kafka.broker import Offsets
 from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.events import Shape
+from cdc.messages.shape import Shape
 from cdc.mirroring.transactions import before
 from cdc.spelling import literal, quote
 from streamer.definitions.options import TableOptions

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import logging
-from dataclasses import replace
+import time
 
 from pyspark.sql import DataFrame
-from pyspark.sql import types as T
 
-from cdc.faults import Fault
+from cdc.faults import NEW_SNAPSHOT, Fault
 from cdc.kafka.broker import Extent, Offsets
-from cdc.messages import frames, positions
+from cdc.messages import positions
 from cdc.messages.decoder import Decoder, Frames
-from cdc.messages.events import Shape
-from cdc.mirroring import columns, keyless, large_values, snapshots, transactions
-from cdc.mirroring.progress import Progress, Snapshots, Transactions
+from cdc.messages.shape import Shape
+from cdc.mirroring import evidence, keyless, keys, large_values, snapshots, transactions
+from cdc.mirroring.keyed import History
+from cdc.mirroring.progress import Snapshots
 from cdc.mirroring.summary import Summary, has_reached
 from operators.plan import WEIGHT
-from streamer.definitions.sources import KafkaSource
-from streamer.sources import dead_letters, upserts
+from streamer.sources import dead_letters, losses, upserts
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
+from streamer.sources.shaping import Cut, Shaper
 from streamer.storage.engine import Table
 
-logger = logging.getLogger("streamer")
+SMALL_BATCH = 20_000
 
 _EVENT_BYTES = 100
 _SAMPLED = 200
@@ -31,32 +30,28 @@ _STOPPED = (
     "The messages before it were applied. If the source's options misread it, correct them with alter_source: schema, "
     'decimal_mode or time_unit. To put such messages aside and go on, set on_error="quarantine".'
 )
-_INCOMPATIBLE = (
-    "The messages before it were applied. With alter_source, leave the column out by exclude_columns, "
-    "or give it a type that holds both in schema."
-)
 
 
 class Intake:
-    """After `read`, `events` run up to the offsets `through`. With a `stop`, the next one cannot be applied."""
+    """After `read`, `events` run up to the offsets `through`.
+
+    What comes next cannot be applied if there is a `stop`, needs a batch of its own if it `is_paused`, and is a
+    resync's work if it `meets_snapshot`.
+    """
 
     def __init__(self, mirror: Mirror, decoder: Decoder, extent: Extent, frozen: Frozen) -> None:
-        assert isinstance(mirror.source.definition, KafkaSource)
         self.mirror = mirror
-        self.definition = mirror.source.definition
+        self.definition = mirror.source.kafka
         self.progress = mirror.progress.changed(topic_id=extent.id)
         self.after = self.through = extent.start(self.progress.offsets)
         self.events: DataFrame | None = None
         self.stop: Fault | None = None
-        self._decoder = decoder
-        self._topic = decoder.topic
-        self._extent = extent
-        self._frozen = frozen
+        self.is_paused = self.meets_snapshot = False
+        self._decoder, self._topic, self._extent, self._frozen = decoder, decoder.topic, extent, frozen
+        self._shape = Shape(mirror.schema, self.progress.key or ())
         self._summary: Summary | None = None
-
-    @property
-    def is_flattened(self) -> bool:
-        return self.progress.is_flattened
+        self._messages: tuple[DataFrame, Frames] | None = None
+        self._began_at = int(time.time() * 1000)
 
     @property
     def summary(self) -> Summary:
@@ -66,203 +61,199 @@ class Intake:
 
     def sample(self) -> None:
         """Give the mirror its columns from the topic's first messages, and apply none."""
-        ends = {p: min(end, self.after[p] + _SAMPLED) for p, end in self._extent.end.items()}
-        if self._decode(self.after, ends, None, is_sample=True) and self.summary.total("reads"):
+        self.through = self._first_few
+        self._decode_what_fits(None, is_sample=True)
+        if self.stop and (self.stop.code == "KEY_NEEDED" or self.mirror.head is None):
+            raise self.stop
+        if self.events is not None and self.summary.total("reads"):
             self.progress = self.progress.changed(snapshots=Snapshots(is_loading=True))
         self.mirror.commit(self.progress, lambda _: False)
 
     def read(self, through: Offsets, batch: DataFrame | None) -> None:
         """`batch` has the very messages, if the stream has read them."""
         self.through = {p: max(offset, through.get(p, 0)) for p, offset in self.after.items()}
-        start = self.after
-        if self.progress.look_back is not None and self.through != self.after:
-            start = {p: max(self._extent.first[p], min(self.progress.look_back, n)) for p, n in self.after.items()}
-        if not self._decode(start, self.through, batch if start == self.after else None):
+        self._decode_what_fits(batch, is_sample=False)
+        if self.events is None:
             return
-        assert self.events is not None
+        if self.summary.total("messages") < sum(self.through.values()) - sum(self._start.values()):
+            self.progress = losses.past_gaps(self.mirror, self.progress)
+        if self.definition.format == "debezium":
+            self._end_at_changes_of_kind()
+        self._keep_partitions_level()
         if self._shape.key and self.summary.total("placeholders"):
-            history = upserts.history_of(self.mirror, self._shape, self.events, self.summary, self.progress)
-            self._set(self._frozen(large_values.restored(self.events, history, self._frozen)))
-        if start != self.after:
+            self._set(self._frozen(large_values.restored(self.events, self._history(), self._frozen)))
+        if self._start != self.after:
             # An earlier event past the highest position was left for its replay, which must then count.
             was_applied = f"fault IS NULL AND position <= {positions.literal(self.progress.highest)}"
             self._set(self.events.where(f"({was_applied}) OR offset >= {max(self.after.values())}"))
-        if self.definition.on_error == "stop" and (firsts := self.summary.first_faults):
-            self._stop_at(firsts, self._fault_at(*min(firsts.items())))
+        if self.definition.on_error == "stop" and (firsts := self.summary.each("fault_offset")):
+            self.stop, self.is_paused, self.meets_snapshot = (
+                fault_at(self.events, self._topic.name, firsts),
+                False,
+                False,
+            )
+            self._end_at(firsts)
+        self.progress = losses.with_first_tops(self.mirror, self.progress, self.summary)
+        if self.summary.may_step_back(self.progress):
+            evidence.check_order(self.events, self.progress, self._topic.name)
 
     def hold(self, ends: DataFrame | None, reach: int, forgotten_before: int) -> None:
         """Leave the events of the transactions that are not whole for a later batch."""
         if self.events is not None and self.summary.total("in_transactions"):
-            fresh = self.events if self._shape.key else self.events.where(f"offset >= {max(self.after.values())}")
+            is_new = "TRUE" if self._shape.key else f"offset >= {max(self.after.values())}"
+            fresh, looked_back = self.events.where(is_new), self.events.where(f"NOT {is_new}")
             events, self.through = transactions.released(fresh, ends, reach, self.through, forgotten_before)
-            self._set(self._frozen(events if self._shape.key else events.union(self._looked_back(self.events))))
+            self._set(self._frozen(events if self._shape.key else events.union(looked_back)))
 
     def apply(self) -> None:
-        events = self.events
-        if events is None or self.through == self.after:
+        self.is_paused &= self.through != self.after
+        self.stop = None if self.is_paused else self.stop
+        if self.progress.events == 0 or has_reached(self.through, self._extent.end):
+            self.progress = self.progress.changed(whole_at=self._began_at)
+        if self.events is None or self.through == self.after:
             self.mirror.commit(self.progress.changed(offsets=self.through), lambda _: False)
-            return
-        if faults := self.summary.total("faults"):
-            messages = self._topic.read(self.after, self.through)
-            dead_letters.add(self.mirror.workspace, self.mirror.source, self.definition, messages, events)
-            logger.warning("%d messages of %s went to its dead letters.", faults, self.mirror.source.name)
-            self.progress = self.progress.changed(quarantined=self.progress.quarantined + faults)
-            self._set(events := events.where("fault IS NULL"))
-        if not self._shape.key:
-            self._apply_keyless(events)
-            return
-        if self.summary.total("starts") and self.progress.events and not self.progress.snapshots.is_loading:
-            name = self.mirror.source.name
-            logger.warning("%s has a new snapshot, which tells of no deleted rows. resync_source removes those.", name)
-        history = upserts.history_of(self.mirror, self._shape, events, self.summary, self.progress)
-        progress = self.summary.advance(self.progress, self.through, self._extent.end, is_keyed=True)
-        upserts.apply(self.mirror, history, events, progress, self._frozen)
-
-    @property
-    def needs_resync(self) -> bool:
-        """Whether a snapshot that began again has ended."""
-        state = self.mirror.progress.snapshots
-        return state.starts > 1 and state.ends is not None and has_reached(self.mirror.progress.offsets, state.ends)
-
-    def resync(self, heard_at: int = -1) -> None:
-        """Make the mirror equal to the topic's latest snapshot. The events after that are left to the next batch."""
-        old, self.through = self.mirror.progress, self._extent.end
-        # New columns are committed with this, and the resync may yet fail. A table that is gone starts from nothing.
-        fresh = Progress(key=old.key, epoch=old.epoch + 1, replayed=old.replayed, quarantined=old.quarantined)
-        self.progress = old if self.mirror.head else fresh
-        if not self._decode(self._extent.first, self._extent.end, None, is_resync=True) or self.events is None:
-            raise Fault("NO_SNAPSHOT", f"The topic {self._topic.name} is empty.", "Have the connector take a snapshot.")
-        found = snapshots.latest(self.events, self._topic.name, self._extent, heard_at, is_flattened=self.is_flattened)
-        self._set(reads := found.reads)
-        if firsts := self.summary.first_faults:
-            raise self._fault_at(*min(firsts.items()))
-        kept = self.progress.model_dump(
-            include={"key", "is_flattened", "frames", "carried", "fills", "collection", "replayed", "quarantined"}
-        )
-        progress = Progress(
-            **kept,
-            offsets=found.ends,
-            topic_id=self._extent.id,
-            epoch=old.epoch + 1,
-            events=old.events + self.summary.total("events"),
-            committed_at=found.taken_at,
-            transactions=Transactions(settled_at=found.taken_at),
-        )
-        if self._shape.key:
-            history = upserts.history_of(self.mirror, self._shape, reads, self.summary, progress, replaces=True)
-            upserts.apply(self.mirror, history, reads, progress, self._frozen)
         else:
-            self.mirror.reconcile(reads.selectExpr(*self._shape.named()), progress)
+            self._put_faults_aside(self.events)
+            (self._apply_keyed if self._shape.key else self._apply_keyless)(self.events)
+        Shaper(self.mirror, self._decoder, self.mirror.progress, self._extent.end).release()
 
     @property
-    def _shape(self) -> Shape:
-        return Shape(self.mirror.schema, self.progress.key or ())
+    def _first_few(self) -> Offsets:
+        return {p: min(end, self.after[p] + _SAMPLED) for p, end in self._extent.end.items()}
+
+    @property
+    def _start(self) -> Offsets:
+        """With no key, the events of the highest position are read again."""
+        if (back := self.progress.look_back) is None or self.through == self.after:
+            return self.after
+        return {p: max(self._extent.first[p], min(back, offset)) for p, offset in self.after.items()}
 
     def _set(self, events: DataFrame) -> None:
         self.events, self._summary = events, None
 
-    def _decode(
-        self,
-        start: Offsets,
-        ends: Offsets,
-        batch: DataFrame | None,
-        *,
-        is_sample: bool = False,
-        is_resync: bool = False,
-    ) -> bool:
-        """Give the mirror the columns of some messages, and say whether there are any events."""
-        survey, framed = Frames({}, {}, {}, ()), None
-        if ends != start:
-            framed = self._frozen(self._decoder.framed(self._topic.read(start, ends) if batch is None else batch))
-            survey = self._decoder.survey(framed)
-        evolution = columns.evolve(self.mirror.schema, self._decoder.types, self.definition, survey, self.progress)
-        if evolution.refused and not is_sample:
-            frame, why = evolution.refused
-            partition, offset = min(survey.firsts[frame].items())
-            message = f"The schema of {self._place(partition, offset)} does not fit the mirror: {why}."
-            fault = Fault("INCOMPATIBLE_SCHEMA", message, _INCOMPATIBLE)
-            if is_resync:
-                raise fault
-            later = [
-                survey.firsts[own]
-                for own in list(survey.values)[list(survey.values).index(frame) :]
-                if survey.values[own].schema
-            ]
-            self.stop = fault
-            self.through = {p: min([end, *(own[p] for own in later if p in own)]) for p, end in self.through.items()}
-        if not evolution.columns:
-            if any(frame != frames.NONE for frame in survey.values):
-                raise self._no_columns(survey)
-            return False
-        self.progress = evolution.progress
-        # Spark may have no cast from the types of a schema that was refused.
-        followed = {f: own for f, own in survey.values.items() if not own.schema or f in self.progress.frames}
-        survey = replace(survey, values=followed)
-        if layouts := [own for frame, own in survey.values.items() if frame != frames.NONE and not own.fault]:
-            self.progress = self.progress.changed(is_flattened=not any(own.is_envelope for own in layouts))
-        if self.progress.key is None:
-            needs_telling = self.definition.key is None and self.definition.format == "debezium"
-            if needs_telling and not self._tells_key(survey, framed, evolution.schema):
-                # The first row will tell the key, and the mirror is made again for it.
-                self.mirror.shape(evolution.schema, self.progress, {})
-                return False
-            self.progress = self.progress.changed(key=self._key(survey, framed, evolution.schema))
-        self.mirror.shape(
-            evolution.schema, self.progress, {name: self.progress.fills[name] for name in evolution.filled}
-        )
-        if framed is None or not survey.values:
-            return False
-        if (
-            not self._shape.key
-            and self.definition.format == "debezium"
-            and sum(map(bool, self._extent.end.values())) > 1
-        ):
+    def _end_at(self, offsets: Offsets) -> None:
+        self.through = {p: max(self.after[p], min(end, offsets.get(p, end))) for p, end in self.through.items()}
+        if self.events is not None:
+            self._set(transactions.before(self.events, self.through))
+
+    def _decode_what_fits(self, batch: DataFrame | None, *, is_sample: bool) -> None:
+        while True:
+            try:
+                return self._decode(batch if self._start == self.after else None, is_sample=is_sample)
+            except Cut as cut:
+                self.events, batch, before = None, None, self.through
+                self.stop, self.is_paused = cut.fault, cut.is_pause
+                self._end_at(cut.offsets)
+                if self.through in (before, self.after):
+                    self.through = self.after
+                    return None
+
+    def _decode(self, batch: DataFrame | None, *, is_sample: bool) -> None:
+        """Give the mirror the columns of the messages. There are no events until those and its key are known."""
+        decoder, survey, framed = self._decoder, Frames(), None
+        if self.through != self.after:
+            messages = self._topic.read(self._start, self.through) if batch is None else batch
+            if decoder.expected is None and sum(self.through.values()) - sum(self.after.values()) > SMALL_BATCH:
+                decoder.expect(decoder.survey(decoder.framed(self._topic.read(self.after, self._first_few))))
+            is_expected = decoder.expected is not None and self._shaper().is_ready_for(decoder.expected)
+            if decoder.expected and is_expected:
+                self._follow(decoder.expected, decoder.as_expected(messages), is_sample=is_sample)
+                if not self.summary.total("unforeseen"):
+                    return
+            survey = decoder.survey(framed := self._frozen(decoder.framed(messages)))
+            decoder.expect(survey, has_missed=is_expected)
+        self._follow(survey, framed, is_sample=is_sample)
+
+    def _shaper(self) -> Shaper:
+        return Shaper(self.mirror, self._decoder, self.progress, self._extent.end)
+
+    def _follow(self, survey: Frames, framed: DataFrame | None, *, is_sample: bool) -> None:
+        shaper, self.events = self._shaper(), None
+        shape = shaper.follow(survey, framed, self.after, is_sample=is_sample)
+        self.progress = shaper.progress
+        if shape is None or framed is None or not survey.values:
+            return
+        if not shape.key and self.definition.format == "debezium" and sum(map(bool, self._extent.end.values())) > 1:
             message = f"{self._topic.name} has no key and several partitions, so the order of its events is lost."
             raise Fault(
                 "KEY_NEEDED", message, "Give it one partition, or give its messages a key with message.key.columns."
             )
-        events = self._decoder.events(framed, survey, self._shape, self.progress.fills)
-        self._set(self._frozen(events))
-        if self.stop and self.events is not None:
-            self._set(transactions.before(self.events, self.through))
-        return True
+        self._shape, self._messages = shape, (framed, survey)
+        self._set(self._frozen(self._decoder.events(framed, survey, shape)))
 
-    def _tells_key(self, survey: Frames, framed: DataFrame | None, schema: T.StructType) -> bool:
-        """A truncate has no key, whether or not its table has."""
-        if framed is None or not survey.values:
-            return False
-        if survey.keys:
-            return True
-        events = self._decoder.events(framed, survey, Shape(schema, ()), {})
-        return not events.where("fault IS NOT NULL OR op NOT IN ('t', 'm', 'x')").isEmpty()
+    def _end_at_changes_of_kind(self) -> None:
+        """A new snapshot, a key that is dropped, or the truncate of one table among several."""
+        assert self.events is not None
+        topic, key = self._topic.name, self._shape.key
+        if starts := snapshots.next_start(self.events, self.summary, self.progress, self.after):
+            self.stop, self.is_paused, self.meets_snapshot = None, False, True
+            self._end_at(starts)
+        stops = {}
+        if key and self.definition.key is None:
+            stops["unkeyed_offset"] = keys.changed(topic, key, ())
+        if len({*self.progress.origins, *self.summary.origins}) > 1:
+            message = f"One of the tables in {topic} was truncated, and the mirror cannot tell their rows apart."
+            stops["truncate_offset"] = Fault("MISSING_EVENTS", message, NEW_SNAPSHOT)
+        for measure, fault in stops.items():
+            if firsts := self.summary.each(measure):
+                self.stop, self.is_paused, self.meets_snapshot = fault, False, False
+                self._end_at(firsts)
 
-    def _key(self, survey: Frames, framed: DataFrame | None, schema: T.StructType) -> tuple[str, ...]:
-        names = survey.key_names if framed is not None else self.definition.key or ()
-        if names is None and framed is not None:
-            names = self._decoder.bare_key_names(framed)
-        if names is None:
-            raise Fault("KEY_NEEDED", f"The keys of {self._topic.name} do not name their columns.", 'Give key=["id"].')
-        spelled = {name.lower(): name for name in schema.names}
-        if missing := [name for name in names if name.lower() not in spelled]:
-            message = f"The key of {self._topic.name} has {', '.join(missing)}, which the mirror would lack."
-            raise Fault("INVALID_OPTION", message, f"Give key=, from {', '.join(schema.names)}; or keep that column.")
-        return tuple(spelled[name.lower()] for name in names)
+    def _keep_partitions_level(self) -> None:
+        """With no positions, only their times order the events of a key that has come to another partition."""
+        assert self.events is not None
+        if self._shape.key and not any(self.summary.all("most_place")) and not (self.stop or self.meets_snapshot):
+            times = self.summary.each("last_sent_at", max)
+            horizon = min((time for p, time in times.items() if self.through[p] < self._extent.end[p]), default=None)
+            if horizon is not None and horizon < max(times.values()):
+                later = self.events.where(f"sent_at > {horizon}").groupBy("partition").min("offset")
+                self._end_at(dict(map(tuple, later.collect())))
 
-    def _no_columns(self, survey: Frames) -> Fault:
-        frame, layout = next(item for item in survey.values.items() if item[0] != frames.NONE)
-        why = layout.fault or "the source keeps none of its fields"
-        message = f"The columns of {self._place(*min(survey.firsts[frame].items()))} are not known: {why}."
-        return Fault(
-            "SCHEMA_NEEDED", message, 'Give schema="id INT, ..." and key=["id"]; or for Avro, schema_registry.'
-        )
+    def _history(self) -> History:
+        assert self.events is not None
+        return upserts.history_of(self.mirror, self._shape, self.events, self.summary, self.progress)
+
+    def _old_rows(self) -> DataFrame:
+        assert self._messages is not None
+        return self._decoder.events(*self._messages, self._shape, keeps_old_rows=True).where("op = 'd'")
+
+    def _put_faults_aside(self, events: DataFrame) -> None:
+        if faults := self.summary.total("faults"):
+            dead_letters.add(
+                self.mirror.workspace, self.mirror.source, self._topic.read(self.after, self.through), events, faults
+            )
+            self.progress = self.progress.changed(quarantined=self.progress.quarantined + faults)
+            self._set(events.where("fault IS NULL"))
+
+    def _apply_keyed(self, events: DataFrame) -> None:
+        topic, shape = self._topic.name, self._shape
+        progress = self.summary.advance(self.progress, self.through, self._extent.end)
+        is_first_load = progress.epoch == 0 and progress.snapshots.starts < 2 and self.progress.snapshots.starts == 1
+        may_be_silent = self.definition.format == "debezium" and evidence.silent_columns(shape)
+
+        def judge(history: History, has_replays: bool, has_clashes: bool) -> DataFrame | None:
+            if has_replays:
+                evidence.check_order(events, self.progress, topic)
+            if may_be_silent and not events.where(evidence.may_be_silent(shape)).isEmpty():
+                evidence.check_silences(events, history, self._old_rows, topic)
+            if not has_clashes:
+                return None
+            return evidence.unclashed(events, history, progress, self._old_rows, topic, is_first_load=is_first_load)
+
+        upserts.apply(self.mirror, self._history(), events, progress, self._frozen, judge)
 
     def _apply_keyless(self, events: DataFrame) -> None:
         after, progress, truncate = max(self.after.values()), self.progress, None
         if self.definition.format == "debezium":
+            losses.check_keyless(self.mirror, events, self.summary, self._shape)
             judged = self._frozen(keyless.judged(events, self._shape, progress))
             progress, truncate = keyless.advanced(judged, progress, after)
+            if progress.replayed > self.progress.replayed:
+                evidence.check_order(events, self.progress, self._topic.name)
+                if len({*progress.origins, *self.summary.origins}) > 1:
+                    evidence.check_one_log(judged, self.progress, self._topic.name)
             self._set(events := judged.where(f"counts AND offset >= {after}"))
-        progress = self.summary.advance(progress, self.through, self._extent.end, is_keyed=False)
+        progress = self.summary.advance(progress, self.through, self._extent.end)
         rows = keyless.signed(
             events if truncate is None else events.where(f"offset > {truncate}"), self._shape, WEIGHT.name
         )
@@ -273,26 +264,13 @@ class Intake:
         only_inserts = truncate is None and not self.summary.total("removals")
         self.mirror.add(Table(lambda: rows, size, is_changes=True), progress, only_inserts=only_inserts)
 
-    def _looked_back(self, events: DataFrame) -> DataFrame:
-        return events.where(f"offset < {max(self.after.values())}")
 
-    def _stop_at(self, firsts: Offsets, fault: Fault) -> None:
-        assert self.events is not None
-        self.stop, self.through = fault, self.through | firsts
-        self._set(transactions.before(self.events, self.through))
-
-    def _fault_at(self, partition: int, offset: int) -> Fault:
-        assert self.events is not None
-        (cause,) = (
-            self.events.where(f"partition = {partition} AND offset = {offset} AND fault IS NOT NULL")
-            .select("fault")
-            .take(1)[0]
-        )
-        return Fault(
-            "UNDECODABLE_MESSAGE",
-            f"The message at {self._place(partition, offset)} cannot be decoded: {cause}.",
-            _STOPPED,
-        )
-
-    def _place(self, partition: int, offset: int) -> str:
-        return f"topic {self._topic.name}, partition {partition}, offset {offset}"
+def fault_at(events: DataFrame, topic: str, firsts: Offsets) -> Fault:
+    partition, offset = min(firsts.items())
+    cause = (
+        events.where(f"partition = {partition} AND offset = {offset} AND fault IS NOT NULL")
+        .select("fault")
+        .take(1)[0][0]
+    )
+    message = f"The message at topic {topic}, partition {partition}, offset {offset} cannot be decoded: {cause}."
+    return Fault("UNDECODABLE_MESSAGE", message, _STOPPED)

@@ -9,13 +9,14 @@ from datetime import datetime, timezone
 
 from cdc.kafka import broker
 from cdc.kafka.connection import Connection
-from streamer.catalog.records import Source
+from streamer.catalog.records import RELOADING, Source
 from streamer.definitions.sources import PolledSource, seconds
 from streamer.errors import StreamerError
 from streamer.sources import ledger, polling, topics
 from streamer.sources.feed import Feed
 from streamer.sources.freshness import fresh_at
 from streamer.sources.lifecycle import SourceLifecycle
+from streamer.sources.mending import Mender, may_need_mending
 from streamer.sources.session import mirroring
 from streamer.workspace.sessions import Workspace
 
@@ -35,18 +36,25 @@ class Keeper:
     def catch_up(self, *, owns_streams: bool) -> dict[str, StreamerError]:
         """Give the errors by source. Beside a running service, the topics are left to that."""
         errors: dict[str, StreamerError] = {}
-        for connection, sources in self._clusters().items() if owns_streams else ():
-            try:
-                self._expand(connection, sources)
-                errors |= self._drain(connection)
-                if self._end_lone_snapshots(connection):
-                    errors |= self._drain(connection)
-                self._check_freshness(connection)
-            except ledger.FAILURES as failure:
-                errors |= self._fail(sources, failure)
+        for connection in self._clusters() if owns_streams else ():
+            errors |= self.read_topics(connection)
         for source in self._catalog.sources():
             if isinstance(source.definition, PolledSource):
                 errors |= self._poll(source)
+        return errors
+
+    def read_topics(self, connection: Connection) -> dict[str, StreamerError]:
+        """All that a cluster has now. The caller owns the home's streams."""
+        sources = self._clusters()[connection]
+        try:
+            self._expand(connection, sources)
+            while True:
+                errors = self._drain(connection)
+                if not self._mend(connection, errors):
+                    break
+            self._check_freshness(connection)
+        except ledger.FAILURES as failure:
+            return self._fail(sources, failure)
         return errors
 
     def tick(self) -> None:
@@ -84,7 +92,7 @@ class Keeper:
         for connection, sources in clusters.items():
             try:
                 self._expand(connection, sources)
-                self._end_lone_snapshots(connection)
+                self._mend(connection, {})
                 self._keep_running(connection)
                 self._check_freshness(connection)
             except ledger.FAILURES as failure:
@@ -118,17 +126,16 @@ class Keeper:
                     if current := self._catalog.find_source(pattern.name):
                         self._lifecycle.expand(current, extents)
 
-    def _end_lone_snapshots(self, connection: Connection) -> bool:
-        """Release each mirror whose snapshot has had one row, if its connector has gone on to other topics."""
-        ended = []
-        for source in (own for own in self._mirrored(connection) if own.progress.has_lone_row and not own.error):
+    def _mend(self, connection: Connection, errors: dict[str, StreamerError]) -> bool:
+        """Say whether any source was resynced."""
+        has_resynced = False
+        for source in filter(may_need_mending, self._mirrored(connection)):
             with broker.connected(connection) as cluster:
-                others = cluster.last_sent(*topics.siblings(source.kafka, cluster.topics)) or 0
-                own = cluster.last_sent(source.kafka.topic or "") or 0
-                ended += [source.name] if others > own and not fresh_at(cluster, source)[1] else []
-        for name in ended:
-            self._lifecycle.resync(name)
-        return bool(ended)
+                try:
+                    has_resynced |= Mender(self._workspace, source, cluster).step()
+                except ledger.FAILURES as failure:
+                    errors |= self._fail([source], failure)
+        return has_resynced
 
     def _check_freshness(self, connection: Connection) -> None:
         with broker.connected(connection) as cluster:
@@ -161,5 +168,5 @@ class Keeper:
 
 
 def _identities(sources: Sequence[Source]) -> list[object]:
-    """A resync takes a mirror back to its snapshot's end."""
-    return [(source.uid, source.definition, source.progress.epoch) for source in sources]
+    """A resync takes a mirror back to its snapshot's end. A query leaves out the topic of one that waits for that."""
+    return [(own.uid, own.definition, own.progress.epoch, own.held == RELOADING, own.doubt) for own in sources]

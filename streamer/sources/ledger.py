@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import datetime, timezone
 
 from cdc import secrets
@@ -35,7 +36,17 @@ def succeeded(mirror: Mirror, **state: object) -> Source:
             _vacuum(mirror)
     mirror.source = source.model_copy(update=changes)
     workspace.catalog.put_source(mirror.source)
+    _tell_of_gaps(mirror, source.progress.gaps)
     return mirror.source
+
+
+def _tell_of_gaps(mirror: Mirror, old: Mapping[str, object]) -> None:
+    name, alerts, new = mirror.source.name, mirror.workspace.catalog.alerts, mirror.progress.gaps
+    for column, (why, remedy) in new.items():
+        if column not in old:
+            alerts.send("column_withheld", name, f"{name} lacks {column}: {why}. {remedy}")
+    for column in (column for column in old if column not in new and column in mirror.schema.names):
+        alerts.send("column_released", name, f"{name} now has {column}.")
 
 
 def translated(failure: BaseException) -> Fault | StreamerError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,19 +11,24 @@ from typing import Any
 from cdc.faults import Fault
 from cdc.kafka import broker
 from cdc.kafka.broker import Extent
+from cdc.messages import frames
+from cdc.messages.decoder import Frames
+from cdc.mirroring.progress import Snapshots
 from cdc.spelling import quote
 from streamer.catalog.graph import Graph
-from streamer.catalog.records import LOADING, Source
+from streamer.catalog.records import LOADING, Mending, Source
 from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.definitions.sources import KafkaSource, PolledSource, reporting_faults, stated
 from streamer.errors import DefinitionError, invalid_option
-from streamer.sources import ledger, polling, topics
-from streamer.sources.batches import Ingestion
+from streamer.sources import ledger, losses, polling, topics
+from streamer.sources.batches import decoder_of
 from streamer.sources.frozen import Frozen
 from streamer.sources.intake import Intake
+from streamer.sources.mending import Mender
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types, mirroring
-from streamer.spark import jvm, launch
+from streamer.sources.shaping import Shaper, check_left_out
+from streamer.spark import failures, jvm, launch
 from streamer.tables.lifecycle import Lifecycle
 from streamer.workspace import locations
 from streamer.workspace.heads import Heads
@@ -74,6 +80,13 @@ class SourceLifecycle:
                 self._workspace.spark.sql(f"CREATE DATABASE IF NOT EXISTS {quote(name.table)}")
             self._catalog.put_source(pattern := Source(uid=uuid.uuid4().hex, name=name.table, definition=definition))
             self.expand(pattern, extents)
+            try:
+                with reporting_faults():
+                    self._check_left_out(pattern, definition)
+            except DefinitionError:
+                for each in [*self._children(pattern), pattern]:
+                    self._clear(each)
+                raise
 
     def expand(self, pattern: Source, extents: Mapping[str, Extent]) -> None:
         """Add a source for each of these topics that has none. One that cannot be read is added with its error."""
@@ -88,11 +101,13 @@ class SourceLifecycle:
             self._add(name, definition, extent, pattern.uid)
 
     def alter(self, name: str, changes: Mapping[str, Any]) -> None:
-        """The next batch or poll takes the new options. Those of a pattern also go to its tables."""
+        """A mirror's columns follow at once, and the rest at its next batch or poll. A pattern's tables follow it."""
         with mirroring(self._workspace), reporting_faults():
             source = self._catalog.source(name)
             if fixed := [option for option in changes if option in FIXED and source.definition.kind == "kafka"]:
                 raise invalid_option(f"A source's {fixed[0]} cannot be changed.", "Drop the source, and add it again.")
+            if isinstance(source.definition, KafkaSource) and "exclude_columns" in changes:
+                self._check_left_out(source, stated(KafkaSource, source.definition.model_dump() | dict(changes)))
             for each in [source, *self._children(source)]:
                 old = each.definition
                 definition = stated(type(old), old.model_dump() | dict(changes))
@@ -100,25 +115,56 @@ class SourceLifecycle:
                 check_keeps_key(each, definition)
                 if isinstance(definition, PolledSource) and changes.keys() & {"path", "table"}:
                     definition = self.placed(definition)
-                self._catalog.put_source(
-                    each.model_copy(update={"definition": definition, "marks": None, "attempted_at": None})
-                )
+                again = {"marks": None, "attempted_at": None, "mending": each.mending}
+                # A snapshot that the old options could not read gets another try.
+                if not (each.doubt and each.doubt[0] == "SNAPSHOT_IN_DOUBT"):
+                    again["mending"] = Mending(asked_at=each.mending.asked_at)
+                altered = each.model_copy(update={"definition": definition} | again)
+                if isinstance(definition, KafkaSource) and each.delta_id:
+                    self._reshape(altered, restates_fills="fills" in changes)
+                else:
+                    self._catalog.put_source(altered)
+
+    def _reshape(self, source: Source, *, restates_fills: bool) -> None:
+        """The options are stored only if they work. While messages wait, those may yet need the old columns."""
+        mirror, decoder = Mirror(self._workspace, source), decoder_of(self._workspace, source)
+        read = mirror.progress
+        if restates_fills:
+            # With no key, the column that needs one is named by the error.
+            held = {
+                name.lower() for name in [*read.withheld, *re.findall(r": (.+?) is needed to find", source.error or "")]
+            }
+            read = read.changed(filled={name: sql for name, sql in read.filled.items() if name not in held})
+        try:
+            if mirror.is_intact and not (source.lag or source.error):
+                is_bare = frames.parts_of(frame := read.frame or "")[1] is not None
+                survey = Frames({frame: decoder.layout("value", frame)} if is_bare else {})
+                read = Shaper(mirror, decoder, read, read.offsets).restate(survey)
+            mirror.progress = read
+            if mirror.is_intact:
+                Shaper(mirror, decoder, read, read.offsets).release()
+        except failures.SPARK_FAILURES as failure:
+            message = f"The mirror of {source.name} cannot take these options: {failures.describe(failure)}"
+            raise invalid_option(message, "Check fills and schema.") from None
+        ledger.succeeded(mirror, error=source.error)
+
+    def _check_left_out(self, source: Source, definition: KafkaSource) -> None:
+        """Where messages wait, they may have the column, and the next batch tells."""
+        own = self._children(source) if source.is_pattern else [source]
+        known = [name for each in own for name in each.progress.fields]
+        if known and not any(each.error or (each.lag and each.progress.events) for each in own):
+            checked = [name for each in own for name in each.progress.left_out or ()]
+            check_left_out(source.name, definition, known, checked)
 
     def resync(self, name: str) -> None:
         with mirroring(self._workspace), reporting_faults():
             named = self._catalog.source(name)
             for source in self._children(named) if named.is_pattern else [named]:
                 if isinstance(source.definition, PolledSource):
-                    polling.poll(self._workspace, source.model_copy(update={"marks": None}))
+                    polling.poll(self._workspace, source.model_copy(update={"marks": None}), is_vouched_for=True)
                     continue
-                topic = source.kafka.topic or ""
                 with broker.connected(source.kafka.connection) as cluster:
-                    heard_at = cluster.last_sent(*topics.siblings(source.kafka, cluster.topics)) or -1
-                    extent = cluster.extents([topic]).get(topic, Extent({}, {}))
-                with Frozen() as frozen:
-                    self._workspace.tune({})
-                    (intake := self._intake(source, extent, frozen)).resync(heard_at)
-                ledger.succeeded(intake.mirror, held=None, lag=extent.lag(intake.mirror.progress.offsets))
+                    Mender(self._workspace, source, cluster).resync()
 
     def drop(self, name: str, *, cascade: bool) -> list[str]:
         """Give the names of all that went. The topic, the table or the folder itself stays."""
@@ -148,24 +194,24 @@ class SourceLifecycle:
             if isinstance(definition, PolledSource):
                 polling.poll(self._workspace, source)
                 return
-            if extent and any(extent.first.values()):
-                logger.warning("The first messages of %s are gone, so %s may lack rows.", definition.topic, name)
             with Frozen() as frozen:
-                (intake := self._intake(source, extent or Extent({}, {}), frozen)).sample()
-            held = LOADING if intake.mirror.progress.snapshots.is_loading else None
+                mirror, decoder = Mirror(self._workspace, source), decoder_of(self._workspace, source)
+                (intake := Intake(mirror, decoder, extent or Extent({}, {}), frozen)).sample()
+            if extent and losses.lacks_start(source, mirror.progress, extent):
+                logger.warning("The first messages of %s have expired, so %s needs a snapshot.", definition.topic, name)
+                mirror.progress = mirror.progress.changed(snapshots=Snapshots(is_loading=True))
+            held = LOADING if mirror.progress.snapshots.is_loading else None
             ledger.succeeded(intake.mirror, held=held, lag=extent.lag({}) if extent else 0)
         except BaseException as failure:
             if parent is not None and isinstance(failure, ledger.FAILURES):
                 ledger.failed(self._workspace, source, failure)
                 return
             self._clear(source)
+            if isinstance(failure, Fault) and failure.code == "INVALID_OPTION":
+                raise invalid_option(failure.message, failure.hint) from None
             if isinstance(failure, ledger.FAILURES) and not isinstance(failure, DefinitionError):
                 raise ledger.as_error(source, failure) from failure
             raise
-
-    def _intake(self, source: Source, extent: Extent, frozen: Frozen) -> Intake:
-        decoder = Ingestion(self._workspace, source.kafka.connection).decoder(source)
-        return Intake(Mirror(self._workspace, source), decoder, extent, frozen)
 
     def placed(self, source: PolledSource) -> PolledSource:
         """With its path or its table's name as any process will find it."""

@@ -10,9 +10,10 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.faults import Fault
+from cdc.faults import NEW_SNAPSHOT, Fault
 from cdc.messages import positions
 from cdc.messages.codecs import ddl
+from cdc.messages.shape import FORMER, field_of, is_hidden
 from cdc.mirroring.progress import Progress
 from cdc.spelling import quote
 from checkpoints.commits import Commit, Position, recover
@@ -88,36 +89,52 @@ class Mirror:
         return T.StructType([T.StructField(field.name, field.dataType) for field in fields if field.name not in own])
 
     @property
+    def has_rows(self) -> bool:
+        """It may be true of one whose files have only deleted rows."""
+        return self.head is not None and self.progress.events > 0 and self.head.size > 0
+
+    @property
     def stored(self) -> Version:
         assert self.head is not None
         return Version(self.source.name, self.log, self.head, self.head.version, is_target=True)
 
-    def shape(self, schema: T.StructType, progress: Progress, fills: Mapping[str, str]) -> None:
-        """Make the table, or give it these columns. `fills` has the SQL of a new column's value in the old rows."""
+    def shape(self, schema: T.StructType, progress: Progress, values: Mapping[str, str] | None) -> None:
+        """Make the table, or give it these columns. With `values` of None, it is emptied.
+
+        `values` has the SQL of some columns over the stored rows, in which a former column has its old name.
+        """
         old = {field.name: type_of(field.dataType) for field in self.schema.fields}
         new = dict(zip(schema.names, types_of(schema), strict=True))
         is_laid_out = self.head is not None and (POSITION in self.head.schema.names) == bool(progress.key)
-        if is_laid_out and list(old.items()) == list(new.items()):
+        if is_laid_out and values == {} and list(old.items()) == list(new.items()):
             return
         # A published table's key may be a helper column.
-        check_outputs(T.StructType([field for field in schema.fields if field.name not in (progress.key or ())]))
+        shown = [
+            own for own in schema.fields if own.name not in (progress.key or ()) and not own.name.startswith(FORMER)
+        ]
+        check_outputs(T.StructType([T.StructField(field_of(own.name), own.dataType) for own in shown]))
         helpers = self.workspace.session.createDataFrame([], _KEYED if progress.key else _KEYLESS).schema
         added = [field for field in schema.fields if field.name not in old]
         # A mirror is given its key before it has any row.
-        if not is_laid_out:
+        if not is_laid_out or values is None:
             rows = plans.stand_in(self.workspace.session, T.StructType([*schema.fields, *helpers.fields])).limit(0)
-        elif old.items() <= new.items() and not fills and all(map(_can_be_added, added)):
+        elif old.items() <= new.items() and not values and all(map(_can_be_added, added)):
             listed = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in added)
             after = f"ALTER TABLE {quote('delta', self.log.location)} ADD COLUMNS ({listed})"
             self.workspace.session.sql(after)
-            logger.warning("%s has new columns: %s.", self.source.name, listed)
             self._look()
+            if any(is_hidden(field.name) for field in added):
+                self.progress = progress
+                self.restate()
+            else:
+                logger.warning("%s has new columns: %s.", self.source.name, listed)
             return
         else:
             logger.warning("The mirror of %s is written anew, since its columns have changed.", self.source.name)
-            given = {name: quote(name) if name in old else fills.get(name, "NULL") for name in new}
-            values = [f"try_cast({given[f.name]} AS {ddl(f.dataType)}) AS {quote(f.name)}" for f in schema.fields]
-            rows = self.stored.rows().selectExpr(*values, *helpers.names)
+            given = {name: values.get(name, quote(name) if name in old else "NULL") for name in new}
+            cast = [f"CAST({given[f.name]} AS {ddl(f.dataType)}) AS {quote(f.name)}" for f in schema.fields]
+            formers = (f"{quote(name)} AS {quote(field_of(name))}" for name in old if name.startswith(FORMER))
+            rows = self.stored.rows().selectExpr("*", *formers).selectExpr(*cast, *helpers.names)
         self.workspace.tune({})
 
         def writing(write: Write) -> bool:
@@ -136,7 +153,7 @@ class Mirror:
             raise Fault(
                 "ROW_NOT_FOUND",
                 f"An event removes a row that the mirror of {self.source.name} does not have.",
-                "A table with no key needs REPLICA IDENTITY FULL and a whole snapshot. Then use resync_source.",
+                f"A table with no key needs REPLICA IDENTITY FULL. {NEW_SNAPSHOT}",
             ) from None
 
     def reconcile(self, rows: DataFrame, progress: Progress) -> None:

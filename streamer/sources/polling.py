@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import uuid
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timezone
-from itertools import islice
 from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
@@ -14,17 +15,19 @@ from pyspark.sql import types as T
 
 from cdc import secrets
 from cdc.faults import Fault
-from cdc.mirroring.columns import wider
+from cdc.messages.kinds import wider
 from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Source
 from streamer.definitions.sources import PolledSource
 from streamer.queries.outputs import check_outputs
 from streamer.queries.sources import helpers_among
-from streamer.sources import ledger
-from streamer.sources.mirror import Mirror
+from streamer.sources import jdbc, ledger
+from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types
-from streamer.text.records import delimiter_of
+from streamer.sources.shaping import check_left_out
+from streamer.sources.text_files import FORMATS, TextFiles, unfinished
+from streamer.sources.text_options import LISTING
 from streamer.workspace.sessions import Workspace
 
 _SUFFIXES = {
@@ -36,42 +39,48 @@ _SUFFIXES = {
     "ndjson": "json",
     "orc": "orc",
 }
-# A row that does not fit the columns must fail the poll, and never become NULLs.
-_STRICT = {
-    "csv": {"header": "true", "mode": "FAILFAST", "enforceSchema": "false", "multiLine": "true", "escape": '"'},
-    "json": {"mode": "FAILFAST"},
-    "parquet": {"mergeSchema": "true"},
-}
 _MOST_MARKED = 1000
-_PATTERN_MARKS = set("[]{}*?\\")
 
 
-def poll(workspace: Workspace, source: Source) -> None:
+def poll(workspace: Workspace, source: Source, *, is_vouched_for: bool = False) -> None:
+    """Unless it `is_vouched_for`, files that look like a failed export take no rows away."""
     definition = source.definition
     assert isinstance(definition, PolledSource)
     progress.report(f"Polling {source.name}")
     start, mirror = datetime.now(timezone.utc), Mirror(workspace, source)
     workspace.tune({})
-    rows = _read(workspace, definition, mirror.schema)
-    marks = _marks(workspace, definition, rows)
+    # The marks are taken first, so that a file which changes from here on is read again.
+    marks = _marks(workspace, files := _files(workspace, definition))
     if marks is None or marks != source.marks or mirror.sequence != source.sequence or not mirror.is_intact:
+        rows, fields, texts = _read(workspace, source, files, mirror.schema, is_vouched_for=is_vouched_for)
+        is_empty = not texts.count if texts else files is not None and rows.isEmpty()
+        if is_empty and not is_vouched_for and mirror.head and mirror.stored.count():
+            raise unfinished(source.name, f"{workspace.home.shown(definition.path or '')} now has no rows")
+        read = mirror.progress
+        if fields and read.left_out is not None:
+            check_left_out(source.name, definition, fields, read.left_out)
+        read = read.changed(left_out=definition.exclude_columns) if fields else read
+        old = {own.name: own.dataType for own in mirror.schema.fields if definition.path and not definition.declared}
         kept = _kept(source.name, definition, rows).fields
-        # Types that are inferred from text would else narrow, as rows go, and rebuild the tables below.
-        old = (
-            {own.name: own.dataType for own in mirror.schema.fields}
-            if definition.path and not definition.declared
-            else {}
-        )
         types = {own.name: wider(old.get(own.name, own.dataType), own.dataType) or own.dataType for own in kept}
         rows = rows.select(*(rows[quote(name)].cast(type).alias(name, metadata={}) for name, type in types.items()))
-        mirror.shape(rows.schema, mirror.progress, {})
-        mirror.reconcile(rows, mirror.progress)
+        mirror.shape(rows.schema, read, {})
+        mirror.reconcile(rows, read)
+        if texts:
+            texts.keep()
     ledger.succeeded(mirror, marks=marks, fresh_at=start)
 
 
-def columns_of(workspace: Workspace, name: str, source: PolledSource) -> T.StructType:
+def columns_of(workspace: Workspace, name: str, definition: PolledSource) -> T.StructType:
     """Those that a new mirror would get."""
-    check_outputs(kept := _kept(name, source, _read(workspace, source, T.StructType())))
+    source = Source(uid=uuid.uuid4().hex, name=name, definition=definition)
+    try:
+        rows, fields, _ = _read(workspace, source, _files(workspace, definition), T.StructType(), is_vouched_for=True)
+    finally:
+        workspace.delete(folder_of(source))
+    if fields:
+        check_left_out(name, definition, fields)
+    check_outputs(kept := _kept(name, definition, rows))
     return T.StructType([T.StructField(field.name, field.dataType) for field in kept.fields])
 
 
@@ -82,35 +91,45 @@ def _kept(name: str, source: PolledSource, rows: DataFrame) -> T.StructType:
     raise Fault("SCHEMA_NEEDED", f"{name} would have no columns.", "Check columns, or give schema.")
 
 
-def _read(workspace: Workspace, source: PolledSource, known: T.StructType) -> DataFrame:
+def _read(
+    workspace: Workspace, source: Source, files: Sequence[str] | None, known: T.StructType, *, is_vouched_for: bool
+) -> tuple[DataFrame, list[str], TextFiles | None]:
+    """The rows, and all the fields that the source has."""
+    definition = source.definition
+    assert isinstance(definition, PolledSource)
+    if files is not None and definition.format in FORMATS:
+        texts = TextFiles(workspace, source, known, is_vouched_for=is_vouched_for)
+        return texts.read(files), texts.fields, texts
+    rows = _by_spark(workspace, definition, known if files == [] else None)
+    return rows, [] if files == [] or (files and definition.declared) else rows.columns, None
+
+
+def _by_spark(workspace: Workspace, source: PolledSource, empty: T.StructType | None) -> DataFrame:
+    """`empty` has the known columns of a folder with no files."""
     session = workspace.session
-    options = {name: secrets.resolved(value) for name, value in source.options.items()}
     if source.url is not None:
-        own = {"url": secrets.resolved(source.url), "fetchsize": "10000", "preferTimestampNTZ": "true"}
-        own |= {"dbtable": source.table} if source.table else {}
+        own = {"dbtable": source.table} if source.table else {}
         own |= {"customSchema": source.declared} if source.declared else {}
-        return session.read.format("jdbc").options(**own | options).load()
+        return jdbc.read(session, source.url, own | source.options)
+    options = {name: secrets.resolved(value) for name, value in source.options.items()}
     if source.table is not None:
         session.catalog.refreshTable(source.table)
         return session.read.options(**options).table(source.table)
-    location = workspace.home.resolved(source.path or "")
-    format = source.format or ""
-    settings = _STRICT.get(format, {}) | options
-    reader = session.read.format(format).options(**settings).option("__globPaths__", "false")
-    if format != "delta":
-        files = session.read.format("binaryFile").option("__globPaths__", "false").load(location).inputFiles()
-        if not files and not source.declared and known.fields:
-            return session.createDataFrame([], known)
-        if files and format == "csv" and not {"sep", "delimiter"} & options.keys():
-            lines = list(islice(workspace.files.lines(unquote(min(files)), errors="replace"), 20))
-            reader = reader.option("sep", delimiter_of("\n".join(lines)))
-    if source.declared:
-        return reader.schema(declared_types(workspace, source.declared)).load(location)
-    if format == "csv" and any(_PATTERN_MARKS & set(unquote(file)) for file in files):
-        # To infer types from records of several lines, Spark would take each file's name for a pattern.
-        schema = reader.load(location, inferSchema="true", multiLine="false").schema
-        return reader.schema(schema).load(location, multiLine=settings["multiLine"])
-    return (reader.option("inferSchema", "true") if format == "csv" else reader).load(location)
+    if empty and not source.declared:
+        return session.createDataFrame([], empty)
+    own = {"__globPaths__": "false"} | ({"mergeSchema": "true"} if source.format == "parquet" else {})
+    reader = session.read.format(source.format or "").options(**own | options)
+    reader = reader.schema(declared_types(workspace, source.declared)) if source.declared else reader
+    return reader.load(workspace.home.resolved(source.path or ""))
+
+
+def _files(workspace: Workspace, source: PolledSource) -> list[str] | None:
+    """None for what is not plain files. A deletion vector would change a Delta table under its files."""
+    if source.path is None or source.format == "delta":
+        return None
+    listing = {n: secrets.resolved(v) for n, v in source.options.items() if n.lower() in LISTING or n.startswith("fs.")}
+    reader = workspace.session.read.format("binaryFile").options(__globPaths__="false", **listing)
+    return sorted(reader.load(workspace.home.resolved(source.path)).inputFiles())
 
 
 def format_of(workspace: Workspace, location: str) -> str:
@@ -124,9 +143,9 @@ def format_of(workspace: Workspace, location: str) -> str:
     return format
 
 
-def _marks(workspace: Workspace, source: PolledSource, rows: DataFrame) -> str | None:
-    """What is the same for as long as a folder's files are. A deletion vector would change a table under them."""
-    if source.path is None or source.format == "delta" or len(files := sorted(rows.inputFiles())) > _MOST_MARKED:
+def _marks(workspace: Workspace, files: Sequence[str] | None) -> str | None:
+    """What is the same for as long as the files are."""
+    if files is None or len(files) > _MOST_MARKED:
         return None
     return hashlib.sha256(
         json.dumps([(file, workspace.files.mark(unquote(file))) for file in files]).encode()

@@ -14,10 +14,10 @@ _HEARTBEAT, _TRANSACTION = "__debezium-heartbeat.", ".transaction"
 def transaction_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
     if source.transaction_topic is not None or source.format != "debezium":
         return source.transaction_topic or None
-    return next(
-        (name for prefix in _prefixes(source) if (name := prefix + _TRANSACTION) in topics and name != source.topic),
-        None,
-    )
+    # Beside PREFIX.SCHEMA.TABLE, one such as PREFIX.SCHEMA.transaction is a table's.
+    schema = (source.topic or "").rpartition(".")[0]
+    prefixes = (own for own in _prefixes(source) if own != schema or "." not in own or _HEARTBEAT + own in topics)
+    return next((name for own in prefixes if (name := own + _TRANSACTION) in topics and name != source.topic), None)
 
 
 def heartbeat_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
@@ -29,7 +29,8 @@ def heartbeat_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
 def siblings(source: KafkaSource, topics: Collection[str]) -> list[str]:
     """All the topics of a source's connector."""
     prefix = (source.topic or "").rsplit(".", 2)[0]
-    return [topic for topic in topics if topic.startswith(f"{prefix}.") or topic == heartbeat_topic(source, topics)]
+    own = (source.topic, heartbeat_topic(source, topics))
+    return [t for t in topics if (t.startswith(f"{prefix}.") or t in own) and t != source.signal_topic]
 
 
 def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
@@ -39,6 +40,7 @@ def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
         return matched
     parents = {topic.rpartition(".")[0].rpartition(".")[0] for topic in topics}
     own = {*parents, *(parent + _TRANSACTION for parent in parents), source.transaction_topic, source.heartbeat_topic}
+    own.add(source.signal_topic)
     return [
         topic
         for topic in matched

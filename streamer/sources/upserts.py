@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from pyspark.sql import DataFrame
 
-from cdc.messages.events import Shape
+from cdc.messages.shape import Shape
 from cdc.mirroring.keyed import History
 from cdc.mirroring.progress import Progress
 from cdc.mirroring.summary import Summary
@@ -26,6 +29,9 @@ from streamer.storage.writes import Write
 
 _BROADCAST_KEYS = 200_000
 _ONE_TASK_ROWS = 20_000
+
+Judge = Callable[[History, bool, bool], DataFrame | None]
+"""It is told whether there are replays, and clashes. It raises, or may give other events to apply."""
 
 
 def gone_of(mirror: Mirror) -> Gone:
@@ -57,7 +63,9 @@ def history_of(
     return History(shape, progress, stored, gone, truncate, replaces)
 
 
-def apply(mirror: Mirror, history: History, events: DataFrame, progress: Progress, frozen: Frozen) -> None:
+def apply(
+    mirror: Mirror, history: History, events: DataFrame, progress: Progress, frozen: Frozen, judge: Judge | None
+) -> None:
     """`progress` is where the events lead, before what only their outcome tells."""
     shape, head = history.shape, mirror.head
     assert head is not None
@@ -86,9 +94,16 @@ def apply(mirror: Mirror, history: History, events: DataFrame, progress: Progres
     files = f"array_join(CAST(collect_set(IF({OPERATION.name} IS NULL, NULL, {FILE.name})) AS ARRAY<STRING>), ',')"
     # A struct's own maximum is not among the aggregates that a job can take on its way.
     gone = ["count_if(is_deleted)", *(f"max(IF(is_deleted, rank.{part}, 0))" for part in ("commit", "place"))]
-    outcome, values = jvm.checkpoint(rows, [*counts, files, "sum(replays)", *gone])
+    outcome, values = jvm.checkpoint(rows, [*counts, files, *gone, "sum(replays)", "sum(clashes)", "sum(moves)"])
     frozen.keep(outcome)
-    inserts, updates, deletes, restates, touched, replays, deleted, commit, place = (value or 0 for value in values)
+    inserts, updates, deletes, restates, touched, deleted, commit, place, *doubts = (value or 0 for value in values)
+    replays, clashes, moves = doubts
+    if moves and not history.is_spread:
+        apply(mirror, replace(history, is_spread=True), events, progress, frozen, judge)
+        return
+    if judge and (others := judge(history, bool(replays), bool(clashes))) is not None:
+        apply(mirror, history, frozen(others), progress, frozen, None)
+        return
     effect = Effect(
         inserts, updates, deletes, restates, frozenset(map(int, str(touched).split(",") if touched else ()))
     )

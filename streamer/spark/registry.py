@@ -9,11 +9,13 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
+from cdc import secrets
+from cdc.faults import Fault
 from cdc.spelling import literal
 from streamer.catalog.store import Catalog
 from streamer.definitions.names import SESSION_CATALOG, TableName
@@ -65,6 +67,11 @@ class Registry:
         if saved.get(_BORROWED) and self._is_handed:
             return
         entry = {**saved, "location": saved.get("location") and self._home.resolved(saved["location"])}
+        # Without its secret, a table fails only when it is read.
+        with suppress(Fault):
+            entry |= (
+                {"options": {n: secrets.resolved(v) for n, v in saved["options"].items()}} if "options" in saved else {}
+            )
         present = self.metastore.get(key)
         if present is not None and key not in self._put:
             if key[0] == "table" and any(present.get(part) != entry.get(part) for part in ("location", "view")):
@@ -143,13 +150,17 @@ class Registry:
             found = {key: self._portable(entry) for key in keys if (entry := self.metastore.get(key))}
             entries = {
                 key: {**e, "type": e["type"].replace("MANAGED", "EXTERNAL"), _BORROWED: True}
+                | ({"options": secrets.without_plain(e["options"])} if "options" in e else {})
                 for key, e in found.items()
             }
             self._catalog.put_spark_names({key: entry for key, entry in entries.items() if saved.get(key) != entry})
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Save what a statement does to the session's catalog. The tables that it makes go under the home."""
+    def recording(self, statement: str = "") -> Iterator[None]:
+        """Save what a statement does to the session's catalog. The tables that it makes go under the home.
+
+        Spark has put values in place of its references to secrets, and the references are saved.
+        """
         if self.metastore.is_durable:
             yield
             return
@@ -161,6 +172,9 @@ class Registry:
             after = self.metastore.entries()
             changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
             for key in changed & after.keys():
+                if own := after[key].get("options"):
+                    after[key] = {**after[key], "options": {n: secrets.hidden(v, [statement]) for n, v in own.items()}}
+                    self._refuse_secrets(key, after[key], before.get(key))
                 self._put.add(key)
                 if key[0] == "database" and key not in before and after[key]["location"] == self._default_folder(key):
                     after[key] = {**after[key], "location": self.database_folder(key[1])}
@@ -169,6 +183,18 @@ class Registry:
                 {key: self._portable(after[key]) if key in after else None for key in changed}
             )
             self._restored = self._catalog.spark_names()
+
+    def _refuse_secrets(self, key: Key, entry: Entry, old: Entry | None) -> None:
+        was = (old or {}).get("options", {})
+        saved = self._catalog.spark_names().get(key, {}).get("options", {})
+        entry["options"] |= {n: v for n, v in saved.items() if n in was and was[n] == entry["options"].get(n)}
+        try:
+            secrets.refuse_plain({name: value for name, value in entry["options"].items() if saved.get(name) != value})
+        except Fault as fault:
+            self.metastore.remove(key)
+            if old:
+                self.metastore.put(key, old)
+            raise DefinitionError(fault.code, fault.message, "Write '${env:NAME}' in its place.") from None
 
     def _default_folder(self, database: Key) -> str:
         return f"{self._spark.conf.get('spark.sql.warehouse.dir')}/{database[1]}.db"

@@ -51,7 +51,7 @@ def _run_as_written(workspace: Workspace, together: Together, text: str, kind: s
         _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
     # A table that is dropped is often made again by the next statement.
     shown = nullcontext() if kind.startswith(("Drop", "Rename")) else together.writing()
-    with shown, workspace.registry.recording(), settings.temporarily(spark, settings.NEW_TABLES):
+    with shown, workspace.registry.recording(text), settings.temporarily(spark, settings.NEW_TABLES):
         return spark.sql(text)
 
 

@@ -15,19 +15,29 @@ def read_lines(file: Path | None, most_bytes: int = 64 << 20) -> str:
     return read_text(file, most_bytes).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(file: Path | None, most_bytes: int = 64 << 20) -> str:
-    is_file = file is not None and str(file) != "-"
-    name = str(file) if is_file else "Standard input"
+def read_bytes(file: Path | None, most_bytes: int) -> bytes:
     try:
-        with file.open("rb") if file and is_file else nullcontext(sys.stdin.buffer) as stream:
+        with file.open("rb") if file and str(file) != "-" else nullcontext(sys.stdin.buffer) as stream:
             data = stream.read(most_bytes + 1)
-        if len(data) > most_bytes:
-            raise QueryError("FILE_UNREADABLE", f"{name} is larger than {most_bytes >> 20} MB.", "Split it.")
+    except OSError as error:
+        raise QueryError(
+            "FILE_UNREADABLE", f"{_name(file)} cannot be read: {error.strerror}.", "Check the path."
+        ) from error
+    if len(data) > most_bytes:
+        raise QueryError("FILE_UNREADABLE", f"{_name(file)} is larger than {most_bytes >> 20} MB.", "Split it.")
+    return data
+
+
+def read_text(file: Path | None, most_bytes: int = 64 << 20) -> str:
+    data = read_bytes(file, most_bytes)
+    try:
         # This tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte order mark.
         return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise QueryError("FILE_UNREADABLE", f"{name} cannot be read: {error.strerror}.", "Check the path.") from error
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        message = f"{name} is not UTF-8: line {line} has the byte {error.object[error.start]:#x}."
+        message = f"{_name(file)} is not UTF-8: line {line} has the byte {error.object[error.start]:#x}."
         raise QueryError("FILE_UNREADABLE", message, "Save it as UTF-8.") from error
+
+
+def _name(file: Path | None) -> str:
+    return "Standard input" if file is None or str(file) == "-" else str(file)

@@ -90,6 +90,9 @@ class Copies:
                 f"The catalog {self._catalog.title} is that of {self._home.shown(known)}, of which this is a copy."
             )
             raise SetupError("CATALOG_MISMATCH", message, "Give the copy an empty catalog, and run `streamer repair`.")
+        for publication in self._catalog.publications():
+            if publication.home is None and known and self._is_home(known):
+                self._catalog.put_publication(publication.model_copy(update={"home": known}))
         self._catalog.note_home(root)
 
     def _is_home(self, root: str) -> bool:

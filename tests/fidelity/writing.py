@@ -120,7 +120,8 @@ def _leaves(head, field, names, path):
 def _comparable(sql, type):
     forms = {
         "timestamp": f"unix_micros({sql})",
-        "timestamp_ntz": f"timestampdiff(MICROSECOND, TIMESTAMP_NTZ'1970-01-01', {sql})",
+        # timestampdiff would go through the session's zone, which lacks an hour each spring.
+        "timestamp_ntz": f"unix_micros(CAST(concat(CAST({sql} AS STRING), 'Z') AS TIMESTAMP))",
         "date": f"unix_date({sql})",
     }
     return forms.get(type, f"IF({sql} IS NULL, NULL, 0)" if type in ("variant", "map", "array") else sql)

@@ -91,6 +91,7 @@ def _settings(folder, plain, secure, controller):
     return usual | {
         "listeners": f"{usual['listeners']},SECURE://{LOOPBACK}:{secure}",
         "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT",
+        "log.cleaner.backoff.ms": 500,
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.secure.plain.sasl.jaas.config": login,
         "ssl.keystore.type": "PEM",

@@ -1,5 +1,6 @@
 import pytest
 
+from streamer import SourceError
 from tests.harness.brokers import running_kafka
 
 
@@ -26,6 +27,15 @@ class Mirrored:
         self.send(*messages)
         self.st.run(once=True)
         return self.rows
+
+    def stops(self, code, *messages):
+        """The error at which these leave it, with its rows as they were."""
+        before = self.rows
+        with pytest.raises(SourceError, match=code) as refusal:
+            self.after(*messages)
+        assert (self.rows, self.status.status) == (before, "ERROR")
+        assert any(code in (check.detail or "") for check in self.st.health_check(quick=True))
+        return refusal.value
 
     @property
     def rows(self):

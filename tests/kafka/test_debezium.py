@@ -68,6 +68,8 @@ def test_each_common_type_makes_the_trip_unchanged(st, kafka, postgres, tmp_path
 
     monkeypatch.setenv("DATABASE_PASSWORD", "unused")
     url = f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres"
+    found = st.verify_source("kinds", url=url, options={"user": "postgres"})
+    assert (found.ok, found.rows, found.not_compared) == (True, 3, ["c12", "c16"])
     st.add_polled_source(
         "polled",
         url=url,
@@ -78,6 +80,22 @@ def test_each_common_type_makes_the_trip_unchanged(st, kafka, postgres, tmp_path
     postgres.execute("DELETE FROM kinds WHERE id = 2")
     st.run(once=True)
     assert [(row.id, row._change_type) for row in st.changes("polled", since=1).collect()] == [(2, "delete")]
+
+
+def test_a_null_that_was_sent_as_its_default_is_found_in_the_live_table(st, kafka, postgres, tmp_path):
+    postgres.execute("CREATE TABLE t (id int PRIMARY KEY, n int DEFAULT 5); INSERT INTO t VALUES (1, 1)")
+    own = {"value.converter": "org.apache.kafka.connect.json.JsonConverter", "heartbeat.interval.ms": 200}
+    url = f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres?user=postgres"
+    with running_debezium(tmp_path, kafka, postgres, {"nulls": own}):
+        eventually(lambda: kafka.has_messages("nulls.public.t"))
+        st.add_debezium_source("t", bootstrap_servers=kafka.servers, topic="nulls.public.t")
+        postgres.execute("INSERT INTO t VALUES (2, 2)")
+        assert st.verify_source("t", url=url).ok
+        postgres.execute("INSERT INTO t VALUES (3, NULL)")
+        eventually(lambda: len(kafka.read("nulls.public.t")) == 3)
+        found = st.verify_source("t", url=url, wait_seconds=3)
+    assert (found.ok, found.missing_rows, found.extra_rows, found.keys, found.columns) == (False, 1, 1, ["3"], ["n"])
+    assert "MIRROR_DIFFERS" in st.sources("t")[0].last_error
 
 
 def test_the_example_of_docker_compose_works(st, kafka, postgres, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.servers import LOOPBACK
 from streamer import SourceError
+from tests.harness.delta import rows
 from tests.harness.events import Table, decimal, digits, logical, struct
 
 VARIABLE = struct({"scale": "int32", "value": "bytes"}) | {"name": "io.debezium.data.VariableScaleDecimal"}
@@ -61,7 +62,7 @@ def test_each_encoding_gives_its_value(t, has_schemas):
     table = Table({"id": "int32"} | {f"a.{n} b": case[0] for n, case in enumerate(cases)}, has_schemas=has_schemas)
     t.send(table.event("c", (1, *(case[1] for case in cases))), table.event("c", (2, *[None] * len(cases))))
     declared = ", ".join(["id INT", *(f"`a.{n} b` {case[0]}" for n, case in enumerate(cases))])
-    t.add(schema=None if has_schemas else declared)
+    t.add(schema=None if has_schemas else declared, time_unit="a.6 b=ms, a.7 b=us")
     assert t.after() == [(1, *(case[2] for case in cases)), (2, *[None] * len(cases))]
 
 
@@ -140,41 +141,84 @@ def test_avro_is_read_by_the_registrys_schemas(t):
         value = {"before": None, "after": {"id": id, **row} if row else None, "source": {"lsn": lsn}, "op": op}
         return framed(1, {"id": id}), framed(number, value)
 
+    def registered(path):
+        """The source block has a subject of its own."""
+        if path == "/subjects/the%2Fsource/versions/1":
+            return {"schema": json.dumps(record("Source", lsn=["null", "long"]))}
+        whole = schemas[int(path.removeprefix("/schemas/ids/"))]
+        fields = [field | {"type": "Source"} if field["name"] == "source" else field for field in whole["fields"]]
+        references = [{"name": "Source", "subject": "the/source", "version": 1}]
+        return {"schema": json.dumps(whole | {"fields": fields}), "references": references}
+
     class Registry(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"schema": json.dumps(schemas[int(self.path.split("/")[-1])])}).encode())
+            self.wfile.write(json.dumps(registered(self.path)).encode())
 
     with HTTPServer((LOOPBACK, 0), Registry) as registry:
         threading.Thread(target=registry.serve_forever, daemon=True).start()
         t.send(event(2, "c", 1, 1, price=Decimal("-3.25")), event(2, "c", 2, 2, price=Decimal(1)))
-        t.add(schema_registry=f"http://{LOOPBACK}:{registry.server_port}")
-        rows = t.after(event(3, "c", 3, 3, price=Decimal(2), day=1, fee=Decimal(1)), event(3, "d", 4, 2))
+        t.add(schema_registry=f"http://{LOOPBACK}:{registry.server_port}", fills={"day": None, "fee": -0.01})
+        found = t.after(event(3, "c", 3, 3, price=Decimal(2), day=1, fee=Decimal(1)), event(3, "d", 4, 2))
         with pytest.raises(SourceError, match="offset 4"):
             t.after((None, framed(1, {"id": 1})[:4] + b"\3\xff\xff"))
         registry.shutdown()
-    assert rows == [(1, Decimal("-3.25"), None, Decimal("-0.01")), (3, Decimal(2), date(1970, 1, 2), Decimal(1))]
+    assert found == [(1, Decimal("-3.25"), None, Decimal("-0.01")), (3, Decimal(2), date(1970, 1, 2), Decimal(1))]
 
 
-def test_columns_come_and_widen_and_one_that_goes_stops_the_source(st, t):
-    table = Table({"id": "int32", "n": "int32"})
-    old = table.event("c", (1, 1))
-    t.send(old)
+@pytest.mark.parametrize(
+    ("type", "value", "cause"),
+    [
+        ("TIMESTAMP_NTZ", "1209600000", "needs time_unit"),
+        ("DECIMAL(38,26)", "1.2345678901234567891E-7", "its v cannot be read"),
+        ("STRUCT<city: STRING>", '{"City":"Oslo"}', "another letter case"),
+    ],
+)
+def test_bare_json_that_could_be_misread_stops_its_source(t, type, value, cause):
+    t.send(({"id": 1}, f'{{"op":"c","before":null,"after":{{"id":1,"v":{value}}}}}'.encode()))
+    t.add(schema=f"id INT, v {type}")
+    with pytest.raises(SourceError, match=cause):
+        t.after()
+
+
+def test_bare_json_is_matched_in_any_letter_case_and_its_changes_are_noticed(st, t):
+    table = Table({"userId": "int32", "shopName": "string", "extra": "int32"}, ("userId",), has_schemas=False)
+    t.send(*(table.event("c", (n, "corner", 0)) for n in (1, 2)))
+    t.add(schema="userid INT, shopname STRING")
+    st.add_json_source(
+        "plain", bootstrap_servers=t.kafka.servers, topic=(plain := t.kafka.topic()), schema="id INT, v INT"
+    )
+    t.kafka.send(plain, (None, {"ID": 1, "v": 2}), (None, {"id": 2}))
+    assert (t.after(*table.delete(2)), t.status.status) == ([(1, "corner")], "ACTIVE")
+    assert rows(st, "plain") == [(1, 2), (2, None)]
+    table.fields |= {"size": "int32"}
+    assert (t.after(table.event("u", (1, "mall", 0, 5))), t.status.status) == ([(1, "mall")], "PARTIAL")
+    st.alter_source("t", exclude_columns="size")
+    assert t.status.status == "ACTIVE"
+    table.fields = {"userId": "int32", "name": "string"}
+    with pytest.raises(SourceError, match="no field shopname"):
+        t.after(table.event("u", (1, "mall")))
+    st.alter_source("t", schema="userid INT, name STRING", fills={"name": "shopname"}, exclude_columns=None)
+    assert (t.after(table.event("c", (3, "new"))), t.status.status) == ([(1, "mall"), (3, "new")], "ACTIVE")
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+def test_mongodbs_documents_are_read_whole_or_by_a_schema(st, t, has_schemas):
+    table, text = Table({"id": "string"}, has_schemas=has_schemas), logical("string", "data.Json")
+    schema = struct({"before": text, "after": text, "source": struct({"collection": "string"}), "op": "string"})
+
+    def event(op, id, **document):
+        after = json.dumps({"_id": {"$oid": id}} | document) if document else None
+        payload = {"before": None, "after": after, "source": {"connector": "mongodb"}, "op": op}
+        return table.key_of({"id": json.dumps({"$oid": id})}), table.wrapped(schema, payload)
+
+    t.send(event("c", "a1", n=1), event("c", "b2", n={"$numberLong": "7"}, at={"$date": 0}), event("d", "a1"))
     t.add()
-    st.create_stream_table("total", "SELECT sum(n) AS total FROM t")
-    t.after()
-    table.fields |= {"note": "string"}
-    assert t.after(table.event("c", (2, 2, "new"))) == [(1, 1, None), (2, 2, "new")]
-    assert st.get_refresh_history("total")[0].action == "DIFFERENTIAL"
-    table.fields |= {"n": "int64", "size": {"type": "int32", "default": 7}}
-    assert t.after(table.event("u", (2, 2**40, "new", 1)), old) == [(1, 1, None, 7), (2, 2**40, "new", 1)]
-
-    good = table.event("c", (3, 3, "", 3))
-    del table.fields["note"]
-    with pytest.raises(SourceError, match="no longer has note") as refusal:
-        t.after(good, table.event("c", (4, 4, 4)))
-    assert (refusal.value.code, len(t.rows), t.status.status) == ("INCOMPATIBLE_SCHEMA", 3, "ERROR")
-    st.alter_source("t", exclude_columns=["note"])
-    assert t.after() == [(1, 1, 7), (2, 2**40, 1), (3, 3, 3), (4, 4, 4)]
-    assert st.verify("total").ok and t.status.status == "ACTIVE"
+    own = {"bootstrap_servers": t.kafka.servers, "topic": t.topic}
+    st.add_debezium_source("typed", schema="_id STRING, n BIGINT, at DATE, absent INT", **own)
+    st.run(once=True)
+    assert [tuple(row) for row in st.sql("SELECT id, string(document:at) FROM t").collect()] == [
+        ('{"$oid": "b2"}', '{"$date":0}')
+    ]
+    assert [row[1:] for row in rows(st, "typed")] == [("b2", 7, date(1970, 1, 1), None)]

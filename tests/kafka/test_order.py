@@ -33,9 +33,10 @@ def test_many_events_for_one_key_in_a_batch_leave_its_last_row(st, t):
     [
         ({"at": (100, 500)}, {"at": (600, 200)}),
         ({"file": "bin.000009", "pos": 900, "row": 0}, {"file": "bin.000010", "pos": 4, "row": 0}),
-        ({"file": "bin.000009", "pos": 900, "row": 1}, {"file": "bin.000009", "pos": 900, "row": 2}),
+        ({"commit_lsn": "00000031:00000d08:0025"}, {"commit_lsn": "00000032:00000008:0003"}),
+        ({"scn": "990", "commit_scn": "999"}, {"scn": "980", "commit_scn": "1000"}),
     ],
-    ids=["interleaved transactions", "a new binary log", "rows of one binary log event"],
+    ids=["interleaved transactions", "a new binary log", "SQL Server", "Oracle"],
 )
 def test_the_later_commit_wins_wherever_it_stands_in_kafka(t, earlier, later):
     table, unset = Table(), {} if "at" in later else {"lsn": None, "sequence": None}
@@ -47,13 +48,14 @@ def test_the_later_commit_wins_wherever_it_stands_in_kafka(t, earlier, later):
     assert t.after() == [(1, "new"), (2, "new")]
 
 
-def test_within_a_compressed_transaction_kafkas_order_holds(t):
+def test_among_the_statements_of_one_binary_log_position_kafkas_order_holds(t):
     def event(v, pos, row):
         return Table().event("u", (1, v), file="bin.000009", pos=pos, row=row, lsn=None, sequence=None)
 
     t.send(event("first", 900, 5), event("second", 900, 0), event("replayed", 800, 9))
-    t.add(compressed_binlog=True)
+    t.add()
     assert t.after() == [(1, "second")]
+    assert t.after(event("first", 900, 5), event("second", 900, 0)) == [(1, "second")]
 
 
 def test_a_key_with_a_null_part_is_one_row(t):

@@ -1,11 +1,12 @@
 """Changes that Streamer sends, read back by Streamer."""
 
 import json
+import shutil
 from decimal import Decimal
 
 import pytest
 
-from streamer import Streamer
+from streamer import SourceError, Streamer
 from tests.harness.command import streamer
 
 ROW = (
@@ -47,6 +48,26 @@ def test_another_home_mirrors_a_published_table_exactly(st, kafka, tmp_path, que
     st.refresh_stream_table("out")
     st.publish("out", topic=topic, bootstrap_servers=kafka.servers)
     check()
+
+
+def test_a_copy_of_a_home_does_not_publish_and_one_from_a_backup_starts_again(kafka, spark, t, tmp_path):
+    first, copy = tmp_path / "first", tmp_path / "copy"
+    own = Streamer(home=first)
+    own.sql("CREATE TABLE s AS SELECT 1 AS x")
+    own.create_stream_table("out", "SELECT sum(x) AS total FROM s")
+    own.publish("out", topic=t.topic, bootstrap_servers=kafka.servers)
+    shutil.copytree(first, copy)
+    for _ in range(2):
+        own.sql("INSERT INTO s VALUES (1000)")
+        own.run(once=True)
+    t.add()
+    (other := Streamer(home=copy)).sql("INSERT INTO s VALUES (10)")
+    with pytest.raises(SourceError, match="PUBLICATION_TAKEN"):
+        other.run(once=True)
+    assert t.after() == [(2001,)]
+    other.publish("out", topic=t.topic, bootstrap_servers=kafka.servers)
+    other.run(once=True)
+    assert (t.after(), "did not send" in other.publications()[0].reason) == ([(11,)], True)
 
 
 def test_a_produced_file_becomes_a_source(st, t, kafka, tmp_path):

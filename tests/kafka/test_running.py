@@ -1,5 +1,6 @@
 """A source's life: bad messages, lost offsets, outages, secrets and patterns."""
 
+import logging
 import time
 
 import pytest
@@ -75,7 +76,7 @@ def test_lost_offsets_are_loud_and_a_resync_commits_only_the_difference(st, kafk
     assert t.after() == [(1, "same"), (2, "newer"), (4, "came")]
 
 
-def test_a_topic_that_was_made_anew_is_noticed_even_if_it_is_longer(st, kafka, t):
+def test_a_topic_that_was_made_anew_is_noticed_even_if_it_is_longer(kafka, t):
     table = Table()
     t.send(table.event("c", (1, "old")))
     t.add()
@@ -85,9 +86,8 @@ def test_a_topic_that_was_made_anew_is_noticed_even_if_it_is_longer(st, kafka, t
         eventually(lambda: t.topic not in client.list_topics())
     kafka.topic(t.topic)
     with pytest.raises(SourceError, match="made anew"):
-        t.after(*table.snapshot((2, "b"), (3, "c")))
-    st.resync_source("t")
-    assert t.after(table.event("c", (4, "d"))) == [(2, "b"), (3, "c"), (4, "d")]
+        t.after(table.event("c", (2, "b")), table.event("c", (3, "c")))
+    assert t.after(*table.snapshot((2, "b"), (3, "c")), table.event("c", (4, "d"))) == [(2, "b"), (3, "c"), (4, "d")]
 
 
 def test_the_readmes_sources_join(st, kafka, tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_running_service_finds_new_topics_and_rides_out_an_outage(st, kafka):
     assert st.drop_source("shop", cascade=True) == ["n", "shop.orders", "shop.other_orders", "shop"]
 
 
-def test_a_password_comes_from_the_environment_and_is_stored_nowhere(st, kafka, t, tmp_path, monkeypatch):
+def test_a_password_comes_from_the_environment_and_is_stored_nowhere(st, kafka, t, tmp_path, monkeypatch, caplog):
     t.send(Table().event("c", (1, "a")))
     options = {
         "security.protocol": "SASL_SSL",
@@ -150,7 +150,9 @@ def test_a_password_comes_from_the_environment_and_is_stored_nowhere(st, kafka, 
     with pytest.raises(SourceError, match="SECRET_UNAVAILABLE"):
         add("${env:KAFKA_PASSWORD}")
     monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
-    add("${env:KAFKA_PASSWORD}")
+    with caplog.at_level(logging.DEBUG, "kafka"):
+        add("${env:KAFKA_PASSWORD}")
+    assert caplog.text and PASSWORD not in caplog.text
     assert t.after() == [(1, "a")]
     files = [file for file in tmp_path.parent.rglob("*") if file.is_file() and "kafka" not in file.parent.name]
     assert any(file.name == "spark.log" for file in files)

@@ -54,7 +54,7 @@ CASES = {
     "added_under_a_star": (["ALTER TABLE {t} ADD COLUMN y INT"], REBUILDS, {"query": "SELECT * FROM {t}"}),
     "unused_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN id", "DELETE FROM {t} WHERE x = 10"], GOES_ON),
     "unused_renamed": ([MAPPED, "ALTER TABLE {t} RENAME COLUMN id TO n", "DELETE FROM {t} WHERE x = 10"], RECOMPUTES),
-    "unused_widened": ([WIDENING, "ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", UPDATE], RECOMPUTES),
+    "unused_widened": ([WIDENING, "ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", UPDATE], GOES_ON),
     "used_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN x"], "`x`"),
     "used_renamed": ([MAPPED, "ALTER TABLE {t} RENAME COLUMN x TO y"], "`x`"),
     "used_widened": ([WIDENING, "ALTER TABLE {t} ALTER COLUMN x TYPE DOUBLE"], REBUILDS),

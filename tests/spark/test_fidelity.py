@@ -4,7 +4,7 @@ from checkpoints.delta_log import WRITE_FEATURES
 from tests.fidelity import cases
 
 # Between them, these have every feature that Streamer reads and writes by itself.
-CASES = (4, 9, 12, 14)
+CASES = (4, 10, 12, 14)
 
 
 def test_reads_and_writes_equal_deltas_own(st, tmp_path):

@@ -8,6 +8,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from cdc import secrets
 from checkpoints.log_stores import takes_one_driver
 from streamer import Streamer
 from streamer.catalog.records import JobRecord
@@ -50,3 +51,21 @@ def test_a_scrape_writes_nothing_and_counts_no_lost_job(tmp_path):
 )
 def test_s3_takes_a_second_driver_only_with_another_log_store(settings, location, expected):
     assert takes_one_driver(settings, location) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("url", "jdbc:oracle:thin:scott/tiger@db:1521/x", True),
+        ("url", "jdbc:oracle:thin:scott/${env:PASSWORD}@db:1521/x", False),
+        ("url", "jdbc:oracle:thin:@//db:1521/x", False),
+        ("fs.azure.account.key.acct.dfs.core.windows.net", "abc==", True),
+        ("apiKey", "abc", True),
+        ("pem_private_key", "abc", True),
+        ("connectionString", "AccountName=a;AccountKey=abc==", True),
+        ("fs.s3a.aws.credentials.provider", "org.example.Provider", False),
+        ("key.converter", "org.example.Converter", False),
+    ],
+)
+def test_a_secret_that_is_spelled_out_is_known_for_one(name, value, is_secret):
+    assert (not secrets.without_plain({name: value})) == is_secret

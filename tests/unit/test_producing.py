@@ -4,15 +4,15 @@ import pytest
 
 from streamer import SourceError
 from streamer.outputs.producing import messages
-from streamer.outputs.values import Habits
-from streamer.text.records import read_records
+from streamer.text.records import Dialect, read_records
+from streamer.text.values import Habits
 
 CLEAN = "id,zip,price,day,name\n1,01234,1234.50,2024-02-29,Zoë\n2,99999,,2024-03-01,\n"
 
 
-def sent(text, schema=None, **habits):
-    records = read_records(text, "the file")
-    own = Habits(records.delimiter is not None, prefers_comma=records.delimiter == ";", **habits)
+def sent(text, schema=None, encoding=None, **habits):
+    records = read_records(text if isinstance(text, bytes) else text.encode(), "the file", Dialect(encoding))
+    own = Habits(**habits)
     values = [json.loads(value) for _, value in messages(records, "the file", ["ID"], schema, None, own)]
     return values[0]["schema"], [value["payload"]["after"] for value in values]
 
@@ -51,6 +51,14 @@ def test_another_spelling_reads_the_same(text):
         ('{"id": 1}\n{"id": \n', "line 2 is not JSON"),
         ("key,v\n1,a\n", "there is no column ID"),
         ("\n", "there are no records"),
+        ("id\n12,50\n13,75\n", "line 2 has a number among its names"),
+        ("id,name\na,b,c\n", "line 2 has 3 fields"),
+        ("id,name,\na,b,c\nd,e,f\n", "line 2 has 3 fields"),
+        ("id,at\n1,2024-01-01 10:00 EST\n", "a zone that is no offset"),
+        ("id,at\n1,0001-01-01T00:00:00+02:00\n", "is not a date"),
+        (CLEAN.encode("cp1252"), "line 2 is not utf-8"),
+        (CLEAN.encode("utf-16-le").replace(b"\xeb", b"e"), "line 1 has a NUL"),
+        (",id,v\n0,1,a\n1,2,b\n", "line 2 has 3 fields, and the header on line 1 names 2"),
     ],
 )
 def test_a_file_that_is_wrong_or_unclear_is_refused_with_its_cause(text, cause):
@@ -58,7 +66,20 @@ def test_a_file_that_is_wrong_or_unclear_is_refused_with_its_cause(text, cause):
         sent(text)
 
 
+def test_an_offset_keeps_its_sign_and_a_version_is_no_date():
+    assert sent("id,at,v\n1,2024-01-01 10:00 GMT+2,1.2.10\n")[1] == [
+        {"id": 1, "at": "2024-01-01T08:00:00Z", "v": "1.2.10"}
+    ]
+
+
+def test_an_escape_counts_only_within_quotes_and_a_comment_only_between_records():
+    found = read_records(b'a,b\n# no\nC:\\new,"x\\"\n#y"\n', "the file", Dialect(escape="\\", comment="#"))
+    assert found.rows == [(4, {"a": "C:\\new", "b": 'x"\n#y'})]
+
+
 def test_options_settle_what_a_file_leaves_open():
+    assert sent(CLEAN.encode("cp1252"), encoding="windows-1252") == sent(CLEAN)
+    assert sent("id,n\n1,N/A\n", "n INT", null_value="N/A")[1] == [{"id": 1, "n": None}]
     assert sent("id,day\n1,01/02/2024\n", day_first=True)[1] == [{"id": 1, "day": "2024-02-01Z"}]
     assert sent("id;n\n1;1.234\n", decimal_comma=True)[1] == [{"id": 1, "n": 1234}]
     assert sent("id,n\n007,1\n", "id INT, n STRING")[1] == [{"id": 7, "n": "1"}]

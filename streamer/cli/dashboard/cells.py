@@ -12,7 +12,9 @@ from streamer.cli.terminal import plain
 
 _STYLES = {
     **dict.fromkeys(("ACTIVE", "OK", "SUCCEEDED", "RUNNING", "armed", "open", "aligned"), "green"),
-    **dict.fromkeys(("WARN", "WARNING", "STALE", "SUSPENDED", "HELD", "SKIPPED", "gated", "apart"), "yellow"),
+    **dict.fromkeys(
+        ("WARN", "WARNING", "STALE", "SUSPENDED", "HELD", "PARTIAL", "SKIPPED", "gated", "apart"), "yellow"
+    ),
     **dict.fromkeys(("ERROR", "CRITICAL", "FAILED", "LOST", "blown", "stuck"), "bold red"),
 }
 _BARS = "▁▂▃▄▅▆▇█"

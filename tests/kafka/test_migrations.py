@@ -1,0 +1,158 @@
+"""A table's columns and its key change under its mirror."""
+
+from decimal import Decimal
+
+import pytest
+
+from streamer import DefinitionError, SourceError
+from tests.harness.delta import rows
+from tests.harness.events import Table, decimal, digits
+
+
+def test_a_new_column_is_withheld_until_a_fill_or_every_row_gives_it(st, t):
+    table = Table({"id": "int32", "n": "int32"})
+    old = table.event("c", (1, 1))
+    t.send(old)
+    t.add()
+    st.create_stream_table("total", "SELECT sum(n) AS total FROM t")
+    t.after()
+    table.fields |= {"state": {"type": "string", "optional": False}, "size": {"type": "int32", "default": 5}}
+    assert (t.after(table.event("c", (2, 2, "done", 1)), old), t.status.status) == ([(1, 1), (2, 2)], "PARTIAL")
+    assert (st.get_refresh_history("total")[0].action, rows(st, "total")) == ("DIFFERENTIAL", [(3,)])
+    assert [check.detail[:13] for check in st.health_check(quick=True) if "fills=" in (check.remedy or "")] == [
+        "t lacks state",
+        "t lacks size:",
+    ]
+    with pytest.raises(DefinitionError, match="open"):
+        st.alter_source("t", fills="state=open")
+    st.alter_source("t", fills="state='open'")
+    assert (t.after(old), t.status.status) == ([(1, 1, "open"), (2, 2, "done")], "PARTIAL")
+    read = table.event("r", (1, 1, "open", None), snapshot="incremental")
+    assert (t.after(read), t.status.status) == ([(1, 1, "open", None), (2, 2, "done", 1)], "ACTIVE")
+    assert [alert.event for alert in st.alerts()][::-1] == [*["column_withheld"] * 2, *["column_released"] * 2]
+
+
+def test_a_type_that_rounds_is_withheld_and_only_the_tables_that_need_it_wait(st, t):
+    table = Table({"id": "int32", "n": "int32", "price": decimal(2, 9)})
+    t.send(table.event("c", (1, 1, digits(155))))
+    t.add()
+    for name, listed in {"whole": "*", "priced": "price", "counted": "n"}.items():
+        st.create_stream_table(name, f"SELECT {listed} FROM t")
+    t.after()
+    table.fields |= {"n": "int64", "price": decimal(1, 9)}
+    assert t.after(table.event("c", (2, 2**40, digits(20)))) == [(1, 1), (2, 2**40)]
+    assert (rows(st, "counted"), rows(st, "priced")) == ([(1,), (2**40,)], [(Decimal("1.55"),)])
+    assert all("price of t" in st.refresh_stream_table(name).reason for name in ("whole", "priced"))
+    st.alter_source("t", fills={"price": "round(price, 1)"})
+    assert t.after() == rows(st, "whole") == [(1, 1, Decimal("1.6")), (2, 2**40, Decimal(2))]
+
+
+def test_a_column_that_goes_is_gone_and_a_renamed_one_can_be_filled(st, t):
+    table = Table()
+    t.send(table.event("c", (1, "a")), table.event("c", (2, "b")))
+    t.add(new_columns_are_null=True)
+    t.after()
+    table.fields |= {"x": "int32"}
+    came = table.event("u", (2, "b", 7))
+    assert (t.after(came), t.status.status) == ([(1, "a", None), (2, "b", 7)], "ACTIVE")
+    del table.fields["x"]
+    assert t.after(table.event("u", (1, "c"))) == t.after(came) == [(1, "c"), (2, "b")]
+    st.alter_source("t", fills={"w": "v"})
+    last = table.event("u", (1, "d"))
+    table.fields = {"id": "int32", "w": "string"}
+    assert t.after(last, table.event("c", (3, "e"))) == [(1, "d"), (2, "b"), (3, "e")]
+    assert (st.read("t").columns, t.status.status) == (["id", "w"], "ACTIVE")
+
+
+def test_with_no_key_a_new_column_holds_the_source_until_it_has_a_fill(st, t):
+    table = Table(key=())
+    old = table.event("c", (1, "a"))
+    table.fields |= {"n": "int32"}
+    t.send(old, table.event("u", (1, "b", 5), (1, "a", 5)))
+    t.add()
+    with pytest.raises(SourceError, match="n is needed to find rows"):
+        t.after()
+    assert t.rows == [(1, "a")]
+    st.alter_source("t", fills="n=5")
+    assert t.after() == [(1, "b", 5)]
+
+
+@pytest.mark.parametrize("key", [("id", "v"), ()], ids=["widened", "dropped"])
+def test_another_key_holds_the_source_until_a_snapshot_mends_it(t, key):
+    table = Table()
+    t.send(*table.snapshot((1, "north")))
+    t.add()
+    t.after()
+    table.key = key
+    t.stops("KEY_CHANGED", table.event("c", (1, "south")))
+    assert t.after(*table.snapshot((1, "north"), (1, "south")), table.event("c", (1, "west")))[1:] == [
+        (1, "south"),
+        (1, "west"),
+    ]
+    assert (t.status.status, t.status.key) == ("ACTIVE", list(key))
+
+
+def test_keys_that_shift_in_one_statement_keep_their_rows_and_any_other_clash_stops(t):
+    table, seats, shift = Table(), {1: "a", 2: "b", 3: "c"}, []
+    t.send(*table.snapshot(*seats.items()))
+    t.add()
+    t.after()
+    for id, guest in seats.items():
+        key, value = table.event("d", before=(id, guest), at=(400, 500 + id))
+        new = [("__debezium.newkey", b"{}")]
+        shift += [(key, value, new), (key, None, new), table.event("c", (id + 1, guest), at=(400, 500 + id))]
+    assert t.after(*shift) == t.after(*shift) == [(2, "a"), (3, "b"), (4, "c")]
+    t.stops("KEY_NOT_UNIQUE", table.event("c", (4, "after a truncate that was not sent"), at=(600, 700)))
+
+
+def test_a_key_that_would_lose_digits_is_not_decoded(t):
+    t.send(Table({"id": "string", "v": "string"}).event("c", ("1.25", "a")))
+    t.add(schema="id DECIMAL(5,1)")
+    t.stops("keeps every digit")
+
+
+def test_shards_in_one_topic_keep_their_rows_apart(st, t):
+    table, keys = Table(), Table({"id": "int32", "shard": "string"}, ("id", "shard"))
+
+    def of(shard, *events):
+        for key, value in events:
+            value["payload"]["source"]["name"] = shard
+            yield keys.key_of(key["payload"] | {"shard": shard}), value
+
+    t.send(*of("b", *table.snapshot((1, "rope"), (2, "gone"))), *of("b", table.event("c", (3, "late"), at=(900, 901))))
+    with pytest.raises(SourceError, match="also have shard"):
+        t.add(key="id")
+    t.add()
+    t.after()
+    later = table.event("u", (1, "lamp"), ts_ms=1_800_000_000_000)
+    assert t.after(*of("a", *table.snapshot((1, "old")), later), *of("b", table.delete(2, at=(950, 951))[0])) == [
+        ("a", 1, "lamp"),
+        ("b", 1, "rope"),
+        ("b", 3, "late"),
+    ]
+
+
+def test_a_large_array_that_comes_as_null_is_not_taken_for_one(st, t):
+    table = Table({"id": "int32", "big": {"type": "array", "items": {"type": "double"}}})
+    t.send(*table.snapshot((1, [0.5] * 500), (2, [0.5]), (3, [0.5] * 500)))
+    t.add()
+    assert t.after(table.event("u", (2, None)), table.event("u", (3, None), (3, [0.5] * 500)))[1:] == [
+        (2, None),
+        (3, None),
+    ]
+    t.stops("VALUE_UNKNOWN", table.event("u", (1, None)))
+    st.alter_source("t", exclude_columns="big")
+    assert t.after() == [(1,), (2,), (3,)]
+
+
+def test_a_column_that_is_left_out_does_not_come_in_under_another_name(st, t):
+    table = Table({"id": "int32", "ssn": "string"})
+    t.send(table.event("c", (1, "111-22")))
+    with pytest.raises(DefinitionError, match="Did you mean ssn"):
+        t.add(exclude_columns="snn")
+    t.add(exclude_columns="ssn, card?")
+    t.after()
+    table.fields = {"id": "int32", "tax_id": "string"}
+    t.stops("INCOMPATIBLE_SCHEMA", table.event("c", (2, "333-44")))
+    st.alter_source("t", exclude_columns="tax_id")
+    assert t.after() == [(1,), (2,)]
