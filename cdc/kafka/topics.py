@@ -20,6 +20,8 @@ _READING = {
     "kafka.max.poll.records": "10000",
     "kafka.max.partition.fetch.bytes": str(8 << 20),
     "kafka.receive.buffer.bytes": "-1",
+    # A read that ends at a topic's end leaves a fetch waiting, and the next read waits for that.
+    "kafka.fetch.max.wait.ms": "10",
 }
 # Spark would wait two minutes for a broker that is down, while every other source waits for its turn.
 _WAITS = {"kafkaConsumer.pollTimeoutMs": "30000", "kafka.default.api.timeout.ms": "30000"}

@@ -22,7 +22,9 @@ from cdc.messages.layouts import Layout
 from cdc.messages.reading import Reading
 from cdc.messages.shape import Shape
 
-_MOST_FRAMES = 200
+_MOST_FRAMES, _MOST_RECENT = 200, 2000
+# A frame of JSON is its schema's hash, so what one decoder has fetched serves the next.
+_RECENT: dict[str, bytes] = {}
 _FLAT_AND_KEYLESS = (
     "it is a flattened record with no key, so an update could not find its row: "
     "add the source again with key=, or with add_json_source to append every record"
@@ -159,8 +161,12 @@ class Decoder:
             if schema is None:
                 return Layout(fault="the registry has no Avro schema of its number")
             return layouts.from_schema(schema, reading, self.types)
-        message = self._with_schemas(self.topic.read({partition: offset}, {partition: offset + 1}))
-        self._schemas[frame] = text = bytes(message.select(f"{side}_schema").collect()[0][0])
+        if (text := _RECENT.get(frame)) is None:
+            message = self._with_schemas(self.topic.read({partition: offset}, {partition: offset + 1}))
+            if len(_RECENT) >= _MOST_RECENT:
+                _RECENT.clear()
+            _RECENT[frame] = text = bytes(message.select(f"{side}_schema").collect()[0][0])
+        self._schemas[frame] = text
         try:
             return layouts.from_schema(json.loads(text), reading, self.types)
         except (ValueError, RecursionError):
