@@ -39,6 +39,7 @@ class About:
     def parsed(self, row: Mapping[str, T.DataType]) -> str:
         """The SQL of `body`. `row` has an envelope's images, or a flattened record's own fields."""
         source = _SOURCE | (_DETAILS if self.is_keyless else {})
+        source = {name: type for name, type in source.items() if self._has(name)} or _SOURCE
         wanted: dict[str, T.DataType]
         if self.layout.is_envelope:
             wanted = {
@@ -103,13 +104,16 @@ class About:
     def _collection(self) -> str:
         return f"nullif(concat_ws('.', {', '.join(self._table)}), '')"
 
+    def _has(self, name: str) -> bool:
+        return self.layout.source is None or name in self.layout.source
+
     def _get(self, type: T.DataType, *path: str) -> str:
         return f"CAST({f'body.{quote(*path)}' if self.layout.has(*path) else 'NULL'} AS {ddl(type)})"
 
     def _source(self, name: str) -> str:
         type = (_SOURCE | _DETAILS)[name]
         if self.layout.is_envelope:
-            return self._get(type, "source", name)
+            return self._get(type, "source", name) if self._has(name) else f"CAST(NULL AS {ddl(type)})"
         # A flattened record's own __ts_ms is the connector's.
         spellings = [f"__source_{name}", *([] if name == "ts_ms" else [f"__{name}"])]
         return f"coalesce({', '.join(self._get(type, spelling) for spelling in spellings)})"

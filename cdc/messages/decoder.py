@@ -114,7 +114,7 @@ class Decoder:
         """What the messages say besides their rows. There must be some."""
         parts = []
         for frame, layout in survey.values.items():
-            if frames.parts_of(frame)[0] in (frames.BARE, frames.ENVELOPE):
+            if frames.parts_of(frame)[0] in frames.PLAIN:
                 layout = replace(layout, fault=None, is_envelope=frame.startswith(frames.ENVELOPE))
             parts.append(About(layout).outline(framed.where(framed.value_frame == frame)))
         return reduce(lambda left, right: left.union(right), parts)
@@ -129,10 +129,11 @@ class Decoder:
         if plain == frames.BARE and side == "key":
             is_whole = names is not None and self._optional is None
             return Layout(names=tuple(names) if names and is_whole else None)
-        if plain in (frames.BARE, frames.ENVELOPE):
+        if plain in frames.PLAIN:
             if not self.types.fields:
                 return Layout(fault='it carries no schema, and the source has none: give schema="id INT, ..."')
-            return layouts.from_types(self.types, self.reading, names, is_envelope=plain == frames.ENVELOPE)
+            own = layouts.from_types(self.types, self.reading, names, is_envelope=plain != frames.BARE)
+            return replace(own, source=layouts.OF_POSTGRESQL if plain == frames.OF_POSTGRESQL else None)
         if frame == frames.GARBLED:
             return Layout(fault="it is neither JSON in UTF-8 nor Avro with a schema's number")
         if (side, frame) not in self._known:

@@ -47,7 +47,8 @@ class Expected:
             return None
         row = r"\{" + ",".join(_verbatim(json.dumps(name, ensure_ascii=False) + ":") + _VALUE for name in names) + r"\}"
         envelope = rf'\{{"before":(?:null,"after":{row}|{row},"after":(?:null|{row})),"source":'
-        pattern = envelope if plain == frames.ENVELOPE else rf"{row}\z"
+        envelope += r'\{"version":"[^"]*+","connector":"postgresql"' * (plain == frames.OF_POSTGRESQL)
+        pattern = rf"{row}\z" if plain == frames.BARE else envelope
         return f"is_valid_utf8({text}) AND {text} RLIKE {literal(_START + pattern)}"
 
     def body(self, side: str) -> str:

@@ -2,7 +2,7 @@
 
 Keys and values each get a *frame*: `none`, `bare` JSON, an `envelope` of bare JSON, `json:HASH` of the schema
 that wraps it, `avro:ID`, a `heartbeat`, or `garbled`. Messages of one frame are parsed in one way. `named` then tells
-bare JSON apart by its fields, and finds MongoDB's `document`.
+bare JSON apart by its fields, and finds PostgreSQL's envelopes and MongoDB's `document`.
 
 No expression of `framed` takes a lambda, which Spark would interpret row by row. Together they come close to the
 longest method that the JVM compiles, so none is repeated.
@@ -18,7 +18,8 @@ from pyspark.sql import DataFrame
 from cdc.spelling import literal
 
 NONE, BARE, ENVELOPE, GARBLED, JSON, AVRO = "none", "bare", "envelope", "garbled", "json:", "avro:"
-HEARTBEAT, DOCUMENT = "heartbeat", "document"
+HEARTBEAT, DOCUMENT, OF_POSTGRESQL = "heartbeat", "document", "envelope of PostgreSQL"
+PLAIN = (BARE, ENVELOPE, OF_POSTGRESQL)
 KAFKA = (
     "partition",
     "offset",
@@ -29,7 +30,6 @@ KAFKA = (
 
 _OPENING, _PAYLOAD = b'{"schema":{', ',"payload":'
 _HEARTBEAT = r"""r'^\s*\{\s*"ts_ms"\s*:\s*\d+\s*\}\s*$'"""
-_MONGODB = r"""r'"connector"\s*:\s*"mongodb"'"""
 
 
 def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = False) -> DataFrame:
@@ -56,7 +56,10 @@ def named(rows: DataFrame, declared: Sequence[str] | None) -> DataFrame:
 
     key, value = "CAST(key AS STRING)", "CAST(value AS STRING)"
     image = f"coalesce({', '.join(names(f'get_json_object({value}, {side!r})') for side in ('$.after', '$.before'))})"
-    own = f"IF({value} RLIKE {_MONGODB}, '{DOCUMENT}', concat_ws('', value_frame, {image}))"
+    own = (
+        f"CASE get_json_object({value}, '$.source.connector') WHEN 'mongodb' THEN '{DOCUMENT}' "
+        f"WHEN 'postgresql' THEN concat_ws('', '{OF_POSTGRESQL}', {image}) ELSE concat_ws('', value_frame, {image}) END"
+    )
     return rows.selectExpr(
         "* EXCEPT (key_frame, value_frame)",
         f"IF(key_frame = '{BARE}', concat_ws('', key_frame, {names(key)}), key_frame) AS key_frame",

@@ -17,6 +17,7 @@ from cdc.spelling import literal
 CORRUPT = "_st_corrupt"
 OF_A_FILE = "streamer.File"
 """The name of the schema in which a file's records are sent."""
+OF_POSTGRESQL = frozenset(("sequence", "lsn", "snapshot", "ts_ms", "name", "db", "schema", "table"))
 
 # What Debezium's flattening can add to a row, by its place in an envelope.
 _ADDED = ("op", "deleted", "lsn", "sequence", "file", "pos", "row", "snapshot", "ts_ms", "ts_us", "ts_ns", "txid")
@@ -40,6 +41,8 @@ class Layout:
     preset: frozenset[str] = frozenset()
     """The fields that have a default, or cannot be NULL."""
     is_document: bool = False
+    source: frozenset[str] | None = None
+    """The fields of its source block, if they are known. Decoding for every database is too long to be compiled."""
 
     @property
     def is_of_a_file(self) -> bool:
@@ -79,10 +82,12 @@ def from_schema(schema: Mapping[str, Any] | AvroSchema, reading: Reading, types:
             codec = connect.codec_of(parts[name], is_json=avro is None)
             own[name] = kinds.kind_of(codec.type, parts[name].get("name") or "")
             fields[name] = connect.retyped(codec, given.get(name.lower(), codec.type), reading)
+        block = _child(whole, "source") if is_envelope else None
+        source = frozenset(part["field"] for part in block["fields"]) if block and "fields" in block else None
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         return Layout(fault=f"its schema is not that of a record that Kafka Connect could send ({error!r})")
     preset = (name for name, part in parts.items() if part.get("default") is not None or part.get("optional") is False)
-    return Layout(fields, is_envelope, whole, avro, names=names, kinds=own, preset=frozenset(preset))
+    return Layout(fields, is_envelope, whole, avro, names=names, kinds=own, preset=frozenset(preset), source=source)
 
 
 def from_types(types: T.StructType, reading: Reading, seen: Sequence[str] | None, *, is_envelope: bool) -> Layout:
