@@ -26,7 +26,7 @@ from pyspark.sql import types as T
 from cdc.messages import kinds
 from cdc.messages.about import About
 from cdc.messages.codecs import Codec, ddl, struct_type
-from cdc.messages.foresight import OTHER
+from cdc.messages.foresight import OTHER, verbatim
 from cdc.messages.layouts import CORRUPT, Layout
 from cdc.messages.placeholders import is_placeholder
 from cdc.messages.reading import Reading
@@ -78,7 +78,7 @@ class Decoding:
             "key_frame",
             "value_frame",
             f"{about.parsed(self._wires)} AS body",
-            f"{self._is_misspelt} AS is_misspelt",
+            f"{self._misreading} AS misreading",
             *parsed,
         )
         rows = rows.selectExpr("*", f"{about.op} AS said", *(f"{sql} AS {n}" for n, sql in about.columns.items()))
@@ -117,15 +117,21 @@ class Decoding:
         return self.keeps_old_rows or not self.shape.key or self.shape.is_key(name)
 
     @property
-    def _is_misspelt(self) -> str:
-        """Whether bare JSON has a struct's field only in another letter case."""
-        nested = {name for codec in self.layout.fields.values() for name in _nested_names(codec.type)}
-        texts = [] if self.layout.schema or self.layout.is_document else [json.dumps(name) for name in sorted(nested)]
-        lowered = "lower(CAST(value AS STRING))"
-        tests = (
-            f"(NOT contains(value, {literal(t)}) AND contains({lowered}, {literal(t.lower() + ':')}))" for t in texts
-        )
-        return " OR ".join(tests) or "FALSE"
+    def _misreading(self) -> str:
+        """Why `from_json` would misread a message of bare JSON, and not say so."""
+        fields = {} if self.layout.schema or self.layout.is_document else self.layout.fields
+        text, tests = "CAST(value AS STRING)", {}
+        for name in sorted({name for codec in fields.values() for name in _nested_names(codec.type)}):
+            spelled = json.dumps(name, ensure_ascii=False)
+            is_other = f"contains(lower({text}), {literal(spelled.lower() + ':')})"
+            test = f"NOT contains({text}, {literal(spelled)}) AND {is_other}"
+            tests[test] = f"its {name} is in another letter case than in `schema`"
+        for name, codec in fields.items() if self.reading.format == "json" else ():
+            if isinstance(codec.type, T.DecimalType):
+                pattern = verbatim(json.dumps(name, ensure_ascii=False)) + r'\s*:\s*"[^",]*,'
+                tests[f"{text} RLIKE {literal(pattern)}"] = f"its {name} has a comma, which may be a decimal mark"
+        arms = " ".join(f"WHEN {test} THEN {literal(why)}" for test, why in tests.items())
+        return f"CASE {arms} END" if arms else "CAST(NULL AS STRING)"
 
     def _lacks_image(self, side: str) -> str:
         return f"(body.{side} IS NULL)" if self.layout.is_envelope and self.layout.has(side) else "TRUE"
@@ -192,7 +198,7 @@ class Decoding:
 
     def _fault(self, columns: Sequence[_Column]) -> str:
         arms = (f"WHEN {test} THEN {'NULL' if why is None else literal(why)}" for test, why in self._tests(columns))
-        return f"CASE {' '.join(arms)} END"
+        return f"CASE {' '.join(arms)} ELSE misreading END"
 
     def _tests(self, columns: Sequence[_Column]) -> Iterator[tuple[str, str | None]]:
         """The first that is true gives the fault, or says that there is none."""
@@ -228,10 +234,9 @@ class Decoding:
             yield f"said <> 'x' AND NOT {has_key}", f"it lacks {', '.join(keys_absent)}, of the key"
         if (absent := [name for name in absent if name not in keys_absent]) and self.reading.format == "debezium":
             if layout.schema is None:
-                yield f"{_HAS_ROW} AND NOT is_misspelt", f"it has no field {absent[0]}, which `schema` names"
+                yield _HAS_ROW, f"it has no field {absent[0]}, which `schema` names"
             elif shape.key:
                 yield f"{_HAS_ROW} AND {shape.is_older}", f"it is from before {absent[0]} came or changed type"
-        yield "is_misspelt", "a field of one of its structs is in another letter case than in `schema`"
         for own_field, column in zip(shape.schema.fields, columns, strict=True):
             yield (
                 column.failed,

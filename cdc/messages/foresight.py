@@ -40,12 +40,12 @@ class Expected:
             starts = f"startswith({text}, CAST(X'{self._opening.hex()}7B' AS STRING))"
             return f"{starts} AND endswith({text}, '}}') AND is_valid_utf8(CAST({self.body(side)} AS STRING))"
         if self.declared is not None and (plain, names) == (frames.BARE, None):
-            listed = "|".join(_verbatim(json.dumps(name, ensure_ascii=False)) for name in self.declared)
+            listed = "|".join(verbatim(json.dumps(name, ensure_ascii=False)) for name in self.declared)
             odd = literal(rf'\A(?:null\z|\x00)|"(?:payload|ts_ms)"|(?="[^"])(?!{listed})(?iu:{listed})\s*:|\\u')
             return f"is_valid_utf8({text}) AND NOT {text} RLIKE {odd}"
         if names is None:
             return None
-        row = r"\{" + ",".join(_verbatim(json.dumps(name, ensure_ascii=False) + ":") + _VALUE for name in names) + r"\}"
+        row = r"\{" + ",".join(verbatim(json.dumps(name, ensure_ascii=False) + ":") + _VALUE for name in names) + r"\}"
         envelope = rf'\{{"before":(?:null,"after":{row}|{row},"after":(?:null|{row})),"source":'
         envelope += r'\{"version":"[^"]*+","connector":"postgresql"' * (plain == frames.OF_POSTGRESQL)
         pattern = rf"{row}\z" if plain == frames.BARE else envelope
@@ -72,5 +72,6 @@ def framed(messages: DataFrame, key: Expected, value: Expected) -> DataFrame:
     )
 
 
-def _verbatim(text: str) -> str:
+def verbatim(text: str) -> str:
+    """A pattern of Java's that matches just this text."""
     return "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in text)

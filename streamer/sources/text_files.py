@@ -160,7 +160,7 @@ class TextFiles:
 
     def _staged(self, file: str, texts: set[str]) -> _Staged:
         """`texts` are the columns to be taken as they are written."""
-        old, shown = self._old.get(file), self._workspace.home.shown(path := unquote(file))
+        old, shown = self._old.get(file), self._workspace.home.shown(path := self._files.qualified(unquote(file)))
         rules = self._definition.model_dump_json(exclude={"schedule"})
         for _ in range(_TRIES):
             mark = self._files.mark(path) or (0, 0)
@@ -197,7 +197,7 @@ class TextFiles:
     def _partitions(self, path: str) -> dict[str, str]:
         """The columns that folders such as day=2024-03-01 give."""
         root = self._files.qualified(self._workspace.home.resolved(self._definition.path or ""))
-        folders = self._files.qualified(path).removeprefix(root).split("/")[:-1]
+        folders = path.removeprefix(root).split("/")[:-1]
         found = (folder.partition("=") for folder in folders if "=" in folder)
         return {name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, _, value in found}
 

@@ -173,7 +173,8 @@ class Registry:
             changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
             for key in changed & after.keys():
                 if own := after[key].get("options"):
-                    after[key] = {**after[key], "options": {n: secrets.hidden(v, [statement]) for n, v in own.items()}}
+                    referred = {name: secrets.hidden(value, [statement]) for name, value in own.items()}
+                    after[key] = {**after[key], "options": referred | secrets.without_plain(own)}
                     self._refuse_secrets(key, after[key], before.get(key))
                 self._put.add(key)
                 if key[0] == "database" and key not in before and after[key]["location"] == self._default_folder(key):

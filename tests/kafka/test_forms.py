@@ -103,9 +103,12 @@ def test_plain_json_is_appended_or_upserted(st, kafka, mirrored):
     t, own = mirrored(), {"bootstrap_servers": kafka.servers, "schema": "id STRING, op STRING, price DECIMAL(30,2)"}
     big = b'{"id": "x", "op": "buy", "price": 12345678901234567890.12}'
     t.send((b"x", big), (b"x", big), (b"y", {"id": "y"}), (b"y", None))
+    t.send((b"z", {"id": "z", "price": "1234,50"}))
     st.add_json_source("t", topic=t.topic, key="id", **own)
     st.add_json_source("log", topic=t.topic, on_error="quarantine", **own)
-    assert t.after() == [("x", "buy", Decimal("12345678901234567890.12"))]
+    with pytest.raises(SourceError, match="its price has a comma"):
+        t.after()
+    assert t.rows == [("x", "buy", Decimal("12345678901234567890.12"))]
     assert sorted(row.id for row in st.read("log").collect()) == ["x", "x", "y"]
 
 
