@@ -77,6 +77,7 @@ source add rates --path exports/rates --schedule 5m
 source list
 source alter orders on_error=quarantine
 source resync orders
+source verify orders --url jdbc:postgresql://db/shop --option user=me
 source dead-letters orders
 source drop orders --cascade
 changes totals --since 3
