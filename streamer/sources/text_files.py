@@ -40,13 +40,16 @@ _SETTLING_SECONDS, _TRIES = 2, 3
 
 class _Staged(BaseModel):
     name: str
-    """A hash of the file's mark and of the rules."""
+    """A hash of the file's mark and of the rules, and one of the columns that had to be text."""
     types: dict[str, str | None]
     """None for a column with no value."""
     fields: list[str]
     rows: int
     size: int
     ends_line: bool
+
+    def has_as_text(self, columns: set[str]) -> bool:
+        return all(type == "string" for name, type in self.types.items() if name.lower() in columns)
 
 
 _INDEXED = TypeAdapter(dict[str, _Staged])
@@ -164,8 +167,9 @@ class TextFiles:
         rules = self._definition.model_dump_json(exclude={"schedule"})
         for _ in range(_TRIES):
             mark = self._files.mark(path) or (0, 0)
-            name = hashlib.sha256(json.dumps([file, mark, rules, sorted(texts)]).encode()).hexdigest()[:32]
-            if old and old.name == name:
+            stem = _hashed(file, mark, rules)
+            name = f"{stem}-{_hashed(*sorted(texts))}"
+            if old and old.name.startswith(stem) and (old.name == name or old.has_as_text(texts)):
                 return old
             data = self._bytes(path, shown, mark[1])
             records = read_records(data, shown, self._options.dialect)
@@ -231,6 +235,10 @@ class TextFiles:
         given = [value for value in column.values if value is not None]
         is_small = column.type == "bigint" and records.delimiter and all(-(2**31) <= value < 2**31 for value in given)
         return None if not given else "int" if is_small else column.type, list(map(_spelled, column.values))
+
+
+def _hashed(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
 
 def _spelled(value: Any) -> str:
