@@ -30,7 +30,7 @@ from cdc.messages.foresight import OTHER, verbatim
 from cdc.messages.layouts import CORRUPT, Layout
 from cdc.messages.placeholders import is_placeholder
 from cdc.messages.reading import Reading
-from cdc.messages.shape import FORMER, HELD, Shape, field_of, is_hidden
+from cdc.messages.shape import FORMER, HELD, Shape, field_of, is_hidden, value_type
 from cdc.spelling import literal, quote
 
 _KAFKA = ("partition", "offset", "sent_at", "is_rekeyed", "run")
@@ -163,7 +163,7 @@ class Decoding:
         is_held, own = column.name.startswith(HELD), f"c{number}"
         value, failed, is_lacking = f"CAST(NULL AS {ddl(type)})", "FALSE", None
         if name := self._field(column.name):
-            codec, plain = self.layout.fields[name], type.elementType if is_held else type  # type: ignore[attr-defined]
+            codec, plain = self.layout.fields[name], value_type(column.name, type)
             wire = self._wire(name, codec)
             value, is_null = f"try_cast({codec.value(wire)} AS {ddl(plain)})", f"{own} IS NULL"
             if is_held:
@@ -248,7 +248,7 @@ class Decoding:
 
 
 def _unreadable(column: T.StructField, *, is_bare: bool, is_key: bool) -> str:
-    type = ddl(column.dataType.elementType if column.name.startswith(HELD) else column.dataType)  # type: ignore[attr-defined]
+    type = ddl(value_type(column.name, column.dataType))
     why = f"its {field_of(column.name)} cannot be read as {type} in just one way" + " that keeps every digit" * is_key
     return why + ": a count since 1970 needs time_unit" * (is_bare and "TIMESTAMP" in type)
 

@@ -21,6 +21,11 @@ def field_of(column: str) -> str:
     return column.removeprefix(HELD) if column.startswith(HELD) else column.removeprefix(FORMER)
 
 
+def value_type(column: str, stored: T.DataType) -> T.DataType:
+    """That of a column's values, without the array of a held one."""
+    return stored.elementType if column.startswith(HELD) and isinstance(stored, T.ArrayType) else stored
+
+
 def is_hidden(column: str) -> bool:
     return column != field_of(column)
 

@@ -17,7 +17,7 @@ from cdc.messages.kinds import UNSTATED, keeps_values, kind_of, wider
 from cdc.messages.layouts import Layout
 from cdc.messages.positions import NOWHERE
 from cdc.messages.reading import Reading
-from cdc.messages.shape import FORMER, HELD, field_of, is_hidden
+from cdc.messages.shape import FORMER, HELD, field_of, is_hidden, value_type
 from cdc.mirroring.progress import Progress, Withheld
 from cdc.mirroring.runs import Order, Run
 from cdc.spelling import quote
@@ -84,7 +84,7 @@ def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str])
     evolution, kinds = Evolution(progress), dict(progress.kinds)
     for own in stored.fields:
         if own.name.startswith(HELD) and (name := field_of(own.name)) in fills:
-            evolution.columns[name] = type = own.dataType.elementType  # type: ignore[attr-defined]
+            evolution.columns[name] = type = value_type(own.name, own.dataType)
             filled = f"CAST(({fills[name]}\n) AS {ddl(type)})"
             evolution.values[name] = f"IF({quote(own.name)} IS NULL, {filled}, get({quote(own.name)}, 0))"
             kinds[name] = kinds.pop(own.name, UNSTATED)
@@ -185,7 +185,7 @@ class _Succession:
     def _trace(self, name: str, column: str | None) -> _Trace:
         trace, previous = _Trace(None, None, True), None
         if column and (not is_hidden(column) or name in self._progress.withheld):
-            type = self._old[column].elementType if is_hidden(column) else self._old[column]  # type: ignore[attr-defined]
+            type = value_type(column, self._old[column])
             unknown = UNSTATED if name.lower() in self._given else kind_of(type, None)
             trace = _Trace(self._progress.kinds.get(column, unknown), type, False)
         for layout, run in self._steps:

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 from cdc.faults import NEW_SNAPSHOT, Fault
 from cdc.messages import positions
 from cdc.messages.placeholders import is_placeholder
-from cdc.messages.shape import HELD, Shape, field_of
+from cdc.messages.shape import HELD, Shape, field_of, value_type
 from cdc.mirroring.keyed import HAS_ROW, STORED, History
 from cdc.mirroring.progress import Progress, Top
 from cdc.mirroring.summary import IS_LIVE
@@ -106,7 +106,7 @@ def silent_columns(shape: Shape) -> dict[str, str]:
     """The size, as SQL, of each column that comes as NULL and not as a placeholder when it is large and unchanged."""
     found = {}
     for value, own in zip(shape.values, shape.schema.fields, strict=True):
-        type = own.dataType.elementType if own.name.startswith(HELD) else own.dataType  # type: ignore[attr-defined]
+        type = value_type(own.name, own.dataType)
         is_array = isinstance(type, T.ArrayType) and (
             type.elementType == T.ShortType() or not is_placeholder("", type, "")
         )
