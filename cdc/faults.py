@@ -5,11 +5,16 @@ from __future__ import annotations
 NEW_SNAPSHOT = "Have the connector take a snapshot of the whole table, and the source resyncs by itself."
 
 
-class Fault(Exception):
-    """It has the parts of the error that the user will see."""
+def message_at(topic: str, partition: int, offset: int) -> str:
+    return f"topic {topic}, partition {partition}, offset {offset}"
 
-    def __init__(self, code: str, message: str, hint: str) -> None:
+
+class Fault(Exception):
+    """It has the parts of the error that the user will see, and the column that it is about, if there is one."""
+
+    def __init__(self, code: str, message: str, hint: str, column: str | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.hint = hint
+        self.column = column

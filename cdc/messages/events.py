@@ -11,6 +11,7 @@
 | `lacking` | The numbers of the columns for which it has only a placeholder |
 | `is_rekeyed` | Whether it is the delete with which a change of key begins |
 | `has_key`, `has_old`, `is_foreseen` | Whether its message has a key, an old row, and the frames that were expected |
+| `image` | Of an update that keeps its key: the old row's columns that `images` compares |
 | `fault` | Why it cannot be applied. It never quotes a value, which may be one that the user has left out. |
 """
 
@@ -23,7 +24,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.messages import kinds
+from cdc.messages import images, kinds
 from cdc.messages.about import About
 from cdc.messages.codecs import Codec, ddl, struct_type
 from cdc.messages.foresight import OTHER, verbatim
@@ -99,6 +100,7 @@ class Decoding:
             f"CASE {op} ELSE said END AS op",
             f"IF({' OR '.join(c.is_lacking for c in columns if c.is_lacking) or 'FALSE'}, "
             f"array_remove(array({', '.join(lacking) or '0'}), -1), NULL) AS lacking",
+            f"{self._image} AS image",
             f"{self._fault(columns)} AS fault",
             *shape.values,
         )
@@ -110,11 +112,28 @@ class Decoding:
             return {_BEFORE: T.StringType(), _AFTER: T.StringType()}
         if not self.layout.is_envelope:
             return wires
-        old = [(name, wire) for name, wire in wires.items() if self._is_old_read(name)]
+        compared = {self._field(own.name) for own in images.compared(self.shape).values()}
+        old = [(name, wire) for name, wire in wires.items() if self._is_old_read(name) or name in compared]
         return {_BEFORE: struct_type(old or [(CORRUPT, T.StringType())]), _AFTER: struct_type(list(wires.items()))}
 
     def _is_old_read(self, name: str) -> bool:
         return self.keeps_old_rows or not self.shape.key or self.shape.is_key(name)
+
+    @property
+    def _image(self) -> str:
+        layout, parts = self.layout, []
+        has_images = layout.is_envelope and not layout.is_document and layout.has(_BEFORE) and layout.has(_AFTER)
+        for name, column in images.compared(self.shape).items():
+            value = "NULL"
+            if has_images and (field := self._field(column.name)):
+                codec, wire = layout.fields[field], f"body.{quote(_BEFORE, field)}"
+                is_lacking = is_placeholder(wire, codec.wire, self.reading.unavailable_value)
+                value = f"IF({is_lacking}, NULL, {codec.value(wire)})" if is_lacking else codec.value(wire)
+            parts.append(f"try_cast({value} AS {ddl(column.dataType)}) AS {name}")
+        keys = filter(self.shape.is_key, layout.fields)
+        stays = [f"body.{quote(_BEFORE, key)} <=> body.{quote(_AFTER, key)}" for key in keys]
+        is_given = " AND ".join(["said = 'u'", "body.before IS NOT NULL", *stays]) if has_images and parts else "FALSE"
+        return f"IF({is_given}, struct({', '.join(parts) or 0}), NULL)"
 
     @property
     def _misreading(self) -> str:

@@ -6,7 +6,7 @@ what they hold. So such a column is held until each of those rows has come again
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from pyspark.sql import types as T
@@ -24,7 +24,11 @@ from cdc.spelling import quote
 
 
 class Misfit(Exception):
-    """The mirror cannot follow a schema. The text says why."""
+    """The mirror cannot follow a schema. The text says why, and a fill for the column `unfilled` would help."""
+
+    def __init__(self, why: str, unfilled: str | None = None) -> None:
+        super().__init__(why)
+        self.unfilled = unfilled
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,17 @@ def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str])
         elif still or not own.name.startswith(FORMER):
             evolution.columns[own.name] = own.dataType
     evolution.progress = progress.changed(withheld=still, kinds=kinds)
+    return evolution
+
+
+def held_back(stored: T.StructType, progress: Progress, names: Collection[str], held: Withheld) -> Evolution:
+    """With some shown columns held. The stored rows keep their values."""
+    evolution = Evolution(progress, values={HELD + name: f"array({quote(name)})" for name in names})
+    for own in stored.fields:
+        is_held = own.name in names
+        evolution.columns[HELD * is_held + own.name] = T.ArrayType(own.dataType) if is_held else own.dataType
+    kinds = {HELD * (name in names) + name: kind for name, kind in progress.kinds.items()}
+    evolution.progress = progress.changed(withheld=progress.withheld | dict.fromkeys(names, held), kinds=kinds)
     return evolution
 
 
@@ -233,7 +248,7 @@ class _Succession:
         """With no key, an event finds its row by all its values. So none can be unknown."""
         fill = pending_fills(self._situation.reading, self._progress).get(name.lower(), held.fill)
         if fill is None or trace.since:
-            raise Misfit(f"{name} is needed to find rows, as there is no key, but {held.why}")
+            raise Misfit(f"{name} is needed to find rows, as there is no key, but {held.why}", name)
         self._evolution.values[name], self._filled[name.lower()] = f"({fill}\n)", fill
 
     def _keep_formers(self) -> None:

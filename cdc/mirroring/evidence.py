@@ -5,18 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pyspark.sql import DataFrame, Row
-from pyspark.sql import types as T
 
-from cdc.faults import NEW_SNAPSHOT, Fault
-from cdc.messages import positions
-from cdc.messages.placeholders import is_placeholder
-from cdc.messages.shape import HELD, Shape, field_of, value_type
+from cdc.faults import NEW_SNAPSHOT, Fault, message_at
+from cdc.messages import images, positions
+from cdc.messages.shape import Shape, is_hidden
 from cdc.mirroring.keyed import HAS_ROW, STORED, History
 from cdc.mirroring.progress import Progress, Top
 from cdc.mirroring.summary import IS_LIVE
-
-# PostgreSQL stores values apart once a row is longer than this, and the longest first.
-_ROW_BYTES, _ITEM_BYTES = 2000, 16
 
 
 def check_order(events: DataFrame, progress: Progress, topic: str) -> None:
@@ -51,7 +46,6 @@ def check_one_log(judged: DataFrame, progress: Progress, topic: str) -> None:
 def unclashed(
     events: DataFrame,
     history: History,
-    progress: Progress,
     old_rows: Callable[[], DataFrame],
     topic: str,
     *,
@@ -60,33 +54,31 @@ def unclashed(
     """Raise if two rows have one key. Gives other events where that lasts only within a statement.
 
     Under a deferrable key, a key's new row may come before the delete of its old one. The two are then one update.
-    `progress` is where the events lead. If it `is_first_load`, the stored rows are of the snapshot that is under way.
+    If it `is_first_load`, the stored rows are of the snapshot that is under way.
     """
-    state, window = progress.snapshots, f"OVER ({history.order})"
+    window = f"OVER ({history.order})"
     lines = history.judged(events).where("counts").selectExpr("*", f"{_text(history.shape)} AS own")
     lines = lines.selectExpr(
         "*",
         f"lag(struct(op, own, position, origin)) {window} AS below",
         f"lead(struct(op, offset, position)) {window} AS next",
     )
-    is_past_snapshot = f"position.place > {state.place} AND coalesce(committed_at, sent_at) > {state.overlaps_until}"
-    is_later = (
-        f"IF(prior IS NULL OR below.op = 'r', {is_past_snapshot}, position > prior AND position.place <> prior.place)"
-    )
     # Compaction takes the delete between two inserts.
-    inserts = f"op = 'c' AND position.place <> 0 AND {is_later} AND {not progress.is_compacted}"
+    inserts = (
+        f"op = 'c' AND position.place <> 0 AND {history.is_later('below.op')} AND {not history.progress.is_compacted}"
+    )
     is_twice = "below.op = 'r' AND (position = below.position OR origin <> below.origin)"
     in_one = f"IF(below.op = '{STORED}', {is_first_load}, {is_twice})"
     reads = f"op = 'r' AND snapshot <> 'false' AND position.place <> 0 AND own <> below.own AND {in_one}"
     clashes = lines.where(f"below.{HAS_ROW} AND (({inserts}) OR ({reads}))")
     if clashes.isEmpty():
         return None
-    images = old_rows().selectExpr(
-        "partition AS its_partition", "offset AS its_offset", f"{_text(history.shape)} AS image"
+    taken = old_rows().selectExpr(
+        "partition AS its_partition", "offset AS its_offset", f"{_text(history.shape)} AS its_row"
     )
-    is_next = (images.its_partition == clashes.partition) & (images.its_offset == clashes["next.offset"])
-    clashes = clashes.join(images, is_next, "left")
-    for found in _first(clashes.where("NOT coalesce(op = 'c' AND image = below.own, FALSE)")):
+    is_next = (taken.its_partition == clashes.partition) & (taken.its_offset == clashes["next.offset"])
+    clashes = clashes.join(taken, is_next, "left")
+    for found in _first(clashes.where("NOT coalesce(op = 'c' AND its_row = below.own, FALSE)")):
         message = (
             f"The event at {_place(topic, found)} brings a row whose key another row has. Either "
             f"({', '.join(history.shape.key)}) is not unique, or a delete or a TRUNCATE was not sent."
@@ -97,48 +89,20 @@ def unclashed(
     own = {"op": "'u'", "offset": "next.offset", "position": past}
     updates = clashes.selectExpr(*(f"{own.get(name, name)} AS {name}" for name in events.columns))
     each = "offset, 'c' AS op", "next.offset, 'd' AS op", "next.offset + 1 AS offset, 'x' AS op"
-    taken = f"explode(array({', '.join(f'struct({own})' for own in each)})) AS taken"
-    gone = clashes.selectExpr("partition", taken).select("partition", "taken.*")
+    parts = f"explode(array({', '.join(f'struct({own})' for own in each)})) AS taken"
+    gone = clashes.selectExpr("partition", parts).select("partition", "taken.*")
     return events.join(gone, ["partition", "offset", "op"], "left_anti").unionByName(updates).select(*events.columns)
 
 
-def silent_columns(shape: Shape) -> dict[str, str]:
-    """The size, as SQL, of each column that comes as NULL and not as a placeholder when it is large and unchanged."""
-    found = {}
-    for value, own in zip(shape.values, shape.schema.fields, strict=True):
-        type = value_type(own.name, own.dataType)
-        is_array = isinstance(type, T.ArrayType) and (
-            type.elementType == T.ShortType() or not is_placeholder("", type, "")
+def check_old_rows(events: DataFrame, history: History, topic: str) -> None:
+    """One row that has changed unseen is a sign that others have."""
+    for found in _first(history.compared(events).where("differs IS NOT NULL"), "differs"):
+        message = (
+            f"The old row of the event at {_place(topic, found)} has another "
+            f"{images.compared(history.shape)[found['differs']].name} than the mirror. Events are missing, a migration "
+            f"or a fill has changed rows, or ({', '.join(history.shape.key)}) is not unique."
         )
-        if is_array or isinstance(type, T.StructType):
-            plain = f"get({value}, 0)" if own.name.startswith(HELD) else value
-            size = f"cardinality({plain}) * {_ITEM_BYTES}" if is_array else f"length(to_json({plain}))"
-            found[field_of(own.name)] = f"coalesce({size}, 0)"
-    return found
-
-
-def may_be_silent(shape: Shape) -> str:
-    """SQL that is true of the events that `check_silences` looks into."""
-    blanks = " OR ".join(f"{size} = 0" for size in silent_columns(shape).values())
-    return f"(op = 'd' AND is_rekeyed) OR (op = 'u' AND NOT has_old AND NOT snapshot <=> 'incremental' AND ({blanks}))"
-
-
-def check_silences(events: DataFrame, history: History, old_rows: Callable[[], DataFrame], topic: str) -> None:
-    """Raise if a large value has given way to a NULL that may only mean that it is unchanged."""
-    shape, sizes = history.shape, silent_columns(history.shape)
-    listed = f"array({', '.join(sizes.values())})"
-    lines = history.judged(events).where("counts").selectExpr("*", f"lag({listed}) OVER ({history.order}) AS below")
-    images = old_rows().selectExpr("partition", "offset", f"{listed} AS image")
-    lines = lines.where(may_be_silent(shape)).join(images, ["partition", "offset"], "left")
-    least = _ROW_BYTES // len(history.progress.fields or shape.values)
-    for number, name in enumerate(sizes):
-        is_lost = f"below[{number}] >= {least} AND IF(op = 'd', image, {listed})[{number}] = 0"
-        for found in _first(lines.where(is_lost)):
-            message = (
-                f"The event at {_place(topic, found)} has no {name}, which may be NULL now, or large and unchanged."
-            )
-            hint = f"Leave it out with exclude_columns, or set REPLICA IDENTITY FULL. {NEW_SNAPSHOT}"
-            raise Fault("VALUE_UNKNOWN", message, hint)
+        raise Fault("ROW_DIFFERS", message, NEW_SNAPSHOT)
 
 
 def _as_row(top: Top) -> str:
@@ -147,13 +111,14 @@ def _as_row(top: Top) -> str:
 
 
 def _text(shape: Shape) -> str:
-    """A row as text that tells NULL from every value."""
-    return f"to_json(array({', '.join(f'CAST({value} AS STRING)' for value in shape.values)}))"
+    """A row's shown columns, as text that tells NULL from every value."""
+    shown = (value for value, name in zip(shape.values, shape.schema.names, strict=True) if not is_hidden(name))
+    return f"to_json(array({', '.join(f'CAST({value} AS STRING)' for value in shown)}))"
 
 
-def _first(events: DataFrame) -> list[Row]:
-    return events.select("partition", "offset").orderBy("offset").take(1)
+def _first(events: DataFrame, *more: str) -> list[Row]:
+    return events.select("partition", "offset", *more).orderBy("offset").take(1)
 
 
 def _place(topic: str, event: Row) -> str:
-    return f"topic {topic}, partition {event['partition']}, offset {event['offset']}"
+    return message_at(topic, event["partition"], event["offset"])

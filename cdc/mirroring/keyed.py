@@ -12,7 +12,7 @@ from functools import reduce
 
 from pyspark.sql import DataFrame
 
-from cdc.messages import positions
+from cdc.messages import images, positions
 from cdc.messages.positions import NOWHERE
 from cdc.messages.shape import Shape
 from cdc.mirroring.progress import Progress
@@ -28,7 +28,8 @@ class History:
     """`stored` and `gone` have the columns c0, c1 and so on, `position` and `epoch`. `stored` also has a `place`.
 
     With `replaces`, a stored row lasts only if an event brings it again. If it `is_spread`, some key's events
-    are in several partitions, which are taken in the order in which the key came to them.
+    are in several partitions, which are taken in the order in which the key came to them. If it `compares`, updates'
+    old rows are set against the rows before them.
     """
 
     shape: Shape
@@ -38,6 +39,7 @@ class History:
     truncate: Truncate | None = None
     replaces: bool = False
     is_spread: bool = False
+    compares: bool = False
 
     def over(self, last: str = "CURRENT ROW") -> str:
         return f"OVER ({self.order} ROWS BETWEEN UNBOUNDED PRECEDING AND {last})"
@@ -80,19 +82,37 @@ class History:
         )
         return lines.selectExpr("*", f"{counts} AS counts")
 
+    def is_later(self, below: str) -> str:
+        """SQL that is true of a judged event that surely came after the line below it, which has this op."""
+        state = self.progress.snapshots
+        is_past = f"position.place > {state.place} AND coalesce(committed_at, sent_at) > {state.overlaps_until}"
+        return f"IF(prior IS NULL OR {below} = 'r', {is_past}, position > prior AND position.place <> prior.place)"
+
+    def compared(self, events: DataFrame) -> DataFrame:
+        """The judged lines, with the column in which each one's old row `differs` from the row before it."""
+        lines = self.judged(events)
+        if not self.compares:
+            return lines.selectExpr("*", "CAST(NULL AS STRING) AS differs")
+        row = f"struct(op, {', '.join(images.compared(self.shape))})"
+        lines = lines.selectExpr("*", f"last(IF(counts, {row}, NULL), TRUE) {self.over('1 PRECEDING')} AS had")
+        is_due = f"image IS NOT NULL AND counts AND had.{HAS_ROW} AND {self.is_later('had.op')}"
+        differs = f"IF({is_due}, {images.first_difference(self.shape, 'had')}, NULL) AS differs"
+        return lines.selectExpr("* EXCEPT (had)", differs)
+
     def outcome(self, events: DataFrame) -> DataFrame:
         """One row for each key, with the structs `old` and `new`. Either is NULL where there is no such row.
 
         `rank` is its position now. `replays` counts the events that did not count. If it `is_deleted` by these events,
         that was at `partition` and `offset`, and `kept` has the row that a change of key has taken elsewhere.
-        `clashes` counts the events that may have brought a second row, and `moves` those in another partition.
+        `clashes` counts the events that may have brought a second row, `differences` those whose old row is not the
+        one before them, and `moves` those in another partition.
         """
         values, over = ", ".join(self.shape.values), self.over()
 
         def last(condition: str, value: str) -> str:
             return f"last(IF({condition}, {value}, NULL), TRUE) {over}"
 
-        lines = self.judged(events).selectExpr(
+        lines = self.compared(events).selectExpr(
             *self.shape.keys,
             f"{last(f'op = {STORED!r}', f'struct({values}, position, epoch, place)')} AS old",
             f"{last(f'counts AND {HAS_ROW}', f'struct({values})')} AS latest",
@@ -100,6 +120,7 @@ class History:
             "greatest(prior, rank) AS rank",
             f"count_if(NOT counts AND offset >= 0 AND op <> 'x' AND half = 1) {over} AS replays",
             f"count_if({_MAY_CLASH}) {over} AS clashes",
+            f"{f'count(differs) {over}' if self.compares else '0L'} AS differences",
             f"count_if(partition <> last_partition) {over} AS moves",
             f"lead(op) OVER ({self.order}) IS NULL AS is_last",
         )
@@ -110,6 +131,7 @@ class History:
             "rank",
             "replays",
             "clashes",
+            "differences",
             "moves",
             "coalesce(final.op IN ('d', 'x') AND (rank.place <> 0 OR final.is_rekeyed), FALSE) AS is_deleted",
             "IF(NOT final.has_row AND final.is_rekeyed, latest, NULL) AS kept",

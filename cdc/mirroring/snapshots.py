@@ -49,6 +49,13 @@ class Snapshot:
     place: int
     is_anew: bool
     """Whether a connector took it on starting with no offsets, and so with no signal's filter."""
+    has_opening: bool
+
+    def repeats(self, progress: Progress) -> bool:
+        """Whether it is only some reads of the snapshot that a mirror has applied. Format 1 did not note its place."""
+        is_same = self.place == progress.snapshots.place != 0 or not progress.origins
+        is_old = self.taken_at <= (progress.committed_at or -1) and not progress.snapshots.is_loading
+        return is_same and is_old and not self.has_opening
 
 
 def next_start(events: DataFrame, summary: Summary, progress: Progress, after: Offsets) -> Offsets | None:
@@ -94,7 +101,7 @@ def latest(outline: DataFrame, stretch: Stretch) -> Snapshot:
         "max(position.place)",
     )
     groups = rows.where(within).groupBy("partition", "origin")
-    parts = groups.agg(*map(F.expr, [*measures, "bool_and(is_anew)"])).collect()
+    parts = groups.agg(*map(F.expr, [*measures, "bool_and(is_anew)", f"count_if(snapshot IN {FIRST_MARKS})"])).collect()
     test, end, _ = min(bounds, key=lambda bound: bound[2])
     passed = rows.where(f"({test}) OR order < {end} AND NOT (order.time > 0 AND order.time = {end}.time)")
     ends = {partition: offset + 1 for partition, offset in passed.groupBy("partition").agg(F.max("offset")).collect()}
@@ -106,6 +113,7 @@ def latest(outline: DataFrame, stretch: Stretch) -> Snapshot:
         max(part[5] for part in parts),
         max(part[6] for part in parts),
         all(part[7] for part in parts),
+        any(part[8] for part in parts),
     )
 
 

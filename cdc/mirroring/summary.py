@@ -47,6 +47,7 @@ _COMMON = {
     "truncates": "count_if(op = 't')",
     "truncate_offset": "min(IF(op = 't', offset, NULL))",
     "placeholders": "count(lacking)",
+    "images": "count(image)",
     "in_transactions": "count(txn)",
     "starts": f"count_if(op = 'r' AND snapshot IN {FIRST_MARKS})",
     "running_at": f"max(IF({IS_RUNNING}, sent_at, -1))",

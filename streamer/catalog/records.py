@@ -164,6 +164,9 @@ class Source(BaseModel):
     attempted_at: datetime | None = None
     vacuumed_at: datetime | None = None
     error: str | None = None
+    error_code: str = ""
+    error_column: str | None = None
+    """The code of its last error, and the column that this was about."""
 
     @property
     def location(self) -> str:

@@ -146,7 +146,7 @@ class _Job:
         """A table that names or shows a column which its mirror withholds stays as it is."""
         read = {own.delta_id for own in table.binding.dependencies if table is not self._draft}
         sources = (own for own in self._world.sources if own.delta_id in read)
-        held = {name.lower(): f"{name} of {own.name}" for own in sources for name in own.progress.withheld}
+        held = {name.lower(): f"{name} of {own.name}" for own in sources for name in own.progress.gaps}
         try:
             query = self._compiler.query(table, self._heads, self._graph)
             head = self._heads.find(table.location) if held else None

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pyspark.sql import DataFrame
 
@@ -193,22 +194,22 @@ class Ingestion:
             mirror, name = intake.mirror, intake.mirror.source.name
             is_behind = topic is not None and mirror.progress.transactions.offsets.get(0, 0) < furthest
             has_failed = name in self.errors
-            is_out = has_failed or intake.meets_snapshot or intake.stop is not None
+            is_out = has_failed or self._is_out(mirror.source, intake)
             is_left = topic is not None and (is_out or (is_behind and mirror.source.is_left_behind))
             held = LOADING if mirror.progress.snapshots.is_loading else HALF_DONE if is_behind and not is_left else None
             held = RELOADING if intake.meets_snapshot and not has_failed else held
             lag = batch.extents[intake.definition.topic or ""].lag(mirror.progress.offsets)
-            error = self._text(name) if has_failed or intake.stop else None
+            error = self._error(name) if has_failed or intake.stop else {}
             with self._guarded(mirror.source):
-                ledger.succeeded(mirror, held=held, group=topic, lag=lag, is_left_behind=is_left, error=error)
+                ledger.succeeded(mirror, held=held, group=topic, lag=lag, is_left_behind=is_left, **error)
                 if intake.stop and not has_failed:
                     raise intake.stop
             if intake.through != intake.after:
                 progress.report(f"Mirrored {mirror.progress.events:,} events of {name}, with {lag:,} messages to go")
 
-    def _text(self, name: str) -> str | None:
+    def _error(self, name: str) -> dict[str, Any]:
         source = self.workspace.catalog.find_source(name)
-        return source.error if source else None
+        return source.model_dump(include={"error", "error_code", "error_column"}) if source else {}
 
     def _tune(self, intake: Intake) -> None:
         count = sum(intake.through.values()) - sum(intake.after.values())

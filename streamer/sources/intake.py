@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import NEW_SNAPSHOT, Fault
+from cdc.faults import NEW_SNAPSHOT, Fault, message_at
 from cdc.kafka.broker import Extent, Offsets
 from cdc.messages import positions
 from cdc.messages.decoder import Decoder, Frames
 from cdc.messages.shape import Shape
-from cdc.mirroring import evidence, keyless, keys, large_values, snapshots, transactions
+from cdc.mirroring import evidence, keyless, keys, large_values, silences, snapshots, transactions
 from cdc.mirroring.keyed import History
 from cdc.mirroring.progress import Snapshots
 from cdc.mirroring.summary import Summary, has_reached
@@ -226,21 +227,34 @@ class Intake:
             self._set(events.where("fault IS NULL"))
 
     def _apply_keyed(self, events: DataFrame) -> None:
-        topic, shape = self._topic.name, self._shape
-        progress = self.summary.advance(self.progress, self.through, self._extent.end)
+        if self.definition.format == "debezium":
+            events = self._past_silences(events)
+        topic, progress = self._topic.name, self.summary.advance(self.progress, self.through, self._extent.end)
         is_first_load = progress.epoch == 0 and progress.snapshots.starts < 2 and self.progress.snapshots.starts == 1
-        may_be_silent = self.definition.format == "debezium" and evidence.silent_columns(shape)
 
-        def judge(history: History, has_replays: bool, has_clashes: bool) -> DataFrame | None:
-            if has_replays:
+        def judge(events: DataFrame, history: History, signs: upserts.Signs) -> DataFrame | None:
+            if signs.replays:
                 evidence.check_order(events, self.progress, topic)
-            if may_be_silent and not events.where(evidence.may_be_silent(shape)).isEmpty():
-                evidence.check_silences(events, history, self._old_rows, topic)
-            if not has_clashes:
-                return None
-            return evidence.unclashed(events, history, progress, self._old_rows, topic, is_first_load=is_first_load)
+            others = None
+            if signs.clashes:
+                others = evidence.unclashed(events, history, self._old_rows, topic, is_first_load=is_first_load)
+            if signs.differences and others is None:
+                evidence.check_old_rows(events, history, topic)
+            return others
 
-        upserts.apply(self.mirror, self._history(), events, progress, self._frozen, judge)
+        # Where some of a key's events were compacted away or put aside, an old row need not be the one before it.
+        compares = bool(self.summary.total("images")) and not (progress.is_compacted or progress.quarantined)
+        known = self.progress.changed(snapshots=progress.snapshots)
+        history = replace(self._history(), progress=known, compares=compares)
+        upserts.apply(self.mirror, history, events, progress, self._frozen, judge)
+
+    def _past_silences(self, events: DataFrame) -> DataFrame:
+        """Hold each column whose large value an update may have left out."""
+        if lost := silences.lost_columns(events, self._history, self._shape, self._old_rows, self._topic.name):
+            shaper = self._shaper()
+            self._shape, self.progress = shaper.hold_back(lost, silences.WHY), shaper.progress
+        self.events = silences.unknown_where_silent(events, self._shape, lost)
+        return self.events
 
     def _apply_keyless(self, events: DataFrame) -> None:
         after, progress, truncate = max(self.after.values()), self.progress, None
@@ -272,5 +286,5 @@ def fault_at(events: DataFrame, topic: str, firsts: Offsets) -> Fault:
         .select("fault")
         .take(1)[0][0]
     )
-    message = f"The message at topic {topic}, partition {partition}, offset {offset} cannot be decoded: {cause}."
+    message = f"The message at {message_at(topic, partition, offset)} cannot be decoded: {cause}."
     return Fault("UNDECODABLE_MESSAGE", message, _STOPPED)

@@ -72,8 +72,11 @@ def failed(workspace: Workspace, source: Source, failure: BaseException) -> Stre
             if current.error != text:
                 message = f"The source {source.name} has stopped: {text}"
                 workspace.catalog.alerts.send("source_failed", source.name, message)
-            changes = {"error": text, "attempted_at": datetime.now(timezone.utc)}
-            workspace.catalog.put_source(current.model_copy(update=changes))
+            column = failure.column if isinstance(failure, Fault) else None
+            changes = {"error": text, "error_code": error.code, "error_column": column}
+            workspace.catalog.put_source(
+                current.model_copy(update=changes | {"attempted_at": datetime.now(timezone.utc)})
+            )
     return error
 
 

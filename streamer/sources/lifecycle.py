@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -130,10 +129,7 @@ class SourceLifecycle:
         mirror, decoder = Mirror(self._workspace, source), decoder_of(self._workspace, source)
         read = mirror.progress
         if restates_fills:
-            # With no key, the column that needs one is named by the error.
-            held = {
-                name.lower() for name in [*read.withheld, *re.findall(r": (.+?) is needed to find", source.error or "")]
-            }
+            held = {name.lower() for name in [*read.withheld, (source.error and source.error_column) or ""]}
             read = read.changed(filled={name: sql for name, sql in read.filled.items() if name not in held})
         try:
             if mirror.is_intact and not (source.lag or source.error):

@@ -52,13 +52,14 @@ def past_gaps(mirror: Mirror, progress: Progress) -> Progress:
 
 
 def with_first_tops(mirror: Mirror, progress: Progress, summary: Summary) -> Progress:
-    """Format 1 did not note how far its events had come, which the positions of its rows show."""
+    """Format 1 did not note how far its events had come, which the positions of its rows and deletes show."""
     if progress.origins or not progress.events or len(summary.origins) != 1:
         return progress
     position = progress.highest
     if progress.key:
         rows = mirror.stored.rows().where(f"{EPOCH} = {progress.epoch}")
-        position = (*(rows.selectExpr(f"max({POSITION})").collect()[0][0] or position)[:2], 0)
+        stored = rows.selectExpr(f"max({POSITION})").collect()[0][0] or position
+        position = (*max(tuple(stored), progress.last_gone)[:2], 0)
     top = Top(
         partition=0, origin=summary.origins[0], position=position, committed_at=progress.committed_at, server=None
     )

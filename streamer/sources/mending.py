@@ -29,6 +29,7 @@ from streamer.workspace.sessions import Workspace
 _ASKED_FOR = (
     *("OFFSETS_LOST", "MISSING_EVENTS", "POSITION_WENT_BACK", "KEY_CHANGED", "KEY_NOT_UNIQUE", "ROW_NOT_FOUND"),
     *("INCOMPATIBLE_SCHEMA", "VALUE_UNKNOWN", "SNAPSHOT_IN_DOUBT", "MIRROR_CHANGED", "MIRROR_DIFFERS"),
+    "ROW_DIFFERS",
 )
 _MENDED = (*_ASKED_FOR, "UNDECODABLE_MESSAGE")
 _ASK_EVERY = timedelta(minutes=30)
@@ -214,4 +215,4 @@ def _tail(decoder: Decoder, extent: Extent, frozen: Frozen) -> DataFrame | None:
 
 
 def _code(source: Source) -> str:
-    return source.doubt[0] if source.doubt else (source.error or "").removeprefix("[").partition("]")[0]
+    return source.doubt[0] if source.doubt else source.error_code if source.error else ""

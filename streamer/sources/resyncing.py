@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from functools import partial
 
 from pyspark.sql import DataFrame
 
@@ -47,6 +46,9 @@ def resync(mirror: Mirror, decoder: Decoder, extent: Extent, stretch: Stretch, *
         if (outline := outline_of(decoder, stretch.first, extent.end, frozen)) is None:
             raise Fault("NO_SNAPSHOT", f"The topic {topic.name} is empty.", "Have the connector take a snapshot.")
         found = snapshots.latest(outline, stretch)
+    if found.repeats(old) and not stretch.is_vouched_for:
+        message = f"The last reads in {topic.name} are the end of an earlier snapshot, sent again."
+        raise Fault("NO_SNAPSHOT", message, "Have the connector take a snapshot.")
     with Frozen() as frozen:
         first = dict(sorted(((partition, low) for partition, low, _ in found.ranges), reverse=True))
         end = dict(sorted((partition, high + 1) for partition, _, high in found.ranges))
@@ -125,10 +127,13 @@ def _replace(
     if not shape.key:
         mirror.reconcile(reads.selectExpr(*shape.named()), progress)
         return
-    check = partial(evidence.unclashed, reads, progress=progress, old_rows=lambda: reads.limit(0), is_first_load=False)
 
-    def judge(history: History, _: bool, has_clashes: bool) -> DataFrame | None:
-        return check(history, topic=mirror.source.kafka.topic or "") if has_clashes else None
+    def judge(_: DataFrame, history: History, signs: upserts.Signs) -> DataFrame | None:
+        if not signs.clashes:
+            return None
+        return evidence.unclashed(
+            reads, history, lambda: reads.limit(0), mirror.source.kafka.topic or "", is_first_load=False
+        )
 
     history = upserts.history_of(mirror, shape, reads, summary, progress, replaces=True)
     upserts.apply(mirror, history, reads, progress, frozen, judge)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import NEW_SNAPSHOT, Fault
+from cdc.faults import NEW_SNAPSHOT, Fault, message_at
 from cdc.kafka.broker import Offsets
 from cdc.messages import frames, positions
 from cdc.messages.decoder import Decoder, Frames
@@ -18,7 +18,7 @@ from cdc.messages.reading import Choice
 from cdc.messages.shape import HELD, Shape, is_hidden
 from cdc.mirroring import columns, keys, runs
 from cdc.mirroring.columns import Evolution, Misfit, Situation
-from cdc.mirroring.progress import Progress
+from cdc.mirroring.progress import Progress, Withheld
 from cdc.mirroring.runs import Order, Run
 from cdc.mirroring.summary import has_reached
 from cdc.spelling import quote
@@ -84,7 +84,7 @@ class Shaper:
         try:
             evolution = columns.evolve(self._situation(survey, key, has_rows), schemas, found)
         except Misfit as misfit:
-            raise self._cut(survey, found, after, str(misfit)) from None
+            raise self._cut(survey, found, after, misfit) from None
         if not evolution.columns:
             if any(frame != frames.NONE for frame in survey.values):
                 raise self._no_columns(survey)
@@ -134,6 +134,14 @@ class Shaper:
             self._mirror.schema, own_key, progress.kinds, known, runs.is_older(progress), runs.was_seen(progress)
         )
 
+    def hold_back(self, names: Collection[str], why: str) -> Shape:
+        """Hold some columns that are shown. The mirror stays where it is, which may be short of `progress`."""
+        mirror, held = self._mirror, Withheld(why=why, ends=self._ends)
+        self.progress = columns.held_back(mirror.schema, self.progress, names, held).progress
+        evolution = columns.held_back(mirror.schema, mirror.progress, names, held)
+        mirror.shape(evolution.schema, evolution.progress, evolution.values)
+        return self.shape()
+
     def release(self) -> None:
         """Show each held column that every row now has, or that has a fill."""
         mirror, progress, fills, used = self._mirror, self._mirror.progress, {}, {}
@@ -172,16 +180,19 @@ class Shaper:
         )
 
     def _schemas(self, survey: Frames, key: tuple[str, ...], has_rows: bool) -> dict[str, Layout]:
-        """The frames that tell a table's columns. Bare JSON that lacks a stated one is a bad message instead."""
+        """The frames that tell a table's columns. A bare record that lacks a stated one is a bad message instead.
+
+        An envelope that does is a connector's, and so shows that the column has gone.
+        """
         apart = {name.lower() for name in keys.only_in_keys(survey, self._decoder.types)}
         stated = {name.lower() for name in self._decoder.types.names if self._reading.keeps(name)}
         shown = stated & {name.lower() for name in self._mirror.schema.names} if has_rows else set()
-        needed = (shown | {name.lower() for name in key}) - apart
-        return {
-            frame: layout
-            for frame, layout in survey.values.items()
-            if layout.names is not None and (layout.schema or (layout.fields and all(map(layout.find, needed))))
-        }
+
+        def is_whole(layout: Layout) -> bool:
+            needed = {name.lower() for name in key} | (set() if layout.is_envelope else shown)
+            return bool(layout.schema or (layout.fields and all(map(layout.find, needed - apart))))
+
+        return {frame: own for frame, own in survey.values.items() if own.names is not None and is_whole(own)}
 
     def _check_left_out(self, schemas: Mapping[str, Layout]) -> None:
         source, progress, stated = self._mirror.source, self.progress, self._reading.exclude_columns
@@ -200,14 +211,15 @@ class Shaper:
             return False
         return not self._decoder.outline(framed, survey).where("op IS NULL OR op NOT IN ('t', 'm', 'x')").isEmpty()
 
-    def _cut(self, survey: Frames, found: Mapping[str, Run], after: Offsets, why: str) -> Cut:
+    def _cut(self, survey: Frames, found: Mapping[str, Run], after: Offsets, misfit: Misfit) -> Cut:
         """The messages of the first schema may yet fit."""
         later = list(found)[1:]
         offsets = dict(sorted((first for frame in later for first in survey.firsts[frame].items()), reverse=True))
         if later and len(after) == 1:
             offsets = dict.fromkeys(after, min(found[frame].first.offset for frame in later))
-        message = f"The schema of {self._place(offsets or after)} does not fit the mirror: {why}."
-        return Cut(offsets or after, Fault("INCOMPATIBLE_SCHEMA", message, _INCOMPATIBLE), is_pause=bool(later))
+        message = f"The schema of {self._place(offsets or after)} does not fit the mirror: {misfit}."
+        fault = Fault("INCOMPATIBLE_SCHEMA", message, _INCOMPATIBLE, misfit.unfilled)
+        return Cut(offsets or after, fault, is_pause=bool(later))
 
     def _no_columns(self, survey: Frames) -> Fault:
         frame, layout = next(item for item in survey.values.items() if item[0] != frames.NONE)
@@ -218,4 +230,4 @@ class Shaper:
         )
 
     def _place(self, offsets: Offsets) -> str:
-        return "topic {}, partition {}, offset {}".format(self._topic, *min(offsets.items()))
+        return message_at(self._topic, *min(offsets.items()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
@@ -30,8 +30,19 @@ from streamer.storage.writes import Write
 _BROADCAST_KEYS = 200_000
 _ONE_TASK_ROWS = 20_000
 
-Judge = Callable[[History, bool, bool], DataFrame | None]
-"""It is told whether there are replays, and clashes. It raises, or may give other events to apply."""
+
+@dataclass(frozen=True)
+class Signs:
+    """What looks odd among some events, as `History.outcome` counts it."""
+
+    replays: int
+    clashes: int
+    differences: int
+    moves: int
+
+
+Judge = Callable[[DataFrame, History, Signs], DataFrame | None]
+"""It raises, or may give other events, which are then judged in turn."""
 
 
 def gone_of(mirror: Mirror) -> Gone:
@@ -64,7 +75,7 @@ def history_of(
 
 
 def apply(
-    mirror: Mirror, history: History, events: DataFrame, progress: Progress, frozen: Frozen, judge: Judge | None
+    mirror: Mirror, history: History, events: DataFrame, progress: Progress, frozen: Frozen, judge: Judge
 ) -> None:
     """`progress` is where the events lead, before what only their outcome tells."""
     shape, head = history.shape, mirror.head
@@ -94,15 +105,15 @@ def apply(
     files = f"array_join(CAST(collect_set(IF({OPERATION.name} IS NULL, NULL, {FILE.name})) AS ARRAY<STRING>), ',')"
     # A struct's own maximum is not among the aggregates that a job can take on its way.
     gone = ["count_if(is_deleted)", *(f"max(IF(is_deleted, rank.{part}, 0))" for part in ("commit", "place"))]
-    outcome, values = jvm.checkpoint(rows, [*counts, files, *gone, "sum(replays)", "sum(clashes)", "sum(moves)"])
+    outcome, values = jvm.checkpoint(rows, [*counts, files, *gone, *(f"sum({n})" for n in Signs.__annotations__)])
     frozen.keep(outcome)
     inserts, updates, deletes, restates, touched, deleted, commit, place, *doubts = (value or 0 for value in values)
-    replays, clashes, moves = doubts
-    if moves and not history.is_spread:
+    signs = Signs(*doubts)
+    if signs.moves and not history.is_spread:
         apply(mirror, replace(history, is_spread=True), events, progress, frozen, judge)
         return
-    if judge and (others := judge(history, bool(replays), bool(clashes))) is not None:
-        apply(mirror, history, frozen(others), progress, frozen, None)
+    if (others := judge(events, history, signs)) is not None:
+        apply(mirror, history, frozen(others), progress, frozen, judge)
         return
     effect = Effect(
         inserts, updates, deletes, restates, frozenset(map(int, str(touched).split(",") if touched else ()))
@@ -110,7 +121,7 @@ def apply(
     if deleted:
         gone_of(mirror).add(outcome.coalesce(1) if deleted <= _BROADCAST_KEYS else outcome, shape, progress.epoch)
     last = max(progress.last_gone[0], commit), max(progress.last_gone[1], place), 0
-    progress = progress.changed(replayed=progress.replayed + replays, last_gone=last)
+    progress = progress.changed(replayed=progress.replayed + signs.replays, last_gone=last)
     if history.truncate:
         progress = progress.changed(truncated_at=max(history.truncate.position, progress.truncated_at))
 

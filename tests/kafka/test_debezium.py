@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from streamer.text.scanner import split_statements
+from tests.harness.command import as_json
 from tests.harness.connectors import running_debezium
 from tests.harness.delta import eventually
 from tests.harness.postgres import running_postgres
@@ -94,6 +95,8 @@ def test_a_null_that_was_sent_as_its_default_is_found_in_the_live_table(st, kafk
         postgres.execute("INSERT INTO t VALUES (3, NULL)")
         eventually(lambda: len(kafka.read("nulls.public.t")) == 3)
         found = st.verify_source("t", url=url, wait_seconds=3)
+        said = as_json(st._home.root, "source", "verify", "t", "--url", url, "--wait", "0", status=1)
+    assert [(own["ok"], own["columns"]) for own in said] == [(False, ["n"])]
     assert (found.ok, found.missing_rows, found.extra_rows, found.keys, found.columns) == (False, 1, 1, ["3"], ["n"])
     assert "MIRROR_DIFFERS" in st.sources("t")[0].last_error
 

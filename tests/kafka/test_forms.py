@@ -200,10 +200,14 @@ def test_bare_json_is_matched_in_any_letter_case_and_its_changes_are_noticed(st,
     st.alter_source("t", exclude_columns="size")
     assert t.status.status == "ACTIVE"
     table.fields = {"userId": "int32", "name": "string"}
-    with pytest.raises(SourceError, match="no field shopname"):
-        t.after(table.event("u", (1, "mall")))
-    st.alter_source("t", schema="userid INT, name STRING", fills={"name": "shopname"}, exclude_columns=None)
-    assert (t.after(table.event("c", (3, "new"))), t.status.status) == ([(1, "mall"), (3, "new")], "ACTIVE")
+    st.create_stream_table("shops", "SELECT shopname FROM t")
+    st.create_stream_table("users", "SELECT userid FROM t")
+    assert (t.after(table.event("c", (3, "new"))), t.status.status) == ([(1,), (3,)], "PARTIAL")
+    assert (rows(st, "shops"), rows(st, "users")) == ([("mall",)], [(1,), (3,)])
+    st.drop_stream_table("shops")
+    st.alter_source("t", schema="userid INT, name STRING", exclude_columns=None)
+    after = [(1, "mall"), (3, "new")]
+    assert (t.after(*table.snapshot(*after)), t.status.status) == (after, "ACTIVE")
 
 
 @pytest.mark.parametrize("has_schemas", [True, False])

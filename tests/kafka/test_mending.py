@@ -2,11 +2,13 @@
 
 import json
 import time
+from datetime import timedelta
 
 import pytest
 from kafka.admin import ConfigResource
 
 from streamer import SourceError
+from streamer.monitoring import health
 from tests.harness.delta import rows
 from tests.harness.events import Table
 
@@ -149,3 +151,45 @@ def test_transactions_stay_whole_and_those_of_a_held_source_hold_only_its_reader
     for each in (a, b):
         each.send(*table.snapshot((1, "new"), (2, "new"), ends=False))
     assert (a.after(), b.after(), a.status.status) == (a.rows, b.rows, "HELD")
+
+
+def test_a_silent_connector_is_named_unless_silence_is_said_to_be_quiet(st, t, monkeypatch):
+    t.send(Table().event("c", (1, "a")))
+    t.add()
+    t.after()
+
+    def silent():
+        return [own.severity for own in st.health_check(quick=True) if own.check_name == "silent_sources"]
+
+    assert silent() == ["OK"]
+    monkeypatch.setattr(health, "_SILENCE", timedelta(0))
+    assert silent() == ["WARN"]
+    st.alter_source("t", heartbeat_topic="")
+    assert silent() == ["OK"]
+
+
+def test_two_logs_in_a_topic_with_no_key_are_not_taken_for_replays(t):
+    table = Table(key=())
+    t.send(table.event("c", (1, "a"), at=(900, 901), name="east"))
+    t.add()
+    t.after()
+    t.stops("KEY_NEEDED", table.event("c", (2, "b"), at=(100, 101), name="west"))
+
+
+def test_a_snapshot_that_cannot_be_read_stays_named_until_its_bad_row_is_put_aside(st, t):
+    table = Table()
+    t.send(*table.snapshot((1, "a"), (2, "b")))
+    t.add()
+    t.after()
+    t.stops("UNDECODABLE_MESSAGE", *table.snapshot((1, "new"), ("two", "b"), (2, "b")))
+    t.stops("UNDECODABLE_MESSAGE")
+    st.alter_source("t", on_error="quarantine")
+    assert (t.after(), t.status.status, st.dead_letters("t").count()) == ([(1, "new"), (2, "b")], "ACTIVE", 1)
+
+
+def test_the_end_of_an_old_snapshot_that_is_sent_again_mends_nothing(t):
+    table = Table()
+    t.send(*(reads := table.snapshot((1, "a"), (2, "b"))))
+    t.add()
+    t.after()
+    t.stops("KEY_NOT_UNIQUE", table.event("c", (1, "again")), reads[-1])

@@ -6,7 +6,7 @@ import pytest
 
 from streamer import DefinitionError, SourceError
 from tests.harness.delta import rows
-from tests.harness.events import Table, decimal, digits
+from tests.harness.events import PLACEHOLDER, USUAL, Table, decimal, digits
 
 
 def test_a_new_column_is_withheld_until_a_fill_or_every_row_gives_it(st, t):
@@ -93,16 +93,20 @@ def test_another_key_holds_the_source_until_a_snapshot_mends_it(t, key):
 
 
 def test_keys_that_shift_in_one_statement_keep_their_rows_and_any_other_clash_stops(t):
-    table, seats, shift = Table(), {1: "a", 2: "b", 3: "c"}, []
+    table, seats = Table(), {1: "a", 2: "b", 3: "c"}
     t.send(*table.snapshot(*seats.items()))
     t.add()
     t.after()
-    for id, guest in seats.items():
-        key, value = table.event("d", before=(id, guest), at=(400, 500 + id))
-        new = [("__debezium.newkey", b"{}")]
-        shift += [(key, value, new), (key, None, new), table.event("c", (id + 1, guest), at=(400, 500 + id))]
-    assert t.after(*shift) == t.after(*shift) == [(2, "a"), (3, "b"), (4, "c")]
-    t.stops("KEY_NOT_UNIQUE", table.event("c", (4, "after a truncate that was not sent"), at=(600, 700)))
+
+    def shift(by):
+        for id, guest in seats.items():
+            at, new = (400 + by, 500 + 10 * by + id), [("__debezium.newkey", b"{}")]
+            key, value = table.event("d", before=(id + by - 1, guest), at=at)
+            yield from [(key, value, new), (key, None, new), table.event("c", (id + by, guest), at=at)]
+
+    assert t.after(*shift(1)) == t.after(*shift(1)) == [(2, "a"), (3, "b"), (4, "c")]
+    assert t.after(*shift(2), *shift(3), *shift(4)) == [(5, "a"), (6, "b"), (7, "c")]
+    t.stops("KEY_NOT_UNIQUE", table.event("c", (7, "after a truncate that was not sent"), at=(600, 700)))
 
 
 def test_a_key_that_would_lose_digits_is_not_decoded(t):
@@ -140,9 +144,57 @@ def test_a_large_array_that_comes_as_null_is_not_taken_for_one(st, t):
         (2, None),
         (3, None),
     ]
-    t.stops("VALUE_UNKNOWN", table.event("u", (1, None)))
-    st.alter_source("t", exclude_columns="big")
-    assert t.after() == [(1,), (2,), (3,)]
+    st.create_stream_table("sizes", "SELECT size(big) AS n FROM t WHERE id = 1")
+    st.create_stream_table("total", "SELECT count(*) AS n FROM t")
+    assert t.after(table.event("u", (1, None)), table.event("c", (4, [2.5]))) == [(1,), (2,), (3,), (4,)]
+    assert (t.status.status, rows(st, "sizes"), rows(st, "total")) == ("PARTIAL", [(500,)], [(4,)])
+    t.after(table.event("u", (1, None)))
+    assert t.status.status == "PARTIAL"
+    assert t.after(table.event("u", (1, [1.5] * 400)))[1:] == [(2, None), (3, None), (4, [2.5])]
+    assert (t.status.status, rows(st, "sizes")) == ("ACTIVE", [(400,)])
+    key, value = table.event("d", before=(1, None))
+    t.stops("VALUE_UNKNOWN", (key, value, [("__debezium.newkey", b"{}")]), table.event("c", (5, None)))
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+def test_an_old_row_that_is_not_the_mirrors_holds_the_source_until_a_snapshot(t, has_schemas):
+    table = Table({"id": "int32", "v": "string", "n": "int32"}, has_schemas=has_schemas)
+    t.send(*table.snapshot((1, "a", 1), (2, '{"k": 1}', 2), (3, "c  ", 3)))
+    t.add(**({} if has_schemas else {"schema": "id INT, v STRING, n INT"}))
+    t.after()
+    whole = [table.event("u", (1, "b", 1), (1, "a", 1)), table.event("u", (1, "c", 1), (1, "b", 1))]
+    respelled = [table.event("u", (2, "x", 2), (2, '{"k":1}', 2)), table.event("u", (3, "y", 3), (3, "c", 3))]
+    partial = [table.event("u", (2, "z", 2), (2, "", 0)), table.event("u", (3, "z", 3), (3, PLACEHOLDER, None))]
+    assert t.after(*whole, *respelled, *partial) == t.after(*whole) == [(1, "c", 1), (2, "z", 2), (3, "z", 3)]
+    # ALTER COLUMN n TYPE int USING n * 100
+    assert "another n" in t.stops("ROW_DIFFERS", table.event("u", (1, "d", 100), (1, "c", 100))).message
+    after = [(1, "d", 100), (2, "z", 200), (3, "z", 300)]
+    assert (t.after(*table.snapshot(*after)), t.status.status) == (after, "ACTIVE")
+
+
+def test_a_key_that_is_added_holds_the_source_until_a_snapshot_mends_it(t):
+    table = Table(key=())
+    t.send(*table.snapshot((1, "a")))
+    t.add()
+    t.after()
+    table.key = ("id",)
+    t.stops("KEY_CHANGED", table.event("u", (1, "b")))
+    assert (t.after(*table.snapshot((1, "b")), table.event("u", (1, "c"))), t.status.key) == ([(1, "c")], ["id"])
+
+
+def test_a_fill_is_used_once_and_again_when_it_is_stated_again(st, t):
+    table, wide = Table(key=()), USUAL | {"n": "int32"}
+    t.send(*table.snapshot((1, "a")))
+    t.add(fills="n=7")
+    t.after()
+    table.fields = wide
+    assert t.after(table.event("c", (2, "b", 2))) == [(1, "a", 7), (2, "b", 2)]
+    table.fields = USUAL
+    t.after(table.event("c", (3, "c")))
+    table.fields = wide
+    t.stops("INCOMPATIBLE_SCHEMA", table.event("c", (4, "d", 4)))
+    st.alter_source("t", fills="n=7")
+    assert t.after() == [(1, "a", 7), (2, "b", 7), (3, "c", 7), (4, "d", 4)]
 
 
 def test_a_column_that_is_left_out_does_not_come_in_under_another_name(st, t):

@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 
 from cdc.kafka.broker import Broker
+from cdc.mirroring.progress import Progress
 from operators.rewrites import REWRITES
 from operators.rewrites.push_filters import push_filters
 from operators.stages import compiling
-from streamer import Streamer
+from streamer import SourceError, Streamer
 from tests.harness.delta import rows
 from tests.released import format_1 as released
 
@@ -111,3 +112,16 @@ def test_every_table_goes_on_and_is_right_with_its_history_whole(home, broker):
     assert all(folder.exists() for folder in checkpoints)
     sent = {json.loads(record.value)["payload"]["op"] for record in broker.read(released.PUBLISHED) if record.value}
     assert (sent, st.publications()[0].reason) == ({"c", "u", "d"}, None)
+
+
+def test_a_mirror_of_that_release_knows_a_failover_at_its_first_event(home, broker):
+    notes = released.messages()[0]
+    broker.send(released.KEYED, notes.event("u", (1, "lower"), at=(50, 51), ts_ms=1_800_000_000_000))
+    st = Streamer(home=home, project=False)
+    with pytest.raises(SourceError, match="POSITION_WENT_BACK"):
+        st.run(once=True)
+
+
+def test_the_rows_of_its_last_binary_log_position_are_all_read_again():
+    read = Progress.model_validate({"frames": [], "highest": (3, 500, 2), "look_back": 12, "events": 13})
+    assert (read.highest, read.look_back, read.events) == ((3, 500, 0), 10, 13)

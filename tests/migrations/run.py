@@ -120,7 +120,9 @@ def _mend(st, databases, held):
     """The sources ask for their snapshots themselves."""
     for _ in range(_REMEDY_ROUNDS):
         for own in databases:
-            unknown = [table for table in own.tables if held.get(f"{own.prefix}.{table.name}") == "VALUE_UNKNOWN"]
+            told = {source.name: f"{source.reason} {source.last_error}" for source in st.sources(quick=True)}
+            unknown = [table for table in own.tables if "IDENTITY FULL" in told[f"{own.prefix}.{table.name}"]]
+            unknown = [table for table in unknown if own.is_postgres]
             own.execute(["SELECT 1", *(table.identify_fully() for table in unknown)])
         if not held:
             return

@@ -85,6 +85,18 @@ def test_inferred_types_keep_every_digit_across_files(st, tmp_path):
     assert rows(st.read("nested").selectExpr("id", "tags.a[0]", "ok")) == [(1, 1, None), (2, None, True)]
 
 
+def test_an_empty_parquet_export_takes_no_rows_until_it_is_vouched_for(st, tmp_path):
+    path = str(tmp_path / "export")
+    st.spark.range(2).write.parquet(path)
+    st.add_polled_source("export", path=path)
+    st.spark.range(0).write.mode("overwrite").parquet(path)
+    with pytest.raises(SourceError, match="resync"):
+        st.run(once=True)
+    assert rows(st.read("export")) == [(0,), (1,)]
+    st.resync_source("export")
+    assert rows(st.read("export")) == []
+
+
 def test_a_tables_password_is_stored_only_as_its_reference(st, tmp_path):
     made = f"CREATE TABLE theirs (a INT) USING csv OPTIONS (path '{tmp_path}', password '{{}}')"
     with pytest.raises(DefinitionError, match="PLAIN_SECRET"):
