@@ -10,19 +10,21 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from benchmarks import draining, fleet, graphs, report, shapes, soak, tpch
+from benchmarks import draining, fleet, graphs, lake, report, shapes, soak, tpch
+from benchmarks.lake_data import ORDERS, SERIES
 from benchmarks.measure import Rounds
 from benchmarks.run import Run
 from streamer.cli.output import Format
 
 T = TypeVar("T")
-_SUITES = ("tpch", "scattered", "rates", "appends", "growth", "graphs", "soak", "kafka", "fleet")
+_SUITES = (*lake.VARIANTS, "tpch", "scattered", "rates", "appends", "growth", "graphs", "soak", "kafka", "fleet")
 
 
 def main(
     suites: Annotated[str, typer.Option(help=f"Some of {', '.join(_SUITES)}; or all.")] = "tpch,rates,appends,graphs",
     scale: Annotated[str, typer.Option(help="TPC-H's scale factors.")] = "1",
-    queries: Annotated[str, typer.Option(help="TPC-H's queries. By default, those on orders or lineitem.")] = "",
+    queries: Annotated[str, typer.Option(help="The lake's by name, or TPC-H's by number.")] = "",
+    service: Annotated[bool, typer.Option(help="Also refresh the lake through the running service.")] = True,
     orders: Annotated[float, typer.Option(min=0.001, max=50, help="The percentage of its orders that change.")] = 0.1,
     rows: Annotated[str, typer.Option(help="The sizes of the generated table or topic.")] = "1000000",
     rates: Annotated[str, typer.Option(help="The percentages of its rows that change.")] = "0.01,1,10,50",
@@ -35,7 +37,10 @@ def main(
 ) -> None:
     """A list has commas between its values. The exit status is 1 if any table was wrong, or fell back to full."""
     chosen = _SUITES if suites == "all" else _listed(suites, lambda name: _SUITES[_SUITES.index(name)], "--suites")
-    scales, numbers = _listed(scale, float, "--scale"), _listed(queries, int, "--queries")
+    scales, names = _listed(scale, float, "--scale"), _listed(queries, str, "--queries")
+    if unknown := [name for name in names if not name.isdecimal() and name not in ORDERS | SERIES]:
+        raise typer.BadParameter(f"There is no query {unknown[0]!r}.", param_hint="--queries")
+    numbers = [int(name) for name in names if name.isdecimal()]
     sizes, percents = _listed(rows, int, "--rows"), _listed(rates, float, "--rates")
     if steps:
         logging.getLogger("streamer").addHandler(logging.StreamHandler())
@@ -48,7 +53,9 @@ def main(
             for size in sizes:
                 for percent in percents if suite == "rates" else ():
                     shapes.by_rate(run, size, percent)
-                if suite == "appends":
+                if suite in lake.VARIANTS:
+                    lake.measure(run, suite, size, [name for name in names if not name.isdecimal()], is_served=service)
+                elif suite == "appends":
                     shapes.appends(run, size)
                 elif suite == "kafka":
                     draining.measure(run, size)

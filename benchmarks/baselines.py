@@ -47,6 +47,13 @@ def is_same(rows: DataFrame, path: Path) -> bool:
     return rows.exceptAll(written).union(written.exceptAll(rows)).isEmpty()
 
 
+def has_same_sums(rows: DataFrame, path: Path) -> bool:
+    """As `is_same`, by the count and the sum of the rows' hashes. It needs no shuffle."""
+    sums = "count(1)", "sum(CAST(xxhash64(to_json(struct(*))) AS DECIMAL(38,0)))"
+    written = rows.sparkSession.read.format("delta").load(str(path))
+    return rows.toDF(*written.columns).selectExpr(*sums).collect() == written.selectExpr(*sums).collect()
+
+
 def latest_version(spark: SparkSession, path: str | Path) -> int:
     return int(DeltaTable.forPath(spark, str(path)).history(1).collect()[0]["version"])
 

@@ -53,9 +53,10 @@ class Rounds:
 
 
 class Case:
-    """The samples of one case, as they are taken."""
+    """The samples of one case. If it `takes_means` of the times, work that comes only now and then counts."""
 
-    def __init__(self, spark: SparkSession, suite: str, name: str) -> None:
+    def __init__(self, spark: SparkSession, suite: str, name: str, *, takes_means: bool = False) -> None:
+        self._average = statistics.fmean if takes_means else statistics.median
         self._context: Any = spark.sparkContext._jsc.sc()
         jvm: Any = spark._jvm
         self._jvm_process = psutil.Process(jvm.java.lang.ProcessHandle.current().pid())
@@ -74,9 +75,14 @@ class Case:
             jobs, rows = scheduler.numTotalJobs() - jobs, self._rows_read(range(first_stage, scheduler.nextStageId()))
             self._samples[method].append(Figures(seconds=seconds, jobs=jobs, rows_read=rows, bytes_read=read))
 
+    def restate(self, method: str, seconds: float) -> None:
+        """Give the last sample a time that was taken otherwise."""
+        self._samples[method][-1].seconds = seconds
+
     def refresh(self, streamer: Streamer, table: str, method: str, counts: bool) -> RefreshResult:
         with self.timing(method, counts):
             result = streamer.refresh_stream_table(table)
+            finish_upkeep(streamer)
         if method == "differential" and result.reason:
             self.problems.append(f"{result.action}: {result.reason}")
         return result
@@ -89,7 +95,7 @@ class Case:
     def result(self) -> Result:
         methods = {
             method: Figures(
-                seconds=round(statistics.median(sample.seconds for sample in samples), 3),
+                seconds=round(self._average(sample.seconds for sample in samples), 3),
                 jobs=statistics.median_low(sample.jobs for sample in samples),
                 rows_read=statistics.median_low(sample.rows_read for sample in samples),
                 bytes_read=statistics.median_low(sample.bytes_read for sample in samples),
@@ -111,6 +117,11 @@ class Case:
             with suppress(Py4JJavaError):
                 found.append(store.lastStageAttempt(stage))
         return sum(stage.inputRecords() for stage in found)
+
+
+def finish_upkeep(streamer: Streamer) -> None:
+    """Work on indexes counts in the time of the refresh that set it off."""
+    streamer._runtime.refresher.indexer.wait()
 
 
 def heap_megabytes(spark: SparkSession) -> float:

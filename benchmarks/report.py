@@ -41,8 +41,6 @@ def show(results: Sequence[Result], format: Format) -> None:
         for method, figures in result.methods.items()
     ]
     output.show_rows(_COLUMNS, rows, format)
-    for result in (result for result in results if result.facts):
-        terminal.note(f"{result.suite}, {result.case}: {', '.join(f'{n}: {v}' for n, v in result.facts.items())}")
     for suite, group in groupby(results, lambda result: result.suite):
         cases = list(group)
         if speedups := [ratio for result in cases if (ratio := result.ratio("full", "differential"))]:

@@ -7,7 +7,7 @@ of an earlier partitioning as if they had today's.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from cdc.feed import CHANGE_TYPE, Changes, has_changes
 from checkpoints.commits import is_stamped
@@ -16,6 +16,7 @@ from checkpoints.entries import NUMBER, DataFile, Entry
 from checkpoints.scans import as_parquet, place_of, written_rows
 
 _TYPES = "insert", "delete", "update_postimage", "update_preimage"
+COUNTS = tuple(f"count_if({CHANGE_TYPE} = '{type}')" for type in _TYPES)
 _REPARTITIONED = "it has been partitioned by other columns"
 _DRIVER_BYTES, _DRIVER_FILES, _FILES_AT_ONCE = 512 << 10, 8, 100
 
@@ -47,6 +48,19 @@ def why_untrusted(log: DeltaLog, head: Head, changes: Changes, tune: Callable[[]
                 return why
             waiting.clear()
     return None
+
+
+def takes_a_job(changes: Changes) -> bool:
+    """Whether a range's change files are yet to be checked, and are too much for the driver."""
+    waiting = (entry for entry in (changes.commits or {}).values() if not (entry.is_audited or is_stamped(entry)))
+    return not _fit_the_driver([file for entry in waiting for file in entry.recorded])
+
+
+def take_counts(log: DeltaLog, changes: Changes, rows: int, counts: Sequence[int]) -> None:
+    """Check a range of one commit by the `COUNTS` that its reader has taken, so that `why_untrusted` need not."""
+    if changes.commits and len(changes.commits) == 1 and changes.recorded:
+        own = Counter[str | None](dict(zip(_TYPES, counts, strict=True))) + Counter({None: rows - sum(counts)})
+        _disagreement(log, changes.commits, {changes.recorded[0].number: own})
 
 
 def _disagreement(log: DeltaLog, entries: Mapping[int, Entry], counts: _Counts) -> str | None:
@@ -82,9 +96,13 @@ def _gain(log: DeltaLog, entry: Entry) -> int | None:
     return total
 
 
-def _types_of_change(log: DeltaLog, files: list[DataFile], tune: Callable[[], None]) -> _Counts:
+def _fit_the_driver(files: list[DataFile]) -> bool:
     is_distinct = len({file.number for file in files}) == len(files)
-    if is_distinct and len(files) <= _DRIVER_FILES and sum(file.size for file in files) <= _DRIVER_BYTES:
+    return is_distinct and len(files) <= _DRIVER_FILES and sum(file.size for file in files) <= _DRIVER_BYTES
+
+
+def _types_of_change(log: DeltaLog, files: list[DataFile], tune: Callable[[], None]) -> _Counts:
+    if _fit_the_driver(files):
         return {f.number: Counter(log.files.parquet_texts(place_of(log, f), f.size, CHANGE_TYPE)) for f in files}
     tune()
     rows = as_parquet(log, files, f"{CHANGE_TYPE} STRING").selectExpr(f"{NUMBER.format('_metadata')} AS n", CHANGE_TYPE)

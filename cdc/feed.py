@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from functools import reduce
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import StringType, StructField
 
-from checkpoints.commits import LostRace
-from checkpoints.delta_log import DeltaLog, Head
+from cdc import inferred
+from checkpoints.commits import LostRace, is_stamped
+from checkpoints.delta_log import DELTA, DeltaLog, Head
 from checkpoints.entries import DataFile, Entry
-from checkpoints.scans import read_plain
+from checkpoints.scans import read_files
 
 CHANGE_TYPE = "_change_type"
 FEED_COLUMNS = (CHANGE_TYPE, "_commit_version", "_commit_timestamp")
@@ -51,6 +52,16 @@ class Changes:
     @property
     def is_empty(self) -> bool:
         return self.commits == {}
+
+    @property
+    def first(self) -> int:
+        """The first version to read. A change of columns before it is no obstacle."""
+        return min(self.commits or (), default=self.after + 1)
+
+    @property
+    def recorded(self) -> list[DataFile]:
+        """The change files."""
+        return [file for entry in (self.commits or {}).values() for file in entry.recorded]
 
     @property
     def size(self) -> int | None:
@@ -95,12 +106,28 @@ def has_removals(log: DeltaLog, head: Head, changes: Changes) -> bool:
     return not read_changes(log, head, changes).where(f"{CHANGE_TYPE} <> 'insert'").isEmpty()
 
 
+def has_plain_files(log: DeltaLog, head: Head, changes: Changes) -> bool:
+    """Whether the log names all the files of a range, and they can be read with the head's columns."""
+    return bool(changes.commits) and head.is_read_directly and log.keeps_shape(head, changes.first - 1)
+
+
 def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:
     """The feed of a range. Only the table's columns and the type of change are sure to be there."""
     if (rows := _from_files(log, head, changes)) is not None:
         return rows
-    reader = log.spark.read.format("delta").option("readChangeFeed", "true")
-    rows = reader.options(startingVersion=changes.after + 1, endingVersion=changes.through).load(log.location)
+    if head.has_change_feed:
+        reader = log.spark.read.format("delta").option("readChangeFeed", "true")
+        rows = reader.options(startingVersion=changes.first, endingVersion=changes.through).load(log.location)
+    else:
+        # The same reader can go by the data files alone.
+        none, reader = (
+            log.java("scala.Option").empty(),
+            getattr(log.java(f"{DELTA}.commands.cdc.CDCReader$"), "MODULE$"),
+        )
+        range = head.base.deltaLog(), changes.first, changes.through, log.spark._jsparkSession
+        rows = DataFrame(
+            reader.changesToBatchDF(*range, none, log.java("scala.Some")(head.snapshot), True, none), log.spark
+        )
     # That reader goes by the table's latest partitioning, and not by the head's.
     if (now := log.head()) is None or (now.id, now.partition_columns) != (head.id, head.partition_columns):
         raise LostRace(f"{log.location} was replaced or partitioned anew while its changes were read")
@@ -115,26 +142,14 @@ def signed(feed: DataFrame, weight: str) -> DataFrame:
 
 
 def _from_files(log: DeltaLog, head: Head, changes: Changes) -> DataFrame | None:
-    """The feed as plain Parquet. Delta's reader loads two more snapshots, and passes every column through an RDD."""
-    if not changes.commits or not head.has_change_feed or not log.keeps_shape(head, changes.after):
+    """Delta's reader loads two more snapshots, and passes every column through an RDD."""
+    if not changes.commits or not has_plain_files(log, head, changes):
         return None
-    inferred = [entry for entry in changes.commits.values() if not entry.recorded]
-    kinds = {
-        None: [file for entry in changes.commits.values() for file in entry.recorded],
-        "insert": [file for entry in inferred for file in _changed(entry.added)],
-        "delete": [file for entry in inferred for file in _changed(entry.removed)],
-    }
-    typed = StructType([*head.schema.fields, StructField(CHANGE_TYPE, StringType())])
-    parts = []
-    for kind, files in kinds.items():
-        if not files:
-            continue
-        # A RESTORE can bring a file twice, and Parquet would read it once.
-        is_distinct = len({file.path for file in files}) == len(files)
-        rows = read_plain(log, head, files, head.schema if kind else typed) if is_distinct else None
-        if rows is None:
-            return None
-        parts.append(rows.selectExpr("*", f"'{kind}' AS {CHANGE_TYPE}") if kind else rows)
+    if (sides := inferred.read(log, head, (entry for entry in changes.commits.values() if not entry.recorded))) is None:
+        return None
+    parts = [rows.selectExpr("*", f"'{kind}' AS {CHANGE_TYPE}") for kind, rows in sides.items()]
+    if changes.recorded or not parts:
+        parts.append(read_files(log, head, changes.recorded, StructField(CHANGE_TYPE, StringType())))
     return reduce(lambda left, right: left.union(right), parts)
 
 
@@ -160,7 +175,10 @@ def _bytes(entry: Entry) -> int:
 
 def _rows(entry: Entry, bytes_per_row: float) -> float:
     if counted := sum(entry.metrics.get(name, 0) for name in (*_INSERTED, *_REPLACED)):
-        return counted
+        # With no change files, the rows that a commit only copied are read as well.
+        kept = {file.path for file in entry.added}
+        rewritten = sum(file.size for file in _changed(entry.removed) if file.path not in kept)
+        return counted if entry.recorded or is_stamped(entry) else max(counted, rewritten / bytes_per_row)
     if not entry.recorded and not entry.removed and all(file.written_rows for file in entry.added):
         return sum(file.written_rows or 0 for file in entry.added)
     return _bytes(entry) / bytes_per_row

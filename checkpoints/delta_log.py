@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -43,7 +43,7 @@ A table with any other is read, or written, by Delta.
 """
 
 _COLUMN_FEATURES = {"generatedColumns": "delta.generationExpression", "identityColumns": "delta.identity."}
-_ENTRIES_KEPT, _FILES_IN_A_KEPT_ENTRY = 16, 200
+_ENTRIES_KEPT, _FILES_IN_A_KEPT_ENTRY = 32, 1000
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,20 @@ class Head:
     properties: dict[str, str]
     partition_columns: tuple[str, ...]
     comment: str | None
-    snapshot: Any = field(repr=False, compare=False)
+    base: Any = field(repr=False, compare=False)
+    """Delta's snapshot of this version, or of an earlier one with the same columns, properties and protocol."""
+    followed: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """If `base` is earlier, the bytes and the number of the table's files, as the commits since have told."""
+
+    @cached_property
+    def snapshot(self) -> Any:
+        """Delta lists the whole log to load one. Reading chosen files needs only the `base`."""
+        if self.followed is None:
+            return self.base
+        jvm: Any = SparkSession.active()._jvm
+        log, none = self.base.deltaLog(), getattr(jvm, "scala.Option").empty()
+        latest = log.update(False, none, none)
+        return latest if latest.version() == self.version else log.getSnapshotAt(self.version, none, none, False)
 
     @cached_property
     def schema(self) -> StructType:
@@ -64,7 +77,7 @@ class Head:
 
     @cached_property
     def protocol(self) -> dict[str, Any]:
-        return dict(json.loads(self.snapshot.protocol().json())["protocol"])
+        return dict(json.loads(self.base.protocol().json())["protocol"])
 
     def has(self, flag: str) -> bool:
         return self.properties.get(flag, "").lower() == "true"
@@ -100,15 +113,21 @@ class Head:
         return sorted(features.difference(idle))
 
     @cached_property
-    def size(self) -> int:
-        """The bytes of its data files. Only a table with no checksum file needs a job to sum them."""
-        checksum = self.snapshot.checksumOpt()
-        return int(checksum.get().tableSizeBytes() if checksum.isDefined() else self.snapshot.sizeInBytes())
+    def totals(self) -> tuple[int, int]:
+        """The bytes and the number of its data files. Only a table with no checksum file needs a job to sum them."""
+        if self.followed:
+            return self.followed
+        if (checksum := self.base.checksumOpt()).isDefined():
+            return int((own := checksum.get()).tableSizeBytes()), int(own.numFiles())
+        return int(self.base.sizeInBytes()), int(self.base.numOfFiles())
 
     @cached_property
+    def size(self) -> int:
+        return self.totals[0]
+
+    @property
     def file_count(self) -> int:
-        checksum = self.snapshot.checksumOpt()
-        return int(checksum.get().numFiles() if checksum.isDefined() else self.snapshot.numOfFiles())
+        return self.totals[1]
 
     @property
     def cluster_columns(self) -> tuple[str, ...]:
@@ -123,13 +142,13 @@ class Head:
     def retention(self) -> timedelta:
         """How long VACUUM keeps a file that the table no longer has."""
         jvm: Any = SparkSession.active()._jvm
-        milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self.snapshot.metadata())
+        milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self.base.metadata())
         return timedelta(milliseconds=milliseconds)
 
     @property
     def log_retention(self) -> timedelta:
         """How long the log keeps a commit."""
-        return timedelta(milliseconds=self.snapshot.deltaLog().deltaRetentionMillis(self.snapshot.metadata()))
+        return timedelta(milliseconds=self.base.deltaLog().deltaRetentionMillis(self.base.metadata()))
 
     @property
     def is_catalog_managed(self) -> bool:
@@ -171,7 +190,8 @@ class DeltaLog:
         elif not self.has_commit(known.version + 1) and not known.is_catalog_managed:
             # Delta would list the whole log to find that out.
             return known
-        head = self._describe((self._cached(known) if known else None) or self._updated())
+        cached = self._cached(known) if known else None
+        head = (self._followed(known) if known and not cached else None) or self._describe(cached or self._updated())
         if known and (head is None or head.id != known.id):
             self._forget_commits()
         self._seen = (head, self.files.mark(self.commit_file(head.version))) if head else None
@@ -190,7 +210,7 @@ class DeltaLog:
         """The head, with the columns, partitioning and properties of a version."""
         stated = self.entry(version).metadata if self.has_commit(version) else None
         about = stated or json.loads(self._snapshot_at(head, version).metadata().json())["metaData"]
-        return _described(about, head.version, head.snapshot)
+        return replace(_described(about, head.version, head.base), followed=head.followed)
 
     def recache(self) -> None:
         """Have Spark compute again whatever it has cached of the table, as it does after a write of its own."""
@@ -198,7 +218,7 @@ class DeltaLog:
             self._cache.recacheByPath(self.spark._jsparkSession, self.location)
 
     def forget_snapshot(self, head: Head) -> None:
-        self.java(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head.snapshot.deltaLog().dataPath())
+        self.java(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head.base.deltaLog().dataPath())
 
     def has_commit(self, version: int) -> bool:
         return self.files.exists(self.commit_file(version))
@@ -258,7 +278,7 @@ class DeltaLog:
     def _snapshot_at(self, head: Head, version: int) -> Any:
         if version == head.version:
             return head.snapshot
-        return head.snapshot.deltaLog().getSnapshotAt(version, self._none, self._none, False)
+        return head.base.deltaLog().getSnapshotAt(version, self._none, self._none, False)
 
     def _list(self, head: Head, version: int) -> list[DataFile]:
         snapshot = self._snapshot_at(head, version)
@@ -270,12 +290,22 @@ class DeltaLog:
 
     def _cached(self, known: Head) -> Any:
         """The snapshot that a commit in this JVM left with Delta, if it is the latest. It saves listing the log."""
-        snapshot = known.snapshot.deltaLog().unsafeVolatileSnapshot()
+        snapshot = known.base.deltaLog().unsafeVolatileSnapshot()
         version = snapshot.version()
         if version <= known.version or known.is_catalog_managed or self.has_commit(version + 1):
             return None
         mark = self.files.mark(self.commit_file(version))
         return snapshot if mark and mark[0] == snapshot.logSegment().lastCommitFileModificationTimestamp() else None
+
+    def _followed(self, known: Head) -> Head | None:
+        """The head after some commits of another process, from those alone. None unless they change only files."""
+        version, (size, count) = known.version, known.totals
+        while self.has_commit(version + 1):
+            entry = self.entry(version := version + 1)
+            if entry.changes_metadata or not (growth := entry.growth) or version - known.version > MOST_COMMITS:
+                return None
+            size, count = size + growth[0], count + growth[1]
+        return None if known.is_catalog_managed else replace(known, version=version, followed=(size, count))
 
     def _updated(self) -> Any:
         # Delta keeps one log object for a path, and replaces it if the table is made anew.

@@ -5,14 +5,17 @@ from __future__ import annotations
 import hashlib
 import json
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 MOST_FILES = 10_000
-"""The most files of one commit, or of one source, that are held on the driver."""
+"""The most files of one commit that are held on the driver."""
+
+SORTED_BY = "streamer.sortedBy"
+"""The tag of a file that is laid out for lookups: the stored names of its sort keys, as JSON."""
 
 ROW_BYTES = 64
 """The least that a row weighs."""
@@ -26,6 +29,8 @@ class DataFile:
     """A file of rows, from the action that adds or removes it."""
 
     action: dict[str, Any]
+    extents: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What a reader has made of its statistics, by field. The rest of them is not kept parsed."""
 
     @property
     def path(self) -> str:
@@ -36,7 +41,7 @@ class DataFile:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
-    @property
+    @cached_property
     def number(self) -> int:
         """What `NUMBER` gives for its rows. A number, unlike a name, lets Spark aggregate by hashing."""
         return (self.size % 2**31) << 32 | zlib.crc32(self.name.encode())
@@ -49,14 +54,22 @@ class DataFile:
     def partition(self) -> dict[str, str | None]:
         return dict(self.action.get("partitionValues") or {})
 
-    @cached_property
+    @property
+    def sorted_by(self) -> tuple[str, ...]:
+        tag = (self.action.get("tags") or {}).get(SORTED_BY)
+        return tuple(json.loads(tag)) if tag else ()
+
+    def tagged(self, order: Sequence[str]) -> DataFile:
+        return DataFile(self.action | {"tags": (self.action.get("tags") or {}) | {SORTED_BY: json.dumps(order)}})
+
+    @property
     def statistics(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.action.get("stats") or "{}", parse_float=Decimal))
         except (ValueError, TypeError):
             return {}
 
-    @property
+    @cached_property
     def written_rows(self) -> int | None:
         return self.statistics.get("numRecords")
 
@@ -124,6 +137,14 @@ class Entry:
     @property
     def file_count(self) -> int:
         return len(self.added) + len(self.removed) + len(self.recorded)
+
+    @property
+    def growth(self) -> tuple[int, int] | None:
+        """The bytes and the files that it gives the table, if it tells. One that only restates files does not."""
+        is_restating = self.added and not (self.changes_rows or self.removed)
+        if is_restating or not self.is_whole or not all(file.size for file in self.removed):
+            return None
+        return sum(f.size for f in self.added) - sum(f.size for f in self.removed), len(self.added) - len(self.removed)
 
     @property
     def metrics(self) -> dict[str, int]:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructField, StructType
 
 from checkpoints.delta_log import DELTA, DeltaLog, Head
 from checkpoints.entries import NUMBER, DataFile
@@ -18,22 +18,33 @@ MOST_PLAIN_FILES = 200
 """The Parquet reader asks the file system about each file, which Delta's does not."""
 
 
-def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
-    """The live rows of some files that were written with the head's columns."""
-    if (rows := read_plain(log, head, files, head.schema)) is not None:
+def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile], more: StructField | None = None) -> DataFrame:
+    """The live rows of some files that were written with the head's columns, and perhaps one `more`."""
+    schema = StructType([*head.schema.fields, *([more] if more else [])])
+    if (rows := _read_plain(log, head, files, schema)) is not None:
         return rows
+    rows = read_by_delta(log, head, files)
+    if more is None:
+        return rows
+    relation = _relation(rows)
+    wider = relation.dataSchema().add(more.name, more.dataType.simpleString())
+    return _with(log, relation, wider, relation.fileFormat())
+
+
+def read_by_delta(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
+    """With their partitions' values, their columns' names of today, and what Delta shows as `_metadata`."""
     none = log.java("scala.Option").empty()
-    frame = head.snapshot.deltaLog().createDataFrame(head.snapshot, as_actions(log, files), False, none)
-    return DataFrame(frame, log.spark)
+    return DataFrame(head.base.deltaLog().createDataFrame(head.base, as_actions(log, files), False, none), log.spark)
 
 
-def read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: StructType) -> DataFrame | None:
+def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: StructType) -> DataFrame | None:
     """The files as Parquet, if that is all they are. It takes half the time to plan."""
     if not 0 < len(files) <= MOST_PLAIN_FILES or not _is_plain(head) or not all(map(_is_plain_file, files)):
         return None
     rows = as_parquet(log, files, schema)
-    # Spark passes over a file that was cut to nothing, where Delta fails.
-    return rows if _relation(rows).location().sizeInBytes() == sum(file.size for file in files) else None
+    # Spark passes over a file that was cut to nothing, where Delta fails. It reads one that is named twice once.
+    is_whole = _relation(rows).location().sizeInBytes() == sum(file.size for file in files)
+    return rows if is_whole and len({file.path for file in files}) == len(files) else None
 
 
 def as_parquet(log: DeltaLog, files: Sequence[DataFile], schema: StructType | str) -> DataFrame:
@@ -55,14 +66,12 @@ def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str)
     if is_deltas and "deletionVectors" not in head.protocol.get("readerFeatures", ()):
         # Delta shows a row's index only where the protocol allows deletion vectors. Only this read is told that.
         feature = getattr(log.java(f"{DELTA}.DeletionVectorsTableFeature$"), "MODULE$")
-        protocol = head.snapshot.protocol().merge(
+        protocol = head.base.protocol().merge(
             log.java("scala.Option").apply(log.java(f"{DELTA}.actions.Protocol").forTableFeature(feature)).toList()
         )
-        format = head.snapshot.deltaLog().fileFormat(protocol, head.snapshot.metadata())
-        parts = relation.location(), relation.partitionSchema(), relation.dataSchema(), relation.bucketSpec()
-        session = log.spark._jsparkSession
-        relation = relation.copy(*parts, format, relation.options(), session)
-        scan = DataFrame(session.baseRelationToDataFrame(relation), log.spark)
+        scan = _with(
+            log, relation, relation.dataSchema(), head.base.deltaLog().fileFormat(protocol, head.base.metadata())
+        )
     metadata = "_metadata"
     if metadata in map(str.lower, head.schema.names):
         scan, metadata = scan.select("*", scan.metadataColumn(metadata).alias(file)), file
@@ -75,12 +84,13 @@ def as_action(log: DeltaLog, action: dict[str, Any]) -> Any:
 
 
 def as_actions(log: DeltaLog, files: Sequence[DataFile]) -> Any:
-    """A Scala sequence of Delta's own AddFile."""
-    lines = log.java("scala.collection.mutable.ArrayBuffer")()
-    parse = log.java(f"{DELTA}.actions.Action").fromJson
-    for file in files:
-        lines.addOne(parse(json.dumps({"add": file.action})))
-    return lines.toVector()
+    """A Scala sequence of Delta's own AddFile. It is for reading, so they have no statistics."""
+    text = json.dumps([{key: value for key, value in file.action.items() if key != "stats"} for file in files])
+    mapper = log.java(f"{DELTA}.util.JsonUtils").mapper()
+    listed = mapper.getTypeFactory().constructFromCanonical(
+        f"scala.collection.immutable.Vector<{DELTA}.actions.AddFile>"
+    )
+    return mapper.readValue(text, listed)
 
 
 def place_of(log: DeltaLog, file: DataFile) -> str:
@@ -89,6 +99,13 @@ def place_of(log: DeltaLog, file: DataFile) -> str:
 
 def _relation(scan: DataFrame) -> Any:
     return scan._jdf.logicalPlan().collectLeaves().head().relation()
+
+
+def _with(log: DeltaLog, relation: Any, schema: Any, format: Any) -> DataFrame:
+    """The same files, read with other columns or in another way."""
+    session, parts = log.spark._jsparkSession, (relation.location(), relation.partitionSchema(), schema)
+    other = relation.copy(*parts, relation.bucketSpec(), format, relation.options(), session)
+    return DataFrame(session.baseRelationToDataFrame(other), log.spark)
 
 
 def _is_plain(head: Head) -> bool:

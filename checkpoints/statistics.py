@@ -31,7 +31,7 @@ def loosened(file: DataFile) -> str:
 
 def widened(head: Head, file: DataFile) -> str | None:
     """With each decimal bound that a double cannot hold moved out by more than its rounding. None if it has none."""
-    statistics, is_moved = DataFile(file.action).statistics, False
+    statistics, is_moved = file.statistics, False
     for part, (sign, rounding) in _OUTWARDS.items():
         for bounds, name, type in _decimals(head, head.schema, statistics.get(part) or {}):
             bound, unit = Decimal(bounds[name]), Decimal(1).scaleb(-type.scale)

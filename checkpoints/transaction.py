@@ -81,12 +81,15 @@ class Transaction:
         how = self._log.java("org.apache.spark.sql.SaveMode").valueOf(mode)
         self._commit(commit, self._operation("Write", how, *[self._none] * 8))
 
-    def rearrange(self, files: Sequence[DataFile], rows: DataFrame) -> None:
-        """Commit the files' own rows in their place. Readers of the feed and of a stream see nothing of it."""
+    def rearrange(self, files: Sequence[DataFile], rows: DataFrame, order: Sequence[str]) -> None:
+        """Commit the files' own rows in their place. Readers of the feed and of a stream see nothing of it.
+
+        `order` is that in which they are laid out for lookups, if they are.
+        """
         written = self._open.writeFiles(rows._jdf).iterator()
         while written.hasNext():
-            action = json.loads(written.next().json())["add"]
-            self._actions.addOne(as_action(self._log, action | {"dataChange": False}))
+            new = DataFile(json.loads(written.next().json())["add"] | {"dataChange": False})
+            self._actions.addOne(as_action(self._log, (new.tagged(order) if order else new).action))
         now = self._log.java("java.lang.System").currentTimeMillis()
         for file in files:
             self._actions.addOne(as_action(self._log, file.action).removeWithTimestamp(now, False))
@@ -96,7 +99,7 @@ class Transaction:
         )
 
     def restate(self, files: Sequence[DataFile]) -> None:
-        """Commit other statistics for files that the table has."""
+        """Commit other statistics or tags for files that the table has."""
         for file in files:
             self._actions.addOne(as_action(self._log, file.action | {"dataChange": False}))
         self._open.commit(self._actions.toVector(), self._operation("ComputeStats", self._none.toList()))

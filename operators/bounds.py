@@ -9,7 +9,7 @@ whatever the number of rows, and it is cut into a few ranges at its widest gaps.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -17,11 +17,14 @@ from typing import Any
 from sqlglot import exp
 
 from operators import types
-from operators.expressions import any_of, call, cast, quoted, sql
+from operators.expressions import all_of, any_of, call, cast, quoted, sql
 from operators.plan import Bounds
 from operators.types import Kind, Type
 
 MAX_RANGES = 16
+LISTED_TOGETHER = 500
+"""The most values in one IN. Parquet is given a chain of that many ORs, and a longer one would overflow its stack."""
+
 _BUCKETS_PER_LOG = 1000
 # The functions that turn a value into an integer, and back.
 _ORDINALS = {
@@ -29,19 +32,30 @@ _ORDINALS = {
     Kind.DATE: ("unix_date", "date_from_unix_date"),
     Kind.TIMESTAMP: ("unix_micros", "timestamp_micros"),
 }
+_TIMES = {Kind.DATE, Kind.TIMESTAMP}
 _ORDERED = {*_ORDINALS, Kind.DECIMAL, Kind.TIMESTAMP_NTZ, Kind.STRING}
+# Statistics do not order these as Spark does, so they have exact values and no ranges.
+_UNORDERED = {Kind.FLOAT, Kind.BINARY}
+
+Value = int | str
+"""An integer for the kinds that have buckets, in days or microseconds for times. Else text, and hex for bytes."""
 
 
 def can_bound(target: Type, keys: Type) -> bool:
     """Whether ranges of the keys are ranges of the target too. Under a coercion they need not be."""
-    return keys.kind in _ORDERED and (target == keys or target.kind is keys.kind is Kind.INTEGER)
+    return keys.kind in _ORDERED | _UNORDERED and (target == keys or target.kind is keys.kind is Kind.INTEGER)
 
 
 def measures(bounds: Bounds) -> dict[str, exp.Expr]:
     """The aggregates from which `Ranges.measured` is made."""
     kind, among = bounds.column.type.kind, bounds.among or exp.true()
     value = sql("CASE WHEN among THEN v END", among=among, v=bounds.column)
-    found = {"nulls": sql("count(CASE WHEN among AND v IS NULL THEN 1 END)", among=among, v=bounds.column)}
+    found = {
+        "rows": sql("count(CASE WHEN among THEN 1 END)", among=among),
+        "nulls": sql("count(CASE WHEN among AND v IS NULL THEN 1 END)", among=among, v=bounds.column),
+    }
+    if kind in _UNORDERED:
+        return found
     if kind in _ORDINALS:
         value = call(_ORDINALS[kind][0], value) if _ORDINALS[kind][0] else value
         bucket = sql(
@@ -51,57 +65,91 @@ def measures(bounds: Bounds) -> dict[str, exp.Expr]:
         )
         found["buckets"] = sql("array_join(CAST(collect_set(b) AS ARRAY<STRING>), ',')", b=bucket)
     for name in ("min", "max"):
-        extreme = call(name, value)
-        # A string may hold bytes that are not UTF-8, which would not survive the trip as text.
-        found[name] = call("hex", extreme) if kind is Kind.STRING else cast(extreme, types.STRING)
+        found[name] = _as_text(call(name, value), kind)
     return found
+
+
+def as_text(value: exp.Expr, type: Type) -> exp.Expr:
+    """What `from_text` reads."""
+    return _as_text(call(_ORDINALS[type.kind][0], value) if type.kind in _TIMES else value, type.kind)
+
+
+def _as_text(value: exp.Expr, kind: Kind) -> exp.Expr:
+    # A string may hold bytes that are not UTF-8, which would not survive the trip as text.
+    return call("hex", value) if kind in (Kind.STRING, Kind.BINARY) else cast(value, types.STRING)
+
+
+def from_text(text: str, type: Type) -> Value | None:
+    """None for a value that no literal can be trusted to find."""
+    match type.kind:
+        case Kind.STRING:
+            value = bytes.fromhex(text).decode(errors="surrogateescape")
+            return value if value.isprintable() else None
+        case Kind.DECIMAL:
+            # Some writers clamp a decimal's statistics to a long's range, and Delta would then skip the file.
+            return text if abs(Decimal(text)) < 2**63 - 1 else None
+        case Kind.FLOAT:
+            # There are two zeros, and many NaNs.
+            return text if abs(float(text)) > 0 else None
+    return int(text) if type.kind in _ORDINALS else text
+
+
+def literal(value: Value, type: Type) -> exp.Expr:
+    if type.kind is Kind.BINARY:
+        return call("unhex", value)
+    if isinstance(value, str):
+        return exp.convert(value) if type.kind is Kind.STRING else cast(value, type)
+    return call(_ORDINALS[type.kind][1], value) if type.kind in _TIMES else sql("n", n=value)
 
 
 @dataclass(frozen=True)
 class Ranges:
     """Closed ranges that cover the values of a column. `spans` is None where none could be written.
 
-    An end is an integer for the kinds that have buckets, in days or microseconds for times, and else it is text.
+    An end of None is open.
     """
 
     type: Type
-    spans: tuple[tuple[int, int], ...] | tuple[tuple[str, str]] | None = ()
+    spans: tuple[tuple[Value | None, Value | None], ...] | None = ()
     has_nulls: bool = False
 
     @classmethod
     def measured(cls, type: Type, values: Mapping[str, Any]) -> Ranges:
-        low, high, has_nulls = values["min"], values["max"], bool(values["nulls"])
-        if low is None:
+        has_nulls = bool(values["nulls"])
+        if type.kind in _UNORDERED:
+            return cls(type, None if values["rows"] != values["nulls"] else (), has_nulls)
+        if values["min"] is None:
             return cls(type, (), has_nulls)
+        low, high = (from_text(values[name], type) for name in ("min", "max"))
+        # Past ASCII, the order of Delta's and Parquet's statistics is not everywhere that of the bytes.
+        if low is None or high is None or not f"{low}{high}".isascii():
+            return cls(type, None, has_nulls)
         if type.kind in _ORDINALS:
             buckets = sorted(int(bucket) for bucket in values["buckets"].split(","))
             return cls(type, tuple(cover(buckets, int(low), int(high))), has_nulls)
-        if type.kind is Kind.STRING:
-            low, high = (bytes.fromhex(text).decode(errors="replace") for text in (low, high))
-            # Past ASCII, the order of Delta's and Parquet's statistics is not everywhere that of the bytes.
-            if not all(text.isascii() and text.isprintable() for text in (low, high)):
-                return cls(type, None, has_nulls)
-        # Some writers clamp a decimal's statistics to a long's range, and Delta would then skip the file.
-        if type.kind is Kind.DECIMAL and max(abs(Decimal(low)), abs(Decimal(high))) >= 2**63 - 1:
-            return cls(type, None, has_nulls)
         return cls(type, ((low, high),), has_nulls)
+
+    @classmethod
+    def of(cls, type: Type, values: Iterable[Value | None]) -> Ranges:
+        """Just these values."""
+        distinct = dict.fromkeys(values)
+        return cls(type, tuple((value, value) for value in distinct if value is not None), None in distinct)
 
     def condition(self, field: str) -> exp.Expr:
         """True for each row whose field is in the ranges."""
         if self.spans is None:
             return exp.true()
         value = exp.Column(this=quoted(field))
-        arms = [
-            sql("v >= low AND v <= high", v=value, low=self._literal(low), high=self._literal(high))
-            for low, high in self.spans
+        points = [literal(low, self.type) for low, high in self.spans if low is not None and low == high]
+        arms: list[exp.Expr] = [
+            exp.In(this=value, expressions=points[start : start + LISTED_TOGETHER])
+            for start in range(0, len(points), LISTED_TOGETHER)
         ]
+        for low, high in self.spans:
+            ends = [(test, end) for test, end in (("v >= e", low), ("v <= e", high)) if end is not None]
+            if low != high or not ends:
+                arms.append(all_of(sql(test, v=value, e=literal(end, self.type)) for test, end in ends))
         return any_of([*arms, *([sql("v IS NULL", v=value)] if self.has_nulls else [])])
-
-    def _literal(self, end: int | str) -> exp.Expr:
-        if isinstance(end, str):
-            return exp.convert(end) if self.type.kind is Kind.STRING else cast(end, self.type)
-        restore = _ORDINALS[self.type.kind][1]
-        return call(restore, end) if restore else sql("n", n=end)
 
 
 def cover(buckets: list[int], low: int, high: int) -> list[tuple[int, int]]:

@@ -88,9 +88,17 @@ def _describe(step: Step) -> str:
             guard = "" if step.guards is None else f", if there are rows in {' or '.join(sorted(step.guards))}"
             return f"materialise {step.name}{guard}:\n{render(step.query, pretty=True)}"
         case Bounds():
-            return f"collect {step.name}: ranges of {step.column.name} in {step.relation}"
+            return f"collect {step.name}: the values of {step.column.name} in {step.relation}"
         case Narrow():
-            keys = " and ".join(f"{key.field} is within {key.bounds}" for key in step.keys)
+            tests = [f"{key.field} is within {key.bounds}" for key in step.keys]
+            for own in step.between:
+                ends = (("least", own.low), ("most", own.high))
+                tests += [
+                    f"{own.field} is at {side} {end.bounds}" + f" {end.offset:+}" * bool(end.offset)
+                    for side, end in ends
+                    if end
+                ]
+            keys = " and ".join(tests)
             return f"let {step.name} be the files and pages of {step.table} where {keys}"
         case Loop():
             steps = "step" if step.length == 1 else f"{step.length} steps"

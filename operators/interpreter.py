@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol
 
 from sqlglot import exp
 
-from operators import bounds, limits
+from operators import bounds, limits, lookups
 from operators.bounds import Ranges
 from operators.errors import StateMismatch
 from operators.expressions import replace_parts, sql
+from operators.lookups import Measured, Sought
 from operators.plan import (
     ANY_ROWS,
     BEFORE,
@@ -21,6 +22,7 @@ from operators.plan import (
     INSERT,
     MEASURED,
     SEQUENCE,
+    SPACING,
     UPDATE,
     Apply,
     Bounds,
@@ -56,8 +58,11 @@ class Engine(Protocol):
         In a loop the name comes again, and the query may then read the table that it replaces.
         """
 
-    def narrow(self, name: str, table: str, keys: Sequence[tuple[str, Ranges]]) -> None:
-        """Give this name to a part of a table that has all the rows whose fields lie in these ranges."""
+    def narrow(self, name: str, table: str, sought: Sought) -> None:
+        """Give this name to a part of a table that has all the rows that are sought."""
+
+    def fetch(self, query: exp.Expr) -> Sequence[Sequence[str | None]]:
+        """The few rows of a query over one materialised relation. Its columns are text."""
 
     def apply(self, step: Apply, effect: Effect) -> None:
         """Write the changes to the target, in one commit."""
@@ -74,24 +79,42 @@ class Outcome:
     counts: dict[str, int] = field(default_factory=dict)
 
 
-def run(plan: Plan, engine: Engine, sequence: int = 0, *, now: int | None = None, before: int | None = None) -> Outcome:
+def run(
+    plan: Plan,
+    engine: Engine,
+    sequence: int = 0,
+    *,
+    now: int | None = None,
+    before: int | None = None,
+    spacing: int | None = None,
+    watch: Callable[[Mapping[str, int]], None] = lambda _: None,
+) -> Outcome:
     """Run the plan that writes the frontier with this sequence number. An empty delta writes nothing.
 
     `now` is that frontier's evaluation time and `before` the previous one's, in microseconds since the epoch.
-    Only a stage that reads the clock needs them.
+    Only a stage that reads the clock needs them. `watch` is shown the counts after each step, and may raise.
     """
-    return _Run(plan, engine, sequence, now, before).finish()
+    return _Run(plan, engine, sequence, (now, before), spacing, watch).finish()
 
 
 class _Run:
-    def __init__(self, plan: Plan, engine: Engine, sequence: int, now: int | None, before: int | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        engine: Engine,
+        sequence: int,
+        times: tuple[int | None, int | None],
+        spacing: int | None,
+        watch: Callable[[Mapping[str, int]], None],
+    ) -> None:
         self._plan = plan
         self._engine = engine
         self._sequence = sequence
-        self._now, self._before = now, before
+        self._now, self._before = times
+        self._spacing, self._watch = spacing, watch
         self._outcome = Outcome()
         self._counts = self._outcome.counts
-        self._ranges: dict[str, Ranges] = {}
+        self._bounds: dict[str, Measured] = {}
         self._files: dict[str, frozenset[int]] = {}
         self._empty: dict[str, exp.Select] = {}
 
@@ -104,8 +127,9 @@ class _Run:
         for step in remaining:
             if isinstance(step, Materialise):
                 self._materialise(step)
+                self._watch(self._counts)
             elif isinstance(step, Narrow):
-                self._narrow(step)
+                self._engine.narrow(step.name, step.table, lookups.sought(step, self._bounds, self._engine.fetch))
             elif isinstance(step, Loop):
                 self._loop(step, tuple(islice(remaining, step.length)))
             elif isinstance(step, Require) and self._counts[step.left] != self._counts[step.right]:
@@ -128,7 +152,7 @@ class _Run:
             self._measure(step, {other: bounds.measures(other) for other in watched})
         else:
             self._counts.update(dict.fromkeys([step.name, *step.tallies], 0))
-            self._ranges.update({other.name: Ranges(other.column.type) for other in watched})
+            self._bounds.update({other.name: Measured(other, Ranges(other.column.type), 0) for other in watched})
         self._empty.pop(step.name, None)
         if not self._counts[step.name]:
             # The engine prunes whatever is joined to a relation that it can see is empty.
@@ -144,14 +168,9 @@ class _Run:
         values = iter(self._engine.materialise(step.name, self._resolved(step.query), measures))
         self._counts.update({name: int(next(values) or 0) for name in [step.name, *step.tallies]})
         for other, group in watched.items():
-            self._ranges[other.name] = Ranges.measured(other.column.type, {name: next(values) for name in group})
+            self._bounds[other.name] = Measured.of(other, {name: next(values) for name in group})
         if is_applied:
             self._files[step.name] = frozenset(int(number) for number in (next(values) or "").split(",") if number)
-
-    def _narrow(self, step: Narrow) -> None:
-        found = [(key, self._ranges[key.bounds]) for key in step.keys]
-        keys = [(key.field, ranges if key.or_null else replace(ranges, has_nulls=False)) for key, ranges in found]
-        self._engine.narrow(step.name, step.table, keys)
 
     def _apply(self, step: Apply) -> None:
         inserts, updates, deletes = (self._counts[tally_of(step.relation, op)] for op in (INSERT, UPDATE, DELETE))
@@ -175,6 +194,8 @@ class _Run:
             return exp.convert(self._has_rows(frozenset(name.name for name in node.expressions)))
         if node.name == MEASURED:
             return exp.convert(self._counts[node.expressions[0].name])
+        if node.name == SPACING:
+            return exp.convert(self._spacing) if self._spacing else node.expressions[0]
         if is_now(node) or node.name == BEFORE:
             return instant(self._now if is_now(node) else self._before)
         return exp.convert(self._sequence) if node.name == SEQUENCE else None

@@ -13,6 +13,7 @@ from sqlglot import exp
 
 from operators import types
 from operators.expressions import Column, call
+from operators.types import Type
 
 TARGET = "_st_target"
 """The table being refreshed, as it stands before the plan's write. Beside its fields, it has each row's `PLACE`."""
@@ -85,12 +86,36 @@ class Within:
 
 
 @dataclass(frozen=True)
+class End:
+    """The position of the column of some bounds, and a distance from it. `operators.positions` has the units."""
+
+    bounds: str
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Between:
+    """A field of a table lies between two ends, of which one may be open. With `or_null`, it may also be NULL."""
+
+    field: str
+    type: Type
+    low: End | None
+    high: End | None
+    or_null: bool = False
+
+
+@dataclass(frozen=True)
 class Narrow:
-    """Name a part of a table: the rows that meet all the keys, and perhaps others. It is read where it is used."""
+    """Name a part of a table: the rows that meet all the keys, and perhaps others. It is read where it is used.
+
+    Only its `fields` are read.
+    """
 
     name: str
     table: str
     keys: tuple[Within, ...]
+    between: tuple[Between, ...]
+    fields: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -134,6 +159,7 @@ Plan = tuple[Step, ...]
 
 # Calls that stand for what is known only once the plan runs.
 ANY_ROWS, SEQUENCE, MEASURED = "_st_any_rows", "_st_sequence", "_st_measured"
+SPACING = "_st_spacing"
 NOW, BEFORE = "now", "_st_before"
 """The evaluation times of the frontier being written and of the one before it."""
 
@@ -151,6 +177,11 @@ def measured(tally: str) -> exp.Expr:
 def sequence() -> exp.Expr:
     """The sequence number of the frontier being written."""
     return call(SEQUENCE)
+
+
+def spacing(usual: int) -> exp.Expr:
+    """The distance between a series' neighbouring positions, as earlier refreshes found it. It affects only speed."""
+    return call(SPACING, usual)
 
 
 def tally_of(relation: str, name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -60,6 +61,8 @@ from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 
+_INDEX_SECONDS = 600
+
 
 class Runtime:
     """Each part that must not wait for the others works in a session of its own, which is made on first use."""
@@ -71,6 +74,7 @@ class Runtime:
         self.refresher = Refresher(self.workspace)
         self.refresh = partial(manual.refresh, self.refresher)
         self._tidied, self._is_upgraded = -1, False
+        self._indexes_seen = float("-inf")
         self.lifecycle = Lifecycle(self.refresher)
         self._lookout, mirroring = self.workspace.twin(), self.workspace.twin("sources")
         self._mirroring = mirroring
@@ -89,6 +93,7 @@ class Runtime:
             partial(handover.serve, catalog.services, self._serve, partial(failures.is_alive, self.workspace.spark)),
             Patrol(self._lookout, self.refresher.storage).step,
             self._tidy,
+            self._see_to_indexes,
         )
         self.service = Service(self.refresher, self._lookout, self._keeper, chores)
 
@@ -153,6 +158,8 @@ class Runtime:
         try:
             return CatchUp(self.refresher, self._lookout, self._keeper, self.publisher).run()
         finally:
+            self._see_to_indexes()
+            self.refresher.indexer.wait()
             watch.forget_old(self.workspace.catalog)
             for courier in () if self.workspace.catalog.services.all() else self._couriers:
                 courier.step()
@@ -197,6 +204,13 @@ class Runtime:
 
     def _serve(self, asked: Handover) -> RefreshResult:
         return self.refresh(asked.name, force_full=asked.force_full, ignore_gates=asked.ignore_gates)
+
+    def _see_to_indexes(self) -> None:
+        """Refreshes call for that themselves. This is for the indexes that none reads any more."""
+        if time.monotonic() - self._indexes_seen >= _INDEX_SECONDS:
+            self._indexes_seen = time.monotonic()
+            if self.workspace.catalog.indexes.all():
+                self.refresher.indexer.wake()
 
     def _tidy(self) -> None:
         """Finish what a dead process left half made, and copy what a process with no Spark has defined."""

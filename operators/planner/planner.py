@@ -9,10 +9,10 @@ from sqlglot import exp
 
 from operators.bounds import can_bound
 from operators.conditions import Equality, only_compares
-from operators.expressions import Column, Names, passed, split, substitute
-from operators.plan import WEIGHT, Bounds, Materialise, Narrow, Step, Within, changes_of, tally_of
+from operators.expressions import Column, Names, passed, split, sql, substitute
+from operators.plan import WEIGHT, Between, Bounds, End, Materialise, Narrow, Step, Within, changes_of, tally_of
 from operators.planner.netting import netted
-from operators.planner.probes import Key, Probe
+from operators.planner.probes import Key, Limit, Probe
 from operators.planner.relation import Relation
 from operators.tree import Filter, Node, Scan
 from operators.tree.traversal import scans, shared, walk
@@ -22,6 +22,12 @@ SMALL_TABLE_BYTES = 8 << 20
 """Under this size, reading a table whole costs less than the step that would narrow the read."""
 
 _UNKNOWN = Type(Kind.OTHER, "")
+_WENT = sql("count(CASE WHEN w < 0 THEN 1 END)", w=WEIGHT)
+
+
+def went_from(source: str) -> str:
+    """The tally of the rows that a source has lost or changed, in the step that reads its changes."""
+    return f"went_{source}"
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,8 @@ class Planner:
             raw = Relation.table(changes_of(scan.source), [*((c, f) for f, c in fields.items()), (WEIGHT, WEIGHT.name)])
             if not self.situation.is_direct:
                 raw = self._sifted(raw, scan, fields)
-                raw = self.materialise("changes", raw if scan.source in self.situation.unnetted else netted(raw))
+                raw = raw if scan.source in self.situation.unnetted else netted(raw)
+                raw = self.materialise("changes", raw, **{went_from(scan.source): _WENT})
             self._changes[scan.source] = raw, fields
         changes, fields = self._changes[scan.source]
         return changes.project((column, fields[field].ref) for column, field in scan.fields)
@@ -115,16 +122,29 @@ class Planner:
         read = {column.name: (column, field) for column, field in fields}
         direct = [(key, *read[key.target.name]) for key in probe.keys if isinstance(key.target, exp.Column)]
         keys = [
-            Within(field, self.bounds(probe.asking, key.value).name, key.null_safe)
+            Within(field, self.bounds(probe.asking, key.value, probe.among).name, key.null_safe)
             for key, column, field in direct
             if can_bound(column.type, key.value.type)
         ]
-        return self.narrowed(table, fields, keys)
+        between: dict[str, Between] = {}
+        for limit in (own for own in probe.limits if isinstance(own.target, exp.Column)):
+            column, field = read[limit.target.name]
+            end = End(self.bounds(probe.asking, limit.value, probe.among).name, limit.offset)
+            known = between.get(field) or Between(field, column.type, None, None, limit.or_null)
+            between[field] = replace(known, low=end) if limit.is_low else replace(known, high=end)
+        return self.narrowed(table, fields, keys, tuple(between.values()))
 
-    def narrowed(self, table: str, fields: Sequence[tuple[Column, str]], keys: Sequence[Within]) -> Relation:
-        if not keys:
+    def narrowed(
+        self,
+        table: str,
+        fields: Sequence[tuple[Column, str]],
+        keys: Sequence[Within],
+        between: tuple[Between, ...] = (),
+    ) -> Relation:
+        if not keys and not between:
             return Relation.table(table, fields)
-        self.steps.append(step := Narrow(f"_st_part_{len(self.steps) + 1}", table, tuple(keys)))
+        read = tuple(dict.fromkeys(field for _, field in fields))
+        self.steps.append(step := Narrow(f"_st_part_{len(self.steps) + 1}", table, tuple(keys), between, read))
         return Relation.table(step.name, fields)
 
     def bounds(self, settled: Relation, column: Column, among: exp.Expr | None = None) -> Bounds:
@@ -136,7 +156,9 @@ class Planner:
         self.steps.append(step := replace(wanted, name=f"bounds_{len(self.steps) + 1}"))
         return step
 
-    def probe(self, rows: Relation, pairs: Sequence[Equality], operator: str) -> tuple[Relation, Probe]:
+    def probe(
+        self, rows: Relation, pairs: Sequence[Equality], operator: str, limits: Sequence[Limit] = ()
+    ) -> tuple[Relation, Probe]:
         """The rows, settled, and a probe for the rows that they match."""
         known = {column.name: column for column in rows.columns}
         # A computed key is only ever compared, so its type matters only as far as it must not be bounded.
@@ -144,12 +166,14 @@ class Planner:
             known[pair.own.name] if isinstance(pair.own, exp.Column) else self.names.column("key", _UNKNOWN)
             for pair in pairs
         ]
-        computed = [(value, pair.own) for value, pair in zip(values, pairs, strict=True) if value.name not in known]
+        values += [limit.value for limit in limits]
+        computed = [(value, pair.own) for value, pair in zip(values, pairs, strict=False) if value.name not in known]
         plain = [value for value in values if value.name in known]
         settled = self.settle("rows", rows, plain)
         # Columns of its own let the probe be joined to anything, the rows that it came from included.
         copies = [self.names.column(value.name, value.type) for value in values]
         sources = {**dict(passed(plain)), **dict(computed)}
         asking = settled.select((copy, sources[value]) for copy, value in zip(copies, values, strict=True))
-        keys = tuple(Key(pair.other, copy, pair.null_safe) for pair, copy in zip(pairs, copies, strict=True))
-        return settled, Probe(asking, keys, operator)
+        keys = tuple(Key(pair.other, copy, pair.null_safe) for pair, copy in zip(pairs, copies, strict=False))
+        ends = tuple(replace(limit, value=copy) for limit, copy in zip(limits, copies[len(pairs) :], strict=True))
+        return settled, Probe(asking, keys, operator, ends)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from operators.bounds import can_bound
 from operators.expressions import Column, all_of, columns_of
 from operators.planner.relation import Relation
+from operators.positions import shifted
 from operators.tree import Node
 
 
@@ -25,19 +28,59 @@ class Key:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """The position of a column of the rows to be read is at least, or at most, an offset from that of one that asks."""
+
+    target: exp.Expr
+    value: Column
+    offset: int
+    is_low: bool
+    or_null: bool = False
+
+
+@dataclass(frozen=True)
 class Probe:
     """A request for the rows that match some row of `asking` on all the keys.
 
-    `operator` is who asks: it is named in `rescanned` if no key can narrow the read.
+    `operator` is who asks: it is named in `rescanned` if no key can narrow the read. Rows past the `limits` may be
+    left out. `among` tells the rows that ask from the others of the relation that they were materialised in.
     """
 
     asking: Relation
     keys: tuple[Key, ...]
     operator: str
+    limits: tuple[Limit, ...] = ()
+    among: exp.Expr | None = None
 
     def on(self, node: Node) -> Probe:
         """The probe with only the keys that this node's columns can answer."""
-        return replace(self, keys=tuple(k for k in self.keys if set() < columns_of(k.target) <= node.names))
+        keys = tuple(key for key in self.keys if set() < columns_of(key.target) <= node.names)
+        return replace(
+            self, keys=keys, limits=tuple(own for own in self.limits if columns_of(own.target) <= node.names)
+        )
+
+
+def limits_of(
+    conditions: Iterable[exp.Expr], own: Sequence[Column], other: Sequence[Column], *, is_ansi: bool
+) -> list[Limit]:
+    """What some inequalities say of the columns of the rows to be read, given those of the rows at hand."""
+    found, types = [], [{column.name: column.type for column in side} for side in (own, other)]
+    for less, more in (pair for condition in conditions for pair in _ordered(condition)):
+        for asking, sought, is_low in ((less, more, True), (more, less, False)):
+            given, wanted = (shifted(e, t, is_ansi=is_ansi) for e, t in zip((asking, sought), types, strict=True))
+            if given and wanted and can_bound(types[1][wanted[0].name], type := types[0][given[0].name]):
+                offset = given[1][0] - wanted[1][1] if is_low else given[1][1] - wanted[1][0]
+                found.append(Limit(wanted[0], Column(given[0].name, type), offset, is_low))
+    return found
+
+
+def _ordered(condition: exp.Expr) -> list[tuple[exp.Expr, exp.Expr]]:
+    """The pairs of which a condition says that the first is at most the second."""
+    if isinstance(condition, exp.Between) and not condition.args.get("symmetric"):
+        return [(condition.args["low"], condition.this), (condition.this, condition.args["high"])]
+    if isinstance(condition, (exp.LT, exp.LTE)):
+        return [(condition.this, condition.expression)]
+    return [(condition.expression, condition.this)] if isinstance(condition, (exp.GT, exp.GTE)) else []
 
 
 def matching(rows: Relation, probe: Probe) -> Relation:

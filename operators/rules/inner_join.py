@@ -15,7 +15,7 @@ from sqlglot import exp
 from operators.conditions import can_fail, equalities
 from operators.expressions import all_of
 from operators.planner import Planner
-from operators.planner.probes import Probe, matching
+from operators.planner.probes import Probe, limits_of, matching
 from operators.planner.relation import Relation, union
 from operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
 from operators.rules.join_order import JoinGraph
@@ -102,5 +102,6 @@ def partners_of(
         return rows, whole(side)
     if scan and planner.is_small(scan.source):
         return rows, whole(side) if pairs else whole(side).rescanning(operator, rows.guards)
-    rows, probe = planner.probe(rows, pairs, operator)
+    limits = limits_of(conditions if pairs else (), rows.columns, side.columns, is_ansi=planner.situation.is_ansi)
+    rows, probe = planner.probe(rows, pairs, operator, limits)
     return rows, lookup(side, probe, planner)

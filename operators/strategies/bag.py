@@ -44,7 +44,19 @@ class Bag(Strategy):
 
     @property
     def keys(self) -> Sequence[Column]:
-        return [column for column in self.layout.columns if can_bound(column.type, column.type)][:_BOUNDED_COLUMNS]
+        return self._comparable[:_BOUNDED_COLUMNS]
+
+    @property
+    def possible_keys(self) -> Sequence[Column]:
+        return self._comparable
+
+    @property
+    def _comparable(self) -> list[Column]:
+        return [
+            own
+            for own in self.layout.columns
+            if can_bound(own.type, own.type) and own.type.kind is not types.Kind.FLOAT
+        ]
 
     @property
     def identity(self) -> Sequence[Column]:
@@ -63,15 +75,20 @@ class Bag(Strategy):
     def reconcile(self, planner: Planner) -> None:
         self.write(union([self._recomputed().signed(+1), self.layout.stored().signed(-1)]), planner)
 
-    def write(self, change: Relation, planner: Planner) -> None:
-        """Apply a delta of the layout's columns."""
+    def write(self, change: Relation, planner: Planner, found: Relation | None = None) -> None:
+        """Apply a delta of the layout's columns. If the rows that go were `found` already, it has `placed_fields`."""
         went = sql("n < 0", n=COPIES)
         lost = sql("sum(CASE WHEN went THEN -n END)", went=went, n=COPIES)
         net = planner.materialise("delta", counted(change), lost=lost)
         lost_rows = net.tally("lost")
         inserts = self._inserts(repeated(net.where(sql("n > 0", n=COPIES)), COPIES.ref))
-        deletes = self._copies(net, went, planner).only_if(frozenset([lost_rows]))
+        stored = found.keep(dict(self.placed_fields)) if found else self._candidates(net, went, planner)
+        deletes = self._copies(stored, net.where(went)).only_if(frozenset([lost_rows]))
         self.apply(union([inserts, deletes]), self._stored_columns, planner, deleting=lost_rows)
+
+    @property
+    def placed_fields(self) -> list[tuple[Column, str]]:
+        return [*self.fields, *PLACE_FIELDS]
 
     @property
     def _stored_columns(self) -> list[Column]:
@@ -81,17 +98,21 @@ class Bag(Strategy):
         nowhere = [(column, null(column.type)) for column in PLACE]
         return rows.select([*passed(self.layout.columns), *_new_identity(), *nowhere, (OPERATION, exp.convert(INSERT))])
 
-    def _copies(self, net: Relation, went: exp.Expr, planner: Planner) -> Relation:
-        """As many stored copies of each row as went."""
-        columns, sought = self.layout.columns, {*self.keys}
+    def _candidates(self, net: Relation, went: exp.Expr, planner: Planner) -> Relation:
+        """Some stored rows, among them those that went."""
+        sought = {*self.keys}
         keys = [
             Within(field, planner.bounds(net, column, went).name, or_null=True)
             for column, field in self.layout.fields
             if column in sought or field in planner.situation.laid_out_by
             if can_bound(column.type, column.type) and not planner.is_small(TARGET)
         ]
-        stored = planner.narrowed(TARGET, [*self.fields, *PLACE_FIELDS], keys)
-        gone = net.where(went).select([*((c.prefixed("gone"), c.ref) for c in columns), *passed([COPIES])])
+        return planner.narrowed(TARGET, self.placed_fields, keys)
+
+    def _copies(self, stored: Relation, went: Relation) -> Relation:
+        """As many stored copies of each row as went."""
+        columns = self.layout.columns
+        gone = went.select([*((c.prefixed("gone"), c.ref) for c in columns), *passed([COPIES])])
         comparable = [column for column in columns if column.type.kind is not types.Kind.VOID]
         copies = stored.join(gone, all_of(identical(column, column.prefixed("gone")) for column in comparable))
         rank = exp.Window(

@@ -46,6 +46,10 @@ class Layout:
         """The stored column that holds a kept one."""
         return self._carriers[kept.name]
 
+    def holds(self, column: Column) -> bool:
+        """Whether some stored column is a plain copy of it."""
+        return column.name in self._carriers
+
     def stored(self) -> Relation:
         return Relation.table(TARGET, self.fields)
 

@@ -2,7 +2,8 @@
 
     Δ W(R) = W(the touched partitions of new R) - the stored rows of those partitions
 
-The old side is read and never recomputed, since ROW_NUMBER over ties need not come out the same way twice.
+The old side is read and never recomputed, since ROW_NUMBER over ties need not come out the same way twice. Where the
+calls allow, `stretches` does the same for only a part of each partition.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ from operators.planner.relation import Relation, union
 from operators.rules import delta, lookup, whole
 from operators.rules.stateful import windowed
 from operators.strategies.bag import Bag
+from operators.strategies.frames import frames_of
 from operators.strategies.strategy import Check
+from operators.strategies.stretches import Stretches
 from operators.tree import Project, Window
 
 _POSITIONAL = {"row_number", "ntile", "lag", "lead", "nth_value"} | functions.ORDER_DEPENDENT
@@ -33,14 +36,25 @@ class RedoPartitions(Bag):
         super().__init__(output, names, node.partition)
         self._node = node
         self._loose = {column.name: call for column, call in node.calls if _depends_on_ties(call)}
+        frames = frames_of(node)
+        self._stretches = frames and Stretches(node, frames, self.layout, self.placed_fields, bool(self._loose))
+        self.learns_spacing = frames is not None
 
     @property
     def description(self) -> str:
+        if self._stretches and self._stretches.can_be_found:
+            return "recompute the rows that the change reaches, in each touched partition"
         return "recompute the touched partitions" if self._node.partition else "recompute the one partition"
 
     @property
     def keys(self) -> Sequence[Column]:
-        return list(dict.fromkeys([*map(self.layout.carrier, self._node.partition), *super().keys]))
+        along = [self._stretches.frames.along] if self._stretches and not self._stretches.frames.top else []
+        kept = [self.layout.carrier(own) for own in [*self._node.partition, *along] if self.layout.holds(own)]
+        return list(dict.fromkeys(kept)) or super().keys
+
+    @property
+    def possible_keys(self) -> Sequence[Column]:
+        return ()
 
     @property
     def ambiguity(self) -> str | None:
@@ -48,18 +62,29 @@ class RedoPartitions(Bag):
         return f"the values of {', '.join(names)}, which depend on the order of tied rows" if names else None
 
     def maintain(self, planner: Planner) -> None:
-        node, change = self._node, delta(self._node.input, planner)
+        change = delta(self._node.input, planner)
         if change is None:
             return
         net = counted(change)
+        if self._stretches and self._stretches.is_of_use(planner):
+            new, old = self._stretches.redone(net, planner)
+        else:
+            new, old = self._redone(net, planner)
+        change = union([new.signed(+1), old.keep(self.layout.columns).signed(-1)])
+        self.write(change.only_if(new.guards), planner, old if old.origin else None)
+
+    def _redone(self, net: Relation, planner: Planner) -> tuple[Relation, Relation]:
+        """The touched partitions' new rows, and their stored ones. A large table's are kept, for the write to use."""
+        node = self._node
         touched = net.group([key.ref for key in node.partition], passed(node.partition)) if node.partition else net
         touched = planner.materialise("partitions", touched.keep(node.partition))
         _, inputs = planner.probe(touched, same_values(node.partition, node.partition), node.label)
         new = windowed(node, matching(lookup(node.input, inputs, planner), inputs)).select(self.layout.items)
         carried = same_values(node.partition, map(self.layout.carrier, node.partition))
         _, rows = planner.probe(touched, carried, node.label)
-        stored = planner.bounded(TARGET, self.layout.fields, rows)
-        self.write(union([new.signed(+1), matching(stored, rows).signed(-1)]).only_if(touched.guards), planner)
+        old = matching(planner.bounded(TARGET, self.placed_fields, rows), rows).only_if(touched.guards)
+        is_kept = node.partition and not planner.is_small(TARGET)
+        return new.only_if(touched.guards), planner.materialise("old", old) if is_kept else old
 
     def open_choices(self) -> list[Relation]:
         """The sort keys that several rows of a partition have."""

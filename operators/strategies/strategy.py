@@ -41,6 +41,8 @@ class Strategy(ABC):
     """Whether it takes a loop to compute the table, so that `initial` has no rows and `reconcile` fills it."""
     layout_version: ClassVar[int] = 1
     """Raise it when what is stored comes to mean something else. Each table's state is then built again."""
+    learns_spacing = False
+    """Whether its plans go by the spacing that earlier refreshes found."""
     nets_its_input = True
     """Whether it reads its input's delta once, and does no more for rows that cancel than to cancel them."""
 
@@ -62,6 +64,11 @@ class Strategy(ABC):
     @abstractmethod
     def keys(self) -> Sequence[Column]:
         """The stored columns by which a refresh looks for the rows to change, and so those to sort the files by."""
+
+    @property
+    def possible_keys(self) -> Sequence[Column]:
+        """Stored columns of which any one would do in place of the `keys`, if it tells the rows apart."""
+        return ()
 
     @property
     @abstractmethod

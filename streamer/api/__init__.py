@@ -74,9 +74,13 @@ class Streamer(MonitoringCalls, SourceCalls):
         self._runtime.service.check()
 
     def stop(self, timeout: float | None = None) -> None:
-        """Stop the pipelines, after the refreshes that are under way. Past `timeout` seconds, those are abandoned."""
+        """Stop the pipelines, after the refreshes that are under way. Past `timeout` seconds, those are abandoned.
+
+        The same goes for any work on indexes.
+        """
         if self._started is not None:
             self._started.service.stop(timeout)
+            self._started.refresher.indexer.wait(timeout)
 
     def _follow_project(self, *, prune: bool, applies: bool) -> list[Change]:
         from streamer.projects import declarations

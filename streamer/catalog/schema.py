@@ -1,4 +1,4 @@
-"""The catalog's tables. A change here needs a migration, and a new `FORMAT` if older releases would misread it."""
+"""The catalog's tables. A change here needs a migration, and a new `FORMAT`."""
 
 from datetime import datetime, timezone
 
@@ -19,7 +19,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Moment(TypeDecorator[datetime]):
@@ -121,6 +121,26 @@ costs = Table(
     Column("uid", String(32), primary_key=True),
     Column("delta_id", String(64), primary_key=True),
     Column("costs", JSON, nullable=False),
+)
+
+# The sorted copies of large inputs that refreshes have asked for. One that is built has a `version`.
+indexes = Table(
+    "indexes",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("source", String(64), nullable=False),
+    Column("source_location", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("key", JSON, nullable=False),
+    Column("columns", JSON, nullable=False),
+    Column("users", JSON, nullable=False),
+    Column("used_at", Moment, nullable=False),
+    Column("misses", Integer, nullable=False),
+    Column("sought", BigInteger, nullable=False),
+    Column("rows_per_key", Double),
+    Column("version", BigInteger),
+    Column("size", BigInteger, nullable=False),
+    Column("note", Prose),
 )
 
 refreshes = Table(

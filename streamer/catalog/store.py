@@ -18,6 +18,7 @@ from streamer.catalog.activity import Activity
 from streamer.catalog.alerts import Alerts
 from streamer.catalog.controls import CONTROL, Control, Watermark
 from streamer.catalog.database import Database
+from streamer.catalog.indexes import Indexes
 from streamer.catalog.leases import Leases
 from streamer.catalog.locks import Locks
 from streamer.catalog.records import HALF_DONE, Header, Publication, Source, StreamTable
@@ -54,6 +55,7 @@ class Catalog:
         database.guard = self.locks.fence
         self.activity = Activity(database)
         self.alerts = Alerts(database)
+        self.indexes = Indexes(database)
         self.refreshes = Refreshes(database)
         self._own_settings = overrides, defaults
         self._world = World.of((), (), (), overrides, defaults)

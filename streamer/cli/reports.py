@@ -38,6 +38,8 @@ def explanation_lines(explanation: Explanation) -> Iterator[tuple[str, str]]:
     )
     yield textwrap.indent(explanation.query, "  "), ""
     yield f"\nRewrites: {', '.join(explanation.rewrites) or 'none'}\n{explanation.last_refresh}", ""
+    for index in explanation.indexes:
+        yield f"Index: {index}", ""
     for plan in explanation.plans:
         yield f"\n{'The table' if plan is explanation.plans[-1] else f'State {plan.stage}'}: {plan.table}", "bold"
         for note in (note for note in explanation.operators if note.stage == plan.stage):

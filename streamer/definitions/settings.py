@@ -60,6 +60,7 @@ class Settings(Result):
     max_concurrent_refreshes: int = Field(default=4, ge=1, le=MOST_WORKERS)
     per_database_worker_quota: int = Field(default=0, ge=0, le=MOST_WORKERS)
     differential_max_change_ratio: float | None = Field(default=None, ge=0, le=1)
+    max_index_bytes: int = Field(default=100 << 30, ge=0)
     history_retention_days: int = Field(default=30, ge=0, le=36_600)
     stale_after_seconds: int = Field(default=60, ge=0, le=366 * _DAY)
     backlog_alert_rows: int = Field(default=1_000_000, ge=0)

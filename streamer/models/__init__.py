@@ -39,6 +39,7 @@ from streamer.models.scheduling import (
 from streamer.models.sources import PublicationStatus, SourceStatus, SourceVerification
 from streamer.models.tables import (
     Action,
+    IndexStatus,
     Initiator,
     Mode,
     RefreshMode,
@@ -64,6 +65,7 @@ __all__ = [
     "GateStatus",
     "HealthCheck",
     "HealthSummary",
+    "IndexStatus",
     "Initiator",
     "JobState",
     "JobStatus",

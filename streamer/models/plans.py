@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from streamer.models.tables import Mode
+from streamer.models.tables import IndexStatus, Mode
 from streamer.tabular import Result
 
 
@@ -55,6 +55,7 @@ class Explanation(Validation):
     changed: list[str]
     """The sources that the plans take to have changed: those with changes waiting, or else all."""
     plans: list[StagePlan]
+    indexes: list[IndexStatus] = []
     last_refresh: str | None = None
     """Which way the last refresh took, and why."""
     analysis: list[StepTiming] = []

@@ -56,6 +56,23 @@ class RefreshRecord(Result):
     frontier: Frontier | None = None
 
 
+class IndexStatus(Result):
+    """A copy of some columns of a large input, sorted by a key that refreshes look its rows up by."""
+
+    source: str
+    key: list[str]
+    columns: list[str]
+    size_bytes: int
+    version: int | None
+    """The source's version that it holds. None unless it is built."""
+    reason: str | None
+    """Why it is not."""
+
+    def __str__(self) -> str:
+        state = f"{self.size_bytes / 2**20:,.1f} MB" if self.version is not None else f"not built: {self.reason}"
+        return f"{self.source} by {', '.join(self.key)} ({state})"
+
+
 class TableStatus(Result):
     name: str
     status: Literal["ACTIVE", "ERROR", "SUSPENDED"]
@@ -85,6 +102,7 @@ class TableStatus(Result):
     consecutive_errors: int
     last_error: str | None
     sources: list[str]
+    indexes: list[IndexStatus] = []
     location: str
     query: str
     options: TableOptions

@@ -21,7 +21,6 @@ _REMEDIES: tuple[tuple[str, FaultKind, str], ...] = (
         "A source is gone. Make it again, or remove the table {drop}.",
     ),
     (r"^\[UNRESOLVED_ROUTINE", "user", "Register the function in the service: name its file as udfs in streamer.yml."),
-    (r"^\[CHANGE_FEED_OFF", "schema", "Turn the source's change feed on again."),
     (
         r"^\[(DIVIDE_BY_ZERO|REMAINDER_BY_ZERO|CAST_|\w*OVERFLOW|NUMERIC_VALUE|INVALID_ARRAY_INDEX|CANNOT_PARSE"
         r"|SCALAR_SUBQUERY_TOO_MANY_ROWS|DUPLICATED_MAP_KEY|USER_RAISED_EXCEPTION|MALFORMED_RECORD)",

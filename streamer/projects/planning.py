@@ -177,7 +177,7 @@ class Planner:
         feed = {"enable_change_feed": given["enable_change_feed"]}
         if old is None:
             with each.place.blamed(), failures.translating():
-                self._rehearsal.creation(each.name, new, query, enables_feed=given["enable_change_feed"])
+                self._rehearsal.creation(each.name, new, query)
             self._coming[each.name] = query.schema if query else None
             create = partial(self._lifecycle.create, each.name, new, initialize=given["initialize"], **feed)
             return Step(change, create, each.place)
@@ -191,7 +191,7 @@ class Planner:
         elif not differences:
             return Step(change.model_copy(update={"action": "keep"}))
         with each.place.blamed(), failures.translating():
-            self._rehearsal.change(old, new, query, enables_feed=given["enable_change_feed"], rebuilds=is_rebuilt)
+            self._rehearsal.change(old, new, query, rebuilds=is_rebuilt)
         why = f"new {', '.join(differences)}" if differences else "what it reads has changed"
         change = change.model_copy(update={"action": "rebuild" if is_rebuilt else "alter", "detail": why})
         return Step(change, partial(self._lifecycle.redefine, each.name, new, **feed), each.place)

@@ -13,7 +13,6 @@ from streamer.queries.compilation import CompiledQuery
 from streamer.queries.compiler import Compiler
 from streamer.spark import settings
 from streamer.storage.stored import Storage
-from streamer.tables.checks import feed_is_off
 from streamer.tables.lifecycle import Lifecycle
 from streamer.text.scanner import tokens
 from streamer.workspace import locations
@@ -24,22 +23,12 @@ from streamer.workspace.sessions import Workspace
 class Rehearsal:
     def __init__(self, workspace: Workspace, lifecycle: Lifecycle) -> None:
         self._workspace, self._lifecycle, self._checks = workspace, lifecycle, lifecycle.checks
-        self._has_feed: dict[str, bool] = {}
-        """For the tables that a step makes or gives a feed: by location, or by name until there is one."""
         self._taken: dict[str, TableName] = {}
 
     def name(self, name: TableName) -> None:
         """Its database may be yet to be made."""
         if self._workspace.spark.catalog.databaseExists(quote(name.catalog, name.database)):
             self._workspace.registry.check_free(name)
-
-    def feed(self, title: str, location: str, *, enables: bool) -> None:
-        location = self._workspace.home.portable(location)
-        if location not in self._has_feed:
-            self._has_feed[location] = Heads(self._workspace).of(location).has_change_feed
-        if not (self._has_feed[location] or enables):
-            raise feed_is_off(title)
-        self._has_feed[location] = True
 
     def plain_table(self, each: PlainTable) -> None:
         """Delta judges the statement on a scratch table, unless that would write where the user's is to be."""
@@ -49,11 +38,10 @@ class Rehearsal:
         try:
             with settings.temporarily(workspace.session, settings.NEW_TABLES):
                 workspace.session.sql(f"CREATE TABLE {quote('delta', workspace.home.resolved(trial))} {each.rest}")
-            self._has_feed[str(each.name)] = Heads(workspace).of(trial).has_change_feed
         finally:
             workspace.delete(trial)
 
-    def creation(self, name: TableName, new: Definition, query: CompiledQuery | None, *, enables_feed: bool) -> None:
+    def creation(self, name: TableName, new: Definition, query: CompiledQuery | None) -> None:
         self._checks.schedule(new)
         if (location := new.options.location) is not None:
             locations.free(self._workspace, location)
@@ -72,13 +60,11 @@ class Rehearsal:
                 binding=query.binding,
             )
             try:
-                self._query(table, query, enables_feed=enables_feed)
+                self._query(table, query)
             finally:
                 self._workspace.delete(Storage.state_folder(table))
 
-    def change(
-        self, old: StreamTable, new: Definition, query: CompiledQuery | None, *, enables_feed: bool, rebuilds: bool
-    ) -> None:
+    def change(self, old: StreamTable, new: Definition, query: CompiledQuery | None, *, rebuilds: bool) -> None:
         self._workspace.copies.check_owner(old)
         if new.schedule != old.definition.schedule:
             self._checks.schedule(new)
@@ -86,15 +72,12 @@ class Rehearsal:
         if query is None:
             return
         table = old.model_copy(update={"definition": new, "binding": query.binding})
-        self._query(table, query, enables_feed=enables_feed)
+        self._query(table, query)
         if rebuilds and all(source.seen_schema for source in query.sources):
             world = self._workspace.catalog.world().with_tables(table)
             Compiler().check_cycle(world.graph, table.uid, Heads(self._workspace), world.settings())
             self._lifecycle.check_can_rebuild(table)
 
-    def _query(self, table: StreamTable, query: CompiledQuery, *, enables_feed: bool) -> None:
+    def _query(self, table: StreamTable, query: CompiledQuery) -> None:
         self._checks.distinct(table, query)
-        for source in query.sources if table.definition.refresh_mode != "FULL" or enables_feed else ():
-            if source.seen_schema or source.dependency.location in self._has_feed:
-                self.feed(source.dependency.title, source.dependency.location, enables=enables_feed)
         self._checks.options(table, query)

@@ -61,7 +61,6 @@ class SourcePlanner:
         if workspace.registry.is_named(each.name, location):
             return change.model_copy(update={"action": "keep"}), None, None
         self._rehearsal.name(each.name)
-        self._rehearsal.feed(str(each.name), location, enables=each.table.enable_change_feed)
         add = partial(delta_tables.add, workspace, each.name, each.table)
         return change, add, Heads(workspace).of(location).schema
 

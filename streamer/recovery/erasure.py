@@ -6,7 +6,7 @@ names no file, and the tables below move up to that. Only then is all that came 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from checkpoints.shredding import shred
@@ -15,6 +15,7 @@ from streamer.catalog.locks import Claims
 from streamer.catalog.records import Dependency, Source, StreamTable
 from streamer.definitions.sources import KafkaSource
 from streamer.errors import RefreshError, StreamerError
+from streamer.indexes import upkeep as indexing
 from streamer.models import Erasure
 from streamer.outputs.publishing import Publisher
 from streamer.refresh.refresher import Refresher
@@ -63,6 +64,7 @@ class Eraser:
             report = Erasure(source=source.title, tables=[table.name for table in tables])
             for location, first in firsts.items():
                 self._shred(location, first, report, is_sole_writer=bool(mirrored) or location != source.location)
+            self._drop_indexes({source.location, *firsts})
             self._forget(tables, mirrored)
             report.beyond += self._beyond(source, mirrored, tables)
             return report
@@ -131,6 +133,15 @@ class Eraser:
             report.beyond.append(
                 f"{counts.foreign} files in hidden folders of {folder}, or that it reads from elsewhere"
             )
+
+    def _drop_indexes(self, locations: Collection[str]) -> None:
+        """An index keeps a row beside its deletion. Each is built again when it is next asked for."""
+        with self._catalog.locks.holding(indexing.LOCK):
+            for index in (own for own in self._catalog.indexes.all() if own.source_location in locations):
+                self._catalog.indexes.remove(index.id)
+            indexing.drop_unused(self._workspace)
+            indexing.drop_strays(self._workspace)
+            self._refresher.recent.forget(releases=True)
 
     def _forget(self, tables: Sequence[StreamTable], mirrored: Source | None) -> None:
         self._catalog.refreshes.forget_errors([table.uid for table in tables])

@@ -15,11 +15,11 @@ from cdc import feed
 from cdc.feed import CHANGE_TYPE, Changes
 from cdc.stream import Batch
 from checkpoints.delta_log import Head
-from operators.plan import WEIGHT, Apply
+from operators.plan import Apply
 from streamer.catalog.records import Scans
-from streamer.queries.environment import as_plans_read
 from streamer.spark import jvm
 from streamer.storage.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
+from streamer.storage.recent import signed
 from streamer.storage.versions import Version
 from streamer.storage.writes import with_feed
 
@@ -68,11 +68,15 @@ class ChangeReader:
         self._counted: set[object] = set()
         self.counts: dict[str, Scans] = defaultdict(Scans)
 
-    def table(self, version: Version, changes: Changes) -> Table:
+    def table(self, version: Version, changes: Changes, kept: DataFrame | None = None) -> Table:
+        """`kept` are the signed rows, if they are in memory."""
         made, session = list(changes.commits or ()), version.log.spark
+        if kept is not None:
+            self._count(version.head.id, changes, (version.head.id, changes.after, changes.through))
+            return Table(lambda: kept, changes.size, is_changes=True)
         if len(made) == 1 and (written := self._handed.get((version.head.id, made[0]))):
-            return Table(lambda: _signed(written.feed(session)), written.changes.size, is_changes=True)
-        return Table(cache(lambda: _signed(self._feed(version, changes))), changes.size, is_changes=True)
+            return Table(lambda: signed(written.feed(session)), written.changes.size, is_changes=True)
+        return Table(cache(lambda: signed(self._feed(version, changes))), changes.size, is_changes=True)
 
     def hand_down(self, head: Head, version: int, step: Apply, engine: SparkEngine) -> None:
         """Keep the changes that made a version, for the tables that read it."""
@@ -126,7 +130,3 @@ class ChangeReader:
             counts.scans += is_new
             counts.bytes_requested += changes.size or 0
             counts.bytes_scanned += is_new * (changes.size or 0)
-
-
-def _signed(rows: DataFrame) -> DataFrame:
-    return feed.signed(as_plans_read(rows), WEIGHT.name)

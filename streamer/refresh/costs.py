@@ -42,6 +42,8 @@ class Work(BaseModel):
     input_bytes: int
     is_followed: bool
     """Whether tables below read its changes, so that a recompute must find and write only the difference."""
+    indexes: int = 0
+    """How many its inputs have. A time from before one was built says nothing of the refreshes after."""
 
     @property
     def kind(self) -> str:
@@ -60,6 +62,8 @@ class Costs(BaseModel):
     timings: list[Sample] = []
     streaks: dict[str, int] = {}
     """For each kind of work, how many refreshes in a row were differential, or below zero, full."""
+    spacing: int | None = None
+    """Of a window's series, as the last refreshes found it."""
 
     def after(self, timing: Sample) -> Costs:
         """A few timings are kept of each kind of work, so that many small changes do not push out the rare bulk."""
@@ -71,7 +75,9 @@ class Costs(BaseModel):
         del kept[_KEPT:]
         step, streak = (1 if timing.way == "DIFFERENTIAL" else -1), self.streaks.get(timing.work.kind, 0)
         streaks = self.streaks | {timing.work.kind: streak + step if streak * step > 0 else step}
-        return Costs(timings=kept[::-1], streaks={each.work.kind: streaks[each.work.kind] for each in kept})
+        return Costs(
+            timings=kept[::-1], streaks={each.work.kind: streaks[each.work.kind] for each in kept}, spacing=self.spacing
+        )
 
 
 def why_full(costs: Costs, work: Work, ratio: float | None) -> str | None:
@@ -85,7 +91,11 @@ def why_full(costs: Costs, work: Work, ratio: float | None) -> str | None:
         return guarded if is_past_guard and ratio is not None else None
 
     full, times_timed = _full_seconds(costs.timings, work)
-    followed = [t for t in costs.timings if t.way == "DIFFERENTIAL" and t.work.changed == work.changed]
+    followed = [
+        t
+        for t in costs.timings
+        if t.way == "DIFFERENTIAL" and (t.work.changed, t.work.indexes) == (work.changed, work.indexes)
+    ]
     alike = [t.seconds for t in followed if _is_alike(t.work, work)]
     if full is None or not alike:
         # No more than in proportion to a smaller change, and no more than a larger one.

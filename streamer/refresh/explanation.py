@@ -17,7 +17,7 @@ from streamer.queries.sources import is_helper
 from streamer.refresh import manual
 from streamer.refresh.refresher import Refresher
 from streamer.refresh.rounds import Occasion
-from streamer.status import statistics
+from streamer.status import statistics, statuses
 from streamer.storage.properties import Storing
 from streamer.storage.versions import Version
 from streamer.workspace.heads import Heads
@@ -82,6 +82,7 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
             )
         facts = dict(validation(query, heads))
         facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
+        facts["indexes"] = statuses.indexes_of(table, workspace.catalog.indexes.all())
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
 
 

@@ -21,6 +21,7 @@ from streamer import progress
 from streamer.catalog.graph import Unit
 from streamer.catalog.records import StreamTable
 from streamer.errors import RefreshError, StreamerError
+from streamer.indexes.upkeep import Indexer
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.compiler import Compiler
@@ -35,6 +36,7 @@ from streamer.refresh.stage import RebuildForbidden, Request, StageRefresh
 from streamer.refresh.watchdog import watching
 from streamer.spark import failures
 from streamer.storage.placing import Placed
+from streamer.storage.recent import Recent
 from streamer.storage.stored import Standing, Storage
 from streamer.storage.versions import Version
 from streamer.workspace.heads import Heads
@@ -47,6 +49,8 @@ class Context:
     storage: Storage
     compiler: Compiler
     clock: Callable[[], datetime]
+    recent: Recent
+    indexer: Indexer
 
 
 def run_job(context: Context, round: Round, unit: Unit, job_id: str, draft: StreamTable | None = None) -> None:
@@ -59,6 +63,7 @@ class _Job:
     def __init__(self, context: Context, round: Round, unit: Unit, draft: StreamTable | None) -> None:
         self._workspace, self._storage, self._compiler = context.workspace, context.storage, context.compiler
         self._catalog = context.workspace.catalog
+        self._recent, self._indexer, self._needs_upkeep = context.recent, context.indexer, False
         self._round = round
         self._unit = unit
         self._draft = draft
@@ -125,6 +130,8 @@ class _Job:
             for table in tables:
                 result = self._refresh_exactly(table, placed[table.uid], inputs, cycle)
                 self._record(table, result, standings[table.uid], cycle.iterations if cycle else None)
+        if self._needs_upkeep:
+            self._indexer.wake()
 
     def _bound(self, table: StreamTable) -> CompiledQuery:
         """The table's query, whose names must still mean the tables that the plan took them for."""
@@ -224,6 +231,7 @@ class _Job:
             inputs.is_volatile,
             bool(self._graph.children(table.uid)),
             self._round.reader,
+            self._recent,
             self._world.settings(table.database).differential_max_change_ratio if ratio is None else ratio,
             force_full=occasion.force_full and is_target,
             populate=occasion.populate,
@@ -244,8 +252,9 @@ class _Job:
             results.append(result := RefreshResult(name=table.name, **vars(refresh.run())))
             request = replace(request, follows_skipped=result.frontier.is_inexact)
             changes |= refresh.changes
+            self._needs_upkeep |= refresh.lookups.needs_upkeep
             if self._heads.of(location) != standing.head:
-                maintenance.after_commit(location, refresh.storing)
+                maintenance.after_commit(location, refresh.storing, refresh.sorted_by, is_sought=refresh.is_sought)
             log, head = self._workspace.log(location), self._heads.of(location)
             versions[stage.name] = Version(f"state {number}", log, head, head.version, is_state=True)
         self._round.reader.forget([versions[stage.name].head.id for stage in query.stages[:-1]])

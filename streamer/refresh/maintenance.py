@@ -26,13 +26,18 @@ class Maintenance:
         self._heads = heads
         self._table = table
 
-    def after_commit(self, location: str, storing: Storing) -> None:
+    def after_commit(self, location: str, storing: Storing, sorted_by: Sequence[str], *, is_sought: bool) -> None:
+        """`sorted_by` is the order in which the table has just been written whole, if it has."""
         log = self._workspace.log(location)
+        with self._sparing_the_refresh("note the order of", location):
+            if sorted_by:
+                upkeep.note_order(log, self._heads.of(location), sorted_by)
+                self._heads.reload(location)
         with self._sparing_the_refresh("set the properties of", location):
             if conform(log, self._heads.of(location), storing):
                 self._heads.reload(location)
         with self._sparing_the_refresh("compact", location):
-            if upkeep.compact(self._workspace, log, self._heads.of(location), storing):
+            if upkeep.compact(self._workspace, log, self._heads.of(location), storing, is_sought=is_sought):
                 self._heads.reload(location)
 
     def vacuum_if_due(self, locations: Sequence[str], now: datetime) -> None:

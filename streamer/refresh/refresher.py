@@ -14,6 +14,7 @@ from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.errors import RefreshError, StreamerError
+from streamer.indexes.upkeep import Indexer
 from streamer.models import RefreshResult
 from streamer.queries.compiler import Compiler
 from streamer.refresh import history, job_records
@@ -23,6 +24,7 @@ from streamer.scheduling import planning
 from streamer.scheduling.holds import Manner, forced
 from streamer.scheduling.planning import Circumstances, RoundPlan
 from streamer.spark import failures, jvm
+from streamer.storage.recent import Recent
 from streamer.storage.stored import Storage
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
@@ -38,10 +40,12 @@ class Refresher:
         self.workspace = workspace
         self.storage = Storage()
         self.compiler = Compiler()
+        self.recent = Recent()
+        self.indexer = Indexer(workspace, self.recent)
         self.clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc)
 
     def context(self, workspace: Workspace) -> Context:
-        return Context(workspace, self.storage, self.compiler, self.clock)
+        return Context(workspace, self.storage, self.compiler, self.clock, self.recent, self.indexer)
 
     def refresh(self, uids: Collection[str], occasion: Occasion, draft: StreamTable | None = None) -> Outcomes:
         """Refresh some tables and those that they pull. `draft` is a table as the catalog does not have it so far."""

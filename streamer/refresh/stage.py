@@ -17,21 +17,27 @@ from checkpoints.entries import live_rows
 from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from operators import interpreter
 from operators.errors import StateMismatch, TooComplex, Unsupported
+from operators.lookups import Sought
 from operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
 from operators.planner import SMALL_TABLE_BYTES
+from operators.planner.planner import went_from
+from operators.reach import reached
 from operators.stages import Stage
+from operators.strategies.stretches import next_spacing
 from streamer.catalog.records import StreamTable
+from streamer.indexes.reading import Lookups
 from streamer.models import Action
 from streamer.queries.compilation import CompiledQuery
 from streamer.refresh import costs, fitness
 from streamer.refresh.changes import ChangeReader, Readers
 from streamer.refresh.results import result_table
-from streamer.spark import failures, settings
-from streamer.storage import upkeep
+from streamer.spark import failures, jvm
+from streamer.storage import layout, recent, upkeep
 from streamer.storage.engine import SparkEngine, Table
 from streamer.storage.properties import Storing
+from streamer.storage.recent import Recent
 from streamer.storage.stored import Standing, Storage
-from streamer.storage.versions import Version, changed_bytes
+from streamer.storage.versions import Version, changed_bytes, row_bytes
 from streamer.storage.writes import Write
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
@@ -47,6 +53,10 @@ class RebuildForbidden(Exception):
         self.reason = reason
 
 
+class _BetterRecomputed(Exception):
+    """AUTO has changed its mind. The text says why."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What is asked of every stage of one table."""
@@ -59,6 +69,7 @@ class Request:
     is_read: bool
     """Whether a stream table reads this one."""
     reader: ChangeReader
+    recent: Recent
     change_ratio: float | None
     """The `differential_max_change_ratio` of the table or of the service, if either has one."""
     force_full: bool = False
@@ -139,6 +150,13 @@ class StageRefresh:
         self._ranges: dict[str, Changes] = {}
         self.changes: dict[str, Changes] = {}
         """After `run`, those of each input whose rows had changed."""
+        self.is_sought = False
+        """After `run`, whether it has looked for its own rows by exact keys."""
+        self.sorted_by: tuple[str, ...] = ()
+        """After `run`, the order in which it has written a large table whole."""
+        self.lookups = Lookups(workspace, request.recent, request.table.uid)
+        self._kept: dict[str, DataFrame | None] = {}
+        self._weighed: dict[str, int] = {}
 
     def run(self) -> StageResult:
         request, old, start = self._request, self._standing.frontier, time.monotonic()
@@ -176,6 +194,8 @@ class StageRefresh:
                 if is_quiet:
                     return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
                 return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
+        except _BetterRecomputed as better:
+            return self._timed(self._recompute(str(better)), "FULL", time.monotonic())
         except StateMismatch as error:
             return self._overwrite("REINITIALIZE", self._check_leave(str(error)), sort=True)
         except (Unsupported, TooComplex, *failures.SPARK_FAILURES) as error:
@@ -186,9 +206,13 @@ class StageRefresh:
         return self._recompute(self._check_leave(reason))
 
     def _why_untrusted(self) -> str | None:
-        tune = partial(self._workspace.tune, settings.for_small(1))
         for name, version in self._inputs.items():
-            if why := audit.why_untrusted(version.log, version.head, self._ranges[name], tune):
+            changes = self._ranges[name]
+            # Where its rows would be read more than once, they are kept, and the check counts them on the way.
+            is_reread = audit.takes_a_job(changes) or self.lookups.built_on(version)
+            if is_reread and Recent.takes(version, changes):
+                self._kept[name] = self._request.recent.rows(self._workspace, version, changes)
+            if why := recent.why_untrusted(self._workspace, version, changes):
                 return f"the change feed of {version.title} cannot be trusted: {why}"
         return None
 
@@ -198,12 +222,30 @@ class StageRefresh:
         return reason
 
     def _follow(self, changed: list[str]) -> StageResult:
-        reader = self._request.reader
-        tables = {changes_of(name): reader.table(self._inputs[name], found) for name, found in self.changes.items()}
-        is_ansi = self._request.query.definition.is_ansi
-        plan = partial(
-            self._stage.differential, changed, self._sizes, laid_out_by=self.storing.laid_out_by, is_ansi=is_ansi
-        )
+        """Nothing is committed before the last step. So what fails with an index, or kept rows, is tried without."""
+        try:
+            return self._follow_by_plan(changed)
+        except (StateMismatch, *failures.SPARK_FAILURES) as error:
+            is_lost = self._kept and "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND" in failures.describe(error)
+            if not (self.lookups.used or is_lost) or failures.is_conflict(error) or failures.is_cancellation(error):
+                raise
+            used, why = self.lookups.do_without(), failures.describe(error)
+        self._request.recent.forget()
+        self._kept.clear()
+        result = self._follow_by_plan(changed)
+        self.lookups.give_up(used, why)
+        return result
+
+    def _follow_by_plan(self, changed: list[str]) -> StageResult:
+        reader, head = self._request.reader, self._standing.head
+        tables = {
+            changes_of(name): reader.table(self._inputs[name], found, self._kept.get(name))
+            for name, found in self.changes.items()
+        }
+        laid_out_by, is_ansi = self.storing.laid_out_by, self._request.query.definition.is_ansi
+        if head and head.size >= SMALL_TABLE_BYTES:
+            laid_out_by += upkeep.sort_order(head, self._log.data_files(head, head.version))
+        plan = partial(self._stage.differential, changed, self._sizes, laid_out_by=laid_out_by, is_ansi=is_ansi)
         # Netting the changes first takes time. It is worth that where they may cancel, or fail the plan without it.
         unnetted = [name for name, found in self.changes.items() if not found.may_cancel]
         if unnetted or self._stage.can_be_direct:
@@ -216,6 +258,18 @@ class StageRefresh:
                     raise
         return self._run(plan(), tables, "DIFFERENTIAL")
 
+    def _watch(self, counts: Mapping[str, int]) -> None:
+        """A change to a few rows of one input may reach many through a join. That shows once the change is netted."""
+        went = {name: n for tally, n in counts.items() for name in self.changes if tally.endswith(went_from(name))}
+        if self._work is None or not went or self._weighed == went:
+            return
+        self._weighed, sizes = went, {name: version.head.size for name, version in self._inputs.items()}
+        shares = {name: n * row_bytes(self._inputs[name]) / max(1, sizes[name]) for name, n in went.items()}
+        if (share := reached(self._stage.strategy.output, shares, sizes)) > 2 * self._work.share:
+            self._work = self._work.model_copy(update={"share": share})
+            if reason := costs.why_full(self._costs, self._work, self._request.change_ratio):
+                raise _BetterRecomputed(f"through its joins, {reason}")
+
     @cached_property
     def _work(self) -> costs.Work | None:
         """What AUTO weighs. None if there is no choice to make."""
@@ -225,7 +279,10 @@ class StageRefresh:
         if size < costs.WEIGHED_BYTES and request.change_ratio is None:
             return None
         share = sum(changed_bytes(self._inputs[name], found) for name, found in self.changes.items()) / max(1, size)
-        return costs.Work(share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self._is_followed)
+        indexes = sum(len(self.lookups.built_on(version)) for version in self._inputs.values())
+        return costs.Work(
+            share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self._is_followed, indexes=indexes
+        )
 
     @cached_property
     def _costs(self) -> costs.Costs:
@@ -252,9 +309,14 @@ class StageRefresh:
         with SparkEngine(
             self._workspace, self._tables | dict(changes), self._write, reads_whole=action != "DIFFERENTIAL"
         ) as engine:
+            spacing = self._costs.spacing if self._stage.strategy.learns_spacing else None
+            times = {"now": self._frontier.micros, "before": old.micros}
             outcome = interpreter.run(
-                plan, engine, self._frontier.sequence, now=self._frontier.micros, before=old.micros
+                plan, engine, self._frontier.sequence, **times, spacing=spacing, watch=self._watch
             )
+            if self._standing.head and (spacing := next_spacing(outcome.counts, spacing)):
+                self._costs = self._costs.model_copy(update={"spacing": spacing})
+                self._workspace.catalog.put_costs(self._request.table.uid, self._standing.head.id, self._costs)
             if outcome.is_written:
                 version = self._commit.confirm(head := self._heads.reload(self._location))
                 if self._is_followed and isinstance(plan[-1], Apply):
@@ -269,12 +331,16 @@ class StageRefresh:
         recomputing = self._workspace.steps.running("recompute")
         with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine, recomputing as step:
             rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
+            order: tuple[str, ...] = ()
             if not self._request.populate:
                 rows = rows.limit(0)
             elif sort and sum(version.head.size for version in self._inputs.values()) >= SMALL_TABLE_BYTES:
-                rows = upkeep.arranged(rows, self.storing.order)
-            self._write.overwrite(rows)
-        entry = self._log.entry(self._commit.confirm(self._heads.reload(self._location)))
+                rows = jvm.pinned(rows) if self.storing.possible_keys else rows
+                rows = layout.arranged(rows, order := self.storing.order_for(rows))
+            with layout.in_small_pages(self._workspace.session, is_needed=bool(order)):
+                self._write.overwrite(rows)
+        entry = self._log.entry(self._commit.confirm(head := self._heads.reload(self._location)))
+        self.sorted_by = order if head.size >= SMALL_TABLE_BYTES else ()
         step.rows = inserted = entry.metrics.get("numOutputRows", live_rows(entry.added) or 0)
         return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
 
@@ -340,8 +406,15 @@ class StageRefresh:
                 self._workspace, self._request.query, self._inputs, self._frontier.micros, self._request.result
             )
         else:
-            tables = {name: version.table for name, version in self._inputs.items()}
-        return tables | ({TARGET: self._target.table} if self._target else {})
+            tables = {name: self.lookups.table(version) for name, version in self._inputs.items()}
+        return tables | (
+            {TARGET: replace(own.table, part=partial(self._own_rows, own))} if (own := self._target) else {}
+        )
+
+    def _own_rows(self, target: Version, sought: Sought) -> Table:
+        seeker = target.seeker(sought)
+        self.is_sought |= bool(seeker and seeker.exact)
+        return seeker.table() if seeker else target.table.within(sought)
 
     @property
     def _sizes(self) -> dict[str, int]:

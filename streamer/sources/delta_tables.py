@@ -19,7 +19,9 @@ def add(workspace: Workspace, name: TableName, table: DeltaTable, *, if_not_exis
             return
         workspace.registry.check_free(name)
         location = locations.qualified(workspace, table.location)
-        Checks(workspace).change_feed(str(name), location, table.enable_change_feed)
+        Heads(workspace).of(location)
+        if table.enable_change_feed:
+            Checks(workspace).turn_feed_on(location)
         workspace.registry.register(name, location)
 
 

@@ -22,13 +22,14 @@ from checkpoints.frontier import Frontier
 from operators import interpreter
 from operators.bounds import can_bound
 from operators.errors import StateMismatch
+from operators.lookups import Sought
 from operators.plan import TARGET, Plan, changes_of
 from operators.stages import Stage, snapshot_stage
 from streamer.catalog.records import Source
 from streamer.definitions.options import TableOptions
 from streamer.queries.environment import SparkEnvironment, as_source, type_of, types_of
 from streamer.queries.outputs import check_outputs
-from streamer.spark import plans
+from streamer.spark import plans, settings
 from streamer.storage import upkeep
 from streamer.storage.engine import SparkEngine, Table
 from streamer.storage.properties import Storing, conform
@@ -55,6 +56,7 @@ class Mirror:
         self.workspace = workspace
         self.source = source
         self.log = workspace.log(source.location)
+        self._is_sought = False
         self._app_id = f"streamer-{source.uid}"
         self._look()
 
@@ -97,6 +99,14 @@ class Mirror:
     def stored(self) -> Version:
         assert self.head is not None
         return Version(self.source.name, self.log, self.head, self.head.version, is_target=True)
+
+    def part(self, sought: Sought) -> Table:
+        """Some stored rows, with the session tuned to read them."""
+        table = self.stored.table.within(sought)
+        if table.pages:
+            self._is_sought = True
+            self.workspace.configure(settings.for_pages(has_arms=table.pages == "arms"))
+        return table
 
     def shape(self, schema: T.StructType, progress: Progress, values: Mapping[str, str] | None) -> None:
         """Make the table, or give it these columns. With `values` of None, it is emptied.
@@ -178,7 +188,7 @@ class Mirror:
         commit.confirm(head := self._reload())
         if conform(self.log, head, storing):
             head = self._reload()
-        upkeep.compact(self.workspace, self.log, head, storing)
+        upkeep.compact(self.workspace, self.log, head, storing, is_sought=self._is_sought)
         self._look()
 
     def restate(self) -> None:

@@ -5,30 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Row
+from sqlglot import exp
 
 from cdc.messages.shape import Shape
 from cdc.mirroring.keyed import History
 from cdc.mirroring.progress import Progress
 from cdc.mirroring.summary import Summary
-from operators import bounds
-from operators.bounds import Ranges, can_bound
+from operators import bounds, lookups
+from operators.bounds import can_bound
 from operators.dialect import render
 from operators.exactness import identical
 from operators.expressions import Column, all_of
 from operators.interpreter import Effect
-from operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds
+from operators.lookups import Measured, Sought
+from operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds, Narrow, Within
 from operators.planner import SMALL_TABLE_BYTES
 from streamer.queries.environment import type_of
 from streamer.sources.frozen import Frozen
 from streamer.sources.gone import Gone
 from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
-from streamer.spark import jvm
-from streamer.storage.skipping import Keys
+from streamer.spark import jvm, plans
 from streamer.storage.writes import Write
 
 _BROADCAST_KEYS = 200_000
 _ONE_TASK_ROWS = 20_000
+_EVENTS = "_st_events"
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def history_of(
     is_narrowed = not (truncate or replaces)
     # The ranges take a pass over the events, which pays only if the stored rows are more.
     if is_narrowed and mirror.stored.size >= SMALL_TABLE_BYTES and mirror.stored.count() > summary.total("events"):
-        table = table.within(_ranges(events, shape))
+        table = mirror.part(_sought(events, shape))
     own = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
     stored = table.rows().selectExpr(*shape.numbered(), *own)
     needs_gone = not replaces and (summary.may_revive(progress) or summary.total("placeholders"))
@@ -143,16 +145,25 @@ def apply(
     mirror.commit(progress, writing)
 
 
-def _ranges(events: DataFrame, shape: Shape) -> Keys:
+def _sought(events: DataFrame, shape: Shape) -> Sought:
     columns = {
         name: Column(key, type_of(shape.schema[name].dataType)) for name, key in zip(shape.key, shape.keys, strict=True)
     }
-    groups = {
-        name: bounds.measures(Bounds("", "", own)) for name, own in columns.items() if can_bound(own.type, own.type)
-    }
+    steps = {name: Bounds(name, _EVENTS, own) for name, own in columns.items() if can_bound(own.type, own.type)}
+    groups = {name: bounds.measures(step) for name, step in steps.items()}
     listed = [render(measure) for group in groups.values() for measure in group.values()]
     values = iter(events.selectExpr(*listed).collect()[0] if listed else ())
-    return [
-        (name, Ranges.measured(columns[name].type, {part: next(values) for part in group}))
-        for name, group in groups.items()
-    ]
+    measured = {
+        name: Measured.of(steps[name], {part: next(values) for part in group}) for name, group in groups.items()
+    }
+
+    def fetch(query: exp.Expr) -> list[Row]:
+        events.createOrReplaceTempView(_EVENTS)
+        try:
+            return plans.analyse_query(events.sparkSession, render(query)).collect()
+        finally:
+            jvm.drop_view(events.sparkSession, _EVENTS)
+
+    return lookups.sought(
+        Narrow("", "", tuple(Within(name, name, or_null=True) for name in steps), (), ()), measured, fetch
+    )

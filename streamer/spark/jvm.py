@@ -123,6 +123,14 @@ def checkpoint(rows: DataFrame, measures: Sequence[str]) -> tuple[DataFrame, lis
     return made, [values.get(f"m{position}") for position in range(len(measures))]
 
 
+def pinned(rows: DataFrame) -> DataFrame:
+    """The same rows, as a plan whose shuffles run only once, however many jobs read it."""
+    session, execution = rows.sparkSession, rows._jdf.queryExecution()
+    return DataFrame(
+        session._jsparkSession.internalCreateDataFrame(execution.toRdd(), rows._jdf.schema(), False), session
+    )
+
+
 def release(checkpointed: DataFrame) -> None:
     """Free the blocks of a local checkpoint now, not at some later garbage collection."""
     checkpointed._jdf.logicalPlan().rdd().unpersist(False)

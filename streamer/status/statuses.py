@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from typing import Literal
 
+from streamer.catalog.indexes import Index
 from streamer.catalog.records import Beat, StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.definitions import schedule
 from streamer.home import Home
-from streamer.models import PublicationStatus, TableStatus
+from streamer.models import IndexStatus, PublicationStatus, TableStatus
 from streamer.scheduling.agenda import is_current
 from streamer.scheduling.holds import Holds, Manner
 from streamer.scheduling.timing import ALWAYS, Timing, timing_of
@@ -37,7 +39,7 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
     # The service notes which tables were overtaken before it writes its beat.
     beat, world, now = catalog.activity.beat(), catalog.world(), datetime.now(timezone.utc)
     timing, times, waits = timing_of(world), data_timestamps(world, beat), waiting(world, beat, now)
-    delays = _delays(world, timing, now)
+    delays, indexes = _delays(world, timing, now), catalog.indexes.all()
     return [
         TableStatus(
             name=table.name,
@@ -60,6 +62,7 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
             consecutive_errors=table.consecutive_errors,
             last_error=table.last_error,
             sources=[dependency.title for dependency in table.binding.dependencies],
+            indexes=indexes_of(table, indexes),
             location=home.shown(table.location),
             query=table.definition.query,
             options=table.definition.options,
@@ -67,6 +70,21 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
         )
         for table in sorted(world.graph.tables.values(), key=lambda table: table.name)
         if name in (None, table.name)
+    ]
+
+
+def indexes_of(table: StreamTable, indexes: Iterable[Index]) -> list[IndexStatus]:
+    return [
+        IndexStatus(
+            source=own.title,
+            key=list(own.key),
+            columns=list(own.columns),
+            size_bytes=own.size,
+            version=own.version,
+            reason=None if own.version is not None else own.note or "it has been asked for",
+        )
+        for own in indexes
+        if table.uid in own.users
     ]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as spark_types
@@ -14,10 +14,10 @@ from cdc.spelling import quote
 from operators.dialect import render
 from operators.expressions import all_of
 from operators.interpreter import Effect
+from operators.lookups import Sought
 from operators.plan import Apply
 from operators.planner import SMALL_TABLE_BYTES
 from streamer.spark import jvm, plans, settings
-from streamer.storage.skipping import Keys
 from streamer.storage.writes import Write
 from streamer.workspace.sessions import Workspace
 
@@ -35,13 +35,16 @@ class Table:
     rows: Callable[[], DataFrame]
     size: int | None
     is_changes: bool = False
-    skip_files: Callable[[Keys], tuple[Table, Keys]] | None = None
-    """Gives the part that may have rows within some keys, and the keys that are still worth testing there."""
+    part: Callable[[Sought], Table] | None = None
+    """Gives a part that has the rows that are sought, if it knows better than to test them all."""
+    pages: Literal["keys", "arms"] | None = None
+    """Whether Parquet is to pick its pages: by a list of keys, or by a condition with an arm for each."""
 
-    def within(self, keys: Keys) -> Table:
-        part, left = self.skip_files(keys) if self.skip_files else (self, keys)
-        condition = all_of(ranges.condition(field) for field, ranges in left)
-        return replace(part, rows=lambda: part.rows().where(render(condition))) if left else part
+    def within(self, sought: Sought) -> Table:
+        if self.part:
+            return self.part(sought)
+        condition = all_of(ranges.condition(field) for field, ranges in sought.ranges)
+        return replace(self, rows=lambda: self.rows().where(render(condition)))
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class SparkEngine:
         self._tables = dict(tables)
         self._write = write
         self._reads_whole = reads_whole
-        self._parts: dict[str, tuple[str, Keys]] = {}
+        self._parts: dict[str, tuple[str, Sought]] = {}
         """The parts of tables that are named, and whose files have not been chosen yet."""
         self._opened: dict[str, DataFrame] = {}
         self._views: dict[str, bool] = {}
@@ -87,8 +90,8 @@ class SparkEngine:
         """A query's rows, with the session tuned for the amount that it reads."""
         names = {table.name for table in query.find_all(exp.Table)}
         for name in names & self._parts.keys():
-            table, keys = self._parts.pop(name)
-            self._tables[name] = self._tables[table].within(keys)
+            table, sought = self._parts.pop(name)
+            self._tables[name] = self._tables[table].within(sought)
         made = [self._materialised[name] for name in names & self._materialised.keys()]
         is_light = self._tune([self._tables[name] for name in names & self._tables.keys()], made)
         for name in names & (self._tables.keys() | self._materialised.keys()):
@@ -108,9 +111,14 @@ class SparkEngine:
         self._materialised[name] = Materialised(checkpoint, size or 0)
         return values
 
-    def narrow(self, name: str, table: str, keys: Keys) -> None:
+    def narrow(self, name: str, table: str, sought: Sought) -> None:
         self._forget(name)
-        self._parts[name] = table, keys
+        self._parts[name] = table, sought
+
+    def fetch(self, query: exp.Expr) -> Sequence[Sequence[str | None]]:
+        with self._workspace.steps.running("keys") as step:
+            step.rows = len(rows := self.frame(query).collect())
+        return rows
 
     def apply(self, step: Apply, effect: Effect) -> None:
         assert self._write is not None, "this engine only reads"
@@ -138,12 +146,15 @@ class SparkEngine:
         large = [table for table in tables if table.size is None or table.size >= SMALL_TABLE_BYTES]
         is_light = not large and max([largest, *(table.size or 0 for table in tables)]) <= settings.LIGHT_BYTES
         if is_light:
-            self._workspace.tune(settings.for_light())
+            values = settings.for_light()
         elif largest > BROADCAST_BYTES or any(self._reads_whole or _is_bulk_change(table) for table in large):
-            self._workspace.tune({})
+            values = {}
         else:
-            is_one_task = not large and largest <= ONE_TASK_BYTES
-            self._workspace.tune(settings.for_small(1 if is_one_task else self._workspace.parallelism))
+            is_one_task = largest <= ONE_TASK_BYTES and all(t.pages and (t.size or 0) <= ONE_TASK_BYTES for t in large)
+            values = settings.for_small(1 if is_one_task else self._workspace.parallelism)
+        if ways := {table.pages for table in tables if table.pages}:
+            values |= settings.for_pages(has_arms="arms" in ways)
+        self._workspace.tune(values)
         return is_light
 
     def _rows(self, name: str, *, is_light: bool) -> DataFrame:

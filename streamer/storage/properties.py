@@ -6,14 +6,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from pyspark.sql import DataFrame
+
 from cdc.spelling import literal, quote
 from checkpoints.delta_log import CHANGE_FEED, DELETION_VECTORS, DeltaLog, Head
 from operators.bounds import can_bound
 from operators.planner import SMALL_TABLE_BYTES
 from operators.stages import Stage
 from streamer.definitions.options import TableOptions
+from streamer.storage import layout
 
 _RETENTION, _SAVED_RETENTION = "delta.deletedFileRetentionDuration", "streamer.retention"
+# Delta keeps statistics of so many columns.
+_MOST_SAMPLED = 32
 _ALWAYS = {
     CHANGE_FEED: "true",
     # A checkpoint of the log takes longer than a small refresh.
@@ -35,13 +40,16 @@ class Storing:
     is_internal: bool
     identity: tuple[str, ...] = ()
     """The fields that tell its rows apart."""
+    possible_keys: tuple[str, ...] = ()
+    """Fields of which any one would do in place of the `keys`, if it tells the rows apart."""
 
     @classmethod
     def of(cls, stage: Stage, options: TableOptions, *, is_internal: bool) -> Storing:
         names = dict(stage.strategy.fields)
         keys = tuple(names[column] for column in stage.strategy.keys if can_bound(column.type, column.type))
         identity = tuple(names[column] for column in stage.strategy.identity)
-        return cls(TableOptions() if is_internal else options, keys, is_internal, identity)
+        possible = tuple(names[column] for column in stage.strategy.possible_keys[:_MOST_SAMPLED])
+        return cls(TableOptions() if is_internal else options, keys, is_internal, identity, possible)
 
     @property
     def laid_out_by(self) -> tuple[str, ...]:
@@ -51,6 +59,11 @@ class Storing:
     def order(self) -> tuple[str, ...]:
         """The fields that its files are sorted by."""
         return tuple(dict.fromkeys([*self.laid_out_by, *self.keys]))
+
+    def order_for(self, rows: DataFrame) -> tuple[str, ...]:
+        """The order that suits a large table of such rows."""
+        field = layout.telling_field(rows, self.possible_keys)
+        return tuple(dict.fromkeys([*self.laid_out_by, field])) if field else self.order
 
     @property
     def properties(self) -> dict[str, str]:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame
 
 from cdc.feed import Changes
 from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import MOST_FILES, ROW_BYTES, DataFile, live_rows, weight
-from checkpoints.scans import MOST_PLAIN_FILES, read_files, with_places
+from checkpoints.entries import ROW_BYTES, DataFile, live_rows, weight
+from checkpoints.scans import read_files, with_places
+from operators.lookups import Sought
 from operators.plan import FILE, ROW
 from operators.planner import SMALL_TABLE_BYTES
 from streamer.queries.environment import as_plans_read, is_padded
-from streamer.storage import skipping
 from streamer.storage.engine import Table
-from streamer.storage.skipping import Keys
+from streamer.storage.seeking import Seeker
+
+# The driver keeps a source's files to choose among them. Only a shorter list is gone through for lesser ends.
+_MOST_LISTED, _MOST_WALKED = 200_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,9 @@ class Version:
     is_state: bool = False
     """Whether it is an earlier stage of the query that reads it."""
 
-    def files(self) -> list[DataFile] | None:
-        """Its files, if they are few enough to keep on the driver and can be read with the head's columns."""
-        is_listed = self.head.is_read_directly and (self.is_target or self.head.file_count <= MOST_FILES)
+    def files(self, most: int = _MOST_WALKED) -> list[DataFile] | None:
+        """Its files, if they are few enough and can be read with the head's columns."""
+        is_listed = self.head.is_read_directly and (self.is_target or self.head.file_count <= most)
         if is_listed and self.log.keeps_shape(self.head, self.number):
             return self.log.data_files(self.head, self.number)
         return None
@@ -58,17 +62,22 @@ class Version:
 
     @property
     def table(self) -> Table:
-        return Table(lambda: self._for_plans(self.rows()), self.size, skip_files=self._skip_files)
+        return Table(lambda: self._for_plans(self.rows()), self.size, part=self._part)
 
-    def _skip_files(self, keys: Keys) -> tuple[Table, Keys]:
-        if (files := self.files()) is None:
-            return self.table, keys
+    def seeker(self, sought: Sought) -> Seeker | None:
+        """None if its files are left to Delta to choose."""
+        if (files := self.files(_MOST_LISTED)) is None:
+            return None
         # A CHAR column's statistics may lack its padding.
         stored_as = {own.name: self.head.stored_name(own) for own in self.head.schema.fields if not is_padded(own)}
-        chosen, left = skipping.choose(files, keys, stored_as)
-        if len(chosen) > MOST_PLAIN_FILES:
-            return self.table, keys
-        return Table(lambda: self._for_plans(read_files(self.log, self.head, chosen)), weight(chosen)), left
+        return Seeker(files, stored_as, self.head.partition_columns, self._read, sought)
+
+    def _part(self, sought: Sought) -> Table:
+        seeker = self.seeker(sought)
+        return seeker.table() if seeker else replace(self.table, part=None).within(sought)
+
+    def _read(self, files: Sequence[DataFile]) -> DataFrame:
+        return self._for_plans(read_files(self.log, self.head, files))
 
     def _for_plans(self, rows: DataFrame) -> DataFrame:
         return with_places(self.log, self.head, rows, FILE.name, ROW.name) if self.is_target else as_plans_read(rows)

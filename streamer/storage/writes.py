@@ -20,15 +20,17 @@ from operators.errors import StateMismatch
 from operators.expressions import Column
 from operators.interpreter import Effect
 from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
+from operators.planner import SMALL_TABLE_BYTES
 from operators.storage import encoded
 from streamer.queries.environment import types_of
 from streamer.storage import by_delta
 from streamer.storage.properties import Storing, set_properties
-from streamer.storage.upkeep import DEAD_SHARE, FILE_BYTES
+from streamer.storage.upkeep import DEAD_SHARE
 
 REWRITTEN_BYTES = 512 << 10
 """Copying a file up to this size costs less than the job that makes a deletion vector."""
 
+SPENT_BYTES = 32 << 20
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -79,8 +81,10 @@ class Write:
         if struck and not head.has(DELETION_VECTORS):
             transaction.set_property(DELETION_VECTORS, "true")
         places = changes.where(f"{FILE.name} IS NOT NULL").select(FILE.name, ROW.name)
-        # The one reader of an internal table is handed its changes. After a crash, Delta infers them from the files.
-        has_feed = head.has_change_feed and not (self._storing.is_internal and is_one_task)
+        # The one reader of an internal table is handed its changes. After a crash, they are inferred from the files.
+        # A large one may have an index, which reads them later.
+        is_handed = self._storing.is_internal and is_one_task and head.size < SMALL_TABLE_BYTES
+        has_feed = head.has_change_feed and not is_handed
         if has_feed:
             rows = with_feed(step, changes)
         else:
@@ -151,7 +155,7 @@ class Write:
         size = sum(file.size for file in touched)
         dead = effect.updates + effect.deletes + effect.restates + sum(file.dead_rows for file in touched)
         # Compaction would at once make one file of them. Larger ones are left to it, since it also sorts them.
-        is_spent = size <= FILE_BYTES // 2 and dead >= DEAD_SHARE * sum(file.written_rows or 0 for file in touched)
+        is_spent = size <= SPENT_BYTES and dead >= DEAD_SHARE * sum(file.written_rows or 0 for file in touched)
         if not self._storing.takes_vectors(head) or size <= REWRITTEN_BYTES or is_spent:
             return touched, []
         return [f for f in touched if f.written_rows is None], [f for f in touched if f.written_rows is not None]

@@ -10,7 +10,7 @@ from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Definition, StreamTable
 from streamer.definitions import schedule
-from streamer.errors import DefinitionError, SourceError, StreamerError, invalid_option
+from streamer.errors import DefinitionError, StreamerError, invalid_option
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import check_distinct, is_helper
 from streamer.spark import failures, plans
@@ -53,10 +53,8 @@ class Checks:
 
     def sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool) -> None:
         self.distinct(table, query)
-        # A table that is always recomputed needs versions, but no changes.
-        for dependency in query.binding.dependencies:
-            if table.definition.refresh_mode != "FULL" or enable_change_feed:
-                self.change_feed(dependency.title, dependency.location, enable_change_feed)
+        for dependency in query.binding.dependencies if enable_change_feed else ():
+            self.turn_feed_on(dependency.location)
 
     def distinct(self, table: StreamTable, query: CompiledQuery) -> None:
         known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
@@ -65,12 +63,9 @@ class Checks:
             if other and (head := Heads(self._workspace).find(other.location)) and head.id == other.delta_id:
                 check_distinct(dependency, other)
 
-    def change_feed(self, title: str, location: str, enable: bool) -> None:
-        if Heads(self._workspace).of(location).has_change_feed:
-            return
-        if not enable:
-            raise feed_is_off(title)
-        set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
+    def turn_feed_on(self, location: str) -> None:
+        if not Heads(self._workspace).of(location).has_change_feed:
+            set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
 
     def tables_below(
         self, graph: Graph, table: StreamTable, schemas: Mapping[str, StructType], changing: Collection[str]
@@ -95,12 +90,3 @@ class Checks:
                 != query.schema.simpleString()
             ):
                 coming[child.location] = query.schema
-
-
-def feed_is_off(title: str) -> SourceError:
-    return SourceError(
-        "CHANGE_FEED_OFF",
-        f"{title} has no change feed, and Streamer does not alter a source unasked.",
-        "Turn it on with enable_change_feed=True, --enable-change-feed, or in streamer.yml `enable_change_feed: true`. "
-        "Or leave it as it is, and have it polled with add_polled_source.",
-    )

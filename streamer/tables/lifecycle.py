@@ -14,6 +14,7 @@ from streamer.catalog.records import Definition, StreamTable
 from streamer.definitions.names import TableName
 from streamer.definitions.options import TableOptions
 from streamer.errors import DefinitionError, SourceError, StreamerError
+from streamer.indexes import upkeep as indexing
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.rescans import rescans
@@ -228,6 +229,7 @@ class Lifecycle:
         self._workspace.delete(self._refresher.storage.state_folder(table))
         self._compiler.forget(table.uid)
         self._catalog.remove(table.uid)
+        indexing.drop_unused(self._workspace)
 
 
 def _keeps_waiting(old: Definition, new: Definition) -> bool:

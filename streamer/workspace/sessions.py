@@ -58,12 +58,12 @@ class Workspace:
     def _open(self, lock: Callable[[], AbstractContextManager[object]]) -> None:
         self.lock = lock
         self.__dict__.pop("session", None)
-        self._settings: dict[str, str] = {}
+        self._settings: dict[str, str | None] = {}
         self._logs: dict[str, DeltaLog] = {}
         self._depth = 0
         self.steps = Steps()
         self._namespace: tuple[str, ...] = ()
-        self._users_tuning: dict[str, str] = {}
+        self._users_tuning: dict[str, str | None] = {}
         self._all.append(weakref.ref(self))
 
     @cached_property
@@ -94,10 +94,14 @@ class Workspace:
             if not self._depth:
                 self.copies.update()
 
-    def configure(self, values: Mapping[str, str]) -> None:
+    def configure(self, values: Mapping[str, str | None]) -> None:
+        """None is for a setting's default."""
         for key, value in values.items():
-            if self._settings.get(key) != value:
-                self.session.conf.set(key, value)
+            if self._settings.get(key, "") != value:
+                if value is None:
+                    self.session.conf.unset(key)
+                else:
+                    self.session.conf.set(key, value)
                 self._settings[key] = value
 
     def tune(self, values: Mapping[str, str]) -> None:

@@ -1,15 +1,18 @@
 """Streamer reads the rows, the files of some keys and the changes that Delta's own reader does."""
 
 from collections import Counter
+from unittest.mock import patch
 
 from cdc import audit, feed
 from cdc.spelling import quote
 from operators import bounds
 from operators.dialect import render
 from operators.expressions import Column
+from operators.lookups import KeySet, Sought
 from operators.plan import Bounds
 from streamer.outputs.changes import as_text
 from streamer.queries.environment import type_of
+from streamer.storage import seeking
 from streamer.storage.versions import Version
 
 
@@ -34,7 +37,7 @@ def check_reads(log, random, states):
     earlier = random.choice(sorted(states) or [head.version])
     states[head.version] = now = by_delta(log, head.version)
     version = random.choice([earlier, head.version])
-    assert texts(Version("", log, head, version).table.within([]).rows(), head.schema.names) == states[version]
+    assert texts(Version("", log, head, version).table.within(Sought([])).rows(), head.schema.names) == states[version]
     changes = feed.Changes.between(log, earlier, head.version)
     assert (why := audit.why_untrusted(log, head, changes, lambda: None)) is None, why
     total = Counter(states[earlier])
@@ -60,5 +63,13 @@ def check_lookup(log, random):
     def matching(rows):
         return texts(rows.join(asked, rows[quote(name)].eqNullSafe(asked.k), "semi"), head.schema.names)
 
-    narrowed = matching(Version("", log, head, head.version).table.within([(name, ranges)]).rows())
+    said = [
+        row[0] for row in asked.selectExpr(render(bounds.as_text(Column("k", types[name]).ref, types[name]))).collect()
+    ]
+    values = {text: text and bounds.from_text(text, types[name]) for text in said}
+    exact = KeySet(((name, types[name]),), tuple(((value,), (None, None)) for value in values.values()))
+    is_spelled = all(value is not None for text, value in values.items() if text)
+    sought = Sought([(name, ranges)], lambda: exact if is_spelled else None)
+    with patch.object(seeking, "CHEAP_ROWS", random.choice([0, 0, seeking.CHEAP_ROWS])):
+        narrowed = matching(Version("", log, head, head.version).table.within(sought).rows())
     assert narrowed == matching(rows), name

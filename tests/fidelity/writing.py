@@ -16,6 +16,7 @@ from checkpoints.commits import Commit, Position
 from checkpoints.frontier import Frontier, micros_of
 from operators.expressions import Column
 from operators.interpreter import Effect
+from operators.lookups import Sought
 from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, UPDATE, Apply
 from streamer.definitions.options import TableOptions
 from streamer.queries.environment import type_of
@@ -43,7 +44,7 @@ def merge_by_streamer(log, table, changes, *, is_one_task):
     head, (write, commit) = log.head(), write_of(log, table)
     fields = head.schema.fields
     new, old = ([Column(f"{side}{n}", type_of(own.dataType)) for n, own in enumerate(fields)] for side in ("n", "o"))
-    stored = Version("", log, head, head.version, is_target=True).table.within([]).rows()
+    stored = Version("", log, head, head.version, is_target=True).table.within(Sought([])).rows()
     stored = stored.toDF(*(column.name for column in old), FILE.name, ROW.name)
     placed = changes.toDF(*(column.name for column in new), OPERATION.name)
     placed = placed.join(stored, placed.n0 == stored.o0, "left")

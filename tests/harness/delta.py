@@ -73,7 +73,7 @@ def as_if_large(is_large=True):
     with (
         patch.object(Head, "size", property(lambda head: size(head) + (is_large << 30))),
         patch.object(writes, "REWRITTEN_BYTES", writes.REWRITTEN_BYTES * (not is_large)),
-        patch.object(writes, "FILE_BYTES", writes.FILE_BYTES * (not is_large)),
+        patch.object(writes, "SPENT_BYTES", writes.SPENT_BYTES * (not is_large)),
         # AUTO would go by the clock.
         patch.object(costs, "WEIGHED_BYTES", 1 << 60),
     ):

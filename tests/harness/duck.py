@@ -42,9 +42,15 @@ class DuckEngine:
         listed = ", ".join(["count(*)", *map(to_duckdb, measures)])
         return self.connection.execute(f"SELECT {listed} FROM {name}").fetchone()
 
-    def narrow(self, name, table, keys):
-        condition = to_duckdb(all_of(ranges.condition(field) for field, ranges in keys))
-        self.connection.execute(f"CREATE OR REPLACE VIEW {name} AS FROM {table} WHERE {condition}")
+    def narrow(self, name, table, sought):
+        """As narrowly as any engine may."""
+        terms = [ranges.condition(field) for field, ranges in sought.ranges]
+        if (exact := sought.exact()) and len(exact.rows) < 50:
+            terms += [exact.condition(), *(ranges.condition(field) for field, ranges in exact.ranges.items())]
+        self.connection.execute(f"CREATE OR REPLACE VIEW {name} AS FROM {table} WHERE {to_duckdb(all_of(terms))}")
+
+    def fetch(self, query):
+        return self.connection.execute(to_duckdb(query)).fetchall()
 
     def apply(self, step, effect):
         operation, execute = OPERATION.name, self.connection.execute
@@ -84,6 +90,7 @@ class DuckLake:
     """
 
     aggregates = frozenset()
+    spacings = (None, None, 1, 5, 1 << 32, 1 << 50)
 
     def __init__(self, seed=0, unnetted_share=0.4):
         self.unnetted_share = unnetted_share
@@ -246,7 +253,7 @@ class DuckLake:
     def _run(self, plan, table, sequence, **times):
         engine = DuckEngine(self.connection, table, self._writing)
         try:
-            return interpreter.run(plan, engine, sequence, **times)
+            return interpreter.run(plan, engine, sequence, spacing=self.random.choice(self.spacings), **times)
         finally:
             engine.drop()
 

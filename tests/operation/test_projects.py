@@ -111,8 +111,6 @@ def test_a_mistake_in_the_functions_is_placed(folder):
 
 
 MISTAKES = {
-    "CHANGE_FEED_OFF": "CREATE TABLE p (n INT) TBLPROPERTIES (delta.enableChangeDataFeed = false);"
-    "CREATE STREAM TABLE q AS SELECT n FROM p",
     "DELTA_UNKNOWN_CONFIGURATION": "CREATE STREAM TABLE q OPTIONS (table_properties = ('delta.x' = 1)) "
     "AS SELECT g FROM t",
     "ALL_PARTITION_COLUMNS_NOT_ALLOWED": "CREATE TABLE p (n INT) PARTITIONED BY (n)",
@@ -133,11 +131,11 @@ def test_a_plan_fails_wherever_apply_would(folder):
         with pytest.raises(StreamerError, match=f"{code}.*mistake.sql"):
             st.plan()
     folder.write(mistake="SELECT g, now() AS at FROM t")
-    st.spark.range(1).write.format("delta").save(str(folder.path / "outside"))
+    st.spark.range(1).write.parquet(str(folder.path / "outside"))
     assert any("RESCAN: " in (change.strategy or "") for change in st.plan())
     with (folder.path / "streamer.yml").open("a") as file:
         file.write("sources:\n  outside: {location: outside}\n")
-    with pytest.raises(StreamerError, match="CHANGE_FEED_OFF"):
+    with pytest.raises(StreamerError, match="NOT_A_DELTA_TABLE"):
         Streamer(project=folder.path).plan()
     assert (st.status(), list((folder.path / "lake").glob("state/*"))) == ([], [])
 

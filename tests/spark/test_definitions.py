@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pyspark.sql.functions import udf
 
-from streamer import DefinitionError, SourceError, Streamer, StreamerError
+from streamer import DefinitionError, Streamer, StreamerError
 from streamer.spark import settings
 from tests.harness import clock_cases
 from tests.harness.delta import TOTALS, DeltaLake, commits, rows
@@ -44,7 +44,6 @@ def home(spark, tmp_path_factory):
         ("s", "SELECT INTERVAL 1 DAY AS gap FROM t", {}, "UNSTORABLE_TYPE", "gap"),
         ("s", "SELECT * FROM flat", {}, "NOT_A_DELTA_TABLE", "flat"),
         ("s", "SELECT * FROM passing", {}, "TEMPORARY_VIEW", "passing"),
-        ("s", "SELECT * FROM quiet", {}, "CHANGE_FEED_OFF", "enable_change_feed=True"),
         ("s", "SELECT id FROM t", {"schedule": "soon"}, "INVALID_SCHEDULE", "soon"),
         ("s", "SELECT id FROM t", {"refresh_mode": "fast"}, "INVALID_OPTION", "fast"),
         ("s", "SELECT id FROM t", {"dialect": "klingon"}, "UNTRANSLATABLE", "klingon"),
@@ -131,8 +130,6 @@ def test_statements_make_replace_and_drop_tables(shop):
 def test_names_are_there_for_the_next_session_even_in_a_moved_home(spark, tmp_path):
     first, outside = Streamer(home=tmp_path / "it's a $home"), tmp_path / "events 1"
     spark.range(3).write.format("delta").save(str(outside))
-    with pytest.raises(SourceError, match="enable_change_feed=True"):
-        first.add_source("events", outside)
     first.add_source("events", outside, enable_change_feed=True)
     for statement in [
         "CREATE DATABASE shop",

@@ -1,0 +1,155 @@
+"""What a step seeks in a table: a few ranges of each key, and for a small delta the keys themselves.
+
+The ranges come with the relation that asks, at no cost. The exact keys take a look at that relation, so an engine calls
+for them only if the ranges leave too much to read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+from sqlglot import exp
+
+from operators import bounds, positions
+from operators.bounds import Ranges, Value
+from operators.expressions import Column, all_of
+from operators.plan import Between, Bounds, End, Narrow
+from operators.types import Type
+
+MOST_KEYS = 4096
+_MOST_ROWS = 200_000
+
+Keys = Sequence[tuple[str, Ranges]]
+"""Fields, each with the ranges that it must lie in."""
+
+Fetch = Callable[[exp.Expr], Sequence[Sequence[str | None]]]
+_Span = tuple[Value | None, Value | None]
+
+
+@dataclass(frozen=True)
+class KeySet:
+    """The values of some fields that are sought together. With `along`, each has its own span of that field."""
+
+    fields: tuple[tuple[str, Type], ...]
+    rows: tuple[tuple[tuple[Value | None, ...], _Span], ...]
+    along: Between | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.fields]
+
+    @cached_property
+    def ranges(self) -> dict[str, Ranges]:
+        """Each field's own values."""
+        return {name: Ranges.of(type, (key[n] for key, _ in self.rows)) for n, (name, type) in enumerate(self.fields)}
+
+    def of(self, names: Sequence[str]) -> KeySet:
+        """With only some of its fields, among which may be `along`."""
+        kept = [self.names.index(name) for name in names if name in self.names]
+        along = self.along if self.along and self.along.field in names else None
+        rows = ((tuple(key[n] for n in kept), span if along else (None, None)) for key, span in self.rows)
+        return KeySet(tuple(self.fields[n] for n in kept), tuple(dict.fromkeys(rows)), along)
+
+    def condition(self) -> exp.Expr:
+        """True of just the rows that are sought. It has an arm for each key."""
+        return _either([all_of(self._terms(key, span)) for key, span in self.rows])
+
+    def _terms(self, key: Sequence[Value | None], span: _Span) -> list[exp.Expr]:
+        terms = [Ranges.of(type, [value]).condition(name) for (name, type), value in zip(self.fields, key, strict=True)]
+        if along := self.along:
+            terms.append(Ranges(along.type, (span,), along.or_null).condition(along.field))
+        return terms
+
+
+@dataclass(frozen=True)
+class Sought:
+    """`fields` are those that the step reads, if it does not read them all."""
+
+    ranges: Keys
+    exact: Callable[[], KeySet | None] = lambda: None
+    fields: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Some bounds, and how many rows they are of."""
+
+    step: Bounds
+    ranges: Ranges
+    rows: int
+
+    @classmethod
+    def of(cls, step: Bounds, values: Mapping[str, Any]) -> Measured:
+        """From the values of `bounds.measures`."""
+        return cls(step, Ranges.measured(step.column.type, values), values["rows"] or 0)
+
+
+def sought(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> Sought:
+    ranges = []
+    for key in step.keys:
+        own = measured[key.bounds].ranges
+        ranges.append((key.field, own if key.or_null else replace(own, has_nulls=False)))
+    for between in step.between:
+        # The first of the low end's spans, and the last of the high end's.
+        spans = {end.bounds: measured[end.bounds].ranges.spans or ((None, None),) for end in _ends(between)}
+        low, high = between.low and spans[between.low.bounds][0][0], between.high and spans[between.high.bounds][-1][1]
+        ranges.append((between.field, Ranges(between.type, (_span(between, low, high, measured),), between.or_null)))
+    return Sought(ranges, cache(partial(_exact, step, measured, fetch)), step.fields)
+
+
+def _ends(between: Between | None) -> list[End]:
+    return [end for end in (between.low, between.high) if end] if between else []
+
+
+def _span(between: Between, low: object, high: object, measured: Mapping[str, Measured]) -> _Span:
+    """Where a field lies, given the values of its ends' columns."""
+
+    def position(end: End | None, value: object) -> int | None:
+        if end is None or not isinstance(value, (int, str)):
+            return None
+        found = positions.of_value(value, measured[end.bounds].ranges.type)
+        return None if found is None else found + end.offset
+
+    return positions.span(position(between.low, low), position(between.high, high), between.type)
+
+
+def _exact(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> KeySet | None:
+    """All of a step's bounds are of the same rows. Of its spans it takes one, with two ends if there is such."""
+    keys = list({key.field: key for key in step.keys}.values())
+    if not keys or (first := measured[keys[0].bounds]).rows > _MOST_ROWS:
+        return None
+    along = max(step.between, key=lambda own: len(_ends(own)), default=None)
+    columns = [measured[name].step.column for name in [*(k.bounds for k in keys), *(e.bounds for e in _ends(along))]]
+    found = fetch(_distinct(first.step, columns)) if first.rows else []
+    if len(found) > MOST_KEYS:
+        return None
+    rows, unspelled = [], set()
+    for texts in (row for row in found if all(key.or_null or row[n] is not None for n, key in enumerate(keys))):
+        values = [text and bounds.from_text(text, own.type) for text, own in zip(texts, columns, strict=True)]
+        unspelled |= {key.field for n, key in enumerate(keys) if texts[n] and values[n] is None}
+        span = _span(along, values[len(keys)], values[-1], measured) if along else (None, None)
+        rows.append((tuple(values[: len(keys)]), span))
+    whole = KeySet(tuple((key.field, columns[n].type) for n, key in enumerate(keys)), tuple(rows), along)
+    names = [name for name in whole.names if name not in unspelled]
+    return whole.of([*names, *([along.field] if along else [])]) if names else None
+
+
+def _distinct(source: Bounds, columns: Sequence[Column]) -> exp.Expr:
+    return exp.Select(
+        expressions=[exp.alias_(bounds.as_text(own.ref, own.type), f"_st_key{n}") for n, own in enumerate(columns)],
+        from_=exp.From(this=exp.to_table(source.relation)),
+        where=source.among and exp.Where(this=source.among),
+        distinct=exp.Distinct(),
+        limit=exp.Limit(expression=exp.convert(MOST_KEYS + 1)),
+    )
+
+
+def _either(arms: Sequence[exp.Expr]) -> exp.Expr:
+    """A balanced OR. A chain of hundreds would be too deep for what walks it."""
+    if len(arms) < 2:
+        return arms[0] if arms else exp.false()
+    half = len(arms) // 2
+    return exp.Paren(this=exp.Or(this=_either(arms[:half]), expression=_either(arms[half:])))

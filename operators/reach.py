@@ -1,0 +1,26 @@
+"""How much of a stage's work a change reaches, if each row of a join's side has about as many partners as any other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from operators.tree import InnerJoin, Node, OuterJoin, Scan, Union
+from operators.tree.traversal import scans, walk
+
+
+def reached(root: Node, shares: Mapping[str, float], sizes: Mapping[str, int]) -> float:
+    """`shares` has the part of each source's rows that went or changed, and `sizes` each source's bytes.
+
+    A table of at most so many rows, such as a total, is mostly compared with, and need change no row that it meets.
+    """
+    found: dict[Node, float] = {}
+    for node in walk(root):
+        own = [found[child] for child in node.inputs]
+        if isinstance(node, Scan):
+            found[node] = 0 if node.max_rows is not None else shares.get(node.source, 0)
+        elif isinstance(node, Union):
+            weights = [sum(sizes.get(scan.source, 0) for scan in scans(child)) for child in node.inputs]
+            found[node] = sum(a * b for a, b in zip(own, weights, strict=True)) / max(1, sum(weights))
+        else:
+            found[node] = min(1, sum(own if isinstance(node, (InnerJoin, OuterJoin)) else own[:1]))
+    return found[root]
