@@ -10,6 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 _PIECE_BYTES = 1 << 20
+_IO, _BYTEWISE = "org.apache.commons.io", "ISO-8859-1"
 
 
 class Files:
@@ -58,7 +59,9 @@ class Files:
             codecs = unpacks and self._java("org.apache.hadoop.io.compress.CompressionCodecFactory")(self._settings)
             if codec := codecs and codecs.getCodec(path):
                 stream = codec.createInputStream(stream)
-            while len(piece := bytes(stream.readNBytes(_PIECE_BYTES))) == _PIECE_BYTES:
+            # Py4J hands text over many times faster than bytes.
+            bounded, text = self._java(f"{_IO}.input.BoundedInputStream"), self._java(f"{_IO}.IOUtils").toString
+            while len(piece := text(bounded(stream, _PIECE_BYTES), _BYTEWISE).encode(_BYTEWISE)) == _PIECE_BYTES:
                 yield piece
             yield piece
         finally:

@@ -1,12 +1,13 @@
 """One Delta commit, put together from its parts through Delta's private API.
 
 Delta's MERGE takes five to nine Spark jobs, most of them to find rows whose places a refresh already knows. Given
-those, one job writes the new rows and the change feed, and one more the deletion vectors.
+those, one job writes the new rows and the change feed, and for a large change, one more the deletion vectors.
 """
 
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,10 @@ from checkpoints.commits import Commit
 from checkpoints.delta_log import DELTA, DeltaLog, Head
 from checkpoints.entries import DataFile
 from checkpoints.scans import as_action
+from checkpoints.vectors import Vectors
+
+# Up to these, the driver makes the deletion vectors sooner than a job would.
+_MARKED_ON_DRIVER, _LOADED_ON_DRIVER = 2000, 200_000
 
 
 class Transaction:
@@ -44,30 +49,40 @@ class Transaction:
         for file in files:
             self._actions.addOne(as_action(self._log, file.action).remove())
 
-    def strike(self, files: Sequence[DataFile], places: DataFrame) -> None:
-        """Mark some rows of these files as deleted. `places` has two columns: a file's number, and a row's index."""
+    def strike(self, files: Sequence[DataFile], places: DataFrame, count: int) -> None:
+        """Mark at most so many rows of these files as deleted. `places` has a file's number, and a row's index."""
         added = {str(file.number): as_action(self._log, file.action) for file in files}
-        marked = (str(file.number) for file in files if file.dead_rows)
-        earlier = json.dumps({number: added[number].deletionVector().serializeToBase64() for number in marked})
+        if count <= _MARKED_ON_DRIVER and sum(file.dead_rows for file in files) <= _LOADED_ON_DRIVER:
+            rows = defaultdict(list)
+            for number, row in places.collect():
+                rows[number].append(row)
+            vectors = Vectors(self._log, self._head).with_more(rows, files)
+        else:
+            marked = (str(file.number) for file in files if file.dead_rows)
+            vectors = self._vectors_of(places, {n: added[n].deletionVector().serializeToBase64() for n in marked})
+        for file in files:
+            vector = vectors[number := str(file.number)]
+            self._actions.addOne(added[number].remove())
+            if vector.cardinality() != file.written_rows:
+                loose = as_action(self._log, file.action | {"stats": statistics.loosened(file)})
+                self._actions.addOne(loose.removeRows(vector, False, True)._1())
+
+    def _vectors_of(self, places: DataFrame, earlier: Mapping[str, str]) -> dict[str, Any]:
+        """By a job of Delta's own."""
         file, row = places.columns
         key = f"CAST({file} AS STRING)"
         rows = places.selectExpr(
             f"{key} AS filePath",
             f"{row} AS rowIndexCol",
-            f"try_element_at(from_json(r'{earlier}', 'MAP<STRING, STRING>'), {key}) AS deletionVectorId",
+            f"try_element_at(from_json(r'{json.dumps(earlier)}', 'MAP<STRING, STRING>'), {key}) AS deletionVectorId",
         )
-        generator = self._log.java(f"{DELTA}.commands.DeletionVectorBitmapGenerator")
-        made = generator.buildDeletionVectors(
-            self._log.spark._jsparkSession, rows._jdf, self._head.snapshot.deltaLog(), 0
-        ).iterator()
-        by_number = {str(file.number): file for file in files}
+        generator, found = self._log.java(f"{DELTA}.commands.DeletionVectorBitmapGenerator"), {}
+        session = self._log.spark._jsparkSession
+        made = generator.buildDeletionVectors(session, rows._jdf, self._head.base.deltaLog(), 0).iterator()
         while made.hasNext():
             result = made.next()
-            number, vector = result.filePath(), result.deletionVector()
-            self._actions.addOne(added[number].remove())
-            if vector.cardinality() != (own := by_number[number]).written_rows:
-                loose = as_action(self._log, own.action | {"stats": statistics.loosened(own)})
-                self._actions.addOne(loose.removeRows(vector, False, True)._1())
+            found[result.filePath()] = result.deletionVector()
+        return found
 
     def merge(self, commit: Commit, *, inserted: int, updated: int, deleted: int) -> None:
         """Commit as a MERGE with these counts."""

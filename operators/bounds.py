@@ -18,7 +18,7 @@ from sqlglot import exp
 
 from operators import types
 from operators.expressions import all_of, any_of, call, cast, quoted, sql
-from operators.plan import Bounds
+from operators.plan import NTH, Bounds
 from operators.types import Kind, Type
 
 MAX_RANGES = 16
@@ -26,6 +26,7 @@ LISTED_TOGETHER = 500
 """The most values in one IN. Parquet is given a chain of that many ORs, and a longer one would overflow its stack."""
 
 _BUCKETS_PER_LOG = 1000
+_MOST_LISTED, _NULL = 1000, "?"
 # The functions that turn a value into an integer, and back.
 _ORDINALS = {
     Kind.INTEGER: ("", ""),
@@ -46,14 +47,24 @@ def can_bound(target: Type, keys: Type) -> bool:
     return keys.kind in _ORDERED | _UNORDERED and (target == keys or target.kind is keys.kind is Kind.INTEGER)
 
 
-def measures(bounds: Bounds) -> dict[str, exp.Expr]:
-    """The aggregates from which `Ranges.measured` is made."""
+def measures(bounds: Bounds, *, with_values: bool = False) -> dict[str, exp.Expr]:
+    """The aggregates from which `Ranges.measured` is made, and `with_values`, those that `listed` reads."""
     kind, among = bounds.column.type.kind, bounds.among or exp.true()
     value = sql("CASE WHEN among THEN v END", among=among, v=bounds.column)
     found = {
         "rows": sql("count(CASE WHEN among THEN 1 END)", among=among),
         "nulls": sql("count(CASE WHEN among AND v IS NULL THEN 1 END)", among=among, v=bounds.column),
     }
+    if with_values:
+        listed = sql(
+            "CASE WHEN among AND n < most THEN coalesce(v, blank) END",
+            among=among,
+            n=NTH,
+            most=_MOST_LISTED,
+            v=as_text(bounds.column.ref, bounds.column.type),
+            blank=_NULL,
+        )
+        found["values"] = sql("array_join(collect_list(v), ',')", v=listed)
     if kind in _UNORDERED:
         return found
     if kind in _ORDINALS:
@@ -67,6 +78,13 @@ def measures(bounds: Bounds) -> dict[str, exp.Expr]:
     for name in ("min", "max"):
         found[name] = _as_text(call(name, value), kind)
     return found
+
+
+def listed(values: Mapping[str, Any]) -> list[str | None] | None:
+    """Each row's value as text, in an order that all the bounds of a relation share. None unless it has them all."""
+    texts = (values.get("values") or "").split(",")
+    is_whole = len(texts) == values["rows"] and texts != [""]
+    return [None if text == _NULL else text for text in texts] if is_whole else None
 
 
 def as_text(value: exp.Expr, type: Type) -> exp.Expr:

@@ -149,7 +149,7 @@ class _Run:
         if self._has_rows(step.guards):
             noted = [rescan.operator for rescan in step.rescans if self._has_rows(rescan.guards)]
             self._outcome.rescanned = list(dict.fromkeys([*self._outcome.rescanned, *noted]))
-            self._measure(step, {other: bounds.measures(other) for other in watched})
+            self._measure(step, {other: bounds.measures(other, with_values=True) for other in watched})
         else:
             self._counts.update(dict.fromkeys([step.name, *step.tallies], 0))
             self._bounds.update({other.name: Measured(other, Ranges(other.column.type), 0) for other in watched})

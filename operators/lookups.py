@@ -1,7 +1,7 @@
 """What a step seeks in a table: a few ranges of each key, and for a small delta the keys themselves.
 
-The ranges come with the relation that asks, at no cost. The exact keys take a look at that relation, so an engine calls
-for them only if the ranges leave too much to read.
+The ranges come with the relation that asks, at no cost, and so do the keys of a few rows. More keys take another look at
+that relation, so an engine calls for them only if the ranges leave too much to read.
 """
 
 from __future__ import annotations
@@ -75,16 +75,17 @@ class Sought:
 
 @dataclass(frozen=True)
 class Measured:
-    """Some bounds, and how many rows they are of."""
+    """Some bounds, and how many rows they are of. `texts` has those rows' values, if they came with the ranges."""
 
     step: Bounds
     ranges: Ranges
     rows: int
+    texts: Sequence[str | None] | None = None
 
     @classmethod
     def of(cls, step: Bounds, values: Mapping[str, Any]) -> Measured:
         """From the values of `bounds.measures`."""
-        return cls(step, Ranges.measured(step.column.type, values), values["rows"] or 0)
+        return cls(step, Ranges.measured(step.column.type, values), values["rows"] or 0, bounds.listed(values))
 
 
 def sought(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> Sought:
@@ -122,8 +123,11 @@ def _exact(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> KeyS
     if not keys or (first := measured[keys[0].bounds]).rows > _MOST_ROWS:
         return None
     along = max(step.between, key=lambda own: len(_ends(own)), default=None)
-    columns = [measured[name].step.column for name in [*(k.bounds for k in keys), *(e.bounds for e in _ends(along))]]
-    found = fetch(_distinct(first.step, columns)) if first.rows else []
+    given = [measured[name] for name in [*(key.bounds for key in keys), *(end.bounds for end in _ends(along))]]
+    columns, listed = [own.step.column for own in given], [own.texts for own in given if own.texts]
+    found: Sequence[Sequence[str | None]] = list(zip(*listed, strict=True))
+    if first.rows and len(listed) < len(given):
+        found = fetch(_distinct(first.step, columns))
     if len(found) > MOST_KEYS:
         return None
     rows, unspelled = [], set()

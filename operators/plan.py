@@ -24,6 +24,9 @@ FILE, ROW = PLACE = Column("_st_in_file", types.BIGINT), Column("_st_at_row", ty
 The step that finds the rows to change notes their places, so the write need not find them again.
 """
 
+NTH = Column("_st_nth", types.BIGINT)
+"""A measure can read it: a number that no other row of the relation has. Those of a few rows are mostly all low."""
+
 CLOCK = "_st_clock"
 """Among the changed inputs, this says that the evaluation time has moved."""
 

@@ -16,7 +16,6 @@ from functools import cached_property, partial, reduce
 
 from pyspark.sql import DataFrame
 
-from cdc.feed import Changes
 from cdc.spelling import quote
 from checkpoints.entries import ROW_BYTES, DataFile
 from checkpoints.scans import read_files
@@ -123,9 +122,7 @@ class Lookups:
         table = seeker.table()
 
         def rows() -> DataFrame:
-            both = table.rows()
-            if since:
-                both = both.union(seeker.tested(reduce(lambda a, b: a.union(b), since).selectExpr(*listed)))
+            both = reduce(lambda a, b: a.union(seeker.tested(b.selectExpr(*listed))), since, table.rows())
             return stored.net(both).where(f'{WEIGHT.name} > 0 OR raise_error("{_DAMAGED}") IS NULL').drop(WEIGHT.name)
 
         self._note_use(index)
@@ -133,17 +130,10 @@ class Lookups:
 
     def _since(self, version: Version, held: int) -> list[DataFrame] | None:
         """The signed changes from the version that an index holds, which may be the later one."""
-        found = []
-        for after, through in self._recent.ranges(version, *sorted((held, version.number))):
-            if (changes := Changes.between(version.log, after, through)).is_empty:
-                continue
-            if (
-                not Recent.takes(version, changes)
-                or (rows := self._recent.rows(self._workspace, version, changes)) is None
-            ):
-                return None
-            found.append(rows if held < version.number else rows.withColumn(WEIGHT.name, -rows[WEIGHT.name]))
-        return found
+        found = self._recent.rows(self._workspace, version, *sorted((held, version.number)))
+        return found and [
+            rows if held < version.number else rows.withColumn(WEIGHT.name, -rows[WEIGHT.name]) for rows in found
+        ]
 
     def _ask(self, version: Version, sought: Sought, exact: KeySet, direct: float) -> None:
         source, location = version.head, self._workspace.home.portable(version.log.location)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime, timedelta, timezone
-from functools import cached_property, reduce
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 
@@ -34,7 +34,7 @@ logger = logging.getLogger("streamer")
 
 LOCK = "indexes"
 UNUSED_FOR = timedelta(days=7)
-BEHIND_COMMITS, _BEHIND_FILES, _BEHIND_BYTES = 6, 1000, 8 << 20
+BEHIND_COMMITS, _BEHIND_FILES, _BEHIND_BYTES = 12, 2000, 8 << 20
 """An index catches up when any of these is reached."""
 
 # One that is larger than this must be asked for a few times, so that no single odd change sets off hours of work.
@@ -206,36 +206,27 @@ class _Upkeep:
             self._discard(own.index, "much of its table changed at once")
         elif Version("", own.log, own.head, own.head.version).count() > (1 + 2 * _STALE_SHARE) * source.count():
             self._load(own, source)
-        elif (parts := self._changes(source, held)) is None:
+        elif (parts := self._changes(source, changes)) is None:
             self._discard(own.index, "its table's change feed cannot be trusted")
         else:
             self._append(
                 own, own.head, source, parts, is_small=changes.size is not None and changes.size <= recent.MOST_BYTES
             )
 
-    def _changes(self, source: Version, held: int) -> list[DataFrame] | None:
-        found = []
-        for after, through in self._recent.ranges(source, held, source.number):
-            if (changes := Changes.between(source.log, after, through)).is_empty:
-                continue
-            if Recent.takes(source, changes):
-                rows = self._recent.rows(self._workspace, source, changes)
-            elif not recent.why_untrusted(self._workspace, source, changes):
-                rows = recent.signed(feed.read_changes(source.log, source.head, changes))
-            else:
-                rows = None
-            if rows is None:
-                return None
-            found.append(rows)
-        return found
+    def _changes(self, source: Version, changes: Changes) -> list[DataFrame] | None:
+        if (kept := self._recent.rows(self._workspace, source, changes.after, changes.through)) is not None:
+            return kept
+        if recent.why_untrusted(self._workspace, source, changes):
+            return None
+        return [recent.signed(feed.read_changes(source.log, source.head, changes))]
 
     def _append(
         self, own: StoredIndex, head: Head, source: Version, parts: Sequence[DataFrame], *, is_small: bool
     ) -> None:
         self._workspace.tune(settings.for_small(1) if is_small else {})
         transaction, storing, commit = Transaction(own.log, head), _storing(own), own.commit_of(self._workspace, source)
-        if parts:
-            rows = stored.net(reduce(lambda left, right: left.union(right), map(own.as_stored, parts)))
+        for part in parts:
+            rows = stored.net(own.as_stored(part))
             with layout.in_small_pages(self._workspace.session):
                 transaction.write(layout.arranged(rows, storing.keys, 1 if is_small else None))
         transaction.save(commit, "Append")
@@ -254,7 +245,7 @@ class _Upkeep:
 
 
 def _is_due(changes: Changes) -> bool:
-    if changes.commits is None or changes.through - changes.after >= 5 * BEHIND_COMMITS:
+    if changes.commits is None or changes.through - changes.after >= 2 * BEHIND_COMMITS:
         return True
     files = sum(len(entry.recorded) or entry.file_count for entry in changes.commits.values())
     return len(changes.commits) >= BEHIND_COMMITS or files >= _BEHIND_FILES or (changes.size or 0) >= _BEHIND_BYTES

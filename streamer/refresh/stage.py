@@ -155,7 +155,7 @@ class StageRefresh:
         self.sorted_by: tuple[str, ...] = ()
         """After `run`, the order in which it has written a large table whole."""
         self.lookups = Lookups(workspace, request.recent, request.table.uid)
-        self._kept: dict[str, DataFrame | None] = {}
+        self._kept: dict[str, DataFrame] = {}
         self._weighed: dict[str, int] = {}
 
     def run(self) -> StageResult:
@@ -211,7 +211,8 @@ class StageRefresh:
             # Where its rows would be read more than once, they are kept, and the check counts them on the way.
             is_reread = audit.takes_a_job(changes) or self.lookups.built_on(version)
             if is_reread and Recent.takes(version, changes):
-                self._kept[name] = self._request.recent.rows(self._workspace, version, changes)
+                for rows in self._request.recent.rows(self._workspace, version, changes.after, changes.through) or ():
+                    self._kept[name] = rows
             if why := recent.why_untrusted(self._workspace, version, changes):
                 return f"the change feed of {version.title} cannot be trusted: {why}"
         return None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 from py4j.protocol import Py4JError
@@ -18,6 +20,7 @@ _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _MEASURES = "streamer"
 _SWEEP_SECONDS = 30
 _swept_at = time.monotonic()
+_thread = threading.local()
 _GROUP = ("spark.jobGroup.id", "spark.job.description", "spark.job.interruptOnCancel")
 
 
@@ -27,6 +30,16 @@ def running_context() -> SparkContext | None:
 
 def is_launched() -> bool:
     return SparkContext._gateway is not None
+
+
+def answer_promptly() -> None:
+    """For this thread's calls. By default, any answer of over 8 KB waits 40 ms for the first part to be acknowledged."""
+    if not getattr(_thread, "is_prompt", False):
+        _thread.is_prompt = True
+        # Only a gateway that pins its threads, as PySpark's does by default, has a connection for each.
+        with suppress(Py4JError, AttributeError):
+            gateway: Any = SparkContext._gateway
+            gateway.java_gateway_server.getCallbackClient().getPerThreadConnection().getSocket().setTcpNoDelay(True)
 
 
 def java_class(name: str) -> Any:
@@ -107,16 +120,21 @@ def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
     return DataFrame(datasets.ofRows(session._jsparkSession, frame._jdf.logicalPlan()), session)
 
 
-def checkpoint(rows: DataFrame, measures: Sequence[str]) -> tuple[DataFrame, list[Any]]:
+def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None = None) -> tuple[DataFrame, list[Any]]:
     """A local checkpoint of the rows, and the values of some aggregates over them, from one job.
 
-    An `Observation` would wait for the listener bus, and take several round trips for each aggregate.
+    An `Observation` would wait for the listener bus, and take several round trips for each aggregate. The aggregates can
+    read a column of the name `numbering`, which counts the first partition's rows from zero, and is far higher in others.
     """
-    session = rows.sparkSession
+    session, rows = (
+        rows.sparkSession,
+        rows.selectExpr("*", f"monotonically_increasing_id() AS {numbering}") if numbering else rows,
+    )
     listed = ", ".join(f"{measure} AS m{position}" for position, measure in enumerate(measures))
     aggregates = state(session).sqlParser().parseQuery(f"SELECT {listed}").projectList()
     plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, aggregates, rows._jdf.logicalPlan(), 0)
     observed = java_class("org.apache.spark.sql.classic.Dataset").ofRows(session._jsparkSession, plan)
+    observed = observed.drop(numbering) if numbering else observed
     made = DataFrame(observed.localCheckpoint(), session)
     found = optional(observed.queryExecution().observedMetrics().get(_MEASURES))
     values = {} if found is None else json.loads(found.json())
@@ -128,6 +146,16 @@ def pinned(rows: DataFrame) -> DataFrame:
     session, execution = rows.sparkSession, rows._jdf.queryExecution()
     return DataFrame(
         session._jsparkSession.internalCreateDataFrame(execution.toRdd(), rows._jdf.schema(), False), session
+    )
+
+
+def stacked(session: SparkSession, checkpoints: Sequence[DataFrame]) -> DataFrame:
+    """The rows of some local checkpoints with the same columns, in one partition. Its plan is one leaf, however many."""
+    first, *rest = (own._jdf.logicalPlan().rdd() for own in checkpoints)
+    rows = reduce(lambda left, right: left.union(right), rest, first)
+    one = rows.coalesce(1, False, java_class("scala.Option").empty(), None)
+    return DataFrame(
+        session._jsparkSession.internalCreateDataFrame(one, checkpoints[0]._jdf.schema().asNullable(), False), session
     )
 
 

@@ -15,7 +15,7 @@ from operators.dialect import render
 from operators.expressions import all_of
 from operators.interpreter import Effect
 from operators.lookups import Sought
-from operators.plan import Apply
+from operators.plan import NTH, Apply
 from operators.planner import SMALL_TABLE_BYTES
 from streamer.spark import jvm, plans, settings
 from streamer.storage.writes import Write
@@ -103,7 +103,10 @@ class SparkEngine:
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
         with self._workspace.steps.running(name) as step:
             rows = self.frame(query)
-            checkpoint, (size, *values) = jvm.checkpoint(rows, [_bytes_of(rows), "count(1)", *map(render, measures)])
+            texts = [_bytes_of(rows), "count(1)", *map(render, measures)]
+            checkpoint, (size, *values) = jvm.checkpoint(
+                rows, texts, NTH.name if any(NTH.name in t for t in texts) else None
+            )
             step.rows = values[0] or 0
         self._forget(name)
         if replaced := self._materialised.get(name):

@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 
 from cdc import audit, feed
 from cdc.feed import Changes
+from cdc.spelling import quote
 from checkpoints import zones
 from operators.plan import WEIGHT
 from streamer.queries.environment import as_plans_read
@@ -21,8 +22,8 @@ from streamer.spark import jvm, settings
 from streamer.storage.versions import Version
 from streamer.workspace.sessions import Workspace
 
-MOST_BYTES = 32 << 20
-_MOST_RANGES = 64
+MOST_BYTES = 16 << 20
+_MOST_RANGES = 256
 
 
 def signed(rows: DataFrame) -> DataFrame:
@@ -54,23 +55,34 @@ class Recent:
     def takes(version: Version, changes: Changes) -> bool:
         return feed.has_plain_files(version.log, version.head, changes) and (changes.size or 0) <= MOST_BYTES
 
-    def rows(self, workspace: Workspace, version: Version, changes: Changes) -> DataFrame | None:
-        """The signed rows of a range that it `takes`. None if the feed cannot be trusted."""
+    def rows(self, workspace: Workspace, version: Version, after: int, through: int) -> list[DataFrame] | None:
+        """The signed changes of a range, if it has any. None if it does not take some, or they cannot be trusted."""
+        found = []
+        for changes in (Changes.between(version.log, *own) for own in self._ranges(version, after, through)):
+            if not changes.is_empty:
+                if not self.takes(version, changes) or (rows := self._read(workspace, version, changes)) is None:
+                    return None
+                found.append(rows)
+        return [signed(jvm.stacked(workspace.session, found))] if found else []
+
+    def _read(self, workspace: Workspace, version: Version, changes: Changes) -> DataFrame | None:
         key = _identity(version), changes.after, version.log.fingerprint(changes.through)
         with self._reading.setdefault(version.head.id, threading.Lock()):
-            if (kept := self._kept.get(key)) is None:
-                workspace.tune(settings.for_small(1))
-                with workspace.steps.running("changes") as step:
-                    rows = feed.read_changes(version.log, version.head, changes)
-                    rows, (count, *counts) = jvm.checkpoint(rows, ["count(1)", *audit.COUNTS])
-                    step.rows = count or 0
-                audit.take_counts(version.log, changes, step.rows, [own or 0 for own in counts])
-                if why_untrusted(workspace, version, changes):
-                    return None
-                self._keep(key, kept := _Kept(changes.through, rows, changes.size or 0))
-        return signed(jvm.adopt(workspace.session, kept.rows))
+            if kept := self._kept.get(key):
+                return kept.rows
+            workspace.tune(settings.for_small(1))
+            with workspace.steps.running("changes") as step:
+                rows = feed.read_changes(version.log, version.head, changes)
+                rows = rows.select(*map(quote, version.head.schema.names), feed.CHANGE_TYPE)
+                rows, (count, *counts) = jvm.checkpoint(rows, ["count(1)", *audit.COUNTS])
+                step.rows = count or 0
+            audit.take_counts(version.log, changes, step.rows, [own or 0 for own in counts])
+            if why_untrusted(workspace, version, changes):
+                return None
+            self._keep(key, _Kept(changes.through, rows, changes.size or 0))
+            return rows
 
-    def ranges(self, version: Version, after: int, through: int) -> list[tuple[int, int]]:
+    def _ranges(self, version: Version, after: int, through: int) -> list[tuple[int, int]]:
         """A range cut into those that it has, and the gaps between them."""
         identity, found = _identity(version), []
         with self._lock:
@@ -91,7 +103,7 @@ class Recent:
     def _keep(self, key: tuple[object, int, str | None], kept: _Kept) -> None:
         with self._lock:
             self._kept[key] = kept
-            while len(self._kept) > _MOST_RANGES or sum(own.size for own in self._kept.values()) > 2 * MOST_BYTES:
+            while len(self._kept) > _MOST_RANGES or sum(own.size for own in self._kept.values()) > 4 * MOST_BYTES:
                 del self._kept[next(iter(self._kept))]
 
 

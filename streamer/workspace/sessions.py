@@ -78,6 +78,7 @@ class Workspace:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Hold the workspace's lock, with its session up to date."""
+        jvm.answer_promptly()
         with self.lock(), jvm.active(self.session), failures.translating():
             self.registry.restore()
             jvm.copy_functions(self.spark, self.session)

@@ -19,7 +19,7 @@ from operators.environment import Field, Source
 from operators.errors import Unsupported
 from operators.expressions import all_of
 from operators.lowering import lower
-from operators.plan import CLOCK, DELETE, FILE, INSERT, OPERATION, ROW, TARGET, changes_of
+from operators.plan import CLOCK, DELETE, FILE, INSERT, NTH, OPERATION, ROW, TARGET, changes_of
 from operators.stages import compile_query
 from operators.text.clock import pin_clock
 from operators.text.tables import ViewColumn, replace_tables, view_relation
@@ -28,11 +28,12 @@ from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
 
 class DuckEngine:
-    def __init__(self, connection, target, writing):
+    def __init__(self, connection, target, writing, stride):
         self.connection = connection
         self.writing = writing
         self.target = target
         self.made = []
+        self.stride = stride
 
     def materialise(self, name, query, measures):
         count = self.connection.execute(f"CREATE OR REPLACE TABLE {name} AS {to_duckdb(query)}").fetchone()
@@ -40,7 +41,9 @@ class DuckEngine:
         if not measures:
             return count
         listed = ", ".join(["count(*)", *map(to_duckdb, measures)])
-        return self.connection.execute(f"SELECT {listed} FROM {name}").fetchone()
+        return self.connection.execute(
+            f"SELECT {listed} FROM (SELECT *, rowid * {self.stride} AS {NTH.name} FROM {name})"
+        ).fetchone()
 
     def narrow(self, name, table, sought):
         """As narrowly as any engine may."""
@@ -251,7 +254,7 @@ class DuckLake:
         return changed
 
     def _run(self, plan, table, sequence, **times):
-        engine = DuckEngine(self.connection, table, self._writing)
+        engine = DuckEngine(self.connection, table, self._writing, self.random.choice([1, 1 << 33]))
         try:
             return interpreter.run(plan, engine, sequence, spacing=self.random.choice(self.spacings), **times)
         finally:
