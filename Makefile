@@ -75,6 +75,7 @@ fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.generator --engine duckdb --depth 1 --cases 19000 --start 5000
 	$(BIN)/python -m tests.generator --engine spark --depth 1 --cases 300
 	$(BIN)/python -m tests.generator --engine delta --depth 1 --cases 20 --start 1000
+	$(BIN)/python -m tests.generator --engine indexes --depth 1 --cases 40 --start 2000
 	$(BIN)/python -m tests.generator --engine failures --depth 1 --cases 40
 
 # TPC-H at scale factor 1 under a running stream, and installs into fresh environments.

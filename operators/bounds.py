@@ -101,8 +101,8 @@ def from_text(text: str, type: Type) -> Value | None:
     """None for a value that no literal can be trusted to find."""
     match type.kind:
         case Kind.STRING:
-            value = bytes.fromhex(text).decode(errors="surrogateescape")
-            return value if value.isprintable() else None
+            value = bytes.fromhex(text).decode(errors="ignore")
+            return value if value.encode().hex() == text.lower() else None
         case Kind.DECIMAL:
             # Some writers clamp a decimal's statistics to a long's range, and Delta would then skip the file.
             return text if abs(Decimal(text)) < 2**63 - 1 else None
@@ -115,6 +115,8 @@ def from_text(text: str, type: Type) -> Value | None:
 def literal(value: Value, type: Type) -> exp.Expr:
     if type.kind is Kind.BINARY:
         return call("unhex", value)
+    if isinstance(value, str) and not value.isprintable():
+        return call("decode", call("unhex", value.encode().hex()), "UTF-8")
     if isinstance(value, str):
         return exp.convert(value) if type.kind is Kind.STRING else cast(value, type)
     return call(_ORDINALS[type.kind][1], value) if type.kind in _TIMES else sql("n", n=value)

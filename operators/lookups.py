@@ -1,7 +1,7 @@
 """What a step seeks in a table: a few ranges of each key, and for a small delta the keys themselves.
 
-The ranges come with the relation that asks, at no cost, and so do the keys of a few rows. More keys take another look at
-that relation, so an engine calls for them only if the ranges leave too much to read.
+The ranges come with the relation that asks, at no cost, and so do the keys of a few rows. More keys take another look
+at that relation, so an engine calls for them only if the ranges leave too much to read.
 """
 
 from __future__ import annotations

@@ -15,6 +15,7 @@ from cdc import feed
 from cdc.feed import Changes
 from cdc.spelling import quote
 from checkpoints.delta_log import Head
+from checkpoints.scans import read_files
 from checkpoints.transaction import Transaction
 from operators.plan import WEIGHT
 from streamer.catalog.indexes import FOLDER, Index
@@ -40,7 +41,8 @@ BEHIND_COMMITS, _BEHIND_FILES, _BEHIND_BYTES = 12, 2000, 8 << 20
 # One that is larger than this must be asked for a few times, so that no single odd change sets off hours of work.
 _AT_ONCE_BYTES, _MISSES = 4 << 30, 3
 # Past this share of changed rows, a new snapshot is cheaper than going on.
-_STALE_SHARE = 0.3
+STALE_SHARE = 0.3
+_SAMPLED = 200_000
 _JOBS = "streamer-indexes"
 
 
@@ -171,8 +173,7 @@ class _Upkeep:
             self._workspace.delete(index.location)
             self._load(StoredIndex.open(self._workspace, index), source)
             logger.info("%s has an index by %s.", index.title, ", ".join(index.key))
-        measured = next((own.rows_per_key for own in self._indexes.all() if own.id == asked.id), None)
-        self._indexes.update(id, users=users, used_at=asked.used_at, rows_per_key=measured or index.rows_per_key)
+        self._indexes.update(id, users=users, used_at=asked.used_at)
         for own in (own for own in [asked, *alike] if own.id != id):
             drop(self._workspace, own)
 
@@ -180,10 +181,12 @@ class _Upkeep:
         if 0 < self._most_bytes < total:
             return "the indexes would pass max_index_bytes"
         self._workspace.tune({})
-        measures = "count(1)", f"approx_count_distinct(xxhash64({', '.join(map(quote, asked.key))}))"
-        ((rows, keys),) = source.rows().selectExpr(*measures).collect()
+        sample = as_plans_read(source.rows()).limit(_SAMPLED)
+        if _counts(sample, asked.key)[1] >= reading.GAIN * asked.sought:
+            return None
+        rows, keys = _counts(as_plans_read(source.rows()), asked.key)
         self._indexes.update(asked.id, rows_per_key=(per_key := rows / max(1, keys)))
-        is_vain = reading.GAIN * asked.sought * per_key > rows
+        is_vain = keys < reading.GAIN * asked.sought
         return f"each key has {per_key:,.0f} rows, so a lookup would read much of it" if is_vain else None
 
     def _load(self, own: StoredIndex, source: Version) -> None:
@@ -194,6 +197,11 @@ class _Upkeep:
             Write(own.log, own.head, commit, storing).overwrite(layout.arranged(rows, storing.keys))
         commit.confirm(head := _head(own))
         upkeep.note_order(own.log, head, storing.keys)
+        # A key's rows are now side by side, so a sample has them all.
+        count, keys = _counts(
+            read_files(own.log, head, own.log.data_files(head, head.version)[:1]).limit(_SAMPLED), storing.keys
+        )
+        self._indexes.update(own.index.id, rows_per_key=count / max(1, keys))
         self._note(own, source)
 
     def _catch_up(self, own: StoredIndex, source: Version) -> None:
@@ -202,9 +210,9 @@ class _Upkeep:
             return
         if not _is_due(changes := Changes.between(source.log, held, source.number)):
             return
-        if changed_bytes(source, changes) > _STALE_SHARE * source.head.size:
+        if changed_bytes(source, changes) > STALE_SHARE * source.head.size:
             self._discard(own.index, "much of its table changed at once")
-        elif Version("", own.log, own.head, own.head.version).count() > (1 + 2 * _STALE_SHARE) * source.count():
+        elif Version("", own.log, own.head, own.head.version).count() > (1 + 2 * STALE_SHARE) * source.count():
             self._load(own, source)
         elif (parts := self._changes(source, changes)) is None:
             self._discard(own.index, "its table's change feed cannot be trusted")
@@ -249,6 +257,14 @@ def _is_due(changes: Changes) -> bool:
         return True
     files = sum(len(entry.recorded) or entry.file_count for entry in changes.commits.values())
     return len(changes.commits) >= BEHIND_COMMITS or files >= _BEHIND_FILES or (changes.size or 0) >= _BEHIND_BYTES
+
+
+def _counts(rows: DataFrame, key: Sequence[str]) -> tuple[int, int]:
+    """Of the rows, and roughly of their keys."""
+    ((count, keys),) = rows.selectExpr(
+        "count(1)", f"approx_count_distinct(xxhash64({', '.join(map(quote, key))}))"
+    ).collect()
+    return count, keys
 
 
 def _estimate(source: Head, index: Index) -> int:

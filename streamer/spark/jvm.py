@@ -33,7 +33,7 @@ def is_launched() -> bool:
 
 
 def answer_promptly() -> None:
-    """For this thread's calls. By default, any answer of over 8 KB waits 40 ms for the first part to be acknowledged."""
+    """For this thread's calls. By default, an answer of over 8 KB waits 40 ms for its start to be acknowledged."""
     if not getattr(_thread, "is_prompt", False):
         _thread.is_prompt = True
         # Only a gateway that pins its threads, as PySpark's does by default, has a connection for each.
@@ -123,8 +123,8 @@ def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
 def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None = None) -> tuple[DataFrame, list[Any]]:
     """A local checkpoint of the rows, and the values of some aggregates over them, from one job.
 
-    An `Observation` would wait for the listener bus, and take several round trips for each aggregate. The aggregates can
-    read a column of the name `numbering`, which counts the first partition's rows from zero, and is far higher in others.
+    An `Observation` would wait for the listener bus, and take several round trips for each aggregate. They can read a
+    column of the name `numbering`, which counts the first partition's rows from zero, and is far higher in others.
     """
     session, rows = (
         rows.sparkSession,
@@ -150,7 +150,7 @@ def pinned(rows: DataFrame) -> DataFrame:
 
 
 def stacked(session: SparkSession, checkpoints: Sequence[DataFrame]) -> DataFrame:
-    """The rows of some local checkpoints with the same columns, in one partition. Its plan is one leaf, however many."""
+    """The rows of some local checkpoints with the same columns, as one partition and one leaf of a plan."""
     first, *rest = (own._jdf.logicalPlan().rdd() for own in checkpoints)
     rows = reduce(lambda left, right: left.union(right), rest, first)
     one = rows.coalesce(1, False, java_class("scala.Option").empty(), None)

@@ -9,13 +9,14 @@ from tests.chaos.law import wrong_versions
 from tests.chaos.run import finish, kill_one
 
 
-def main(kills: int = 50, seed: int = 0, folder: Path | None = None):
+def main(kills: int = 50, seed: int = 0, folder: Path | None = None, indexes: bool = False):
+    """With --indexes, the tables count as large, and every lookup asks for an index."""
     with tempfile.TemporaryDirectory() as scratch:
         (folder := (folder or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
         for number in range(len(list(folder.glob(f"{seed}-*.killed"))), kills):
-            print(f"kill {number + 1}: during {(step := kill_one(folder, f'{seed}-{number}'))}", flush=True)
+            print(f"kill {number + 1}: during {(step := kill_one(folder, f'{seed}-{number}', indexes))}", flush=True)
             (folder / f"{seed}-{number}.killed").write_text(step)
-        finish(folder)
+        finish(folder, indexes)
         count, wrong = wrong_versions(folder)
     print(*wrong, f"{kills} kills, {count} versions, {len(wrong)} wrong", sep="\n")
     raise typer.Exit(int(bool(wrong)))

@@ -11,15 +11,15 @@ from tests.harness.services import started
 CHECKOUT = Path(__file__).parents[2]
 
 
-def _worker(folder, seed):
-    command = [sys.executable, "-m", "tests.chaos.worker", folder, seed]
+def _worker(folder, seed, indexes):
+    command = [sys.executable, "-m", "tests.chaos.worker", folder, seed, *["indexes"] * indexes]
     return started(command, folder / f"{seed}.log", PYTHONPATH=CHECKOUT, STREAMER_DRIVER_MEMORY="1g")
 
 
-def kill_one(folder, seed):
+def kill_one(folder, seed, indexes=False):
     """Let a worker take a few steps, kill it somewhere in the next, and say which that was."""
     draw = random.Random(seed)
-    with _worker(folder, seed) as worker:
+    with _worker(folder, seed, indexes) as worker:
         steps = draw.randint(1, 4)
         worker.until(lambda: worker.output.count("step ") >= steps)
         time.sleep(draw.expovariate(1 / 1.5))
@@ -28,7 +28,7 @@ def kill_one(folder, seed):
         return worker.output.rpartition("step ")[2].split()[0]
 
 
-def finish(folder):
+def finish(folder, indexes=False):
     """After the last kill, every table must come up to date with no help."""
-    with _worker(folder, "last") as worker:
+    with _worker(folder, "last", indexes) as worker:
         assert worker.process.wait(900) == 0, worker.output[-5000:]

@@ -5,11 +5,12 @@ import shutil
 import sys
 import time
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
 from streamer import Streamer
 from tests.chaos.tables import QUERIES, SOURCES
-from tests.harness.delta import commits
+from tests.harness.delta import commits, with_indexes
 
 
 def write(st, draw):
@@ -85,4 +86,5 @@ def main(folder, seed):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    with with_indexes(may_fail=True) if "indexes" in sys.argv[3:] else nullcontext():
+        main(Path(sys.argv[1]), sys.argv[2])

@@ -2,7 +2,7 @@
 
 import tempfile
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from tests.generator import check
@@ -25,16 +25,17 @@ def on_spark(case, number):
         check(case, lake)
 
 
-def on_delta(case, number):
+def on_delta(case, number, *, is_indexed=False):
     """Through the public API. Every fourth case takes the paths for large tables."""
     from streamer import Streamer
-    from tests.harness.delta import DeltaLake, as_if_large
+    from tests.harness.delta import DeltaLake, as_if_large, with_indexes
 
     _shared_streamer()
-    with tempfile.TemporaryDirectory() as folder, as_if_large(number % 4 == 0):
+    with tempfile.TemporaryDirectory() as folder, with_indexes() if is_indexed else as_if_large(number % 4 == 0):
         st = Streamer(home=Path(folder))
         check(case, DeltaLake(st))
         assert st.verify("generated").ok, "verify finds a difference"
+        assert not [own for own in st.status()[0].indexes if "failed" in (own.reason or "")]
 
 
 def with_failures(case, number):
@@ -77,4 +78,10 @@ def _shared_streamer():
     return st
 
 
-ENGINES = {"duckdb": on_duckdb, "spark": on_spark, "delta": on_delta, "failures": with_failures}
+ENGINES = {
+    "duckdb": on_duckdb,
+    "spark": on_spark,
+    "delta": on_delta,
+    "indexes": partial(on_delta, is_indexed=True),
+    "failures": with_failures,
+}

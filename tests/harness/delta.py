@@ -12,9 +12,11 @@ from operators.lowering import lower
 from operators.text.clock import pin_clock
 from operators.text.recursion import for_analysis
 from streamer import StreamerError
+from streamer.indexes import reading
+from streamer.indexes import upkeep as indexing
 from streamer.refresh import costs
 from streamer.spark import failures, settings
-from streamer.storage import writes
+from streamer.storage import seeking, writes
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
 
@@ -56,6 +58,7 @@ class DeltaLake:
 
     def refresh(self, name):
         result = self.st.refresh_stream_table(name)
+        settle(self.st)
         return Refreshed(result.reason, result.rescanned, result.rows_inserted, result.rows_deleted)
 
     def read(self, name):
@@ -78,6 +81,32 @@ def as_if_large(is_large=True):
         patch.object(costs, "WEIGHED_BYTES", 1 << 60),
     ):
         yield
+
+
+@contextmanager
+def with_indexes(*, may_fail=False):
+    """As if large; and every lookup goes by its exact keys, asks for an index, and uses it."""
+    with (
+        as_if_large(),
+        patch.object(seeking, "CHEAP_ROWS", -1),
+        patch.object(seeking, "cost_of_keys", lambda count: 0),
+        patch.object(reading, "cost", lambda keys, rows_per_key: -1),
+        patch.object(reading, "GAIN", 0),
+        patch.object(indexing, "BEHIND_COMMITS", 3),
+        patch.object(indexing, "STALE_SHARE", 2),
+        # A refresh would do without an index that is wrong, and so hide it.
+        patch.object(reading.Lookups, "give_up", reading.Lookups.give_up if may_fail else _refuse),
+    ):
+        yield
+
+
+def _refuse(lookups, indexes, why):
+    assert not indexes, why
+
+
+def settle(st):
+    """Wait for the work on indexes."""
+    st._runtime.refresher.indexer.wait()
 
 
 TOTALS = "SELECT g, SUM(x) AS total FROM t GROUP BY g"

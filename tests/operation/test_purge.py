@@ -4,7 +4,7 @@ import pyarrow.parquet
 import pytest
 
 from streamer import RefreshError
-from tests.harness.delta import as_if_large, rows
+from tests.harness.delta import as_if_large, rows, with_indexes
 
 MARKER = "zzMarker7"
 
@@ -91,3 +91,16 @@ def test_a_purge_goes_by_whole_paths_and_leaves_what_is_not_the_tables(st, tmp_p
     assert "1 files in hidden folders" in st.purge("people").beyond[0]
     assert (traces(tmp_path / "home"), (folder / "_own/0.parquet").exists(), other.exists()) == ([], True, True)
     assert rows(st, "names") == [("b",)] and st.verify("names").ok
+
+
+def test_a_purge_reaches_the_indexes(st, tmp_path):
+    st.sql(f"CREATE TABLE people AS SELECT id, id % 2 AS g, IF(id = 0, '{MARKER}', 'n') AS name FROM range(9)")
+    with with_indexes():
+        st.create_stream_table("last", "SELECT g, max(name) AS name FROM people GROUP BY g")
+        st.sql("DELETE FROM people WHERE id = 1")
+        st.run(once=True)
+        assert any(path.startswith("indexes/") for path in traces(tmp_path / "home"))
+        st.sql("DELETE FROM people WHERE id = 0")
+        st.purge("people")
+        st.stop()
+    assert (traces(tmp_path / "home"), rows(st, "last")) == ([], [(0, "n"), (1, "n")])

@@ -53,13 +53,8 @@ CASES = {
     "added": (["ALTER TABLE {t} ADD COLUMN y INT", UPDATE], GOES_ON),
     "added_under_a_star": (["ALTER TABLE {t} ADD COLUMN y INT"], REBUILDS, {"query": "SELECT * FROM {t}"}),
     "unused_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN id", "DELETE FROM {t} WHERE x = 10"], GOES_ON),
-    "unused_renamed": ([MAPPED, "ALTER TABLE {t} RENAME COLUMN id TO n", "DELETE FROM {t} WHERE x = 10"], RECOMPUTES),
-    # It is the same query, so the outcome depends on whether its changes can be read across the widening.
-    "unused_widened": (
-        [WIDENING, "ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", UPDATE],
-        RECOMPUTES,
-        {"may_go_on": True},
-    ),
+    "unused_renamed": ([MAPPED, "ALTER TABLE {t} RENAME COLUMN id TO n", "DELETE FROM {t} WHERE x = 10"], GOES_ON),
+    "unused_widened": ([WIDENING, "ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", UPDATE], GOES_ON),
     "used_dropped": ([MAPPED, "ALTER TABLE {t} DROP COLUMN x"], "`x`"),
     "used_renamed": ([MAPPED, "ALTER TABLE {t} RENAME COLUMN x TO y"], "`x`"),
     "used_widened": ([WIDENING, "ALTER TABLE {t} ALTER COLUMN x TYPE DOUBLE"], REBUILDS),
@@ -83,6 +78,7 @@ CASES = {
     ),
     "made_again": (["DROP TABLE {t}", "CREATE TABLE {t} AS SELECT 9 AS id, 'z' AS g, 9 AS x"], REBUILDS),
     "dropped": (["DROP TABLE {t}"], "cannot be found"),
+    "feed_off": ([setting("enableChangeDataFeed", "false"), UPDATE], GOES_ON),
     "feed_off_and_on": (
         [setting("enableChangeDataFeed", "false"), UPDATE, setting("enableChangeDataFeed", "true")],
         RECOMPUTES,
@@ -137,7 +133,7 @@ def test_each_event_has_its_outcome(service, source):
         expected = sorted(map(tuple, st.sql(query).collect()), key=repr)
         eventually(lambda: refreshed() and (refreshed()[0].status == "FAILED" or rows(st, name) == expected))
         others = {(line.action, line.error_message) for line in refreshed()} - {(GOES_ON, None)}
-        assert others == {(outcome, None)} - {(GOES_ON, None)} or (own.get("may_go_on") and not others)
+        assert others == {(outcome, None)} - {(GOES_ON, None)}
         assert outcome == GOES_ON or all(line.reason for line in refreshed() if line.action == outcome)
 
         st.sql(f"INSERT INTO {source} (g, x) VALUES ('d', 4)")

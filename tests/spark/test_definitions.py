@@ -19,7 +19,6 @@ def home(spark, tmp_path_factory):
     st = Streamer(home=folder)
     st.sql("CREATE TABLE t AS SELECT 1 AS id, 'a' AS g, 0 AS x")
     st.sql("CREATE TABLE flat USING parquet AS SELECT 1 AS id")
-    st.sql("CREATE TABLE quiet (id INT) TBLPROPERTIES (delta.enableChangeDataFeed = false)")
     st.sql("CREATE TEMPORARY VIEW passing AS SELECT * FROM t")
     st.spark.udf.register("twice", lambda x: 2 * x, "int")
     st.spark.udf.register("dice", udf(lambda: 4, "int").asNondeterministic())
@@ -61,7 +60,7 @@ def test_bad_input_gets_one_clear_error_and_leaves_nothing(home, name, query, op
         st.create_stream_table(name, query, **options)
     assert (raised.value.code, named in str(raised.value), "\tat " in str(raised.value)) == (code, True, False)
     assert (st.status(), list(folder.glob("tables/*")), st.spark.catalog.tableExists("s")) == ([], [], False)
-    assert len(commits(folder / "warehouse/t")) == len(commits(folder / "warehouse/quiet")) == 1
+    assert len(commits(folder / "warehouse/t")) == 1
 
 
 @pytest.mark.parametrize(

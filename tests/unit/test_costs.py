@@ -26,6 +26,12 @@ def work(share, **facts):
     return Work(**{"share": share, "changed": ("t",), "input_bytes": 1 << 30, "is_followed": False} | facts)
 
 
+def test_slow_refreshes_from_before_an_index_do_not_count_against_those_with_it():
+    table = Table(full=10, fixed=20, slope=0)
+    assert [table.refresh(0.001)[0] for _ in range(3)] == ["DIFFERENTIAL", "DIFFERENTIAL", "FULL"]
+    assert why_full(table.costs, work(0.001), None) and not why_full(table.costs, work(0.001, indexes=1), None)
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_after_three_refreshes_auto_is_within_a_fifth_of_the_better_way(seed):
     draw = random.Random(seed)

@@ -1,5 +1,6 @@
 """Which files a refresh reads, and which are compacted."""
 
+import itertools
 import json
 import random
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from checkpoints.entries import DataFile
 from checkpoints.generations import offsets
 from operators import types
 from operators.bounds import Ranges
-from streamer.storage import upkeep
+from streamer.storage import layout, upkeep
 from streamer.storage.skipping import choose
 
 DATE, TIMESTAMP = types.primitive("DATE"), types.primitive("TIMESTAMP")
@@ -95,3 +96,20 @@ def test_a_decimal_past_a_longs_range_skips_no_file():
 def test_both_versions_of_sparks_offset_log_are_read(name):
     log = SimpleNamespace(lines=lambda _: ["v1", "{}", f"{name}-", name + '{"index": -1}'])
     assert offsets(log, "checkpoint", 0) == [{"index": -1}]
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_read"), [(["a", "n", "z"], True), (["a", "z"], False), (["mé"], True), (["zé"], False), (["é"], True)]
+)
+def test_exact_keys_choose_a_file_only_if_one_of_them_may_be_in_it(keys, is_read):
+    assert bool(choose([file("m", "p")], [("k", Ranges.of(types.STRING, keys))], {"k": "k"})[0]) == is_read
+
+
+def test_runs_of_one_size_are_merged_and_files_that_follow_each_other_are_left():
+    def run(size, *edges):
+        return [DataFile(file(low, high).action | {"size": size}) for low, high in itertools.pairwise(edges)]
+
+    large, small = run(1 << 27, 0, 30, 60, 99), [run(1 << 22, n, 99 - n)[0] for n in range(1, 5)]
+    assert layout.overlapping([*large, *small[:3]], "k", types.Kind.INTEGER) == []
+    assert layout.overlapping([*large, *small], "k", types.Kind.INTEGER) == small
+    assert layout.overlapping(run(1 << 22, *range(20)), "k", types.Kind.INTEGER) == []

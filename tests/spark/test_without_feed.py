@@ -1,0 +1,59 @@
+"""Sources with no change feed, whose changes are read from the files that their commits add and remove."""
+
+import pytest
+
+from cdc import feed
+from checkpoints import delta_log
+from tests.harness.delta import TOTALS, eventually, rows
+
+STEPS = [
+    ["INSERT INTO t VALUES (20, 'a', 1), (20, 'a', 1)", "UPDATE t SET x = x + 100 WHERE id = 1", "OPTIMIZE t"],
+    ["DELETE FROM t WHERE id = 2", "DELETE FROM t WHERE id = 4"],
+    ["RESTORE TABLE t TO VERSION AS OF 3"],
+]
+FEATURES = {
+    "copied": "",
+    "vectors": ", delta.enableDeletionVectors = true, delta.columnMapping.mode = 'name'",
+    "tracked": ", delta.enableRowTracking = true",
+}
+
+
+def make(st, features=""):
+    st.sql(
+        f"CREATE TABLE t PARTITIONED BY (g) TBLPROPERTIES (delta.enableChangeDataFeed = false{features}) "
+        "AS SELECT INT(id) AS id, IF(id < 8, 'a', 'b') AS g, INT(id) AS x FROM range(0, 10, 1, 1)"
+    )
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_its_files_give_the_same_changes(st, name, monkeypatch):
+    make(st, FEATURES[name])
+    st.create_stream_table("kept", "SELECT * FROM t")
+    counts, read = [], feed.read_changes
+    monkeypatch.setattr(feed, "read_changes", lambda *given: counts.append(read(*given).count()) or read(*given))
+    for step in STEPS:
+        for statement in step:
+            st.sql(statement)
+        assert (st.refresh_stream_table("kept").action, rows(st, "kept")) == ("DIFFERENTIAL", rows_of(st))
+    assert name == "copied" or counts[:2] == [4, 2]
+    assert st.sql("DESCRIBE DETAIL t").first().properties["delta.enableChangeDataFeed"] == "false"
+
+
+def test_a_range_too_long_to_look_through_and_a_running_service(st, monkeypatch):
+    make(st, FEATURES["vectors"])
+    st.create_stream_table("totals", TOTALS, "1s")
+    with monkeypatch.context() as patch:
+        patch.setattr(delta_log, "MOST_COMMITS", 0)
+        for statement in STEPS[0]:
+            st.sql(statement)
+        assert (st.refresh_stream_table("totals").action, rows(st, "totals")) == (
+            "DIFFERENTIAL",
+            [("a", 130), ("b", 17)],
+        )
+    st.start()
+    st.sql("DELETE FROM t WHERE g = 'b'")
+    eventually(lambda: rows(st, "totals") == [("a", 130)])
+
+
+def rows_of(st):
+    return sorted(map(tuple, st.sql("SELECT * FROM t").collect()), key=repr)
