@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from cdc.feed import CHANGE_TYPE, Changes, has_changes
+from cdc.feed import CHANGE_TYPE, Changes, has_changes, reserved_names
 from checkpoints.commits import is_stamped
 from checkpoints.delta_log import DeltaLog, Head
 from checkpoints.entries import NUMBER, DataFile, Entry
@@ -29,6 +29,8 @@ def why_untrusted(log: DeltaLog, head: Head, changes: Changes, tune: Callable[[]
     versions, waiting = range(changes.after + 1, changes.through + 1), dict[int, Entry]()
     if changes.commits is None and not log.has_commit(versions[0]):
         return f"its log no longer has version {versions[0]}"
+    if not changes.is_empty and (names := reserved_names(head)):
+        return f"it has a column {names[0]}, which could not be told from the feed's own"
     is_reshaped = not changes.is_empty and not log.keeps_shape(head, changes.after)
     if is_reshaped and log.shape_at(head, changes.after).partitioning != head.partitioning:
         return _REPARTITIONED

@@ -77,7 +77,8 @@ class Changes:
     def may_cancel(self) -> bool:
         """Whether a commit both removes rows and adds some, as an update or an overwrite does."""
         return self.commits is None or any(
-            _removes(entry) and entry.info.get("operation") != "DELETE" for entry in self.commits.values()
+            _removes(entry) and (entry.info.get("operation") != "DELETE" or _copies(entry))
+            for entry in self.commits.values()
         )
 
     def rows(self, bytes_per_row: float) -> float:
@@ -106,9 +107,15 @@ def has_removals(log: DeltaLog, head: Head, changes: Changes) -> bool:
     return not read_changes(log, head, changes).where(f"{CHANGE_TYPE} <> 'insert'").isEmpty()
 
 
+def reserved_names(head: Head) -> list[str]:
+    """Its columns that are named as a feed's own are. Only a table with no feed can have any."""
+    return [name for name in head.schema.names if name.lower() in FEED_COLUMNS]
+
+
 def has_plain_files(log: DeltaLog, head: Head, changes: Changes) -> bool:
     """Whether the log names all the files of a range, and they can be read with the head's columns."""
-    return bool(changes.commits) and head.is_read_directly and log.keeps_shape(head, changes.first - 1)
+    is_readable = head.is_read_directly and not reserved_names(head)
+    return bool(changes.commits) and is_readable and log.keeps_shape(head, changes.first - 1)
 
 
 def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:
@@ -145,7 +152,7 @@ def _from_files(log: DeltaLog, head: Head, changes: Changes) -> DataFrame | None
     """Delta's reader loads two more snapshots, and passes every column through an RDD."""
     if not changes.commits or not has_plain_files(log, head, changes):
         return None
-    if (sides := inferred.read(log, head, (entry for entry in changes.commits.values() if not entry.recorded))) is None:
+    if (sides := inferred.read(log, head, [entry for entry in changes.commits.values() if not entry.recorded])) is None:
         return None
     parts = [rows.selectExpr("*", f"'{kind}' AS {CHANGE_TYPE}") for kind, rows in sides.items()]
     if changes.recorded or not parts:
@@ -182,6 +189,11 @@ def _rows(entry: Entry, bytes_per_row: float) -> float:
     if not entry.recorded and not entry.removed and all(file.written_rows for file in entry.added):
         return sum(file.written_rows or 0 for file in entry.added)
     return _bytes(entry) / bytes_per_row
+
+
+def _copies(entry: Entry) -> bool:
+    """Whether the rows that it kept come as changes too."""
+    return not entry.recorded and bool({file.path for file in entry.added} - {file.path for file in entry.removed})
 
 
 def _removes(entry: Entry) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from pyspark.sql import DataFrame
@@ -23,7 +23,7 @@ _TRACKED = {"_st_row_id": "row_id", "_st_row_version": "row_commit_version"}
 _MOST_COMPARED = 500
 
 
-def read(log: DeltaLog, head: Head, entries: Iterable[Entry]) -> dict[str, DataFrame] | None:
+def read(log: DeltaLog, head: Head, entries: Sequence[Entry]) -> dict[str, DataFrame] | None:
     """By their type of change. None where the log does not say enough of the files."""
     came, went = _netted(entries)
     shared = {file.path for file in came} & {file.path for file in went}
@@ -42,7 +42,8 @@ def read(log: DeltaLog, head: Head, entries: Iterable[Entry]) -> dict[str, DataF
             return None
         for kind, file, other in (("delete", old[new.path], new), ("insert", new, old[new.path])):
             sides[kind] += filter(None, [vectors().only_in(file, other, rows)] if other.dead_rows else [])
-    if is_rewritten and _are_tracked(head, [*came, *went]):
+    # Over several commits, a compaction between them could put one row on a side twice.
+    if is_rewritten and len(entries) == 1 and _are_tracked(head, [*came, *went]):
         return _untracked(log, head, sides)
     return {kind: read_files(log, head, files) for kind, files in sides.items() if files}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import uuid
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +15,8 @@ from typing import Any
 MOST_FILES = 10_000
 """The most files of one commit that are held on the driver."""
 
-SORTED_BY = "streamer.sortedBy"
-"""The tag of a file that is laid out for lookups: the stored names of its sort keys, as JSON."""
+SORTED_BY, RUN = "streamer.sortedBy", "streamer.run"
+"""The tags of a file that is laid out for lookups: the stored names of its sort keys, and which sort wrote it."""
 
 ROW_BYTES = 64
 """The least that a row weighs."""
@@ -59,8 +60,9 @@ class DataFile:
         tag = (self.action.get("tags") or {}).get(SORTED_BY)
         return tuple(json.loads(tag)) if tag else ()
 
-    def tagged(self, order: Sequence[str]) -> DataFile:
-        return DataFile(self.action | {"tags": (self.action.get("tags") or {}) | {SORTED_BY: json.dumps(order)}})
+    @property
+    def run(self) -> str:
+        return str((self.action.get("tags") or {}).get(RUN, self.path))
 
     @property
     def statistics(self) -> dict[str, Any]:
@@ -81,6 +83,12 @@ class DataFile:
     @property
     def dead_share(self) -> float:
         return self.dead_rows / self.written_rows if self.written_rows else 0
+
+
+def as_run(files: Iterable[DataFile], order: Sequence[str]) -> list[DataFile]:
+    """With the tags of files that were sorted together."""
+    tags = {SORTED_BY: json.dumps(order), RUN: uuid.uuid4().hex[:12]}
+    return [DataFile(file.action | {"tags": (file.action.get("tags") or {}) | tags}) for file in files]
 
 
 def live_rows(files: Iterable[DataFile]) -> int | None:

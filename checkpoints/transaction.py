@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame
 from checkpoints import statistics
 from checkpoints.commits import Commit
 from checkpoints.delta_log import DELTA, DeltaLog, Head
-from checkpoints.entries import DataFile
+from checkpoints.entries import DataFile, as_run
 from checkpoints.scans import as_action
 from checkpoints.vectors import Vectors
 
@@ -102,9 +102,11 @@ class Transaction:
         `order` is that in which they are laid out for lookups, if they are.
         """
         written = self._open.writeFiles(rows._jdf).iterator()
+        new = []
         while written.hasNext():
-            new = DataFile(json.loads(written.next().json())["add"] | {"dataChange": False})
-            self._actions.addOne(as_action(self._log, (new.tagged(order) if order else new).action))
+            new.append(DataFile(json.loads(written.next().json())["add"] | {"dataChange": False}))
+        for file in as_run(new, order) if order else new:
+            self._actions.addOne(as_action(self._log, file.action))
         now = self._log.java("java.lang.System").currentTimeMillis()
         for file in files:
             self._actions.addOne(as_action(self._log, file.action).removeWithTimestamp(now, False))

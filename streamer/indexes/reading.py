@@ -118,7 +118,15 @@ class Lookups:
                 *(f"{c} AS {quote(n)}" for n, c in names.items()), WEIGHT.name
             )
 
-        seeker = Seeker(own.log.data_files(head, head.version), names, (), read, sought, is_strict=True)
+        seeker = Seeker(
+            own.log.data_files(head, head.version),
+            names,
+            (),
+            read,
+            sought,
+            is_strict=True,
+            rows_per_key=index.rows_per_key,
+        )
         table = seeker.table()
 
         def rows() -> DataFrame:

@@ -137,7 +137,8 @@ class Eraser:
     def _drop_indexes(self, locations: Collection[str]) -> None:
         """An index keeps a row beside its deletion. Each is built again when it is next asked for."""
         with self._catalog.locks.holding(indexing.LOCK):
-            for index in (own for own in self._catalog.indexes.all() if own.source_location in locations):
+            ids = {Heads(self._workspace).of(location).id for location in locations}
+            for index in (own for own in self._catalog.indexes.all() if own.source in ids):
                 self._catalog.indexes.remove(index.id)
             indexing.drop_unused(self._workspace)
             indexing.drop_strays(self._workspace)

@@ -20,10 +20,7 @@ from operators.errors import StateMismatch, TooComplex, Unsupported
 from operators.lookups import Sought
 from operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
 from operators.planner import SMALL_TABLE_BYTES
-from operators.planner.planner import went_from
-from operators.reach import reached
 from operators.stages import Stage
-from operators.strategies.stretches import next_spacing
 from streamer.catalog.records import StreamTable
 from streamer.indexes.reading import Lookups
 from streamer.models import Action
@@ -31,13 +28,14 @@ from streamer.queries.compilation import CompiledQuery
 from streamer.refresh import costs, fitness
 from streamer.refresh.changes import ChangeReader, Readers
 from streamer.refresh.results import result_table
+from streamer.refresh.weighing import BetterRecomputed, Weighing
 from streamer.spark import failures, jvm
 from streamer.storage import layout, recent, upkeep
 from streamer.storage.engine import SparkEngine, Table
 from streamer.storage.properties import Storing
 from streamer.storage.recent import Recent
 from streamer.storage.stored import Standing, Storage
-from streamer.storage.versions import Version, changed_bytes, row_bytes
+from streamer.storage.versions import Version
 from streamer.storage.writes import Write
 from streamer.workspace.heads import Heads
 from streamer.workspace.sessions import Workspace
@@ -51,10 +49,6 @@ class RebuildForbidden(Exception):
     def __init__(self, table: StreamTable, reason: str) -> None:
         self.table = table
         self.reason = reason
-
-
-class _BetterRecomputed(Exception):
-    """AUTO has changed its mind. The text says why."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +150,9 @@ class StageRefresh:
         """After `run`, the order in which it has written a large table whole."""
         self.lookups = Lookups(workspace, request.recent, request.table.uid)
         self._kept: dict[str, DataFrame] = {}
-        self._weighed: dict[str, int] = {}
+        has_choice = request.query.definition.refresh_mode == "AUTO" and not self._is_snapshot and request.populate
+        facts = request.table.uid, stage, standing.head, self._inputs, self.changes, self.lookups
+        self._weighing = Weighing(workspace.catalog, *facts, has_choice, self._is_followed, request.change_ratio)
 
     def run(self) -> StageResult:
         request, old, start = self._request, self._standing.frontier, time.monotonic()
@@ -187,14 +183,14 @@ class StageRefresh:
         is_quiet = not (self.changes or clock or request.query.is_volatile)
         if self._is_snapshot and not is_quiet:
             return self._recompute(request.query.binding.reason or "")
-        if not is_quiet and self._work and (reason := costs.why_full(self._costs, self._work, request.change_ratio)):
+        if not is_quiet and (reason := self._weighing.why_full()):
             return self._timed(self._recompute(reason), "FULL", start)
         try:
             if not (reason := self._why_untrusted()):
                 if is_quiet:
                     return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
                 return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
-        except _BetterRecomputed as better:
+        except BetterRecomputed as better:
             return self._timed(self._recompute(str(better)), "FULL", time.monotonic())
         except StateMismatch as error:
             return self._overwrite("REINITIALIZE", self._check_leave(str(error)), sort=True)
@@ -259,43 +255,8 @@ class StageRefresh:
                     raise
         return self._run(plan(), tables, "DIFFERENTIAL")
 
-    def _watch(self, counts: Mapping[str, int]) -> None:
-        """A change to a few rows of one input may reach many through a join. That shows once the change is netted."""
-        went = {name: n for tally, n in counts.items() for name in self.changes if tally.endswith(went_from(name))}
-        if self._work is None or not went or self._weighed == went:
-            return
-        self._weighed, sizes = went, {name: version.head.size for name, version in self._inputs.items()}
-        shares = {name: n * row_bytes(self._inputs[name]) / max(1, sizes[name]) for name, n in went.items()}
-        if (share := reached(self._stage.strategy.output, shares, sizes)) > 2 * self._work.share:
-            self._work = self._work.model_copy(update={"share": share})
-            if reason := costs.why_full(self._costs, self._work, self._request.change_ratio):
-                raise _BetterRecomputed(f"through its joins, {reason}")
-
-    @cached_property
-    def _work(self) -> costs.Work | None:
-        """What AUTO weighs. None if there is no choice to make."""
-        request, size = self._request, sum(version.head.size for version in self._inputs.values())
-        if request.query.definition.refresh_mode != "AUTO" or self._is_snapshot or not request.populate:
-            return None
-        if size < costs.WEIGHED_BYTES and request.change_ratio is None:
-            return None
-        share = sum(changed_bytes(self._inputs[name], found) for name, found in self.changes.items()) / max(1, size)
-        indexes = sum(len(self.lookups.built_on(version)) for version in self._inputs.values())
-        return costs.Work(
-            share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self._is_followed, indexes=indexes
-        )
-
-    @cached_property
-    def _costs(self) -> costs.Costs:
-        head = self._standing.head
-        return costs.Costs.model_validate(self._workspace.catalog.costs(head.id) if head else {})
-
     def _timed(self, result: StageResult, way: costs.Way, start: float) -> StageResult:
-        result.change_ratio = self._work.share if self._work and way != "LOAD" else None
-        if self._work and self._work.input_bytes >= costs.WEIGHED_BYTES:
-            timing = costs.Sample(way=way, work=self._work, seconds=time.monotonic() - start)
-            known = (costs.Costs() if way == "LOAD" else self._costs).after(timing)
-            self._workspace.catalog.put_costs(self._request.table.uid, self._heads.of(self._location).id, known)
+        result.change_ratio = self._weighing.note_time(way, start, self._heads.of(self._location))
         return result
 
     def _recompute(self, reason: str) -> StageResult:
@@ -310,14 +271,17 @@ class StageRefresh:
         with SparkEngine(
             self._workspace, self._tables | dict(changes), self._write, reads_whole=action != "DIFFERENTIAL"
         ) as engine:
-            spacing = self._costs.spacing if self._stage.strategy.learns_spacing else None
-            times = {"now": self._frontier.micros, "before": old.micros}
+            weighing, frontier = self._weighing, self._frontier
             outcome = interpreter.run(
-                plan, engine, self._frontier.sequence, **times, spacing=spacing, watch=self._watch
+                plan,
+                engine,
+                frontier.sequence,
+                now=frontier.micros,
+                before=old.micros,
+                spacing=weighing.spacing,
+                watch=weighing.watch,
             )
-            if self._standing.head and (spacing := next_spacing(outcome.counts, spacing)):
-                self._costs = self._costs.model_copy(update={"spacing": spacing})
-                self._workspace.catalog.put_costs(self._request.table.uid, self._standing.head.id, self._costs)
+            weighing.note_spacing(outcome.counts)
             if outcome.is_written:
                 version = self._commit.confirm(head := self._heads.reload(self._location))
                 if self._is_followed and isinstance(plan[-1], Apply):
@@ -413,7 +377,9 @@ class StageRefresh:
         )
 
     def _own_rows(self, target: Version, sought: Sought) -> Table:
-        seeker = target.seeker(sought)
+        # A window's partition may be long. Any other stored row is sought by what tells it apart.
+        is_one_row = self.storing.possible_keys or self.storing.identity == self.storing.keys
+        seeker = target.seeker(sought, rows_per_key=1 if is_one_row else None)
         self.is_sought |= bool(seeker and seeker.exact)
         return seeker.table() if seeker else target.table.within(sought)
 

@@ -34,6 +34,7 @@ _WRITING = {
     # Spark's default has no statistics.
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
 }
+_Placed = tuple[Any, Any, DataFile]
 _SAMPLED, _DISTINCT_SHARE = 10_000, 0.98
 
 
@@ -71,22 +72,25 @@ def telling_field(rows: DataFrame, candidates: Sequence[str]) -> str | None:
 
 def overlapping(files: Sequence[DataFile], name: str, kind: Kind) -> list[DataFile]:
     """The files of some runs that are due to be merged, in the order of their first field, which has this name."""
-    groups: dict[object, list[tuple[Any, Any, DataFile]]] = defaultdict(list)
+    sorts: dict[object, dict[str, list[_Placed]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         if ends := skipping.extent(file, name, kind).ends:
-            groups[frozenset(file.partition.items())].append((*ends, file))
-    due: list[DataFile] = []
-    for group in (sorted(own, key=lambda entry: entry[:2]) for own in groups.values() if len(own) >= RUNS_MERGED):
-        runs: list[list[tuple[Any, Any, DataFile]]] = []
-        for entry in group:
-            fitting = [run for run in runs if run[-1][1] <= entry[0]]
-            if fitting:
-                max(fitting, key=lambda run: run[-1][1]).append(entry)
-            else:
-                runs.append([entry])
+            sorts[frozenset(file.partition.items())][file.run].append((*ends, file))
+    due: list[_Placed] = []
+    for group in (own.values() for own in sorts.values() if len(own) >= RUNS_MERGED):
         tiers = defaultdict(list)
-        for run in runs:
+        for run in _chained(group):
             tiers[int(math.log(sum(file.size for *_, file in run) or 1, RUNS_MERGED))].append(run)
-        merged = {id(file) for tier in tiers.values() if len(tier) >= RUNS_MERGED for run in tier for *_, file in run}
-        due += [file for *_, file in group if id(file) in merged]
-    return due
+        merged = (entry for tier in tiers.values() if len(tier) >= RUNS_MERGED for run in tier for entry in run)
+        due += sorted(merged, key=lambda entry: entry[:2])
+    return [file for *_, file in due]
+
+
+def _chained(sorts: Iterable[list[_Placed]]) -> list[list[_Placed]]:
+    """The files of one sort are a run, whatever their rounded statistics say. So are sorts that follow each other."""
+    runs: list[tuple[Any, list[_Placed]]] = []
+    for own in sorted(sorts, key=lambda own: min(entry[0] for entry in own)):
+        low, high = min(entry[0] for entry in own), max(entry[1] for entry in own)
+        last = max((n for n, (end, _) in enumerate(runs) if end <= low), key=lambda n: runs[n][0], default=None)
+        runs.append((high, own if last is None else runs.pop(last)[1] + own))
+    return [run for _, run in runs]

@@ -59,10 +59,11 @@ class Recent:
         """The signed changes of a range, if it has any. None if it does not take some, or they cannot be trusted."""
         found = []
         for changes in (Changes.between(version.log, *own) for own in self._ranges(version, after, through)):
-            if not changes.is_empty:
-                if not self.takes(version, changes) or (rows := self._read(workspace, version, changes)) is None:
-                    return None
-                found.append(rows)
+            if changes.is_empty and not why_untrusted(workspace, version, changes):
+                continue
+            if not self.takes(version, changes) or (rows := self._read(workspace, version, changes)) is None:
+                return None
+            found.append(rows)
         return [signed(jvm.stacked(workspace.session, found))] if found else []
 
     def _read(self, workspace: Workspace, version: Version, changes: Changes) -> DataFrame | None:

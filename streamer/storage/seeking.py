@@ -17,6 +17,7 @@ from checkpoints.entries import ROW_BYTES, DataFile, weight
 from operators.dialect import render
 from operators.expressions import all_of
 from operators.lookups import Keys, KeySet, Sought
+from streamer.spark.settings import LIGHT_BYTES
 from streamer.storage import skipping
 from streamer.storage.engine import Table
 from streamer.storage.layout import order_of
@@ -49,6 +50,8 @@ class Seeker:
     read: Callable[[Sequence[DataFile]], DataFrame]
     sought: Sought
     is_strict: bool = False
+    rows_per_key: float | None = None
+    """For a key that has all the fields of the files' order, if that is known."""
 
     @cached_property
     def rough_cost(self) -> float:
@@ -76,10 +79,12 @@ class Seeker:
             first = list(part.ranges.items())[:1]
             return self.tested(self.read(skipping.within(files, first, self.stored_as)), part)
 
-        parts, size = self._parts(pushed, files) if self._key else [pushed], min(weight(files), self.cost * ROW_BYTES)
+        parts, size = self._parts(pushed, files) if self._key else [pushed], weight(files)
+        if self.rows_per_key and not pushed.along and len(self._key) == len(order_of(files)):
+            size = min(size, int(ROW_BYTES * (self.cost + len(pushed.rows) * self.rows_per_key)) + 2 * LIGHT_BYTES)
         return Table(
             lambda: reduce(lambda a, b: a.union(b), map(scan, parts)),
-            int(size),
+            size,
             pages="arms" if self._has_arms else "keys",
         )
 

@@ -13,7 +13,7 @@ from datetime import datetime, timedelta, timezone
 from cdc.spelling import quote
 from checkpoints import zones
 from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import DataFile, weight
+from checkpoints.entries import DataFile, as_run, weight
 from checkpoints.scans import read_files
 from checkpoints.transaction import Transaction
 from operators.planner import SMALL_TABLE_BYTES
@@ -79,7 +79,7 @@ def sort_order(head: Head, files: Iterable[DataFile]) -> tuple[str, ...]:
 def note_order(log: DeltaLog, head: Head, order: Sequence[str]) -> None:
     """Tag the files of a table that has just been written whole in this order."""
     if not head.left_to_delta and (files := log.data_files(head, head.version)):
-        Transaction(log, head).restate([file.tagged(_stored(head, order)) for file in files])
+        Transaction(log, head).restate(as_run(files, _stored(head, order)))
 
 
 def _to_lay_out(head: Head, files: Sequence[DataFile]) -> list[DataFile]:

@@ -64,13 +64,13 @@ class Version:
     def table(self) -> Table:
         return Table(lambda: self._for_plans(self.rows()), self.size, part=self._part)
 
-    def seeker(self, sought: Sought) -> Seeker | None:
+    def seeker(self, sought: Sought, rows_per_key: float | None = None) -> Seeker | None:
         """None if its files are left to Delta to choose."""
         if (files := self.files(_MOST_LISTED)) is None:
             return None
         # A CHAR column's statistics may lack its padding.
         stored_as = {own.name: self.head.stored_name(own) for own in self.head.schema.fields if not is_padded(own)}
-        return Seeker(files, stored_as, self.head.partition_columns, self._read, sought)
+        return Seeker(files, stored_as, self.head.partition_columns, self._read, sought, rows_per_key=rows_per_key)
 
     def _part(self, sought: Sought) -> Table:
         seeker = self.seeker(sought)

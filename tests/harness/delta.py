@@ -53,7 +53,7 @@ class DeltaLake:
     def create(self, name, query):
         """Make a stream table, and give the reason if it is FULL."""
         with sparks_answer():
-            self.st.sql(for_analysis(lowered(query)))
+            self.st.sql(for_analysis(lowered(query)))._jdf.queryExecution().optimizedPlan()
         return self.st.create_stream_table(name, query).reason
 
     def refresh(self, name):
@@ -129,6 +129,15 @@ def commits(location):
     """The actions of each commit, read from the log's files and not through the product."""
     files = sorted(Path(location, "_delta_log").glob("*[0-9].json"))
     return [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+
+
+def rewrite_last_commit(folder, edit):
+    """As another writer might have made it. `edit` changes a list of actions in place."""
+    file = max((folder / "_delta_log").glob("*[0-9].json"))
+    edit(found := commits(folder)[-1])
+    file.write_text("".join(json.dumps(action) + "\n" for action in found))
+    for checksum in folder.glob(f"_delta_log/*{file.stem}*crc*"):
+        checksum.unlink()
 
 
 def refreshes(location):

@@ -1,6 +1,5 @@
 """A change feed that cannot be believed leads to a recompute, with the reason."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -11,21 +10,12 @@ import pytest
 from cdc import audit
 from checkpoints import delta_log
 from streamer.pipelines.patrol import Patrol
-from tests.harness.delta import TOTALS, actions, commits, rows
+from tests.harness.delta import TOTALS, actions, rewrite_last_commit, rows
 
 
 def outcome(st, name="totals"):
     result = st.refresh_stream_table(name)
     return result.action, result.reason, rows(st, name)
-
-
-def rewrite_last_commit(folder, edit):
-    """As another writer might have made it. `edit` changes a list of actions in place."""
-    file = max((folder / "_delta_log").glob("*[0-9].json"))
-    edit(found := commits(folder)[-1])
-    file.write_text("".join(json.dumps(action) + "\n" for action in found))
-    for checksum in folder.glob(f"_delta_log/*{file.stem}*crc*"):
-        checksum.unlink()
 
 
 def edit_changes(folder, change):

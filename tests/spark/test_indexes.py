@@ -7,7 +7,7 @@ import pytest
 
 from streamer.indexes import upkeep
 from streamer.indexes.reading import Lookups
-from tests.harness.delta import commits, rows, settle, with_indexes
+from tests.harness.delta import actions, commits, rewrite_last_commit, rows, settle, with_indexes
 
 JOINED = "SELECT id, x, name FROM t JOIN names USING (g)"
 
@@ -105,6 +105,17 @@ def test_a_lost_index_costs_only_time(shop, home, harm):
         if number and indexes(shop):
             break
     assert list(indexes(shop)) == [("t", "g")] and shop.verify("joined").ok
+
+
+def test_an_index_does_not_go_on_past_a_commit_that_hides_its_changes(shop, home):
+    def deny(commit):
+        for action in [*actions(commit, "add"), *actions(commit, "remove")]:
+            action["dataChange"] = False
+
+    shop.sql("INSERT OVERWRITE t VALUES (9, 'a', 90)")
+    rewrite_last_commit(home / "warehouse/t", deny)
+    assert [rename(shop, "a", name) for name in ("x", "y")] == ["FULL", "DIFFERENTIAL"]
+    assert rows(shop, "joined") == [(9, 90, "y")]
 
 
 def test_indexes_keep_to_their_cap_and_go_when_unused(shop, home, monkeypatch):

@@ -144,7 +144,10 @@ def test_a_large_table_is_read_by_key_bounds_and_one_file_gets_a_deletion_vector
     st.sql("INSERT INTO picks VALUES (150000)")
     st.sql("DELETE FROM big WHERE id = 150001")
     assert st.refresh_stream_table("copied").rows_deleted == 1
-    first, merge = commits(st.location("copied"))
+    first, tagging, merge = commits(st.location("copied"))
+    assert {add["path"] for add in actions(tagging, "add") if not add["dataChange"]} == {
+        add["path"] for add in actions(first, "add")
+    }
     assert (len(actions(first, "add")) > 1, len(actions(merge, "remove"))) == (True, 1)
     assert [add["deletionVector"]["cardinality"] for add in actions(merge, "add")] == [1]
 

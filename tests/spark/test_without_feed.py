@@ -10,6 +10,7 @@ STEPS = [
     ["INSERT INTO t VALUES (20, 'a', 1), (20, 'a', 1)", "UPDATE t SET x = x + 100 WHERE id = 1", "OPTIMIZE t"],
     ["DELETE FROM t WHERE id = 2", "DELETE FROM t WHERE id = 4"],
     ["RESTORE TABLE t TO VERSION AS OF 3"],
+    ["INSERT INTO t VALUES (30, 'a', 3)", "OPTIMIZE t", "UPDATE t SET x = 0 WHERE id = 3"],
 ]
 FEATURES = {
     "copied": "",
@@ -35,7 +36,8 @@ def test_its_files_give_the_same_changes(st, name, monkeypatch):
         for statement in step:
             st.sql(statement)
         assert (st.refresh_stream_table("kept").action, rows(st, "kept")) == ("DIFFERENTIAL", rows_of(st))
-    assert name == "copied" or counts[:2] == [4, 2]
+    # The RESTORE brings two rows back, in a file of many.
+    assert (counts[2] == 2) == (name != "copied")
     assert st.sql("DESCRIBE DETAIL t").first().properties["delta.enableChangeDataFeed"] == "false"
 
 
@@ -53,6 +55,14 @@ def test_a_range_too_long_to_look_through_and_a_running_service(st, monkeypatch)
     st.start()
     st.sql("DELETE FROM t WHERE g = 'b'")
     eventually(lambda: rows(st, "totals") == [("a", 130)])
+
+
+def test_a_table_with_a_feeds_own_column_is_recomputed_with_the_reason(st):
+    st.sql("CREATE TABLE t TBLPROPERTIES (delta.enableChangeDataFeed = false) AS SELECT 'delete' AS _change_type")
+    st.create_stream_table("kept", "SELECT _change_type AS kind FROM t")
+    st.sql("INSERT INTO t VALUES ('insert')")
+    assert "has a column _change_type" in st.refresh_stream_table("kept").reason
+    assert rows(st, "kept") == [("delete",), ("insert",)]
 
 
 def rows_of(st):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from checkpoints.entries import DataFile
+from checkpoints.entries import DataFile, as_run
 from checkpoints.generations import offsets
 from operators import types
 from operators.bounds import Ranges
@@ -107,9 +107,10 @@ def test_exact_keys_choose_a_file_only_if_one_of_them_may_be_in_it(keys, is_read
 
 def test_runs_of_one_size_are_merged_and_files_that_follow_each_other_are_left():
     def run(size, *edges):
-        return [DataFile(file(low, high).action | {"size": size}) for low, high in itertools.pairwise(edges)]
+        return as_run((DataFile(file(*ends).action | {"size": size}) for ends in itertools.pairwise(edges)), ["k"])
 
     large, small = run(1 << 27, 0, 30, 60, 99), [run(1 << 22, n, 99 - n)[0] for n in range(1, 5)]
     assert layout.overlapping([*large, *small[:3]], "k", types.Kind.INTEGER) == []
     assert layout.overlapping([*large, *small], "k", types.Kind.INTEGER) == small
-    assert layout.overlapping(run(1 << 22, *range(20)), "k", types.Kind.INTEGER) == []
+    assert layout.overlapping([run(1 << 22, n, n + 1)[0] for n in range(20)], "k", types.Kind.INTEGER) == []
+    assert layout.overlapping(as_run([file("same start", "same start~")] * 9, ["k"]), "k", types.Kind.STRING) == []
