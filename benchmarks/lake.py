@@ -100,11 +100,11 @@ def _serve(run: Run, subjects: Mapping[str, _Subject], change: Callable[[], None
     """All the streams read each commit, and the tables then take turns. A time is that in the table's history."""
     for subject in subjects.values():
         subject.streamer.start()
-    for _, counts in replace(run.rounds, warmup=1):
+    for _, counts in replace(run.rounds, warmup=2):
         for subject in subjects.values():
             subject.streamer.suspend_stream_table(_TABLE)
         change()
-        time.sleep(2.5)
+        time.sleep(1.5)
         for streamer, case in ((own.streamer, own.case) for own in subjects.values()):
             (last,), deadline = streamer.get_refresh_history(_TABLE, 1), time.monotonic() + _PATIENCE_SECONDS
             with case.timing("service", counts):

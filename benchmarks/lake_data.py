@@ -75,9 +75,10 @@ class Lake:
             return
         old = f"SELECT {_drawn(self.rows, self._round)} AS id FROM range({_CHANGED_ORDERS - fresh})"
         goes = f"id < {self.rows} AND {_drawn(85, self._round, 9)} < 15"
+        rows = f"SELECT {self._order(self._round)}, {goes} AS goes, id >= {self.rows} AS comes FROM ({old} UNION {new})"
+        days = ", ".join(f"DATE'{day}'" for (day,) in self.spark.sql(f"SELECT DISTINCT day FROM ({rows})").collect())
         self.spark.sql(
-            f"MERGE INTO {self.name('orders')} t USING (SELECT {self._order(self._round)}, {goes} AS goes, "
-            f"id >= {self.rows} AS comes FROM ({old} UNION {new})) s ON t.order_id = s.order_id AND t.day = s.day "
+            f"MERGE INTO {self.name('orders')} t USING ({rows}) s ON t.order_id = s.order_id AND t.day IN ({days}) "
             "WHEN MATCHED AND goes THEN DELETE WHEN MATCHED THEN UPDATE SET amount = s.amount, status = s.status "
             "WHEN NOT MATCHED AND comes THEN INSERT *"
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+import deltalake
 import pyarrow
 import pyarrow.parquet
 
@@ -22,8 +23,8 @@ class Version:
 
 
 def versions(location):
-    """The table must have its whole log, and no partition, deletion vector or column mapping."""
-    found, files = [], {}
+    """The table must have its whole log, and no partition or column mapping. Deletion vectors are left to delta-rs."""
+    found, files, has_vectors = [], {}, False
     for commit in commits(location):
         for about in actions(commit, "metaData"):
             fields = json.loads(about["schemaString"])["fields"]
@@ -34,9 +35,13 @@ def versions(location):
         for action in actions(commit, "remove"):
             del files[action["path"]]
         for action in actions(commit, "add"):
-            assert not action.get("deletionVector")
+            has_vectors |= bool(action.get("deletionVector"))
             files[action["path"]] = pyarrow.parquet.read_table(Path(location, unquote(action["path"]))).to_pylist()
         rows = pyarrow.Table.from_pylist([row for part in files.values() for row in part], pyarrow.schema(shown))
+        if has_vectors:
+            table = deltalake.DeltaTable(location, version=len(found))
+            read = deltalake.QueryBuilder().register("t", table).execute("SELECT * FROM t").read_all()
+            rows = pyarrow.Table.from_pylist(pyarrow.table(read).to_pylist(), rows.schema)
         stamp = json.loads(actions(commit, "commitInfo")[0].get("userMetadata") or "{}").get("streamer", {})
         changes_rows = any(action["dataChange"] for kind in ("add", "remove") for action in actions(commit, kind))
         found.append(Version(id, rows, stamp.get("frontier"), changes_rows))
@@ -59,7 +64,5 @@ def check_shop(home):
 
 def append(home, x):
     """Write to the source of `SHOP` through delta-rs."""
-    import deltalake
-
     rows = pyarrow.table({"g": ["a"], "x": pyarrow.array([x], pyarrow.int32())})
     deltalake.write_deltalake(Path(home, "warehouse/t"), rows, mode="append")

@@ -78,7 +78,6 @@ CASES = {
     ),
     "made_again": (["DROP TABLE {t}", "CREATE TABLE {t} AS SELECT 9 AS id, 'z' AS g, 9 AS x"], REBUILDS),
     "dropped": (["DROP TABLE {t}"], "cannot be found"),
-    "feed_off": ([setting("enableChangeDataFeed", "false"), UPDATE], GOES_ON),
     "feed_off_and_on": (
         [setting("enableChangeDataFeed", "false"), UPDATE, setting("enableChangeDataFeed", "true")],
         RECOMPUTES,

@@ -11,6 +11,7 @@ STEPS = [
     ["DELETE FROM t WHERE id = 2", "DELETE FROM t WHERE id = 4"],
     ["RESTORE TABLE t TO VERSION AS OF 3"],
     ["INSERT INTO t VALUES (30, 'a', 3)", "OPTIMIZE t", "UPDATE t SET x = 0 WHERE id = 3"],
+    ["UPDATE t SET x = 1 WHERE id = 3"],
 ]
 FEATURES = {
     "copied": "",
@@ -36,8 +37,7 @@ def test_its_files_give_the_same_changes(st, name, monkeypatch):
         for statement in step:
             st.sql(statement)
         assert (st.refresh_stream_table("kept").action, rows(st, "kept")) == ("DIFFERENTIAL", rows_of(st))
-    # The RESTORE brings two rows back, in a file of many.
-    assert (counts[2] == 2) == (name != "copied")
+    assert counts[-1] == (22 if name == "copied" else 2)
     assert st.sql("DESCRIBE DETAIL t").first().properties["delta.enableChangeDataFeed"] == "false"
 
 
@@ -63,6 +63,17 @@ def test_a_table_with_a_feeds_own_column_is_recomputed_with_the_reason(st):
     st.sql("INSERT INTO t VALUES ('insert')")
     assert "has a column _change_type" in st.refresh_stream_table("kept").reason
     assert rows(st, "kept") == [("delete",), ("insert",)]
+
+
+def test_a_table_goes_on_when_its_sources_feed_is_turned_off(shop):
+    shop.create_stream_table("totals", TOTALS)
+    shop.sql("UPDATE t SET x = 11 WHERE id = 1")
+    shop.sql("ALTER TABLE t SET TBLPROPERTIES (delta.enableChangeDataFeed = false)")
+    shop.sql("UPDATE t SET x = 31 WHERE id = 3")
+    assert (shop.refresh_stream_table("totals").action, rows(shop, "totals")) == (
+        "DIFFERENTIAL",
+        [("a", 31), ("b", 31)],
+    )
 
 
 def rows_of(st):
