@@ -99,6 +99,7 @@ def _refresh(subject: _Subject, counts: bool) -> None:
 def _serve(run: Run, subjects: Mapping[str, _Subject], change: Callable[[], None]) -> None:
     """All the streams read each commit, and the tables then take turns. A time is that in the table's history."""
     for subject in subjects.values():
+        subject.streamer.configure(auto_backoff=False)
         subject.streamer.start()
     for _, counts in replace(run.rounds, warmup=2):
         for subject in subjects.values():
