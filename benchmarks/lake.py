@@ -88,12 +88,23 @@ def _refresh(subject: _Subject, counts: bool) -> None:
     """The upkeep that follows a warm-up round is the building of indexes."""
     streamer, case = subject.streamer, subject.case
     if counts:
-        case.refresh(streamer, _TABLE, "differential", counts)
+        with case.timing("differential"):
+            result = streamer.refresh_stream_table(_TABLE)
+            finish_upkeep(streamer)
+        _note(case, result.action, result.reason)
         return
     streamer.refresh_stream_table(_TABLE)
     start = time.perf_counter()
     finish_upkeep(streamer)
     case.facts["building indexes s"] = round(float(case.facts["building indexes s"]) + time.perf_counter() - start, 1)
+
+
+def _note(case: Case, action: str | None, reason: str | None) -> None:
+    """The tables are AUTO, as a user's would be, and that times a recompute now and then."""
+    if reason and "to be timed again" in reason:
+        case.facts["recomputes"] = int(case.facts.get("recomputes", 0)) + 1
+    elif action != "DIFFERENTIAL":
+        case.problems.append(f"{action}: {reason}")
 
 
 def _serve(run: Run, subjects: Mapping[str, _Subject], change: Callable[[], None]) -> None:
@@ -115,7 +126,8 @@ def _serve(run: Run, subjects: Mapping[str, _Subject], change: Callable[[], None
                 start = time.perf_counter()
                 finish_upkeep(streamer)
                 upkeep = time.perf_counter() - start
-            case.problems += [f"{record.action}: {record.reason}"] * (record == last or record.action != "DIFFERENTIAL")
+            case.problems += ["the service did not refresh it"] * (record == last)
+            _note(case, record.action, record.reason)
             if counts:
                 case.restate("service", record.duration_ms / 1000 + upkeep)
     for subject in subjects.values():
