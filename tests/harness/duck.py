@@ -28,7 +28,7 @@ from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
 
 class DuckEngine:
-    def __init__(self, connection, target, writing, stride):
+    def __init__(self, connection, target, writing, stride=1):
         self.connection = connection
         self.writing = writing
         self.target = target
