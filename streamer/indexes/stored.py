@@ -27,7 +27,7 @@ from operators.planner.relation import Relation
 from operators.types import Kind
 from streamer.catalog.indexes import Index
 from streamer.queries.environment import declared_type, type_of
-from streamer.spark import jvm, plans
+from streamer.spark import plans
 from streamer.storage.versions import Version
 from streamer.workspace.sessions import Workspace
 
@@ -45,14 +45,8 @@ def net(rows: DataFrame) -> DataFrame:
     """Weighted rows, less those that cancel."""
     view, fields = f"_st_weighted_{uuid.uuid4().hex}", [own for own in rows.schema.fields if own.name != WEIGHT.name]
     columns = [(Column(f"c__{n}", type_of(own.dataType)), own.name) for n, own in enumerate(fields)]
-    rows.createTempView(view)
-    try:
-        found = plans.analyse_query(
-            rows.sparkSession, render(netted(Relation.table(view, [*columns, (WEIGHT, WEIGHT.name)])).query)
-        )
-    finally:
-        jvm.drop_view(rows.sparkSession, view)
-    return found.toDF(*(name for _, name in columns), WEIGHT.name)
+    query = netted(Relation.table(view, [*columns, (WEIGHT, WEIGHT.name)])).query
+    return plans.query_over(rows, view, render(query)).toDF(*(name for _, name in columns), WEIGHT.name)
 
 
 @dataclass(frozen=True)

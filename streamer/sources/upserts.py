@@ -158,11 +158,7 @@ def _sought(events: DataFrame, shape: Shape) -> Sought:
     }
 
     def fetch(query: exp.Expr) -> list[Row]:
-        events.createOrReplaceTempView(_EVENTS)
-        try:
-            return plans.analyse_query(events.sparkSession, render(query)).collect()
-        finally:
-            jvm.drop_view(events.sparkSession, _EVENTS)
+        return plans.query_over(events, _EVENTS, render(query)).collect()
 
     return lookups.sought(
         Narrow("", "", tuple(Within(name, name, or_null=True) for name in steps), (), ()), measured, fetch

@@ -10,7 +10,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from streamer.spark.jvm import is_a, items, java_class, optional, state
+from streamer.spark.jvm import drop_view, is_a, items, java_class, optional, state
 
 _PLANS = "org.apache.spark.sql.catalyst.plans"
 # The leaves that read no table. A stand-in for a source is a LogicalRDD.
@@ -90,6 +90,15 @@ def analyse_query(spark: SparkSession, text: str) -> DataFrame:
     """Like `spark.sql`, but the text must be a query, so nothing is ever run."""
     plan = state(spark).sqlParser().parseQuery(text)
     return DataFrame(java_class("org.apache.spark.sql.classic.Dataset").ofRows(spark._jsparkSession, plan), spark)
+
+
+def query_over(rows: DataFrame, view: str, text: str) -> DataFrame:
+    """A query that reads some rows under the name `view`. They have it only while the query is analysed."""
+    rows.createOrReplaceTempView(view)
+    try:
+        return analyse_query(rows.sparkSession, text)
+    finally:
+        drop_view(rows.sparkSession, view)
 
 
 def stand_in(spark: SparkSession, schema: StructType) -> DataFrame:
