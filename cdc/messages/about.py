@@ -78,6 +78,7 @@ class About:
         if self.is_keyless:
             clocks = (f"try_multiply({own(_LONG, name)}, {factor})" for name, factor in _CLOCKS.items())
             found["processed_at"] = f"coalesce({', '.join(clocks)})"
+            found["is_signalled"] = f"coalesce(NOT {self._is_anew}, FALSE)"
             found["detail"] = f"xxhash64({', '.join(map(source, [*_DETAILS, 'scn']))})"
         return found
 
@@ -88,10 +89,15 @@ class About:
             "said": self.op,
             "connector": self._source("name"),
             "collection": self._collection,
-            "is_anew": f"coalesce(startswith({self._source('sequence')}, '[null'), FALSE)",
+            "is_anew": f"coalesce({self._is_anew}, FALSE)",
         }
         rows = rows.selectExpr("* EXCEPT (body)", *(f"{value} AS {name}" for name, value in own.items()))
         return rows.selectExpr("*", "IF(said = 'r' AND snapshot = 'incremental', 'u', said) AS op")
+
+    @property
+    def _is_anew(self) -> str:
+        """NULL unless the database is PostgreSQL, whose events name the commit before them."""
+        return f"startswith({self._source('sequence')}, '[null')"
 
     @property
     def _table(self) -> list[str]:

@@ -7,6 +7,7 @@
 | `position`, `snapshot`, `committed_at`, `server`, `collection` | From the source block |
 | `origin` | A number for its connector and its table, of which a topic may have several |
 | `processed_at`, `run`, `detail` | With no key: the connector's clock, and numbers for its run and its log record |
+| `is_signalled` | With no key, of a read: whether its connector was streaming before, so that a signal asked for it |
 | `txn`, `txn_order` | Its transaction, and its number among that one's events on this table |
 | `lacking` | The numbers of the columns for which it has only a placeholder |
 | `is_rekeyed` | Whether it is the delete with which a change of key begins |

@@ -15,6 +15,8 @@ from cdc.mirroring.progress import Progress
 
 # Where a connector does not name its run, a pause this long within one log record is taken for a restart.
 _PAUSE_NANOSECONDS = 1_000_000_000
+# Allowed for between the clocks of a connector and its database.
+_SKEW_MS = 1000
 _IS_REREAD = "snapshot <=> 'incremental'"
 _IN_ORDER = "ORDER BY offset, half"
 
@@ -50,6 +52,16 @@ def advanced(judged: DataFrame, progress: Progress, after: int) -> tuple[Progres
     ).collect()
     progress = progress.changed(replayed=progress.replayed + replays)
     return progress.changed(highest=tuple(top[0]), look_back=-top[1]) if top else progress, truncate
+
+
+def overlaps_until(reads: DataFrame) -> int:
+    """The time up to which a change may be in a signalled snapshot and come again as an event. -1 with no reads.
+
+    The connector goes on from where it paused, which is before the snapshot's view. That view is fixed by the time
+    that the first row is read.
+    """
+    ((first,),) = reads.selectExpr("min(coalesce(processed_at DIV 1000000, committed_at, sent_at))").collect()
+    return -1 if first is None else int(first) + _SKEW_MS
 
 
 def reads_others(events: DataFrame, stored: DataFrame, shape: Shape) -> bool:

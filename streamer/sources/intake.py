@@ -259,7 +259,7 @@ class Intake:
     def _apply_keyless(self, events: DataFrame) -> None:
         after, progress, truncate = max(self.after.values()), self.progress, None
         if self.definition.format == "debezium":
-            losses.check_keyless(self.mirror, events, self.summary, self._shape)
+            progress = losses.check_keyless(self.mirror, events, self.summary, self._shape, progress)
             judged = self._frozen(keyless.judged(events, self._shape, progress))
             progress, truncate = keyless.advanced(judged, progress, after)
             if progress.replayed > self.progress.replayed:

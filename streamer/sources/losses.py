@@ -66,13 +66,17 @@ def with_first_tops(mirror: Mirror, progress: Progress, summary: Summary) -> Pro
     return progress.changed(tops=tuple(top.model_copy(update={"partition": own}) for own in progress.offsets))
 
 
-def check_keyless(mirror: Mirror, events: DataFrame, summary: Summary, shape: Shape) -> None:
-    name, taken_at = mirror.source.name, mirror.progress.snapshots.overlaps_until
-    if min(summary.all("first_change"), default=taken_at) < taken_at:
-        message = f"{name} has no key, and a change from before its snapshot has come after it, so may count twice."
+def check_keyless(mirror: Mirror, events: DataFrame, summary: Summary, shape: Shape, progress: Progress) -> Progress:
+    """Raise if a row may count twice, or be missing. Gives the progress with the time of a signalled first snapshot."""
+    name, until = mirror.source.name, progress.snapshots.overlaps_until
+    if until < 0 and summary.total("reads"):
+        until = keyless.overlaps_until(events.where("op = 'r' AND is_signalled"))
+    if min(summary.all("first_change"), default=until) < until:
+        message = f"{name} has no key, and a change from the time of its snapshot has come, which may count twice."
         raise Fault("SNAPSHOT_IN_DOUBT", message, f"While the table is quiet: {NEW_SNAPSHOT}")
     if summary.total("rereads") and keyless.reads_others(
         events, mirror.stored.rows().selectExpr(*shape.numbered()), shape
     ):
         message = f"{name} has no key, and an incremental snapshot has read a row that it lacks."
         raise Fault("MISSING_EVENTS", message, NEW_SNAPSHOT)
+    return progress.changed(snapshots=progress.snapshots.model_copy(update={"overlaps_until": until}))

@@ -12,7 +12,7 @@ from cdc.messages import frames
 from cdc.messages.codecs import ddl
 from cdc.messages.decoder import Decoder
 from cdc.messages.shape import Shape, is_hidden
-from cdc.mirroring import evidence, snapshots
+from cdc.mirroring import evidence, keyless, snapshots
 from cdc.mirroring.keyed import History
 from cdc.mirroring.progress import Progress, Snapshots, Transactions
 from cdc.mirroring.snapshots import Snapshot, Stretch
@@ -25,8 +25,6 @@ from streamer.sources.intake import fault_at
 from streamer.sources.mirror import Mirror
 from streamer.sources.shaping import Shaper
 
-# MySQL gives the time of a change in whole seconds.
-_CLOCK_MS = 1000
 _OUTLASTING = ("fields", "left_out", "kinds", "untyped", "filled", "collection", "replayed", "quarantined")
 
 
@@ -69,7 +67,7 @@ def resync(mirror: Mirror, decoder: Decoder, extent: Extent, stretch: Stretch, *
                 raise fault_at(reads, topic.name, summary.each("fault_offset"))
             dead_letters.add(mirror.workspace, mirror.source, topic.read(first, end), reads, faults)
             shaper.progress = shaper.progress.changed(quarantined=old.quarantined + faults)
-        progress = _after(found, shaper.progress, old, summary).changed(topic_id=extent.id)
+        progress = _after(found, reads, shaper.progress, old, summary).changed(topic_id=extent.id)
         # A snapshot of some of the topic's tables is no whole one, whoever asked for it.
         has_all = len(old.origins) < 2 or set(old.origins) <= set(found.origins)
         is_sure = is_whole or (found.is_anew and found.place != old.snapshots.place)
@@ -80,8 +78,8 @@ def resync(mirror: Mirror, decoder: Decoder, extent: Extent, stretch: Stretch, *
     ledger.succeeded(mirror, lag=extent.lag(mirror.progress.offsets), **state)
 
 
-def _after(found: Snapshot, shaped: Progress, old: Progress, summary: Summary) -> Progress:
-    overlap = found.ended_at if shaped.key else -1 if found.is_anew else found.taken_at - _CLOCK_MS
+def _after(found: Snapshot, reads: DataFrame, shaped: Progress, old: Progress, summary: Summary) -> Progress:
+    overlap = found.ended_at if shaped.key else -1 if found.is_anew else keyless.overlaps_until(reads)
     last = max(high for _, _, high in found.ranges)
     return shaped.changed(
         offsets=found.ends,

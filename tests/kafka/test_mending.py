@@ -92,6 +92,26 @@ def test_a_table_with_no_key_is_not_doubled_by_a_replay_or_an_incremental_snapsh
     t.stops("MISSING_EVENTS", table.event("r", (2, "b"), snapshot="incremental"))
 
 
+@pytest.mark.parametrize("is_first", [True, False], ids=["first snapshot", "later snapshot"])
+def test_a_change_with_no_key_from_the_second_of_a_signalled_snapshot_is_not_counted_twice(t, is_first):
+    table = Table(key=())
+
+    def signalled(time, *rows):
+        marks, at = ["first", *["true"] * (len(rows) - 2), "last"], (n := next(table.positions), n + 1)
+        return [table.event("r", row, snapshot=mark, at=at, ts_ms=time) for row, mark in zip(rows, marks, strict=True)]
+
+    t.send(*(signalled(T + 5000, (1, "a"), (2, "b")) if is_first else table.snapshot((1, "a"), (0, "x"))))
+    t.add()
+    if not is_first:
+        t.after()
+        t.after(table.event("d", before=(0, "x")), *signalled(T + 5000, (1, "a"), (2, "b")))
+    assert t.after() == [(1, "a"), (2, "b")]
+    t.stops("SNAPSHOT_IN_DOUBT", table.event("c", (2, "b"), ts_ms=T + 5200))
+    assert t.rows == [(1, "a"), (2, "b")]
+    t.after(*signalled(T + 9000, (1, "a"), (2, "b")))
+    assert t.after(table.event("c", (2, "b"), ts_ms=T + 11_000)) == [(1, "a"), (2, "b"), (2, "b")]
+
+
 def test_a_key_that_comes_to_another_partition_keeps_its_later_row(mirrored):
     table, t = Table(), mirrored(partitions=2)
     t.send(table.flat((2, "b")), table.flat((1, "old")))
