@@ -11,10 +11,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks.measure import Case
 from benchmarks.tpch_changes import link
-from cdc.spelling import quote
-from checkpoints.delta_log import DELETION_VECTORS
-from operators.planner import SMALL_TABLE_BYTES
 from streamer import Streamer
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.delta_log import DELETION_VECTORS
+from streamer.operators.planner import SMALL_TABLE_BYTES
 
 
 def for_large_queries(spark: SparkSession) -> SparkSession:

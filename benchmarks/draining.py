@@ -16,8 +16,8 @@ from benchmarks import backlog, baselines, graphs, servers
 from benchmarks.backlog import ROW, TABLE
 from benchmarks.measure import Case
 from benchmarks.run import Run
-from cdc.spelling import quote
 from streamer import Streamer
+from streamer.cdc.spelling import quote
 
 _BATCH = 500_000
 _WITH_SCHEMAS, _BARE, _DELAY = "draining JSON with schemas", "draining bare JSON", "message to table"

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from cdc.feed import CHANGE_TYPE, Changes, has_changes, reserved_names
-from checkpoints.commits import is_stamped
-from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import NUMBER, DataFile, Entry
-from checkpoints.scans import as_parquet, place_of, written_rows
+from streamer.cdc.feed import CHANGE_TYPE, Changes, has_changes, reserved_names
+from streamer.checkpoints.commits import is_stamped
+from streamer.checkpoints.delta_log import DeltaLog, Head
+from streamer.checkpoints.entries import NUMBER, DataFile, Entry
+from streamer.checkpoints.scans import as_parquet, place_of, written_rows
 
 _TYPES = "insert", "delete", "update_postimage", "update_preimage"
 COUNTS = tuple(f"count_if({CHANGE_TYPE} = '{type}')" for type in _TYPES)

@@ -9,8 +9,8 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.messages.connect import DIGITS_IN_A_LONG, SPARK_TYPE
-from cdc.spelling import literal, quote
+from streamer.cdc.messages.connect import DIGITS_IN_A_LONG, SPARK_TYPE
+from streamer.cdc.spelling import literal, quote
 
 _PRIMITIVES = {
     "byte": "int8",

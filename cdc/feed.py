@@ -14,11 +14,11 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StringType, StructField
 
-from cdc import inferred
-from checkpoints.commits import LostRace, is_stamped
-from checkpoints.delta_log import DELTA, DeltaLog, Head
-from checkpoints.entries import DataFile, Entry
-from checkpoints.scans import read_files
+from streamer.cdc import inferred
+from streamer.checkpoints.commits import LostRace, is_stamped
+from streamer.checkpoints.delta_log import DELTA, DeltaLog, Head
+from streamer.checkpoints.entries import DataFile, Entry
+from streamer.checkpoints.scans import read_files
 
 CHANGE_TYPE = "_change_type"
 FEED_COLUMNS = (CHANGE_TYPE, "_commit_version", "_commit_timestamp")

@@ -13,10 +13,10 @@ from functools import cache
 
 from pyspark.sql import DataFrame
 
-from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import DataFile, Entry
-from checkpoints.scans import read_by_delta, read_files, written_rows
-from checkpoints.vectors import Vectors
+from streamer.checkpoints.delta_log import DeltaLog, Head
+from streamer.checkpoints.entries import DataFile, Entry
+from streamer.checkpoints.scans import read_by_delta, read_files, written_rows
+from streamer.checkpoints.vectors import Vectors
 
 _TRACKED = {"_st_row_id": "row_id", "_st_row_version": "row_commit_version"}
 # Past this many, Delta's own job compares the vectors sooner than the driver does.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cdc.faults import Fault
+from streamer.cdc.faults import Fault
 
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
 _SECRET_OPTION = re.compile(

@@ -9,8 +9,8 @@ from functools import reduce
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from checkpoints.frontier import Cut
-from checkpoints.generations import Generation
+from streamer.checkpoints.frontier import Cut
+from streamer.checkpoints.generations import Generation
 
 # Delta's default of 1,000 files would split a large commit over two batches.
 _NO_FILE_LIMIT = 2**31 - 1

@@ -19,9 +19,9 @@ from pydantic import BaseModel, ValidationError
 from pyspark.errors import PySparkException
 from pyspark.sql.types import StructType
 
-from checkpoints.delta_log import DeltaLog, Head, physical_names
-from checkpoints.entries import Entry
-from checkpoints.frontier import FORMAT, Frontier, NewerFormat
+from streamer.checkpoints.delta_log import DeltaLog, Head, physical_names
+from streamer.checkpoints.entries import Entry
+from streamer.checkpoints.frontier import FORMAT, Frontier, NewerFormat
 
 _KEY = "streamer"
 _SETTINGS = {

@@ -13,8 +13,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import ArrayType, MapType, StructField, StructType
 
-from checkpoints.entries import MOST_FILES, DataFile, Entry
-from checkpoints.files import Files
+from streamer.checkpoints.entries import MOST_FILES, DataFile, Entry
+from streamer.checkpoints.files import Files
 
 DELTA = "org.apache.spark.sql.delta"
 CHANGE_FEED = "delta.enableChangeDataFeed"

@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from checkpoints.files import Files
-from checkpoints.frontier import FORMAT, NewerFormat
+from streamer.checkpoints.files import Files
+from streamer.checkpoints.frontier import FORMAT, NewerFormat
 
 _MANIFEST = "streamer.json"
 

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType
 
-from checkpoints.delta_log import DELTA, DeltaLog, Head
-from checkpoints.entries import NUMBER, DataFile
+from streamer.checkpoints.delta_log import DELTA, DeltaLog, Head
+from streamer.checkpoints.entries import NUMBER, DataFile
 
 MOST_PLAIN_FILES = 200
 """The Parquet reader asks the file system about each file, which Delta's does not."""

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import DataFile
+from streamer.checkpoints.delta_log import DeltaLog, Head
+from streamer.checkpoints.entries import DataFile
 
 _NUMBERED = re.compile(r"/_delta_log/(?:\w+/)?\.*(\d{20})\.[^/]+$")
 # VACUUM leaves such a folder alone, so people keep checkpoints and other tables in one.

@@ -13,8 +13,8 @@ from typing import Any
 
 from pyspark.sql.types import DecimalType, StructType
 
-from checkpoints.delta_log import Head
-from checkpoints.entries import DataFile
+from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.entries import DataFile
 
 MENDED = "streamer.statisticsMended"
 """A table has this property if some of its statistics may once have been rounded."""

@@ -13,12 +13,12 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from checkpoints import statistics
-from checkpoints.commits import Commit
-from checkpoints.delta_log import DELTA, DeltaLog, Head
-from checkpoints.entries import DataFile, as_run
-from checkpoints.scans import as_action
-from checkpoints.vectors import Vectors
+from streamer.checkpoints import statistics
+from streamer.checkpoints.commits import Commit
+from streamer.checkpoints.delta_log import DELTA, DeltaLog, Head
+from streamer.checkpoints.entries import DataFile, as_run
+from streamer.checkpoints.scans import as_action
+from streamer.checkpoints.vectors import Vectors
 
 # Up to these, the driver makes the deletion vectors sooner than a job would.
 _MARKED_ON_DRIVER, _LOADED_ON_DRIVER = 2000, 200_000

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from checkpoints.delta_log import DELTA, DeltaLog, Head
-from checkpoints.entries import DataFile
+from streamer.checkpoints.delta_log import DELTA, DeltaLog, Head
+from streamer.checkpoints.entries import DataFile
 
 
 class Vectors:

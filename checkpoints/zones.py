@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType, TimestampType
 
-from checkpoints.delta_log import Head
-from checkpoints.entries import DataFile
+from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.entries import DataFile
 
 _ZONE = "spark.sql.session.timeZone"
 

@@ -16,10 +16,10 @@ from typing import Any
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import all_of, any_of, call, cast, quoted, sql
-from operators.plan import NTH, Bounds
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.expressions import all_of, any_of, call, cast, quoted, sql
+from streamer.operators.plan import NTH, Bounds
+from streamer.operators.types import Kind, Type
 
 MAX_RANGES = 16
 LISTED_TOGETHER = 500

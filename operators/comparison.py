@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import types
-from operators.exactness import exact_value
-from operators.expressions import Column, Item, call, cast, each, entries, sql, struct_field
-from operators.plan import Materialise, Plan, tally_of
-from operators.planner.netting import COPIES, counted, repeated
-from operators.planner.relation import Relation, union
-from operators.strategies.strategy import Check
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.exactness import exact_value
+from streamer.operators.expressions import Column, Item, call, cast, each, entries, sql, struct_field
+from streamer.operators.plan import Materialise, Plan, tally_of
+from streamer.operators.planner.netting import COPIES, counted, repeated
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.strategies.strategy import Check
+from streamer.operators.types import Kind, Type
 
 TOLERANCE = 1e-9
 """Two doubles are equal if they differ by no more than this times the larger of 1 and their magnitudes."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators.expressions import Column, all_of, any_of, columns_of, split
-from operators.types import Kind
+from streamer.operators.expressions import Column, all_of, any_of, columns_of, split
+from streamer.operators.types import Kind
 
 _STRICT = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg, exp.Not)
 """Operators that are NULL if any operand is."""

@@ -8,8 +8,8 @@ from typing import Protocol
 
 from sqlglot import exp
 
-from operators.expressions import Column, null
-from operators.types import Type
+from streamer.operators.expressions import Column, null
+from streamer.operators.types import Type
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, call, cast, each, entries, sql, struct_field
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.expressions import Column, call, cast, each, entries, sql, struct_field
+from streamer.operators.types import Kind, Type
 
 
 def exact(column: Column) -> exp.Expr:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators.dialect import render
-from operators.errors import TooComplex, Unsupported
-from operators.plan import CLOCK, Apply, Bounds, Loop, Materialise, Narrow, Plan, Require, Rescan, Step
-from operators.planner import SMALL_TABLE_BYTES
-from operators.stages import Program, Stage
-from operators.tree import Node
+from streamer.operators.dialect import render
+from streamer.operators.errors import TooComplex, Unsupported
+from streamer.operators.plan import CLOCK, Apply, Bounds, Loop, Materialise, Narrow, Plan, Require, Rescan, Step
+from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.operators.stages import Program, Stage
+from streamer.operators.tree import Node
 
 
 @dataclass(frozen=True)

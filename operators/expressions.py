@@ -14,10 +14,10 @@ from operator import is_not
 
 from sqlglot import exp
 
-from operators import types
-from operators.dialect import parse
-from operators.errors import TooComplex
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.dialect import parse
+from streamer.operators.errors import TooComplex
+from streamer.operators.types import Kind, Type
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 from sqlglot import exp
 
-from operators import bounds, limits, lookups
-from operators.bounds import Ranges
-from operators.errors import StateMismatch
-from operators.expressions import replace_parts, sql
-from operators.lookups import Measured, Sought
-from operators.plan import (
+from streamer.operators import bounds, limits, lookups
+from streamer.operators.bounds import Ranges
+from streamer.operators.errors import StateMismatch
+from streamer.operators.expressions import replace_parts, sql
+from streamer.operators.lookups import Measured, Sought
+from streamer.operators.plan import (
     ANY_ROWS,
     BEFORE,
     DELETE,
@@ -34,8 +34,8 @@ from operators.plan import (
     Require,
     tally_of,
 )
-from operators.planner.relation import Relation
-from operators.tree.clock import instant, is_now
+from streamer.operators.planner.relation import Relation
+from streamer.operators.tree.clock import instant, is_now
 
 _FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=FILE)
 

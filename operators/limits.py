@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import sys
 
-from operators.errors import RunawayRecursion, TooComplex
-from operators.plan import Loop
-from operators.text.tokens import tokens_of, words_of
-from operators.tree import BinaryJoin, InnerJoin, Node
-from operators.tree.traversal import walk
+from streamer.operators.errors import RunawayRecursion, TooComplex
+from streamer.operators.plan import Loop
+from streamer.operators.text.tokens import tokens_of, words_of
+from streamer.operators.tree import BinaryJoin, InnerJoin, Node
+from streamer.operators.tree.traversal import walk
 
 MAX_LENGTH = 500_000
 """Characters, with views written out."""

@@ -13,11 +13,11 @@ from typing import Any
 
 from sqlglot import exp
 
-from operators import bounds, positions
-from operators.bounds import Ranges, Value
-from operators.expressions import Column, all_of
-from operators.plan import Between, Bounds, End, Narrow
-from operators.types import Type
+from streamer.operators import bounds, positions
+from streamer.operators.bounds import Ranges, Value
+from streamer.operators.expressions import Column, all_of
+from streamer.operators.plan import Between, Bounds, End, Narrow
+from streamer.operators.types import Type
 
 MOST_KEYS = 4096
 _MOST_ROWS = 200_000

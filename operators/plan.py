@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, call
-from operators.types import Type
+from streamer.operators import types
+from streamer.operators.expressions import Column, call
+from streamer.operators.types import Type
 
 TARGET = "_st_target"
 """The table being refreshed, as it stands before the plan's write. Beside its fields, it has each row's `PLACE`."""

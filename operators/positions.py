@@ -13,11 +13,11 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from operators import types
-from operators.bounds import Value
-from operators.expressions import call, cast, sql
-from operators.functions import name_of
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.bounds import Value
+from streamer.operators.expressions import call, cast, sql
+from streamer.operators.functions import name_of
+from streamer.operators.types import Kind, Type
 
 LAST = 2**61
 """No position lies further from zero, so the sum of a few cannot overflow. A value past it has this one."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from operators.tree import InnerJoin, Node, OuterJoin, Scan, Union
-from operators.tree.traversal import scans, walk
+from streamer.operators.tree import InnerJoin, Node, OuterJoin, Scan, Union
+from streamer.operators.tree.traversal import scans, walk
 
 
 def reached(root: Node, shares: Mapping[str, float], sizes: Mapping[str, int]) -> float:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import cast
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.expressions import cast
+from streamer.operators.types import Kind, Type
 
 
 def stored_type(type: Type) -> Type:

@@ -2,14 +2,12 @@
 
 import gc
 
-from streamer import shadowing  # noqa: F401  (it must run before the imports that it guards)
-
 # These imports make many objects and no garbage. Looking for some would take a fifth of a quick command's time.
 _was_collecting = gc.isenabled()
 gc.disable()
 try:
-    from checkpoints.frontier import Frontier
     from streamer.api import Streamer
+    from streamer.checkpoints.frontier import Frontier
     from streamer.definitions.options import TableOptions
     from streamer.definitions.settings import Settings
     from streamer.errors import (

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 from dateutil.parser import isoparse
 
-from cdc import secrets
 from streamer.catalog.controls import HOME, Control, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.records import Dependency, StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
+from streamer.cdc import secrets
 from streamer.definitions import settings
 from streamer.definitions.sources import reporting_faults
 from streamer.errors import DefinitionError, NotFoundError, invalid_option

@@ -13,8 +13,8 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError, UnsupportedVersionError
 from kafka.protocol.consumer.offsets import IsolationLevel, OffsetSpec
 
-from cdc.faults import Fault
-from cdc.kafka.connection import Connection
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka.connection import Connection
 
 Offsets = dict[int, int]
 """For each partition, the offset of the next message."""

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from cdc import secrets
-from cdc.faults import Fault
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
 
 _MODULES = {
     "PLAIN": "org.apache.kafka.common.security.plain.PlainLoginModule",

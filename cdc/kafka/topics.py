@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame, SparkSession
 
-from cdc.kafka.broker import Offsets
-from cdc.kafka.connection import Connection
-from checkpoints.files import Files
-from checkpoints.generations import offsets
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.kafka.connection import Connection
+from streamer.checkpoints.files import Files
+from streamer.checkpoints.generations import offsets
 
 _READING = {
     "includeHeaders": "true",

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.messages import frames, positions
-from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.layouts import Layout
-from cdc.spelling import quote
+from streamer.cdc.messages import frames, positions
+from streamer.cdc.messages.codecs import ddl, struct_type
+from streamer.cdc.messages.layouts import Layout
+from streamer.cdc.spelling import quote
 
 _TEXT, _LONG = T.StringType(), T.LongType()
 _SOURCE: dict[str, T.DataType] = {

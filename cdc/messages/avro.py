@@ -10,8 +10,8 @@ from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
-from cdc import secrets
-from cdc.faults import Fault
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
 
 _PRIMITIVES = {"int": "int32", "long": "int64", "enum": "string", "fixed": "bytes"}
 _LOGICAL = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from pyspark.sql import types as T
 
-from cdc.messages import codecs
-from cdc.messages.codecs import Codec
-from cdc.messages.reading import Reading
+from streamer.cdc.messages import codecs
+from streamer.cdc.messages.codecs import Codec
+from streamer.cdc.messages.reading import Reading
 
 Schema = Mapping[str, Any]
 

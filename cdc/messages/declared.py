@@ -6,9 +6,9 @@ from functools import partial
 
 from pyspark.sql import types as T
 
-from cdc.messages import codecs
-from cdc.messages.codecs import Codec, Sql
-from cdc.messages.reading import Reading
+from streamer.cdc.messages import codecs
+from streamer.cdc.messages.codecs import Codec, Sql
+from streamer.cdc.messages.reading import Reading
 
 # In any coarser unit, a count since 1970 of this size would be past the year 9999.
 _ONLY_NANOSECONDS = 260_000_000_000_000_000

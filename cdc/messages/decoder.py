@@ -10,17 +10,17 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.faults import Fault
-from cdc.kafka.broker import Offsets
-from cdc.kafka.topics import Topic
-from cdc.messages import avro, declared, foresight, frames, layouts
-from cdc.messages.about import About
-from cdc.messages.codecs import Codec
-from cdc.messages.events import Decoding
-from cdc.messages.foresight import Expected
-from cdc.messages.layouts import Layout
-from cdc.messages.reading import Reading
-from cdc.messages.shape import Shape
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.kafka.topics import Topic
+from streamer.cdc.messages import avro, declared, foresight, frames, layouts
+from streamer.cdc.messages.about import About
+from streamer.cdc.messages.codecs import Codec
+from streamer.cdc.messages.events import Decoding
+from streamer.cdc.messages.foresight import Expected
+from streamer.cdc.messages.layouts import Layout
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.messages.shape import Shape
 
 _MOST_FRAMES, _MOST_RECENT = 200, 2000
 # A frame of JSON is its schema's hash, so what one decoder has fetched serves the next.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pyspark.sql import types as T
 
-from cdc.messages import codecs
-from cdc.messages.codecs import Codec
-from cdc.messages.reading import Reading
-from cdc.spelling import literal
+from streamer.cdc.messages import codecs
+from streamer.cdc.messages.codecs import Codec
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.spelling import literal
 
 KEY, WHOLE = "id", "document"
 

@@ -25,15 +25,15 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.messages import images, kinds
-from cdc.messages.about import About
-from cdc.messages.codecs import Codec, ddl, struct_type
-from cdc.messages.foresight import OTHER, verbatim
-from cdc.messages.layouts import CORRUPT, Layout
-from cdc.messages.placeholders import is_placeholder
-from cdc.messages.reading import Reading
-from cdc.messages.shape import FORMER, HELD, Shape, field_of, is_hidden, value_type
-from cdc.spelling import literal, quote
+from streamer.cdc.messages import images, kinds
+from streamer.cdc.messages.about import About
+from streamer.cdc.messages.codecs import Codec, ddl, struct_type
+from streamer.cdc.messages.foresight import OTHER, verbatim
+from streamer.cdc.messages.layouts import CORRUPT, Layout
+from streamer.cdc.messages.placeholders import is_placeholder
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.messages.shape import FORMER, HELD, Shape, field_of, is_hidden, value_type
+from streamer.cdc.spelling import literal, quote
 
 _KAFKA = ("partition", "offset", "sent_at", "is_rekeyed", "run")
 _NO_OLD_ROW = "it has no old row, which a table with no key needs: set REPLICA IDENTITY FULL, or give key="

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from cdc.messages import frames
-from cdc.spelling import literal
+from streamer.cdc.messages import frames
+from streamer.cdc.spelling import literal
 
 OTHER = "other"
 """The frame of a key or a value that is not as expected."""

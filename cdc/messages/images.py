@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pyspark.sql import types as T
 
-from cdc.messages.shape import Shape, is_hidden
+from streamer.cdc.messages.shape import Shape, is_hidden
 
 _ZEROS: dict[type[T.DataType], str] = {
     **dict.fromkeys((T.ByteType, T.ShortType, T.IntegerType, T.LongType, T.DecimalType), "0"),

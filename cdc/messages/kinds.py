@@ -6,7 +6,7 @@ import json
 
 from pyspark.sql import types as T
 
-from cdc.messages.codecs import ddl
+from streamer.cdc.messages.codecs import ddl
 
 UNSTATED = ""
 """The kind of a field that has no schema."""

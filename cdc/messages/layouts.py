@@ -8,11 +8,11 @@ from typing import Any
 
 from pyspark.sql import types as T
 
-from cdc.messages import connect, declared, documents, kinds
-from cdc.messages.avro import AvroSchema
-from cdc.messages.codecs import Codec, ddl, struct_type
-from cdc.messages.reading import Reading
-from cdc.spelling import literal
+from streamer.cdc.messages import connect, declared, documents, kinds
+from streamer.cdc.messages.avro import AvroSchema
+from streamer.cdc.messages.codecs import Codec, ddl, struct_type
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.spelling import literal
 
 CORRUPT = "_st_corrupt"
 OF_A_FILE = "streamer.File"

@@ -9,7 +9,7 @@ import uuid
 
 from pyspark.sql import types as T
 
-from cdc.spelling import literal
+from streamer.cdc.spelling import literal
 
 
 def is_placeholder(wire: str, type: T.DataType, text: str) -> str | None:

@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import types as T
 
-from cdc.kafka.broker import Offsets
-from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.kinds import UNSTATED, keeps_values, kind_of, wider
-from cdc.messages.layouts import Layout
-from cdc.messages.positions import NOWHERE
-from cdc.messages.reading import Reading
-from cdc.messages.shape import FORMER, HELD, field_of, is_hidden, value_type
-from cdc.mirroring.progress import Progress, Withheld
-from cdc.mirroring.runs import Order, Run
-from cdc.spelling import quote
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages.codecs import ddl, struct_type
+from streamer.cdc.messages.kinds import UNSTATED, keeps_values, kind_of, wider
+from streamer.cdc.messages.layouts import Layout
+from streamer.cdc.messages.positions import NOWHERE
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.messages.shape import FORMER, HELD, field_of, is_hidden, value_type
+from streamer.cdc.mirroring.progress import Progress, Withheld
+from streamer.cdc.mirroring.runs import Order, Run
+from streamer.cdc.spelling import quote
 
 
 class Misfit(Exception):

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from pyspark.sql import DataFrame, Row
 
-from cdc.faults import NEW_SNAPSHOT, Fault, message_at
-from cdc.messages import images, positions
-from cdc.messages.shape import Shape, is_hidden
-from cdc.mirroring.keyed import HAS_ROW, STORED, History
-from cdc.mirroring.progress import Progress, Top
-from cdc.mirroring.summary import IS_LIVE
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault, message_at
+from streamer.cdc.messages import images, positions
+from streamer.cdc.messages.shape import Shape, is_hidden
+from streamer.cdc.mirroring.keyed import HAS_ROW, STORED, History
+from streamer.cdc.mirroring.progress import Progress, Top
+from streamer.cdc.mirroring.summary import IS_LIVE
 
 
 def check_order(events: DataFrame, progress: Progress, topic: str) -> None:

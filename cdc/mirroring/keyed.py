@@ -12,11 +12,11 @@ from functools import reduce
 
 from pyspark.sql import DataFrame
 
-from cdc.messages import images, positions
-from cdc.messages.positions import NOWHERE
-from cdc.messages.shape import Shape
-from cdc.mirroring.progress import Progress
-from cdc.mirroring.summary import Truncate
+from streamer.cdc.messages import images, positions
+from streamer.cdc.messages.positions import NOWHERE
+from streamer.cdc.messages.shape import Shape
+from streamer.cdc.mirroring.progress import Progress
+from streamer.cdc.mirroring.summary import Truncate
 
 GONE, STORED = "g", "s"
 HAS_ROW = f"op IN ('r', 'c', 'u', '{STORED}')"

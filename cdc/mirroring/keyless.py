@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from pyspark.sql import DataFrame
 
-from cdc.messages import positions
-from cdc.messages.shape import Shape
-from cdc.mirroring.progress import Progress
+from streamer.cdc.messages import positions
+from streamer.cdc.messages.shape import Shape
+from streamer.cdc.mirroring.progress import Progress
 
 # Where a connector does not name its run, a pause this long within one log record is taken for a restart.
 _PAUSE_NANOSECONDS = 1_000_000_000

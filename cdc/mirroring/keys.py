@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from pyspark.sql import types as T
 
-from cdc.faults import NEW_SNAPSHOT, Fault
-from cdc.kafka.broker import Offsets
-from cdc.messages.decoder import Frames
-from cdc.messages.reading import Reading
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages.decoder import Frames
+from streamer.cdc.messages.reading import Reading
 
 
 def key_of(survey: Frames, reading: Reading, topic: str) -> tuple[str, ...]:

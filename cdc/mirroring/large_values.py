@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cdc.mirroring.keyed import GONE, HAS_ROW, History
+from streamer.cdc.mirroring.keyed import GONE, HAS_ROW, History
 
 Freeze = Callable[[DataFrame], DataFrame]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from cdc.messages.positions import NOWHERE, Position
+from streamer.cdc.messages.positions import NOWHERE, Position
 
 
 class Snapshots(BaseModel):

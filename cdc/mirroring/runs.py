@@ -9,10 +9,10 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cdc.kafka.broker import Offsets
-from cdc.messages import positions
-from cdc.messages.positions import NOWHERE, Position
-from cdc.mirroring.progress import Progress
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages import positions
+from streamer.cdc.messages.positions import NOWHERE, Position
+from streamer.cdc.mirroring.progress import Progress
 
 
 class Order(NamedTuple):

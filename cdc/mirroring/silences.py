@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.faults import NEW_SNAPSHOT, Fault, message_at
-from cdc.messages.placeholders import is_placeholder
-from cdc.messages.shape import FORMER, HELD, Shape, field_of, value_type
-from cdc.mirroring.keyed import History
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault, message_at
+from streamer.cdc.messages.placeholders import is_placeholder
+from streamer.cdc.messages.shape import FORMER, HELD, Shape, field_of, value_type
+from streamer.cdc.mirroring.keyed import History
 
 WHY = "an update has left it out, so it may be NULL now, or large and unchanged. REPLICA IDENTITY FULL prevents that"
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cdc.faults import Fault
-from cdc.kafka.broker import Offsets
-from cdc.mirroring.progress import Progress
-from cdc.mirroring.summary import FIRST_MARKS, LAST_MARKS, Summary
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.mirroring.progress import Progress
+from streamer.cdc.mirroring.summary import FIRST_MARKS, LAST_MARKS, Summary
 
 _HINT = (
     "Have the connector take a snapshot of the whole table, by deleting its offsets or with a blocking snapshot "

@@ -10,10 +10,10 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cdc.kafka.broker import Offsets
-from cdc.messages import positions
-from cdc.messages.positions import NOWHERE, Position
-from cdc.mirroring.progress import Progress, Snapshots, Top
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages import positions
+from streamer.cdc.messages.positions import NOWHERE, Position
+from streamer.cdc.mirroring.progress import Progress, Snapshots, Top
 
 FIRST_MARKS, LAST_MARKS = "('first', 'first_in_data_collection')", "('last', 'last_in_data_collection')"
 IS_LIVE = "op IN ('c', 'u', 'd', 't', 'o') AND position.place <> 0 AND NOT snapshot <=> 'incremental'"

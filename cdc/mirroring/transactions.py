@@ -14,15 +14,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from cdc.faults import Fault
-from cdc.kafka.broker import Offsets
-from cdc.messages import frames
-from cdc.messages.about import transaction_of
-from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.decoder import Decoder
-from cdc.messages.layouts import Layout
-from cdc.mirroring.progress import Progress, Transactions
-from cdc.spelling import literal
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages import frames
+from streamer.cdc.messages.about import transaction_of
+from streamer.cdc.messages.codecs import ddl, struct_type
+from streamer.cdc.messages.decoder import Decoder
+from streamer.cdc.messages.layouts import Layout
+from streamer.cdc.mirroring.progress import Progress, Transactions
+from streamer.cdc.spelling import literal
 
 _COUNTS = T.ArrayType(struct_type([("data_collection", T.StringType()), ("event_count", T.LongType())]))
 FIELDS = struct_type(

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from operators.binding.membership import check_memberships
-from operators.binding.queries import bind_query
-from operators.binding.scope import Bound, Context
-from operators.binding.subqueries import Subqueries
-from operators.environment import Environment, types_of
-from operators.errors import Unsupported
-from operators.expressions import Column, Item, Names, columns_of, passed
-from operators.tree import Filter, Node, Project
-from operators.types import Type
+from streamer.operators.binding.membership import check_memberships
+from streamer.operators.binding.queries import bind_query
+from streamer.operators.binding.scope import Bound, Context
+from streamer.operators.binding.subqueries import Subqueries
+from streamer.operators.environment import Environment, types_of
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, Item, Names, columns_of, passed
+from streamer.operators.tree import Filter, Node, Project
+from streamer.operators.types import Type
 
 
 class _KnownNames(Names):

@@ -6,11 +6,11 @@ from functools import cache
 
 from sqlglot import exp
 
-from operators import functions
-from operators.errors import Unsupported
-from operators.expressions import Column, call, cast, passed
-from operators.tree import Aggregate, Constant, Filter, InnerJoin, MarkJoin, Node, Project, TopK, Union, Window
-from operators.tree.traversal import walk
+from streamer.operators import functions
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, call, cast, passed
+from streamer.operators.tree import Aggregate, Constant, Filter, InnerJoin, MarkJoin, Node, Project, TopK, Union, Window
+from streamer.operators.tree.traversal import walk
 
 _ZERO = {"approx_count_distinct", "count", "count_if", "regr_count"}
 _EMPTY = {"array_agg", "collect_list", "collect_set"}

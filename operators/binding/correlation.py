@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from operators.expressions import Column, Item, columns_of, substitute
-from operators.tree import Node
-from operators.tree.traversal import walk
+from streamer.operators.expressions import Column, Item, columns_of, substitute
+from streamer.operators.tree import Node
+from streamer.operators.tree.traversal import walk
 
 if TYPE_CHECKING:
-    from operators.binding.binder import Binder
+    from streamer.operators.binding.binder import Binder
 
 Resolver = Callable[[Sequence[str], bool], exp.Expr | None]
 """Gives the meaning of a dotted name. The flag says that the name stands inside an aggregate call."""

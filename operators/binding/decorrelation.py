@@ -21,14 +21,14 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from operators.binding.cardinality import value_over_no_rows
-from operators.binding.domain import Domain
-from operators.binding.pulled import Pulled, extended
-from operators.conditions import Equality, equalities, terms_of
-from operators.errors import Unsupported
-from operators.exactness import identical
-from operators.expressions import Column, Item, all_of, call, columns_of, passed, split, sql, substitute
-from operators.tree import (
+from streamer.operators.binding.cardinality import value_over_no_rows
+from streamer.operators.binding.domain import Domain
+from streamer.operators.binding.pulled import Pulled, extended
+from streamer.operators.conditions import Equality, equalities, terms_of
+from streamer.operators.errors import Unsupported
+from streamer.operators.exactness import identical
+from streamer.operators.expressions import Column, Item, all_of, call, columns_of, passed, split, sql, substitute
+from streamer.operators.tree import (
     Aggregate,
     Filter,
     Generate,
@@ -41,11 +41,11 @@ from operators.tree import (
     Union,
     Window,
 )
-from operators.tree.traversal import walk
-from operators.types import Kind, Type
+from streamer.operators.tree.traversal import walk
+from streamer.operators.types import Kind, Type
 
 if TYPE_CHECKING:
-    from operators.binding.binder import Binder
+    from streamer.operators.binding.binder import Binder
 
 
 def decorrelate(subquery: Node, outer: Node, arguments: Sequence[Item], binder: Binder) -> Pulled:

@@ -15,12 +15,12 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators import functions, types
-from operators.binding.scope import Context
-from operators.expressions import Column, Item, call, columns_of, null
-from operators.strategies.calls import is_accumulated, parts_of
-from operators.tree import Aggregate, Expand, Mask, Node, Project, Union
-from operators.types import Kind
+from streamer.operators import functions, types
+from streamer.operators.binding.scope import Context
+from streamer.operators.expressions import Column, Item, call, columns_of, null
+from streamer.operators.strategies.calls import is_accumulated, parts_of
+from streamer.operators.tree import Aggregate, Expand, Mask, Node, Project, Union
+from streamer.operators.types import Kind
 
 _MAX_ARGUMENTS = 62
 """Each takes a bit of a BIGINT."""

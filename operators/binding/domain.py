@@ -9,11 +9,11 @@ from collections.abc import Sequence, Set
 
 from sqlglot import exp
 
-from operators import types
-from operators.errors import Unsupported
-from operators.expressions import Column, Item, Names, as_type, cast, columns_of
-from operators.tree import Aggregate, InnerJoin, MarkJoin, Node, OuterJoin, Project
-from operators.types import Kind
+from streamer.operators import types
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, Item, Names, as_type, cast, columns_of
+from streamer.operators.tree import Aggregate, InnerJoin, MarkJoin, Node, OuterJoin, Project
+from streamer.operators.types import Kind
 
 
 class Domain:

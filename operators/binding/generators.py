@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import functions, types
-from operators.binding.correlation import Resolver
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Context, Entry, Scope
-from operators.errors import Unsupported
-from operators.expressions import Column, call, sql
-from operators.tree import Generate, Node
-from operators.types import Kind, Type
+from streamer.operators import functions, types
+from streamer.operators.binding.correlation import Resolver
+from streamer.operators.binding.scalars import bind_scalar
+from streamer.operators.binding.scope import Context, Entry, Scope
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, call, sql
+from streamer.operators.tree import Generate, Node
+from streamer.operators.types import Kind, Type
 
 # Spark has variant_explode() only as a table function, and a plan makes rows with LATERAL VIEW.
 _MEMBERS = (

@@ -12,8 +12,8 @@ from itertools import chain, product
 
 from sqlglot import exp
 
-from operators.errors import TooComplex, Unsupported
-from operators.expressions import columns_of
+from streamer.operators.errors import TooComplex, Unsupported
+from streamer.operators.expressions import columns_of
 
 MAX_SETS = 4096
 MAX_KEYS = 50

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators import types
-from operators.binding.decorrelation import decorrelate
-from operators.binding.padding import padded
-from operators.binding.pulled import extended
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Bound, Context, Entry, Scope
-from operators.binding.subqueries import calls_in
-from operators.errors import Unsupported
-from operators.expressions import Item, all_of, call, columns_of, split
-from operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
+from streamer.operators import types
+from streamer.operators.binding.decorrelation import decorrelate
+from streamer.operators.binding.padding import padded
+from streamer.operators.binding.pulled import extended
+from streamer.operators.binding.scalars import bind_scalar
+from streamer.operators.binding.scope import Bound, Context, Entry, Scope
+from streamer.operators.binding.subqueries import calls_in
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Item, all_of, call, columns_of, split
+from streamer.operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
 
 
 def bind_join(left: Bound, right: Bound, join: exp.Join, context: Context, arguments: Sequence[Item] = ()) -> Bound:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from operators.expressions import call, each, entries, sql, struct_field
-from operators.types import Kind, Type
+from streamer.operators.expressions import call, each, entries, sql, struct_field
+from streamer.operators.types import Kind, Type
 
 
 def comparable(value: exp.Expr, type: Type, depth: int = 0) -> exp.Expr:

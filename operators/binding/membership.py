@@ -13,10 +13,10 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
-from operators import functions
-from operators.errors import Unsupported
-from operators.tree import Node, Project
-from operators.tree.traversal import expressions_of, walk
+from streamer.operators import functions
+from streamer.operators.errors import Unsupported
+from streamer.operators.tree import Node, Project
+from streamer.operators.tree.traversal import expressions_of, walk
 
 
 def check_memberships(root: Node, marks: Mapping[str, bool]) -> None:

@@ -9,9 +9,9 @@ from fractions import Fraction
 
 from sqlglot import exp
 
-from operators.binding.scope import Context, allow_only
-from operators.errors import Unsupported
-from operators.tree import Aggregate, Node, SortKey, TopK, Unary
+from streamer.operators.binding.scope import Context, allow_only
+from streamer.operators.errors import Unsupported
+from streamer.operators.tree import Aggregate, Node, SortKey, TopK, Unary
 
 # Spark's division and remainder round towards zero.
 _ARITHMETIC: dict[str, Callable[..., int]] = {

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators.binding.generators import Generator, bind_generator, is_generator
-from operators.binding.grouping import aggregate_calls
-from operators.binding.scalars import bind_scalar, output_name
-from operators.binding.scope import Context, Scope
-from operators.binding.stars import star_of
-from operators.errors import Unsupported
-from operators.expressions import cast, columns_of, struct_field
-from operators.types import INT
+from streamer.operators.binding.generators import Generator, bind_generator, is_generator
+from streamer.operators.binding.grouping import aggregate_calls
+from streamer.operators.binding.scalars import bind_scalar, output_name
+from streamer.operators.binding.scope import Context, Scope
+from streamer.operators.binding.stars import star_of
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import cast, columns_of, struct_field
+from streamer.operators.types import INT
 
 
 class Outputs:

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from operators.dialect import COMPARISONS
-from operators.errors import Unsupported
-from operators.expressions import call, columns_of
-from operators.functions import name_of
+from streamer.operators.dialect import COMPARISONS
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import call, columns_of
+from streamer.operators.functions import name_of
 
 
 def compares(syntax: exp.Expr) -> bool:

@@ -12,15 +12,15 @@ from functools import reduce
 
 from sqlglot import exp
 
-from operators import functions, types
-from operators.binding.grouping import Grouping, aggregate_calls, bind_grouping
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Bound, Context, Entry, Scope
-from operators.binding.set_operations import widened
-from operators.errors import Unsupported
-from operators.expressions import Column, all_of, any_of, call, cast, columns_of, replace_parts, sql
-from operators.tree import Filter, Generate
-from operators.types import Kind
+from streamer.operators import functions, types
+from streamer.operators.binding.grouping import Grouping, aggregate_calls, bind_grouping
+from streamer.operators.binding.scalars import bind_scalar
+from streamer.operators.binding.scope import Bound, Context, Entry, Scope
+from streamer.operators.binding.set_operations import widened
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, all_of, any_of, call, cast, columns_of, replace_parts, sql
+from streamer.operators.tree import Filter, Generate
+from streamer.operators.types import Kind
 
 _FIXED_WIDTH = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Item, Names, all_of, passed, split, sql, substitute
-from operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin, Project
+from streamer.operators import types
+from streamer.operators.expressions import Item, Names, all_of, passed, split, sql, substitute
+from streamer.operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin, Project
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.binding.ordering import bind_limit, sort_terms
-from operators.binding.recursion import bind_recursion
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Bound, Context, allow_only
-from operators.binding.select import bind_select
-from operators.binding.set_operations import bind_set_operation
-from operators.binding.spellings import refuse_column_named_all
-from operators.binding.tables import bind_constant
-from operators.dialect import LIMITING
-from operators.errors import Unsupported
-from operators.text.recursion import refers_to_itself
+from streamer.operators.binding.ordering import bind_limit, sort_terms
+from streamer.operators.binding.recursion import bind_recursion
+from streamer.operators.binding.scalars import bind_scalar
+from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.binding.select import bind_select
+from streamer.operators.binding.set_operations import bind_set_operation
+from streamer.operators.binding.spellings import refuse_column_named_all
+from streamer.operators.binding.tables import bind_constant
+from streamer.operators.dialect import LIMITING
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.recursion import refers_to_itself
 
 
 def bind_query(syntax: exp.Expr, context: Context) -> Bound:

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.binding.scope import Bound, Context, allow_only
-from operators.errors import Unsupported
-from operators.expressions import Column, as_type, passed
-from operators.text.recursion import mentions
-from operators.tree import (
+from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, as_type, passed
+from streamer.operators.text.recursion import mentions
+from streamer.operators.tree import (
     Aggregate,
     BinaryJoin,
     Filter,
@@ -23,8 +23,8 @@ from operators.tree import (
     Recursion,
     Union,
 )
-from operators.tree.traversal import fed_by
-from operators.types import Kind
+from streamer.operators.tree.traversal import fed_by
+from streamer.operators.types import Kind
 
 
 def bind_recursion(cte: exp.Expr, context: Context) -> Bound:

@@ -7,15 +7,15 @@ from functools import reduce
 
 from sqlglot import exp
 
-from operators import functions
-from operators.binding.correlation import Resolver
-from operators.binding.padding import compares, padded
-from operators.binding.scope import Context, Scope
-from operators.binding.stars import star_of, struct_of
-from operators.binding.subqueries import Form
-from operators.dialect import render
-from operators.errors import Unsupported
-from operators.expressions import GENERATED_NAME, call, each, quoted, replace_parts, struct_field
+from streamer.operators import functions
+from streamer.operators.binding.correlation import Resolver
+from streamer.operators.binding.padding import compares, padded
+from streamer.operators.binding.scope import Context, Scope
+from streamer.operators.binding.stars import star_of, struct_of
+from streamer.operators.binding.subqueries import Form
+from streamer.operators.dialect import render
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import GENERATED_NAME, call, each, quoted, replace_parts, struct_field
 
 _ZIPPED = exp.to_identifier("_st_zipped")
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from operators.errors import Unsupported
-from operators.expressions import Column, struct_field
-from operators.tree import Node
-from operators.types import Kind, Type
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, struct_field
+from streamer.operators.tree import Node
+from streamer.operators.types import Kind, Type
 
 if TYPE_CHECKING:
-    from operators.binding.binder import Binder
-    from operators.binding.correlation import Correlation
+    from streamer.operators.binding.binder import Binder
+    from streamer.operators.binding.correlation import Correlation
 
 
 @dataclass(frozen=True)

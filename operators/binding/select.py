@@ -8,20 +8,20 @@ from functools import cache
 
 from sqlglot import exp
 
-from operators.binding.generators import Generator
-from operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
-from operators.binding.ordering import SortTerm, bind_limit, sort_terms
-from operators.binding.outputs import Outputs
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Bound, Context, allow_only
-from operators.binding.spellings import refuse_column_named_all
-from operators.binding.tables import bind_from
-from operators.binding.time_windows import with_time_window
-from operators.binding.windows import bind_windows, inline_named_windows
-from operators.dialect import LIMITING
-from operators.errors import Unsupported
-from operators.expressions import columns_of, passed, replace_parts
-from operators.tree import Aggregate, Node, Project
+from streamer.operators.binding.generators import Generator
+from streamer.operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
+from streamer.operators.binding.ordering import SortTerm, bind_limit, sort_terms
+from streamer.operators.binding.outputs import Outputs
+from streamer.operators.binding.scalars import bind_scalar
+from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.binding.spellings import refuse_column_named_all
+from streamer.operators.binding.tables import bind_from
+from streamer.operators.binding.time_windows import with_time_window
+from streamer.operators.binding.windows import bind_windows, inline_named_windows
+from streamer.operators.dialect import LIMITING
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import columns_of, passed, replace_parts
+from streamer.operators.tree import Aggregate, Node, Project
 
 _UNDERSTOOD = (
     "expressions",

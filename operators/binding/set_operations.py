@@ -14,14 +14,14 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import types
-from operators.binding.scope import Bound, Context, allow_only
-from operators.dialect import LIMITING
-from operators.expressions import Column, as_type, cast, null, passed, sql
-from operators.planner.netting import repeaters
-from operators.storage import stored_type
-from operators.tree import Aggregate, Filter, Generate, Node, Project, Union
-from operators.types import Kind, Type
+from streamer.operators import types
+from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.dialect import LIMITING
+from streamer.operators.expressions import Column, as_type, cast, null, passed, sql
+from streamer.operators.planner.netting import repeaters
+from streamer.operators.storage import stored_type
+from streamer.operators.tree import Aggregate, Filter, Generate, Node, Project, Union
+from streamer.operators.types import Kind, Type
 
 _COPIES = {
     "union all": "l + r",

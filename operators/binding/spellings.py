@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from operators.errors import Unsupported
+from streamer.operators.errors import Unsupported
 
 
 def check_one_case(syntax: exp.Expr, columns: Iterable[str]) -> None:

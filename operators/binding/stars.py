@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from operators.binding.scope import Scope
-from operators.errors import Unsupported
-from operators.expressions import call, quoted, struct_field
-from operators.types import Kind, Type
+from streamer.operators.binding.scope import Scope
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import call, quoted, struct_field
+from streamer.operators.types import Kind, Type
 
 Named = tuple[str, exp.Expr]
 

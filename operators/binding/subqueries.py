@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from operators import types
-from operators.binding.cardinality import has_at_most_one_row, has_one_row, with_duplicates, without_limit
-from operators.binding.correlation import Correlation, Resolver
-from operators.binding.decorrelation import decorrelate
-from operators.binding.scope import Context
-from operators.errors import Unsupported
-from operators.expressions import Column, Item, all_of, call, cast, null, replace_parts, split, sql, substitute
-from operators.tree import Aggregate, InnerJoin, Node
-from operators.types import Kind
+from streamer.operators import types
+from streamer.operators.binding.cardinality import has_at_most_one_row, has_one_row, with_duplicates, without_limit
+from streamer.operators.binding.correlation import Correlation, Resolver
+from streamer.operators.binding.decorrelation import decorrelate
+from streamer.operators.binding.scope import Context
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, Item, all_of, call, cast, null, replace_parts, split, sql, substitute
+from streamer.operators.tree import Aggregate, InnerJoin, Node
+from streamer.operators.types import Kind
 
 if TYPE_CHECKING:
-    from operators.binding.binder import Binder
+    from streamer.operators.binding.binder import Binder
 
 _CALL = "_st_subquery_"
 _TOO_MANY = "[SCALAR_SUBQUERY_TOO_MANY_ROWS] More than one row returned by a subquery used as an expression: "

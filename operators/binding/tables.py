@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.binding.cardinality import UNIT
-from operators.binding.correlation import Correlation
-from operators.binding.generators import bind_generator, is_generator
-from operators.binding.joins import bind_join
-from operators.binding.pivots import bind_pivots
-from operators.binding.scalars import name_resolver
-from operators.binding.scope import Bound, Context, Scope, allow_only
-from operators.errors import Unsupported
-from operators.tree import Constant, Scan
+from streamer.operators.binding.cardinality import UNIT
+from streamer.operators.binding.correlation import Correlation
+from streamer.operators.binding.generators import bind_generator, is_generator
+from streamer.operators.binding.joins import bind_join
+from streamer.operators.binding.pivots import bind_pivots
+from streamer.operators.binding.scalars import name_resolver
+from streamer.operators.binding.scope import Bound, Context, Scope, allow_only
+from streamer.operators.errors import Unsupported
+from streamer.operators.tree import Constant, Scan
 
 _NOTHING = Bound(UNIT, Scope())
 

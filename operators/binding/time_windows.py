@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from operators import types
-from operators.binding.scalars import bind_scalar
-from operators.binding.scope import Bound, Context, Entry, Scope
-from operators.errors import Unsupported
-from operators.expressions import cast, replace_parts, sql
-from operators.functions import name_of
-from operators.tree import Generate
+from streamer.operators import types
+from streamer.operators.binding.scalars import bind_scalar
+from streamer.operators.binding.scope import Bound, Context, Entry, Scope
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import cast, replace_parts, sql
+from streamer.operators.functions import name_of
+from streamer.operators.tree import Generate
 
 _NAME = "window"
 _MICROS = {"microsecond": 1, "millisecond": 10**3, "second": 10**6, "minute": 60 * 10**6, "hour": 3600 * 10**6}

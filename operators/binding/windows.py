@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from sqlglot import exp
 
-from operators import functions
-from operators.binding.scope import Context
-from operators.errors import Unsupported
-from operators.expressions import Column, replace_parts
-from operators.tree import Node, Window
+from streamer.operators import functions
+from streamer.operators.binding.scope import Context
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, replace_parts
+from streamer.operators.tree import Node, Window
 
 
 def inline_named_windows(select: exp.Select) -> exp.Select:

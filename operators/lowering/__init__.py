@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.dialect import parse, render
-from operators.errors import Unsupported, Untranslatable
-from operators.lowering.distinct_on import distinct_on
-from operators.lowering.distinct_windows import distinct_windows
-from operators.lowering.fetch_first import fetch_first
-from operators.lowering.materialized import materialized
-from operators.lowering.ordered_aggregates import ordered_aggregates
-from operators.lowering.postgres import read_postgres
-from operators.lowering.quantifiers import quantifiers
-from operators.lowering.reading import FieldsOf
-from operators.lowering.transpiling import transpile
+from streamer.operators.dialect import parse, render
+from streamer.operators.errors import Unsupported, Untranslatable
+from streamer.operators.lowering.distinct_on import distinct_on
+from streamer.operators.lowering.distinct_windows import distinct_windows
+from streamer.operators.lowering.fetch_first import fetch_first
+from streamer.operators.lowering.materialized import materialized
+from streamer.operators.lowering.ordered_aggregates import ordered_aggregates
+from streamer.operators.lowering.postgres import read_postgres
+from streamer.operators.lowering.quantifiers import quantifiers
+from streamer.operators.lowering.reading import FieldsOf
+from streamer.operators.lowering.transpiling import transpile
 
 __all__ = ["Untranslatable", "forms_in", "lower"]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.lowering.ranking import keep_first
-from operators.lowering.syntax import innermost_first
+from streamer.operators.lowering.ranking import keep_first
+from streamer.operators.lowering.syntax import innermost_first
 
 
 def distinct_on(root: exp.Expr) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators import functions
-from operators.errors import Untranslatable
-from operators.expressions import all_of, call
-from operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
+from streamer.operators import functions
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import all_of, call
+from streamer.operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
 
 
 def distinct_windows(root: exp.Expr) -> bool:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.lowering.ranking import keep_first
-from operators.lowering.syntax import innermost_first
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.ranking import keep_first
+from streamer.operators.lowering.syntax import innermost_first
 
 
 def fetch_first(root: exp.Expr) -> bool:

@@ -10,9 +10,9 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
-from operators.errors import Untranslatable
-from operators.lowering.reading import FieldsOf
-from operators.lowering.syntax import innermost_first
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.reading import FieldsOf
+from streamer.operators.lowering.syntax import innermost_first
 
 
 def integer_division(root: exp.Expr, dialect: Dialect, fields_of: FieldsOf) -> None:

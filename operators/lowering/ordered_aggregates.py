@@ -12,10 +12,10 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators import functions
-from operators.errors import Untranslatable
-from operators.expressions import call
-from operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
+from streamer.operators import functions
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import call
+from streamer.operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
 
 
 def ordered_aggregates(root: exp.Expr) -> bool:

@@ -21,9 +21,9 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.expressions import all_of, any_of, call
-from operators.lowering.syntax import derived, innermost_first, select, sql
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import all_of, any_of, call
+from streamer.operators.lowering.syntax import derived, innermost_first, select, sql
 
 MAX_NODES = 20_000
 """A subquery is written out up to four times, so nested ones multiply."""

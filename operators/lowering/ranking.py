@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.expressions import call
-from operators.lowering.syntax import derived, select, sql
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import call
+from streamer.operators.lowering.syntax import derived, select, sql
 
 
 def keep_first(query: exp.Query, function: str, count: int, partition: Sequence[exp.Expr] = ()) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from sqlglot import Dialect, exp
 from sqlglot.errors import SqlglotError
 
-from operators.dialect import text_at
-from operators.environment import Field
-from operators.errors import Untranslatable
+from streamer.operators.dialect import text_at
+from streamer.operators.environment import Field
+from streamer.operators.errors import Untranslatable
 
 FieldsOf = Callable[[tuple[str, ...]], Sequence[Field] | None]
 """The columns of the table or view with these name parts, or None if there is none."""

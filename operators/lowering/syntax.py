@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sqlglot import exp
 
-from operators import expressions
+from streamer.operators import expressions
 
 E = TypeVar("E", bound=exp.Expr)
 

@@ -13,14 +13,14 @@ from sqlglot.dialects.spark import Spark
 from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.generators.spark import SparkGenerator
 
-from operators.errors import Untranslatable
-from operators.expressions import call
-from operators.lowering.distinct_on import distinct_on
-from operators.lowering.fetch_first import fetch_first
-from operators.lowering.integer_division import integer_division
-from operators.lowering.ordered_aggregates import sorted_values
-from operators.lowering.reading import FieldsOf, parse_query
-from operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import call
+from streamer.operators.lowering.distinct_on import distinct_on
+from streamer.operators.lowering.fetch_first import fetch_first
+from streamer.operators.lowering.integer_division import integer_division
+from streamer.operators.lowering.ordered_aggregates import sorted_values
+from streamer.operators.lowering.reading import FieldsOf, parse_query
+from streamer.operators.lowering.syntax import innermost_first, sql, with_call, with_clauses
 
 
 class _Generator(SparkGenerator):

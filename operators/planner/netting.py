@@ -14,11 +14,11 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators import types
-from operators.exactness import exact
-from operators.expressions import Column, Item, call, cast, passed, sql
-from operators.plan import WEIGHT
-from operators.planner.relation import Relation
+from streamer.operators import types
+from streamer.operators.exactness import exact
+from streamer.operators.expressions import Column, Item, call, cast, passed, sql
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner.relation import Relation
 
 COPIES = Column("_st_copies", types.BIGINT)
 _CHUNK, _COPY = Column("_st_chunk", types.BIGINT), Column("_st_copy", types.BIGINT)

@@ -7,16 +7,27 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from operators.bounds import can_bound
-from operators.conditions import Equality, only_compares
-from operators.expressions import Column, Names, passed, split, sql, substitute
-from operators.plan import WEIGHT, Between, Bounds, End, Materialise, Narrow, Step, Within, changes_of, tally_of
-from operators.planner.netting import netted
-from operators.planner.probes import Key, Limit, Probe
-from operators.planner.relation import Relation
-from operators.tree import Filter, Node, Scan
-from operators.tree.traversal import scans, shared, walk
-from operators.types import Kind, Type
+from streamer.operators.bounds import can_bound
+from streamer.operators.conditions import Equality, only_compares
+from streamer.operators.expressions import Column, Names, passed, split, sql, substitute
+from streamer.operators.plan import (
+    WEIGHT,
+    Between,
+    Bounds,
+    End,
+    Materialise,
+    Narrow,
+    Step,
+    Within,
+    changes_of,
+    tally_of,
+)
+from streamer.operators.planner.netting import netted
+from streamer.operators.planner.probes import Key, Limit, Probe
+from streamer.operators.planner.relation import Relation
+from streamer.operators.tree import Filter, Node, Scan
+from streamer.operators.tree.traversal import scans, shared, walk
+from streamer.operators.types import Kind, Type
 
 SMALL_TABLE_BYTES = 8 << 20
 """Under this size, reading a table whole costs less than the step that would narrow the read."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from operators.bounds import can_bound
-from operators.expressions import Column, all_of, columns_of
-from operators.planner.relation import Relation
-from operators.positions import shifted
-from operators.tree import Node
+from streamer.operators.bounds import can_bound
+from streamer.operators.expressions import Column, all_of, columns_of
+from streamer.operators.planner.relation import Relation
+from streamer.operators.positions import shifted
+from streamer.operators.tree import Node
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 
 from sqlglot import exp
 
-from operators.dialect import LIMITING
-from operators.expressions import Column, Item, all_of, null, passed, quoted, sql
-from operators.plan import WEIGHT, Guards, Rescan, any_rows, tally_of
-from operators.storage import decoded
+from streamer.operators.dialect import LIMITING
+from streamer.operators.expressions import Column, Item, all_of, null, passed, quoted, sql
+from streamer.operators.plan import WEIGHT, Guards, Rescan, any_rows, tally_of
+from streamer.operators.storage import decoded
 
 
 @dataclass(frozen=True)

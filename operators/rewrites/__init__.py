@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from operators.rewrites.delay_failures import delay_failures
-from operators.rewrites.merge_projections import merge_projections
-from operators.rewrites.prune_columns import prune_columns
-from operators.rewrites.push_filters import push_filters
-from operators.rewrites.reduce_groups import reduce_groups
-from operators.rewrites.spell_collated_keys import spell_collated_keys
-from operators.tree import Node
+from streamer.operators.rewrites.delay_failures import delay_failures
+from streamer.operators.rewrites.merge_projections import merge_projections
+from streamer.operators.rewrites.prune_columns import prune_columns
+from streamer.operators.rewrites.push_filters import push_filters
+from streamer.operators.rewrites.reduce_groups import reduce_groups
+from streamer.operators.rewrites.spell_collated_keys import spell_collated_keys
+from streamer.operators.tree import Node
 
 Rewrite = Callable[[Node], Node]
 

@@ -10,12 +10,12 @@ from collections.abc import Set
 
 from sqlglot import exp
 
-from operators.conditions import can_fail
-from operators.expressions import Item, Names, columns_of, passed, substitute
-from operators.rewrites.merge_projections import merged
-from operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin, Project
-from operators.tree.clock import has_clock
-from operators.tree.traversal import shared, walk
+from streamer.operators.conditions import can_fail
+from streamer.operators.expressions import Item, Names, columns_of, passed, substitute
+from streamer.operators.rewrites.merge_projections import merged
+from streamer.operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin, Project
+from streamer.operators.tree.clock import has_clock
+from streamer.operators.tree.traversal import shared, walk
 
 
 def delay_failures(root: Node) -> Node:

@@ -9,9 +9,9 @@ from collections import Counter
 
 from sqlglot import exp
 
-from operators.expressions import substitute
-from operators.tree import Node, Project
-from operators.tree.traversal import transform
+from streamer.operators.expressions import substitute
+from streamer.operators.tree import Node, Project
+from streamer.operators.tree.traversal import transform
 
 
 def merge_projections(root: Node) -> Node:

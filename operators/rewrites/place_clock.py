@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.environment import Environment, types_of
-from operators.errors import Unsupported
-from operators.expressions import Item, Names, all_of, passed, replace_parts, sql
-from operators.tree import Aggregate, Filter, Node, Project, Window
-from operators.tree.clock import has_clock, is_timed
-from operators.tree.traversal import transform
+from streamer.operators.environment import Environment, types_of
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Item, Names, all_of, passed, replace_parts, sql
+from streamer.operators.tree import Aggregate, Filter, Node, Project, Window
+from streamer.operators.tree.clock import has_clock, is_timed
+from streamer.operators.tree.traversal import transform
 
 # What stands between an aggregate or window call and the values that it takes from each row.
 _CLAUSES = (

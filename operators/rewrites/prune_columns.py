@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from operators.tree import Node
-from operators.tree.traversal import walk
+from streamer.operators.tree import Node
+from streamer.operators.tree.traversal import walk
 
 
 def prune_columns(root: Node) -> Node:

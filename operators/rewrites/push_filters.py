@@ -14,9 +14,9 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.conditions import can_fail, is_null_without, terms_of
-from operators.expressions import all_of, columns_of, substitute
-from operators.tree import (
+from streamer.operators.conditions import can_fail, is_null_without, terms_of
+from streamer.operators.expressions import all_of, columns_of, substitute
+from streamer.operators.tree import (
     Aggregate,
     BinaryJoin,
     Filter,
@@ -29,7 +29,7 @@ from operators.tree import (
     Union,
     Window,
 )
-from operators.tree.traversal import shared
+from streamer.operators.tree.traversal import shared
 
 Conditions = Sequence[exp.Expr]
 

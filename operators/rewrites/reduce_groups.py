@@ -15,12 +15,12 @@ from itertools import permutations
 
 from sqlglot import exp
 
-from operators import types
-from operators.conditions import can_fail, equalities
-from operators.expressions import Column, Names, all_of, columns_of, passed, split, sql
-from operators.tree import Aggregate, Filter, InnerJoin, MarkJoin, Node, Previous, Project
-from operators.tree.clock import is_timed
-from operators.tree.traversal import expressions_of, plain_scan, shared, walk
+from streamer.operators import types
+from streamer.operators.conditions import can_fail, equalities
+from streamer.operators.expressions import Column, Names, all_of, columns_of, passed, split, sql
+from streamer.operators.tree import Aggregate, Filter, InnerJoin, MarkJoin, Node, Previous, Project
+from streamer.operators.tree.clock import is_timed
+from streamer.operators.tree.traversal import expressions_of, plain_scan, shared, walk
 
 Pairs = Sequence[tuple[Column, Column]]
 

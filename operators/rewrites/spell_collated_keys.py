@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from operators.expressions import Column, Item, cast, passed, sql
-from operators.storage import stored_type
-from operators.tree import Aggregate, Node, Project
-from operators.tree.traversal import transform
-from operators.types import Kind
+from streamer.operators.expressions import Column, Item, cast, passed, sql
+from streamer.operators.storage import stored_type
+from streamer.operators.tree import Aggregate, Node, Project
+from streamer.operators.tree.traversal import transform
+from streamer.operators.types import Kind
 
 
 def spell_collated_keys(root: Node) -> Node:

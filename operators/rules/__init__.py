@@ -6,8 +6,8 @@ answers only the first, since other operators read its stored result through a s
 """
 
 # Importing a file registers its rules.
-from operators.rules import clock, grouping_sets, inner_join, linear, mark_join, outer_join, stateful, tables
-from operators.rules.dispatch import delta, lookup, whole
+from streamer.operators.rules import clock, grouping_sets, inner_join, linear, mark_join, outer_join, stateful, tables
+from streamer.operators.rules.dispatch import delta, lookup, whole
 
 __all__ = [
     "clock",

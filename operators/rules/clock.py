@@ -14,16 +14,16 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from operators.conditions import can_fail
-from operators.expressions import any_of, columns_of, sql
-from operators.plan import Guards
-from operators.planner import Planner
-from operators.planner.netting import netted
-from operators.planner.relation import Relation, union
-from operators.rules.dispatch import delta_rule, is_trivial, timed_rule, whole
-from operators.tree import Filter, Generate, Node, Project, Scan, Union
-from operators.tree.clock import as_before, before, has_clock, is_now
-from operators.tree.traversal import expressions_of
+from streamer.operators.conditions import can_fail
+from streamer.operators.expressions import any_of, columns_of, sql
+from streamer.operators.plan import Guards
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import netted
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules.dispatch import delta_rule, is_trivial, timed_rule, whole
+from streamer.operators.tree import Filter, Generate, Node, Project, Scan, Union
+from streamer.operators.tree.clock import as_before, before, has_clock, is_now
+from streamer.operators.tree.traversal import expressions_of
 
 _ORDERINGS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {exp.GT: exp.LT, exp.GTE: exp.LTE, exp.LT: exp.GT, exp.LTE: exp.GTE}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import singledispatch
 
-from operators.plan import CLOCK
-from operators.planner import Planner
-from operators.planner.probes import Probe
-from operators.planner.relation import Relation
-from operators.tree import Constant, Filter, Generate, Node, Project, Scan
-from operators.tree.clock import is_timed
+from streamer.operators.plan import CLOCK
+from streamer.operators.planner import Planner
+from streamer.operators.planner.probes import Probe
+from streamer.operators.planner.relation import Relation
+from streamer.operators.tree import Constant, Filter, Generate, Node, Project, Scan
+from streamer.operators.tree.clock import is_timed
 
 
 @singledispatch

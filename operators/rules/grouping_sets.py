@@ -13,11 +13,11 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.planner import Planner
-from operators.planner.probes import Probe
-from operators.planner.relation import Relation, union
-from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
-from operators.tree import Expand, Mask
+from streamer.operators.planner import Planner
+from streamer.operators.planner.probes import Probe
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
+from streamer.operators.tree import Expand, Mask
 
 
 def _expanded(node: Expand, rows: Relation) -> Relation:

@@ -12,16 +12,16 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.conditions import can_fail, equalities
-from operators.expressions import all_of
-from operators.planner import Planner
-from operators.planner.probes import Probe, limits_of, matching
-from operators.planner.relation import Relation, union
-from operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
-from operators.rules.join_order import JoinGraph
-from operators.rules.linear import safe_for
-from operators.tree import InnerJoin, Node
-from operators.tree.traversal import plain_scan
+from streamer.operators.conditions import can_fail, equalities
+from streamer.operators.expressions import all_of
+from streamer.operators.planner import Planner
+from streamer.operators.planner.probes import Probe, limits_of, matching
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules.dispatch import delta, delta_rule, is_trivial, lookup, lookup_rule, rescan, whole
+from streamer.operators.rules.join_order import JoinGraph
+from streamer.operators.rules.linear import safe_for
+from streamer.operators.tree import InnerJoin, Node
+from streamer.operators.tree.traversal import plain_scan
 
 
 @whole.register

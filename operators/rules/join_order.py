@@ -12,9 +12,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from sqlglot import exp
 
-from operators.conditions import equalities
-from operators.expressions import columns_of
-from operators.tree import InnerJoin, Node
+from streamer.operators.conditions import equalities
+from streamer.operators.expressions import columns_of
+from streamer.operators.tree import InnerJoin, Node
 
 # The most rows that one row is expected to join to, along an edge that is no detour.
 _MODEST_FAN_OUT = 12

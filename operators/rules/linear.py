@@ -10,15 +10,15 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.conditions import can_fail, only_compares
-from operators.expressions import split, substitute
-from operators.functions import name_of
-from operators.planner import Planner
-from operators.planner.probes import Probe, matching
-from operators.planner.relation import Relation, union
-from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
-from operators.tree import Filter, Generate, Project, Union
-from operators.tree.traversal import plain_scan
+from streamer.operators.conditions import can_fail, only_compares
+from streamer.operators.expressions import split, substitute
+from streamer.operators.functions import name_of
+from streamer.operators.planner import Planner
+from streamer.operators.planner.probes import Probe, matching
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, whole
+from streamer.operators.tree import Filter, Generate, Project, Union
+from streamer.operators.tree.traversal import plain_scan
 
 # A key can double at each projection that it passes. One this large narrows no read, and is left out.
 _MAX_KEY_SIZE = 500

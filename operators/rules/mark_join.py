@@ -13,17 +13,17 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators import types
-from operators.exactness import identical
-from operators.expressions import Column, all_of, call, columns_of, passed, split, sql
-from operators.plan import WEIGHT
-from operators.planner import Planner
-from operators.planner.netting import group_exactly
-from operators.planner.probes import Probe, matching
-from operators.planner.relation import Relation, stack, union
-from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
-from operators.rules.inner_join import partners_of
-from operators.tree import MarkJoin
+from streamer.operators import types
+from streamer.operators.exactness import identical
+from streamer.operators.expressions import Column, all_of, call, columns_of, passed, split, sql
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import group_exactly
+from streamer.operators.planner.probes import Probe, matching
+from streamer.operators.planner.relation import Relation, stack, union
+from streamer.operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
+from streamer.operators.rules.inner_join import partners_of
+from streamer.operators.tree import MarkJoin
 
 _NOW, _GAINED = Column("_st_now", types.BIGINT), Column("_st_gained", types.BIGINT)
 _HAS, _HAD = Column("_st_has", types.BOOLEAN), Column("_st_had", types.BOOLEAN)

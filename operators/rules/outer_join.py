@@ -13,18 +13,18 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators import types
-from operators.conditions import equalities
-from operators.expressions import all_of, columns_of, null, rename, split
-from operators.functions import name_of
-from operators.plan import WEIGHT
-from operators.planner import Planner
-from operators.planner.probes import Key, Probe, matching
-from operators.planner.relation import Relation, pad, union
-from operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
-from operators.rules.inner_join import partners_of
-from operators.rules.mark_join import marks_delta
-from operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
+from streamer.operators import types
+from streamer.operators.conditions import equalities
+from streamer.operators.expressions import all_of, columns_of, null, rename, split
+from streamer.operators.functions import name_of
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner import Planner
+from streamer.operators.planner.probes import Key, Probe, matching
+from streamer.operators.planner.relation import Relation, pad, union
+from streamer.operators.rules.dispatch import delta, delta_rule, lookup, lookup_rule, rescan, whole
+from streamer.operators.rules.inner_join import partners_of
+from streamer.operators.rules.mark_join import marks_delta
+from streamer.operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
 
 
 @whole.register

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from operators.expressions import passed
-from operators.planner.relation import Relation
-from operators.rules.dispatch import whole
-from operators.tree import Aggregate, TopK, Window
+from streamer.operators.expressions import passed
+from streamer.operators.planner.relation import Relation
+from streamer.operators.rules.dispatch import whole
+from streamer.operators.tree import Aggregate, TopK, Window
 
 
 @whole.register

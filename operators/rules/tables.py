@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from operators.planner import Planner
-from operators.planner.probes import Probe
-from operators.planner.relation import Relation
-from operators.rules.dispatch import delta_rule, lookup_rule, whole
-from operators.tree import Constant, Scan
+from streamer.operators.planner import Planner
+from streamer.operators.planner.probes import Probe
+from streamer.operators.planner.relation import Relation
+from streamer.operators.rules.dispatch import delta_rule, lookup_rule, whole
+from streamer.operators.tree import Constant, Scan
 
 
 @whole.register

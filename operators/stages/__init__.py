@@ -5,8 +5,8 @@ later stages scan like any source. So a result that could come out differently t
 sum or a LIMIT over ties, is computed once and then read, and the operators in between need no state at all.
 """
 
-from operators.stages.compiling import Program, compile_query, snapshot_stage
-from operators.stages.cutting import Naming
-from operators.stages.stage import Stage
+from streamer.operators.stages.compiling import Program, compile_query, snapshot_stage
+from streamer.operators.stages.cutting import Naming
+from streamer.operators.stages.stage import Stage
 
 __all__ = ["Naming", "Program", "Stage", "compile_query", "snapshot_stage"]

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from operators import functions, limits
-from operators.binding import bind
-from operators.dialect import parse
-from operators.environment import Environment, Source
-from operators.errors import TooComplex, Unsupported
-from operators.expressions import Names
-from operators.rewrites import REWRITES, Rewrite
-from operators.rewrites.place_clock import clock_above_windows, clock_below_calls
-from operators.stages.cutting import Naming, cut_into_stages
-from operators.stages.stage import Stage
-from operators.strategies import strategy_for
-from operators.text.clock import reads_clock, with_one_clock
-from operators.tree import Node, Scan
+from streamer.operators import functions, limits
+from streamer.operators.binding import bind
+from streamer.operators.dialect import parse
+from streamer.operators.environment import Environment, Source
+from streamer.operators.errors import TooComplex, Unsupported
+from streamer.operators.expressions import Names
+from streamer.operators.rewrites import REWRITES, Rewrite
+from streamer.operators.rewrites.place_clock import clock_above_windows, clock_below_calls
+from streamer.operators.stages.cutting import Naming, cut_into_stages
+from streamer.operators.stages.stage import Stage
+from streamer.operators.strategies import strategy_for
+from streamer.operators.text.clock import reads_clock, with_one_clock
+from streamer.operators.tree import Node, Scan
 
 
 @dataclass(frozen=True)

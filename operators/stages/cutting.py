@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from operators import limits
-from operators.environment import Environment
-from operators.errors import Unsupported
-from operators.stages.stage import Stage
-from operators.strategies import strategy_for
-from operators.tree import Aggregate, Node, Previous, Project, Recursion, Scan, TopK
-from operators.tree.clock import is_timed
-from operators.tree.traversal import plain_scan, shared, walk
+from streamer.operators import limits
+from streamer.operators.environment import Environment
+from streamer.operators.errors import Unsupported
+from streamer.operators.stages.stage import Stage
+from streamer.operators.strategies import strategy_for
+from streamer.operators.tree import Aggregate, Node, Previous, Project, Recursion, Scan, TopK
+from streamer.operators.tree.clock import is_timed
+from streamer.operators.tree.traversal import plain_scan, shared, walk
 
 _COPIED_OPERATORS = 64
 """SQL repeats a CTE wherever it is read. One that has grown past this is stored, or a chain would grow as 2^n."""

@@ -21,9 +21,9 @@ from functools import singledispatchmethod
 
 from sqlglot import exp
 
-from operators.conditions import terms_of
-from operators.expressions import Column, Item
-from operators.tree import (
+from streamer.operators.conditions import terms_of
+from streamer.operators.expressions import Column, Item
+from streamer.operators.tree import (
     Aggregate,
     Constant,
     Expand,
@@ -41,7 +41,7 @@ from operators.tree import (
     Union,
     Window,
 )
-from operators.tree.traversal import walk
+from streamer.operators.tree.traversal import walk
 
 States = Mapping[str, tuple[str, Sequence[str]]]
 """By name, each earlier stage's layout and the names of its fields."""

@@ -8,17 +8,17 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from operators.dialect import render
-from operators.expressions import quoted, replace_parts
-from operators.plan import CLOCK, SEQUENCE, TARGET, Plan
-from operators.planner import Planner, Situation
-from operators.stages.layouts import contents, hashed
-from operators.storage import encoded, stored_type
-from operators.strategies import Strategy
-from operators.tree import Constant, Filter, Generate, Project, Scan, Union
-from operators.tree.clock import instant, is_now, is_timed
-from operators.tree.traversal import scans, shared, walk
-from operators.types import Type
+from streamer.operators.dialect import render
+from streamer.operators.expressions import quoted, replace_parts
+from streamer.operators.plan import CLOCK, SEQUENCE, TARGET, Plan
+from streamer.operators.planner import Planner, Situation
+from streamer.operators.stages.layouts import contents, hashed
+from streamer.operators.storage import encoded, stored_type
+from streamer.operators.strategies import Strategy
+from streamer.operators.tree import Constant, Filter, Generate, Project, Scan, Union
+from streamer.operators.tree.clock import instant, is_now, is_timed
+from streamer.operators.tree.traversal import scans, shared, walk
+from streamer.operators.types import Type
 
 _PLANS_KEPT = 32
 

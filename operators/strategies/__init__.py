@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from operators.environment import Environment
-from operators.expressions import passed
-from operators.strategies.accumulate import Accumulate
-from operators.strategies.bag import Bag
-from operators.strategies.levels import FollowLevels
-from operators.strategies.partitions import RedoPartitions
-from operators.strategies.rederive import Rederive
-from operators.strategies.strategy import Strategy
-from operators.strategies.top_k import KeepTop
-from operators.tree import Aggregate, Node, Project, Recursion, TopK, Window
+from streamer.operators.environment import Environment
+from streamer.operators.expressions import passed
+from streamer.operators.strategies.accumulate import Accumulate
+from streamer.operators.strategies.bag import Bag
+from streamer.operators.strategies.levels import FollowLevels
+from streamer.operators.strategies.partitions import RedoPartitions
+from streamer.operators.strategies.rederive import Rederive
+from streamer.operators.strategies.strategy import Strategy
+from streamer.operators.strategies.top_k import KeepTop
+from streamer.operators.tree import Aggregate, Node, Project, Recursion, TopK, Window
 
 
 def strategy_for(root: Node, names: Sequence[str], environment: Environment) -> Strategy:

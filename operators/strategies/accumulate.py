@@ -13,23 +13,23 @@ from itertools import zip_longest
 
 from sqlglot import exp
 
-from operators import functions, types
-from operators.conditions import same_values
-from operators.environment import Environment
-from operators.exactness import identical
-from operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
-from operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT
-from operators.planner import Planner
-from operators.planner.netting import netted
-from operators.planner.probes import matching
-from operators.planner.relation import Relation, stack, union
-from operators.rules import delta, lookup, whole
-from operators.strategies.accumulators import ROWS
-from operators.strategies.calls import accumulated
-from operators.strategies.layout import PLACE_FIELDS, Layout
-from operators.strategies.strategy import Check, Strategy
-from operators.tree import Aggregate, Node, Project
-from operators.types import Kind
+from streamer.operators import functions, types
+from streamer.operators.conditions import same_values
+from streamer.operators.environment import Environment
+from streamer.operators.exactness import identical
+from streamer.operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
+from streamer.operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import netted
+from streamer.operators.planner.probes import matching
+from streamer.operators.planner.relation import Relation, stack, union
+from streamer.operators.rules import delta, lookup, whole
+from streamer.operators.strategies.accumulators import ROWS
+from streamer.operators.strategies.calls import accumulated
+from streamer.operators.strategies.layout import PLACE_FIELDS, Layout
+from streamer.operators.strategies.strategy import Check, Strategy
+from streamer.operators.tree import Aggregate, Node, Project
+from streamer.operators.types import Kind
 
 _EXISTED, _EXISTS = Column("_st_existed", types.BOOLEAN), Column("_st_exists", types.BOOLEAN)
 _UNSURE, _TOUCHED = Column("_st_unsure", types.BOOLEAN), Column("_st_touched", types.BOOLEAN)

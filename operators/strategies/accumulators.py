@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, Item, Operand, call, cast, sql, try_cast
-from operators.plan import WEIGHT
-from operators.types import NUMBERS, Kind, Type
+from streamer.operators import types
+from streamer.operators.expressions import Column, Item, Operand, call, cast, sql, try_cast
+from streamer.operators.plan import WEIGHT
+from streamer.operators.types import NUMBERS, Kind, Type
 
 INFINITY, NAN = cast("Infinity", types.DOUBLE), cast("NaN", types.DOUBLE)
 

@@ -10,18 +10,18 @@ from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from operators import types
-from operators.bounds import can_bound
-from operators.exactness import exact, identical
-from operators.expressions import Column, Item, all_of, call, cast, null, passed, sql
-from operators.plan import DELETE, INSERT, OPERATION, PLACE, TARGET, Within, sequence
-from operators.planner import Planner
-from operators.planner.netting import COPIES, counted, repeated
-from operators.planner.relation import Relation, union
-from operators.rules import delta, whole
-from operators.strategies.layout import PLACE_FIELDS, Layout
-from operators.strategies.strategy import Strategy
-from operators.tree import Project
+from streamer.operators import types
+from streamer.operators.bounds import can_bound
+from streamer.operators.exactness import exact, identical
+from streamer.operators.expressions import Column, Item, all_of, call, cast, null, passed, sql
+from streamer.operators.plan import DELETE, INSERT, OPERATION, PLACE, TARGET, Within, sequence
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import COPIES, counted, repeated
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules import delta, whole
+from streamer.operators.strategies.layout import PLACE_FIELDS, Layout
+from streamer.operators.strategies.strategy import Strategy
+from streamer.operators.tree import Project
 
 # The refresh that wrote the row, and a number that is unique within that refresh.
 IDENTITY = (Column("_st_seq", types.BIGINT), Column("_st_id", types.BIGINT))

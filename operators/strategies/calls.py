@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import functions
-from operators.environment import Environment, types_of
-from operators.expressions import Column, Item, Names, all_of, call, sql
-from operators.strategies import moments
-from operators.strategies.accumulators import ROWS, Accumulator, average, count, extreme, parity, total, truth
-from operators.tree import Aggregate
-from operators.types import Type
+from streamer.operators import functions
+from streamer.operators.environment import Environment, types_of
+from streamer.operators.expressions import Column, Item, Names, all_of, call, sql
+from streamer.operators.strategies import moments
+from streamer.operators.strategies.accumulators import ROWS, Accumulator, average, count, extreme, parity, total, truth
+from streamer.operators.tree import Aggregate
+from streamer.operators.types import Type
 
 _OF_ONE: dict[str, Callable[[Column, Type], Accumulator | None]] = {
     "count": count,

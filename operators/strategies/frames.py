@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from operators import positions
-from operators.expressions import Column, Item
-from operators.functions import name_of
-from operators.tree import Window
-from operators.types import Kind
+from streamer.operators import positions
+from streamer.operators.expressions import Column, Item
+from streamer.operators.functions import name_of
+from streamer.operators.tree import Window
+from streamer.operators.types import Kind
 
 RANKS = ("row_number", "rank", "dense_rank")
 DOWN, UP = SIDES = -1, +1

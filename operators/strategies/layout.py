@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from operators.errors import Unsupported
-from operators.expressions import Column, Item
-from operators.plan import PLACE, TARGET
-from operators.planner.relation import Relation
-from operators.storage import stored_type
-from operators.tree import Project
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, Item
+from streamer.operators.plan import PLACE, TARGET
+from streamer.operators.planner.relation import Relation
+from streamer.operators.storage import stored_type
+from streamer.operators.tree import Project
 
 HELPER_PREFIX = "_st_"
 PLACE_FIELDS = tuple((column, column.name) for column in PLACE)

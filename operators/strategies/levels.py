@@ -11,13 +11,13 @@ went is cancelled before it is followed. The loop thus ends whenever the query i
 
 from __future__ import annotations
 
-from operators.expressions import passed, sql
-from operators.plan import WEIGHT, measured
-from operators.planner import Planner
-from operators.planner.netting import netted
-from operators.planner.relation import Relation, union
-from operators.rules import whole
-from operators.strategies.rounds import LEVEL, Rounds, pending
+from streamer.operators.expressions import passed, sql
+from streamer.operators.plan import WEIGHT, measured
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import netted
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules import whole
+from streamer.operators.strategies.rounds import LEVEL, Rounds, pending
 
 
 class FollowLevels(Rounds):

@@ -20,9 +20,9 @@ from itertools import combinations
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, Item, Operand, cast, sql
-from operators.strategies.accumulators import (
+from streamer.operators import types
+from streamer.operators.expressions import Column, Item, Operand, cast, sql
+from streamer.operators.strategies.accumulators import (
     INFINITY,
     NAN,
     Accumulator,
@@ -33,7 +33,7 @@ from operators.strategies.accumulators import (
     state_column,
     tagged,
 )
-from operators.types import NUMBERS, Type
+from streamer.operators.types import NUMBERS, Type
 
 _OLD, _CAME, _WENT = 0, 1, -1
 _PARTS = {_OLD: "old", _CAME: "came", _WENT: "went"}

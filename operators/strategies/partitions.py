@@ -12,21 +12,21 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators import functions
-from operators.conditions import same_values
-from operators.expressions import Column, columns_of, passed, sql
-from operators.plan import TARGET
-from operators.planner import Planner
-from operators.planner.netting import COPIES, counted
-from operators.planner.probes import matching
-from operators.planner.relation import Relation, union
-from operators.rules import delta, lookup, whole
-from operators.rules.stateful import windowed
-from operators.strategies.bag import Bag
-from operators.strategies.frames import frames_of
-from operators.strategies.strategy import Check
-from operators.strategies.stretches import Stretches
-from operators.tree import Project, Window
+from streamer.operators import functions
+from streamer.operators.conditions import same_values
+from streamer.operators.expressions import Column, columns_of, passed, sql
+from streamer.operators.plan import TARGET
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import COPIES, counted
+from streamer.operators.planner.probes import matching
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules import delta, lookup, whole
+from streamer.operators.rules.stateful import windowed
+from streamer.operators.strategies.bag import Bag
+from streamer.operators.strategies.frames import frames_of
+from streamer.operators.strategies.strategy import Check
+from streamer.operators.strategies.stretches import Stretches
+from streamer.operators.tree import Project, Window
 
 _POSITIONAL = {"row_number", "ntile", "lag", "lead", "nth_value"} | functions.ORDER_DEPENDENT
 

@@ -13,15 +13,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from operators.conditions import same_values
-from operators.expressions import Column, all_of, call, passed, sql
-from operators.plan import TARGET, WEIGHT
-from operators.planner import Planner
-from operators.planner.netting import COPIES, counted, netted
-from operators.planner.probes import matching
-from operators.planner.relation import Relation, union
-from operators.rules import lookup, whole
-from operators.strategies.rounds import LEVEL, PENDING, Rounds, pending
+from streamer.operators.conditions import same_values
+from streamer.operators.expressions import Column, all_of, call, passed, sql
+from streamer.operators.plan import TARGET, WEIGHT
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import COPIES, counted, netted
+from streamer.operators.planner.probes import matching
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules import lookup, whole
+from streamer.operators.strategies.rounds import LEVEL, PENDING, Rounds, pending
 
 
 class Rederive(Rounds):

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, call, cast, passed, sql
-from operators.functions import name_of
-from operators.planner.relation import Relation, stack
-from operators.strategies.frames import RANKS, Frames
-from operators.strategies.layout import Layout
-from operators.tree import Window
+from streamer.operators import types
+from streamer.operators.expressions import Column, call, cast, passed, sql
+from streamer.operators.functions import name_of
+from streamer.operators.planner.relation import Relation, stack
+from streamer.operators.strategies.frames import RANKS, Frames
+from streamer.operators.strategies.layout import Layout
+from streamer.operators.tree import Window
 
 _IS_SEED, _PEERS, _FROM_END = (
     Column("_st_is_seed", types.BOOLEAN),

@@ -14,16 +14,16 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, passed, sql
-from operators.plan import TARGET, Loop, Materialise
-from operators.planner import Planner, Situation
-from operators.planner.relation import Relation, union
-from operators.rules import delta, whole
-from operators.strategies.bag import Bag
-from operators.strategies.strategy import Check
-from operators.tree import Node, Previous, Project, Recursion, Scan, Union
-from operators.tree.traversal import fed_by
+from streamer.operators import types
+from streamer.operators.expressions import Column, passed, sql
+from streamer.operators.plan import TARGET, Loop, Materialise
+from streamer.operators.planner import Planner, Situation
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules import delta, whole
+from streamer.operators.strategies.bag import Bag
+from streamer.operators.strategies.strategy import Check
+from streamer.operators.tree import Node, Previous, Project, Recursion, Scan, Union
+from streamer.operators.tree.traversal import fed_by
 
 LEVEL = Column("_st_level", types.INT)
 PENDING = Column("_st_pending", types.BOOLEAN)

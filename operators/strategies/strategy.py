@@ -9,13 +9,13 @@ from typing import ClassVar
 
 from sqlglot import exp
 
-from operators.expressions import Column, sql
-from operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require
-from operators.planner import Planner
-from operators.planner.relation import Relation
-from operators.rules import whole
-from operators.strategies.layout import Layout
-from operators.tree import Node, Project
+from streamer.operators.expressions import Column, sql
+from streamer.operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require
+from streamer.operators.planner import Planner
+from streamer.operators.planner.relation import Relation
+from streamer.operators.rules import whole
+from streamer.operators.strategies.layout import Layout
+from streamer.operators.tree import Node, Project
 
 _TALLIES = {
     operation: sql("count(CASE WHEN op = name THEN 1 END)", op=OPERATION, name=operation)

@@ -18,21 +18,21 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from operators import positions, types
-from operators.conditions import same_values
-from operators.expressions import Column, Item, all_of, call, cast, passed, sql
-from operators.plan import TARGET, spacing
-from operators.planner import SMALL_TABLE_BYTES, Planner
-from operators.planner.probes import Limit, Probe
-from operators.planner.relation import Relation, stack, union
-from operators.positions import LAST
-from operators.rules import lookup
-from operators.strategies import resuming
-from operators.strategies.frames import DOWN, SIDES, UP, Frames, can_resume
-from operators.strategies.layout import Layout
-from operators.strategies.resuming import over
-from operators.tree import Window
-from operators.types import Kind
+from streamer.operators import positions, types
+from streamer.operators.conditions import same_values
+from streamer.operators.expressions import Column, Item, all_of, call, cast, passed, sql
+from streamer.operators.plan import TARGET, spacing
+from streamer.operators.planner import SMALL_TABLE_BYTES, Planner
+from streamer.operators.planner.probes import Limit, Probe
+from streamer.operators.planner.relation import Relation, stack, union
+from streamer.operators.positions import LAST
+from streamer.operators.rules import lookup
+from streamer.operators.strategies import resuming
+from streamer.operators.strategies.frames import DOWN, SIDES, UP, Frames, can_resume
+from streamer.operators.strategies.layout import Layout
+from streamer.operators.strategies.resuming import over
+from streamer.operators.tree import Window
+from streamer.operators.types import Kind
 
 WHOLE = 2**50
 """The spacing at which the first read takes each partition whole."""

@@ -11,16 +11,16 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators import types
-from operators.expressions import Column, all_of, any_of, call, passed, sql
-from operators.planner import Planner
-from operators.planner.netting import COPIES, counted, repeated
-from operators.planner.relation import Relation, union
-from operators.rules import delta, whole
-from operators.rules.dispatch import is_trivial
-from operators.strategies.bag import Bag
-from operators.strategies.strategy import Check
-from operators.tree import Project, SortKey, TopK
+from streamer.operators import types
+from streamer.operators.expressions import Column, all_of, any_of, call, passed, sql
+from streamer.operators.planner import Planner
+from streamer.operators.planner.netting import COPIES, counted, repeated
+from streamer.operators.planner.relation import Relation, union
+from streamer.operators.rules import delta, whole
+from streamer.operators.rules.dispatch import is_trivial
+from streamer.operators.strategies.bag import Bag
+from streamer.operators.strategies.strategy import Check
+from streamer.operators.tree import Project, SortKey, TopK
 
 _IS_BOUNDARY = Column("_st_is_boundary", types.BOOLEAN)
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from sqlglot.tokenizer_core import Token, TokenType
 
-from operators.errors import Unsupported
-from operators.text.tokens import edited, tokens_of, words_of
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.tokens import edited, tokens_of, words_of
 
 _DATE = "CAST({} AS DATE)"
 _TIME = "to_time(date_format({}, 'HH:mm:ss.SSSSSS'))"

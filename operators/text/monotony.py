@@ -6,8 +6,8 @@ from collections.abc import Collection, Set
 
 from sqlglot import exp
 
-from operators import functions
-from operators.dialect import parse
+from streamer.operators import functions
+from streamer.operators.dialect import parse
 
 _NARROWING = {"limit": "LIMIT", "offset": "OFFSET", "qualify": "QUALIFY", "sample": "TABLESAMPLE", "pivots": "PIVOT"}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.dialect import parse
-from operators.errors import Unsupported
-from operators.text.tokens import edited, tokens_of, words_of
+from streamer.operators.dialect import parse
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.tokens import edited, tokens_of, words_of
 
 
 def refers_to_itself(cte: exp.Expr) -> bool:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators.dialect import parse, render
-from operators.errors import Unsupported
-from operators.expressions import cast, quoted
-from operators.types import Type
+from streamer.operators.dialect import parse, render
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import cast, quoted
+from streamer.operators.types import Type
 
 _PLAIN_TABLE = {"this", "db", "catalog", "alias", "joins", "laterals", "pivots"}
 

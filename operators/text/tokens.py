@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from operators.dialect import Verbatim
+from streamer.operators.dialect import Verbatim
 
 _QUOTED = (TokenType.STRING, TokenType.RAW_STRING, TokenType.IDENTIFIER)
 

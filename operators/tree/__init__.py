@@ -3,8 +3,8 @@
 A CTE that is read twice is one node with two parents, so the tree is in general a graph with no cycle.
 """
 
-from operators.tree.expand import Expand, Mask
-from operators.tree.nodes import (
+from streamer.operators.tree.expand import Expand, Mask
+from streamer.operators.tree.nodes import (
     Aggregate,
     BinaryJoin,
     Constant,

@@ -11,10 +11,10 @@ from typing import Any
 
 from sqlglot import exp
 
-from operators.expressions import call, replace_parts
-from operators.plan import BEFORE, NOW
-from operators.tree.nodes import Node
-from operators.tree.traversal import expressions_of
+from streamer.operators.expressions import call, replace_parts
+from streamer.operators.plan import BEFORE, NOW
+from streamer.operators.tree.nodes import Node
+from streamer.operators.tree.traversal import expressions_of
 
 
 def is_now(value: exp.Expr) -> bool:

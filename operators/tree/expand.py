@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
-from operators import types
-from operators.errors import Unsupported
-from operators.expressions import Column, Item, call, cast, sql
-from operators.tree.nodes import Generate, Node
+from streamer.operators import types
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import Column, Item, call, cast, sql
+from streamer.operators.tree.nodes import Generate, Node
 
 
 @dataclass(frozen=True)

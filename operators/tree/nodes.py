@@ -9,8 +9,8 @@ from typing import ClassVar
 
 from sqlglot import exp
 
-from operators.dialect import render
-from operators.expressions import Column, Item, all_of, columns_of
+from streamer.operators.dialect import render
+from streamer.operators.expressions import Column, Item, all_of, columns_of
 
 
 class Node(ABC):

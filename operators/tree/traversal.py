@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from sqlglot import exp
 
-from operators.tree.nodes import Filter, Node, Previous, Project, Scan
+from streamer.operators.tree.nodes import Filter, Node, Previous, Project, Scan
 
 
 def walk(root: Node) -> list[Node]:

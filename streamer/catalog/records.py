@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from cdc.mirroring.progress import Progress
-from checkpoints.frontier import Frontier
+from streamer.cdc.mirroring.progress import Progress
+from streamer.checkpoints.frontier import Frontier
 from streamer.definitions.options import TableOptions
 from streamer.definitions.sources import Destination, KafkaSource, SourceDefinition
 from streamer.models import JobState, Mode, PendingChanges, RefreshMode, UnitKind

@@ -11,8 +11,6 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from cdc.secrets import without_plain
-from checkpoints.frontier import Frontier
 from streamer.catalog import schema
 from streamer.catalog.activity import Activity
 from streamer.catalog.alerts import Alerts
@@ -26,6 +24,8 @@ from streamer.catalog.refreshes import Refreshes
 from streamer.catalog.schema import costs, header, notes, publications, refreshes, sources, spark_names, stream_tables
 from streamer.catalog.services import Services
 from streamer.catalog.world import World
+from streamer.cdc.secrets import without_plain
+from streamer.checkpoints.frontier import Frontier
 from streamer.errors import NotFoundError, SourceError
 from streamer.text.suggestions import nearest
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from cdc.secrets import without_plain
 from streamer.catalog.controls import HOME, StoredSettings
 from streamer.catalog.store import Catalog
+from streamer.cdc.secrets import without_plain
 from streamer.configuration import project as projects
 from streamer.definitions import settings
 from streamer.home import Home

@@ -14,8 +14,8 @@ from dbt.adapters.spark import session
 from dbt.adapters.spark.connections import SparkConnectionManager
 from dbt_common.exceptions import DbtRuntimeError
 
-from cdc.spelling import literal
 from streamer import Streamer, StreamerError
+from streamer.cdc.spelling import literal
 from streamer.spark import failures
 
 _OPEN: dict[tuple[str | None, ...], Streamer] = {}

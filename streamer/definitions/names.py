@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cdc.spelling import quote
+from streamer.cdc.spelling import quote
 from streamer.errors import DefinitionError
 
 SESSION_CATALOG = "spark_catalog"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cdc.messages.reading import AnyCase, Names
+from streamer.cdc.messages.reading import AnyCase, Names
 from streamer.definitions.values import Location, Texts
 from streamer.errors import invalid_option
 from streamer.text.suggestions import nearest

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
-from cdc.messages.reading import AnyCase
+from streamer.cdc.messages.reading import AnyCase
 from streamer.errors import invalid_option
 from streamer.tabular import Result
 from streamer.text.suggestions import nearest

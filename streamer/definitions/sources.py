@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from cdc import secrets
-from cdc.faults import Fault
-from cdc.kafka.connection import Connection
-from cdc.messages.reading import AnyCase, Choice, Reading
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka.connection import Connection
+from streamer.cdc.messages.reading import AnyCase, Choice, Reading
 from streamer.definitions import schedule
 from streamer.definitions.values import Location, Texts
 from streamer.errors import DefinitionError, SourceError, invalid_option

@@ -16,15 +16,15 @@ from functools import cached_property, partial, reduce
 
 from pyspark.sql import DataFrame
 
-from cdc.spelling import quote
-from checkpoints.entries import ROW_BYTES, DataFile
-from checkpoints.scans import read_files
-from operators.lookups import KeySet, Sought
-from operators.plan import WEIGHT
-from operators.planner import SMALL_TABLE_BYTES
 from streamer.catalog.indexes import Index
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.entries import ROW_BYTES, DataFile
+from streamer.checkpoints.scans import read_files
 from streamer.indexes import stored
 from streamer.indexes.stored import StoredIndex
+from streamer.operators.lookups import KeySet, Sought
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.storage import seeking
 from streamer.storage.engine import Table
 from streamer.storage.recent import Recent

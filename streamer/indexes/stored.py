@@ -14,18 +14,18 @@ from datetime import datetime, timezone
 
 from pyspark.sql import DataFrame
 
-from cdc.spelling import quote
-from checkpoints import zones
-from checkpoints.commits import Commit, Position, recover
-from checkpoints.delta_log import DeltaLog, Head, physical_names
-from checkpoints.frontier import Frontier
-from operators.dialect import render
-from operators.expressions import Column
-from operators.plan import WEIGHT
-from operators.planner.netting import netted
-from operators.planner.relation import Relation
-from operators.types import Kind
 from streamer.catalog.indexes import Index
+from streamer.cdc.spelling import quote
+from streamer.checkpoints import zones
+from streamer.checkpoints.commits import Commit, Position, recover
+from streamer.checkpoints.delta_log import DeltaLog, Head, physical_names
+from streamer.checkpoints.frontier import Frontier
+from streamer.operators.dialect import render
+from streamer.operators.expressions import Column
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner.netting import netted
+from streamer.operators.planner.relation import Relation
+from streamer.operators.types import Kind
 from streamer.queries.environment import declared_type, type_of
 from streamer.spark import plans
 from streamer.storage.versions import Version

@@ -11,17 +11,17 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame
 
-from cdc import feed
-from cdc.feed import Changes
-from cdc.spelling import quote
-from checkpoints.delta_log import Head
-from checkpoints.scans import read_files
-from checkpoints.transaction import Transaction
-from operators.plan import WEIGHT
 from streamer.catalog.indexes import FOLDER, Index
+from streamer.cdc import feed
+from streamer.cdc.feed import Changes
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.scans import read_files
+from streamer.checkpoints.transaction import Transaction
 from streamer.definitions.options import TableOptions
 from streamer.indexes import reading, stored
 from streamer.indexes.stored import StoredIndex
+from streamer.operators.plan import WEIGHT
 from streamer.queries.environment import as_plans_read
 from streamer.spark import failures, jvm, settings
 from streamer.storage import layout, recent, upkeep

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Literal
 
-from checkpoints.frontier import Frontier
+from streamer.checkpoints.frontier import Frontier
 from streamer.definitions.options import TableOptions
 from streamer.tabular import Result
 

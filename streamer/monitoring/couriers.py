@@ -12,10 +12,10 @@ from http.client import HTTPException
 from urllib import request
 from urllib.error import HTTPError, URLError
 
-from cdc import secrets
-from cdc.faults import Fault
 from streamer.catalog.records import Delivery
 from streamer.catalog.store import Catalog
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
 from streamer.definitions.settings import Settings
 from streamer.definitions.sources import Destination, stated
 from streamer.errors import StreamerError

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 
 from pydantic import BaseModel
 
-from checkpoints.delta_log import CHANGE_FEED
+from streamer.checkpoints.delta_log import CHANGE_FEED
 from streamer.definitions.names import TableName
 from streamer.definitions.options import TableOptions
 from streamer.monitoring import own_tables, surveying

@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from functools import cache, partial
 
-from cdc.feed import Changes
-from checkpoints.delta_log import DeltaLog, Head
 from streamer.catalog.records import Dependency, StreamTable, Survey
+from streamer.cdc.feed import Changes
+from streamer.checkpoints.delta_log import DeltaLog, Head
 from streamer.models import PendingChanges
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures

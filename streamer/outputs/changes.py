@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 
 from pyspark.sql import DataFrame
 
-from cdc.feed import CHANGE_TYPE, FEED_COLUMNS
-from cdc.spelling import quote
-from checkpoints.delta_log import DeltaLog, Head
+from streamer.cdc.feed import CHANGE_TYPE, FEED_COLUMNS
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.delta_log import DeltaLog, Head
 from streamer.errors import SourceError, invalid_option
 from streamer.queries.sources import is_helper
 from streamer.spark import failures

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-from cdc.kafka import broker
-from cdc.messages.layouts import OF_A_FILE
+from streamer.cdc.kafka import broker
+from streamer.cdc.messages.layouts import OF_A_FILE
 from streamer.definitions.sources import Destination, reporting_faults
 from streamer.errors import invalid_option
 from streamer.text.records import Records, unreadable

@@ -14,14 +14,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from cdc import audit, envelopes
-from cdc.faults import Fault
-from cdc.feed import FEED_COLUMNS, Changes
-from cdc.kafka import broker
-from cdc.kafka.broker import Offsets
-from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Publication, StreamTable
+from streamer.cdc import audit, envelopes
+from streamer.cdc.faults import Fault
+from streamer.cdc.feed import FEED_COLUMNS, Changes
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.spelling import quote
 from streamer.definitions.sources import Destination, reporting_faults
 from streamer.errors import DefinitionError, NotFoundError, SourceError, StreamerError
 from streamer.outputs import changes

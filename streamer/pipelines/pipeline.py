@@ -14,9 +14,9 @@ from collections.abc import Callable, Collection
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
-from cdc.stream import Batch, open_stream
-from checkpoints.generations import Generation, Start
 from streamer.catalog.graph import Component
+from streamer.cdc.stream import Batch, open_stream
+from streamer.checkpoints.generations import Generation, Start
 from streamer.refresh.rounds import Occasion
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
-from checkpoints.frontier import Cut
 from streamer.catalog.locks import Claims
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import Cut
 from streamer.definitions.settings import MOST_WORKERS
 from streamer.refresh import job_records
 from streamer.refresh.job import run_job

@@ -8,10 +8,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
-from checkpoints.frontier import Cut
 from streamer.catalog.controls import Gate, WatermarkGroup
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import Cut
 from streamer.models import RefreshResult
 from streamer.pipelines.lookout import Lookout
 from streamer.pipelines.pool import Pool

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from checkpoints.log_stores import takes_one_driver
+from streamer.checkpoints.log_stores import takes_one_driver
 from streamer.errors import SetupError
 from streamer.pipelines.term import TICK_SECONDS, Term
 from streamer.refresh.refresher import Refresher

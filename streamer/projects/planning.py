@@ -10,9 +10,9 @@ from functools import partial
 
 from pyspark.sql.types import StructType
 
-from cdc.spelling import quote
 from streamer.catalog.graph import cycle_error
 from streamer.catalog.records import Definition, StreamTable
+from streamer.cdc.spelling import quote
 from streamer.configuration.places import Place, place_of
 from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
 from streamer.definitions.options import TableOptions

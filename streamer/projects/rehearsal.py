@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import uuid
 
-from cdc.spelling import quote
 from streamer.catalog.records import Definition, StreamTable
+from streamer.cdc.spelling import quote
 from streamer.definitions.names import TableName
 from streamer.errors import DefinitionError
 from streamer.projects.declarations import PlainTable

@@ -11,17 +11,17 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from checkpoints.delta_log import physical_names
-from checkpoints.frontier import Fit, Frontier
-from operators.errors import Unsupported
-from operators.lowering.quantifiers import EXTREME
-from operators.stages import Program, Stage, snapshot_stage
-from operators.text.clock import pin_clock
-from operators.text.recursion import for_analysis
-from operators.types import Kind
 from streamer.catalog.records import Binding, Definition
+from streamer.checkpoints.delta_log import physical_names
+from streamer.checkpoints.frontier import Fit, Frontier
 from streamer.definitions.options import TableOptions
 from streamer.errors import QueryError, invalid_option
+from streamer.operators.errors import Unsupported
+from streamer.operators.lowering.quantifiers import EXTREME
+from streamer.operators.stages import Program, Stage, snapshot_stage
+from streamer.operators.text.clock import pin_clock
+from streamer.operators.text.recursion import for_analysis
+from streamer.operators.types import Kind
 from streamer.queries.environment import SparkEnvironment, as_source, declared_type, type_of, types_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from operators.errors import Unsupported
-from operators.text.monotony import why_not_monotone
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import StreamTable
 from streamer.definitions.settings import Settings
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.monotony import why_not_monotone
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.spark import failures
 from streamer.workspace.heads import Heads

@@ -10,12 +10,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
-from cdc.spelling import quote
-from operators import types
-from operators.dialect import render
-from operators.environment import Field, Source
-from operators.errors import Unsupported
-from operators.types import Type
+from streamer.cdc.spelling import quote
+from streamer.operators import types
+from streamer.operators.dialect import render
+from streamer.operators.environment import Field, Source
+from streamer.operators.errors import Unsupported
+from streamer.operators.types import Type
 from streamer.spark import failures, plans
 
 _DECLARED = "__CHAR_VARCHAR_TYPE_STRING"

@@ -6,7 +6,7 @@ from collections import Counter
 
 from pyspark.sql.types import StructType
 
-from cdc.feed import FEED_COLUMNS
+from streamer.cdc.feed import FEED_COLUMNS
 from streamer.errors import QueryError
 from streamer.queries.environment import type_of
 from streamer.queries.sources import is_helper

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
-from operators import types
-from operators.binding.spellings import check_no_ordinals, check_one_case
-from operators.dialect import parse, render, written_back
-from operators.environment import Source
-from operators.errors import Unsupported
-from operators.stages import Program, compile_query
+from streamer.operators import types
+from streamer.operators.binding.spellings import check_no_ordinals, check_one_case
+from streamer.operators.dialect import parse, render, written_back
+from streamer.operators.environment import Source
+from streamer.operators.errors import Unsupported
+from streamer.operators.stages import Program, compile_query
 from streamer.queries.environment import SparkEnvironment, rejected, types_of
 from streamer.spark import failures, plans
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rich.filesize import decimal
 
-from operators.explanation import rescans_of
 from streamer.models import Rescan
+from streamer.operators.explanation import rescans_of
 from streamer.queries.compilation import CompiledQuery
 from streamer.workspace.heads import Heads
 

@@ -15,12 +15,12 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from cdc.spelling import quote
-from operators.strategies.layout import HELPER_PREFIX
-from operators.text.tables import replace_tables
 from streamer.catalog.records import Definition, Dependency
+from streamer.cdc.spelling import quote
 from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.errors import SourceError
+from streamer.operators.strategies.layout import HELPER_PREFIX
+from streamer.operators.text.tables import replace_tables
 from streamer.queries.views import opened
 from streamer.spark import functions, plans
 from streamer.spark.metastore import Entry

@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 from pyspark.errors import AnalysisException
 from pyspark.sql.types import StructType
 
-from cdc.spelling import quote
-from operators.binding.grouping_sets import check_set_count
-from operators.dialect import parse
-from operators.environment import Field
-from operators.errors import TooComplex, Unsupported
-from operators.limits import check_limits
-from operators.lowering import Untranslatable, lower
 from streamer.catalog.records import Definition
+from streamer.cdc.spelling import quote
 from streamer.definitions.names import TableName
 from streamer.errors import QueryError
+from streamer.operators.binding.grouping_sets import check_set_count
+from streamer.operators.dialect import parse
+from streamer.operators.environment import Field
+from streamer.operators.errors import TooComplex, Unsupported
+from streamer.operators.limits import check_limits
+from streamer.operators.lowering import Untranslatable, lower
 from streamer.queries.environment import as_source
 from streamer.queries.sources import Preview, without_helpers
 from streamer.spark import plans

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from cdc.spelling import literal
 from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
 from streamer.catalog.records import Draft, StreamTable
 from streamer.catalog.store import Catalog, names_without_secrets
+from streamer.cdc.spelling import literal
 from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
 from streamer.definitions.sources import PolledSource, SourceDefinition
 from streamer.errors import DefinitionError, newer_format

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from checkpoints.shredding import shred
 from streamer import progress
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Dependency, Source, StreamTable
+from streamer.checkpoints.shredding import shred
 from streamer.definitions.sources import KafkaSource
 from streamer.errors import RefreshError, StreamerError
 from streamer.indexes import upkeep as indexing

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from checkpoints.commits import Position
 from streamer.catalog import lineage
 from streamer.catalog.records import HALF_DONE, Publication, Source, StreamTable
+from streamer.checkpoints.commits import Position
 from streamer.definitions.names import TableName
 from streamer.errors import SetupError
 from streamer.models import Repair

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cdc.messages.codecs import ddl
-from cdc.spelling import quote
 from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
+from streamer.cdc.messages.codecs import ddl
+from streamer.cdc.spelling import quote
 from streamer.controls import Controls
 from streamer.definitions.names import TableName
 from streamer.queries.sources import without_helpers

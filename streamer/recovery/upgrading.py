@@ -6,12 +6,12 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from checkpoints import statistics
-from checkpoints.commits import recover
-from checkpoints.delta_log import DeltaLog
-from checkpoints.entries import DataFile
-from checkpoints.transaction import Transaction
 from streamer.catalog.records import Source, StreamTable
+from streamer.checkpoints import statistics
+from streamer.checkpoints.commits import recover
+from streamer.checkpoints.delta_log import DeltaLog
+from streamer.checkpoints.entries import DataFile
+from streamer.checkpoints.transaction import Transaction
 from streamer.errors import StreamerError
 from streamer.sources import ledger
 from streamer.sources.mirror import Mirror

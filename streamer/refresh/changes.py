@@ -11,12 +11,12 @@ from functools import cache
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import TimestampType
 
-from cdc import feed
-from cdc.feed import CHANGE_TYPE, Changes
-from cdc.stream import Batch
-from checkpoints.delta_log import Head
-from operators.plan import Apply
 from streamer.catalog.records import Scans
+from streamer.cdc import feed
+from streamer.cdc.feed import CHANGE_TYPE, Changes
+from streamer.cdc.stream import Batch
+from streamer.checkpoints.delta_log import Head
+from streamer.operators.plan import Apply
 from streamer.spark import jvm
 from streamer.storage.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
 from streamer.storage.recent import signed

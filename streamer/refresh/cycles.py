@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame
 
-from operators.text.monotony import why_not_monotone
 from streamer.catalog.graph import Graph
 from streamer.errors import RefreshError
+from streamer.operators.text.monotony import why_not_monotone
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.sources import without_helpers
 from streamer.spark import jvm, plans, settings

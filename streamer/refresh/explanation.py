@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 
-from checkpoints.delta_log import Head
-from operators.explanation import describe, operators_of
-from operators.lowering import forms_in
-from operators.plan import CLOCK, TARGET
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.delta_log import Head
 from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
+from streamer.operators.explanation import describe, operators_of
+from streamer.operators.lowering import forms_in
+from streamer.operators.plan import CLOCK, TARGET
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import type_of
 from streamer.queries.rescans import rescans

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from checkpoints.frontier import Frontier
-from checkpoints.statistics import MENDED
-from operators.stages import Stage
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.frontier import Frontier
+from streamer.checkpoints.statistics import MENDED
 from streamer.models import Action
+from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
 from streamer.storage.stored import Standing

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cdc.feed import Changes
-from checkpoints.frontier import Frontier
+from streamer.cdc.feed import Changes
+from streamer.checkpoints.frontier import Frontier
 from streamer.definitions.options import TableOptions
 from streamer.definitions.settings import Settings
 from streamer.refresh import costs

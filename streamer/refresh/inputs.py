@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from checkpoints.frontier import Frontier
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.frontier import Frontier
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery

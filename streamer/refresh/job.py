@@ -12,17 +12,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
-from cdc.feed import Changes
-from cdc.spelling import quote
-from checkpoints.commits import LostRace
-from checkpoints.frontier import micros_of
-from operators.errors import RunawayRecursion
 from streamer import progress
 from streamer.catalog.graph import Unit
 from streamer.catalog.records import StreamTable
+from streamer.cdc.feed import Changes
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.commits import LostRace
+from streamer.checkpoints.frontier import micros_of
 from streamer.errors import RefreshError, StreamerError
 from streamer.indexes.upkeep import Indexer
 from streamer.models import RefreshResult
+from streamer.operators.errors import RunawayRecursion
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.compiler import Compiler
 from streamer.refresh import fitness, fuse, history, job_records

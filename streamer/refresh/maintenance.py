@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
-from cdc import feed
-from cdc.feed import Changes
 from streamer.catalog.records import StreamTable
+from streamer.cdc import feed
+from streamer.cdc.feed import Changes
 from streamer.spark import failures
 from streamer.storage import upkeep
 from streamer.storage.properties import Storing, conform

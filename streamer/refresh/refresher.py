@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from functools import partial
 
-from cdc import feed
-from checkpoints.frontier import Cut
 from streamer.catalog.graph import Graph
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.cdc import feed
+from streamer.checkpoints.frontier import Cut
 from streamer.errors import RefreshError, StreamerError
 from streamer.indexes.upkeep import Indexer
 from streamer.models import RefreshResult

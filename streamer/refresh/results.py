@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from pyspark.sql import DataFrame
 
-from checkpoints.commits import LostRace
+from streamer.checkpoints.commits import LostRace
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.sources import without_helpers
 from streamer.spark import jvm, plans

@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cdc.stream import Batch
-from checkpoints.frontier import Cut, Frontier
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.store import Catalog
+from streamer.cdc.stream import Batch
+from streamer.checkpoints.frontier import Cut, Frontier
 from streamer.errors import StreamerError
 from streamer.models import Initiator, RefreshResult
 from streamer.refresh.changes import ChangeReader

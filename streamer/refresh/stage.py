@@ -10,20 +10,20 @@ from functools import cached_property, partial
 
 from pyspark.sql import DataFrame
 
-from cdc import audit
-from cdc.feed import Changes
-from checkpoints.commits import Commit, LostRace, Position
-from checkpoints.entries import live_rows
-from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
-from operators import interpreter
-from operators.errors import StateMismatch, TooComplex, Unsupported
-from operators.lookups import Sought
-from operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
-from operators.planner import SMALL_TABLE_BYTES
-from operators.stages import Stage
 from streamer.catalog.records import StreamTable
+from streamer.cdc import audit
+from streamer.cdc.feed import Changes
+from streamer.checkpoints.commits import Commit, LostRace, Position
+from streamer.checkpoints.entries import live_rows
+from streamer.checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from streamer.indexes.reading import Lookups
 from streamer.models import Action
+from streamer.operators import interpreter
+from streamer.operators.errors import StateMismatch, TooComplex, Unsupported
+from streamer.operators.lookups import Sought
+from streamer.operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
+from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.refresh import costs, fitness
 from streamer.refresh.changes import ChangeReader, Readers

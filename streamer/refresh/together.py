@@ -10,11 +10,11 @@ from datetime import datetime, timezone
 
 from pyspark.sql import DataFrame
 
-from checkpoints.frontier import Cut, Frontier
 from streamer.catalog.controls import WatermarkGroup
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import Cut, Frontier
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.sources import without_helpers

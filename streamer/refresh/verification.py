@@ -7,15 +7,15 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
-from checkpoints.commits import LostRace
-from checkpoints.frontier import Frontier
-from operators import interpreter
-from operators.comparison import compare, counting
-from operators.plan import TARGET
-from operators.stages import Stage
 from streamer import progress
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.commits import LostRace
+from streamer.checkpoints.frontier import Frontier
 from streamer.models import Verification
+from streamer.operators import interpreter
+from streamer.operators.comparison import compare, counting
+from streamer.operators.plan import TARGET
+from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.sources import without_helpers
 from streamer.refresh import fitness

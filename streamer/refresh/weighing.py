@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cdc.feed import Changes
-from checkpoints.delta_log import Head
-from operators.planner.planner import went_from
-from operators.reach import reached
-from operators.stages import Stage
-from operators.strategies.stretches import next_spacing
 from streamer.catalog.store import Catalog
+from streamer.cdc.feed import Changes
+from streamer.checkpoints.delta_log import Head
 from streamer.indexes.reading import Lookups
+from streamer.operators.planner.planner import went_from
+from streamer.operators.reach import reached
+from streamer.operators.stages import Stage
+from streamer.operators.strategies.stretches import next_spacing
 from streamer.refresh import costs
 from streamer.storage.versions import Version, changed_bytes, row_bytes
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum
 
-from checkpoints.frontier import REPEAT_FRONTIER_AFTER, Cut
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import REPEAT_FRONTIER_AFTER, Cut
 from streamer.scheduling.holds import SCHEDULED, Holds
 from streamer.scheduling.planning import arms_of, pulled
 from streamer.scheduling.timing import ALWAYS, Timing, timing_of

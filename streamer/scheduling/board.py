@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import get_args
 
-from checkpoints.frontier import Cut
 from streamer.catalog.graph import Unit
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import Cut
 from streamer.models import UnitKind
 from streamer.scheduling.planning import RoundPlan
 from streamer.scheduling.timing import TIERS, Timing, timing_of

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from checkpoints.frontier import Cut, choose_cut
 from streamer.catalog.graph import Unit
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import Cut, choose_cut
 from streamer.definitions import schedule
 from streamer.scheduling.holds import Holds, Manner
 

@@ -11,17 +11,17 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import NEW_SNAPSHOT, Fault
-from cdc.kafka import broker
-from cdc.kafka.broker import Extent, Offsets
-from cdc.kafka.connection import Connection
-from cdc.kafka.topics import Topic
-from cdc.messages.decoder import Decoder
-from cdc.messages.reading import Reading
-from cdc.mirroring import transactions
-from cdc.mirroring.progress import Progress
 from streamer import progress
 from streamer.catalog.records import HALF_DONE, LOADING, RELOADING, Source
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Extent, Offsets
+from streamer.cdc.kafka.connection import Connection
+from streamer.cdc.kafka.topics import Topic
+from streamer.cdc.messages.decoder import Decoder
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.mirroring import transactions
+from streamer.cdc.mirroring.progress import Progress
 from streamer.errors import StreamerError
 from streamer.sources import ledger, losses, topics
 from streamer.sources.frozen import Frozen

@@ -11,14 +11,14 @@ from datetime import datetime, timezone
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc import secrets
-from cdc.faults import NEW_SNAPSHOT, Fault
-from cdc.kafka import broker
-from cdc.kafka.broker import Extent
-from cdc.messages.codecs import ddl
-from cdc.messages.shape import is_hidden
-from cdc.spelling import quote
 from streamer.catalog.records import Source
+from streamer.cdc import secrets
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Extent
+from streamer.cdc.messages.codecs import ddl
+from streamer.cdc.messages.shape import is_hidden
+from streamer.cdc.spelling import quote
 from streamer.errors import SourceError
 from streamer.models import SourceVerification
 from streamer.sources import jdbc, ledger

@@ -6,10 +6,10 @@ import logging
 
 from pyspark.sql import DataFrame, SparkSession
 
-from cdc.messages import frames
-from cdc.messages.reading import Reading
-from cdc.spelling import literal
 from streamer.catalog.records import Source
+from streamer.cdc.messages import frames
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.spelling import literal
 from streamer.sources.mirror import folder_of
 from streamer.workspace.sessions import Workspace
 

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
-from cdc.kafka import broker
-from cdc.kafka.broker import Extent, Offsets
-from cdc.kafka.connection import Connection
-from cdc.kafka.topics import open_stream, read_through
 from streamer.catalog.records import RELOADING, Source
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Extent, Offsets
+from streamer.cdc.kafka.connection import Connection
+from streamer.cdc.kafka.topics import open_stream, read_through
 from streamer.definitions.sources import seconds
 from streamer.sources import ledger, losses, topics
 from streamer.sources.batches import Ingestion, TopicBatch

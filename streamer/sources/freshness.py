@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 
-from cdc.faults import Fault
-from cdc.kafka import broker
-from cdc.kafka.broker import Broker
 from streamer.catalog.records import Source
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Broker
 from streamer.definitions.sources import KafkaSource
 from streamer.home import Home
 from streamer.models import SourceStatus

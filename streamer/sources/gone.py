@@ -10,11 +10,11 @@ from datetime import timedelta
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.kafka.broker import Offsets
-from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.shape import Shape
-from cdc.mirroring.transactions import before
-from cdc.spelling import literal, quote
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages.codecs import ddl, struct_type
+from streamer.cdc.messages.shape import Shape
+from streamer.cdc.mirroring.transactions import before
+from streamer.cdc.spelling import literal, quote
 from streamer.definitions.options import TableOptions
 from streamer.storage import upkeep
 from streamer.storage.properties import Storing

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import NEW_SNAPSHOT, Fault, message_at
-from cdc.kafka.broker import Extent, Offsets
-from cdc.messages import positions
-from cdc.messages.decoder import Decoder, Frames
-from cdc.messages.shape import Shape
-from cdc.mirroring import evidence, keyless, keys, large_values, silences, snapshots, transactions
-from cdc.mirroring.keyed import History
-from cdc.mirroring.progress import Snapshots
-from cdc.mirroring.summary import Summary, has_reached
-from operators.plan import WEIGHT
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault, message_at
+from streamer.cdc.kafka.broker import Extent, Offsets
+from streamer.cdc.messages import positions
+from streamer.cdc.messages.decoder import Decoder, Frames
+from streamer.cdc.messages.shape import Shape
+from streamer.cdc.mirroring import evidence, keyless, keys, large_values, silences, snapshots, transactions
+from streamer.cdc.mirroring.keyed import History
+from streamer.cdc.mirroring.progress import Snapshots
+from streamer.cdc.mirroring.summary import Summary, has_reached
+from streamer.operators.plan import WEIGHT
 from streamer.sources import dead_letters, losses, upserts
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror

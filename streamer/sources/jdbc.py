@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
-from cdc import secrets
+from streamer.cdc import secrets
 
 
 def read(session: SparkSession, url: str, options: Mapping[str, str]) -> DataFrame:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime, timezone
 
-from cdc.kafka import broker
-from cdc.kafka.connection import Connection
 from streamer.catalog.records import RELOADING, Source
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.connection import Connection
 from streamer.definitions.sources import PolledSource, seconds
 from streamer.errors import StreamerError
 from streamer.sources import ledger, polling, topics

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import datetime, timezone
 
-from cdc import secrets
-from cdc.faults import Fault
-from checkpoints.commits import LostRace
 from streamer.catalog.records import Source
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
+from streamer.checkpoints.commits import LostRace
 from streamer.definitions.names import TableName
 from streamer.definitions.sources import KafkaSource
 from streamer.errors import SourceError, StreamerError

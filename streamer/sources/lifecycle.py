@@ -7,15 +7,15 @@ import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from cdc.faults import Fault
-from cdc.kafka import broker
-from cdc.kafka.broker import Extent
-from cdc.messages import frames
-from cdc.messages.decoder import Frames
-from cdc.mirroring.progress import Snapshots
-from cdc.spelling import quote
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import LOADING, Mending, Source
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Extent
+from streamer.cdc.messages import frames
+from streamer.cdc.messages.decoder import Frames
+from streamer.cdc.mirroring.progress import Snapshots
+from streamer.cdc.spelling import quote
 from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.definitions.sources import KafkaSource, PolledSource, reporting_faults, stated
 from streamer.errors import DefinitionError, invalid_option

@@ -6,14 +6,14 @@ import time
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import NEW_SNAPSHOT, Fault
-from cdc.kafka import broker
-from cdc.kafka.broker import Extent
-from cdc.messages.shape import Shape
-from cdc.mirroring import keyless
-from cdc.mirroring.progress import Progress, Top
-from cdc.mirroring.summary import Summary
 from streamer.catalog.records import Source
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Extent
+from streamer.cdc.messages.shape import Shape
+from streamer.cdc.mirroring import keyless
+from streamer.cdc.mirroring.progress import Progress, Top
+from streamer.cdc.mirroring.summary import Summary
 from streamer.sources.mirror import EPOCH, POSITION, Mirror
 
 

@@ -10,15 +10,15 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.faults import Fault
-from cdc.kafka import broker
-from cdc.kafka.broker import Broker, Extent, Offsets
-from cdc.kafka.topics import Topic
-from cdc.messages.decoder import Decoder
-from cdc.messages.reading import Reading
-from cdc.mirroring.snapshots import Stretch
-from cdc.mirroring.summary import FIRST_MARKS, IS_RUNNING, has_reached
 from streamer.catalog.records import RELOADING, Mending, Source
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka import broker
+from streamer.cdc.kafka.broker import Broker, Extent, Offsets
+from streamer.cdc.kafka.topics import Topic
+from streamer.cdc.messages.decoder import Decoder
+from streamer.cdc.messages.reading import Reading
+from streamer.cdc.mirroring.snapshots import Stretch
+from streamer.cdc.mirroring.summary import FIRST_MARKS, IS_RUNNING, has_reached
 from streamer.sources import losses, resyncing, topics
 from streamer.sources.batches import decoder_of
 from streamer.sources.frozen import Frozen

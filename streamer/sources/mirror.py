@@ -10,23 +10,23 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.faults import NEW_SNAPSHOT, Fault
-from cdc.messages import positions
-from cdc.messages.codecs import ddl
-from cdc.messages.shape import FORMER, field_of, is_hidden
-from cdc.mirroring.progress import Progress
-from cdc.spelling import quote
-from checkpoints.commits import Commit, Position, recover
-from checkpoints.delta_log import Head
-from checkpoints.frontier import Frontier
-from operators import interpreter
-from operators.bounds import can_bound
-from operators.errors import StateMismatch
-from operators.lookups import Sought
-from operators.plan import TARGET, Plan, changes_of
-from operators.stages import Stage, snapshot_stage
 from streamer.catalog.records import Source
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault
+from streamer.cdc.messages import positions
+from streamer.cdc.messages.codecs import ddl
+from streamer.cdc.messages.shape import FORMER, field_of, is_hidden
+from streamer.cdc.mirroring.progress import Progress
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.commits import Commit, Position, recover
+from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.frontier import Frontier
 from streamer.definitions.options import TableOptions
+from streamer.operators import interpreter
+from streamer.operators.bounds import can_bound
+from streamer.operators.errors import StateMismatch
+from streamer.operators.lookups import Sought
+from streamer.operators.plan import TARGET, Plan, changes_of
+from streamer.operators.stages import Stage, snapshot_stage
 from streamer.queries.environment import SparkEnvironment, as_source, type_of, types_of
 from streamer.queries.outputs import check_outputs
 from streamer.spark import plans, settings

@@ -13,12 +13,12 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc import secrets
-from cdc.faults import Fault
-from cdc.messages.kinds import wider
-from cdc.spelling import quote
 from streamer import progress
 from streamer.catalog.records import Source
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
+from streamer.cdc.messages.kinds import wider
+from streamer.cdc.spelling import quote
 from streamer.definitions.sources import PolledSource
 from streamer.queries.outputs import check_outputs
 from streamer.queries.sources import helpers_among

@@ -6,19 +6,19 @@ import time
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import Fault
-from cdc.kafka.broker import Extent, Offsets
-from cdc.messages import frames
-from cdc.messages.codecs import ddl
-from cdc.messages.decoder import Decoder
-from cdc.messages.shape import Shape, is_hidden
-from cdc.mirroring import evidence, keyless, snapshots
-from cdc.mirroring.keyed import History
-from cdc.mirroring.progress import Progress, Snapshots, Transactions
-from cdc.mirroring.snapshots import Snapshot, Stretch
-from cdc.mirroring.summary import Summary
-from cdc.spelling import quote
 from streamer.catalog.records import Mending
+from streamer.cdc.faults import Fault
+from streamer.cdc.kafka.broker import Extent, Offsets
+from streamer.cdc.messages import frames
+from streamer.cdc.messages.codecs import ddl
+from streamer.cdc.messages.decoder import Decoder
+from streamer.cdc.messages.shape import Shape, is_hidden
+from streamer.cdc.mirroring import evidence, keyless, snapshots
+from streamer.cdc.mirroring.keyed import History
+from streamer.cdc.mirroring.progress import Progress, Snapshots, Transactions
+from streamer.cdc.mirroring.snapshots import Snapshot, Stretch
+from streamer.cdc.mirroring.summary import Summary
+from streamer.cdc.spelling import quote
 from streamer.sources import dead_letters, ledger, upserts
 from streamer.sources.frozen import Frozen
 from streamer.sources.intake import fault_at

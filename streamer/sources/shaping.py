@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from cdc.faults import NEW_SNAPSHOT, Fault, message_at
-from cdc.kafka.broker import Offsets
-from cdc.messages import frames, positions
-from cdc.messages.decoder import Decoder, Frames
-from cdc.messages.layouts import Layout
-from cdc.messages.positions import NOWHERE
-from cdc.messages.reading import Choice
-from cdc.messages.shape import HELD, Shape, is_hidden
-from cdc.mirroring import columns, keys, runs
-from cdc.mirroring.columns import Evolution, Misfit, Situation
-from cdc.mirroring.progress import Progress, Withheld
-from cdc.mirroring.runs import Order, Run
-from cdc.mirroring.summary import has_reached
-from cdc.spelling import quote
+from streamer.cdc.faults import NEW_SNAPSHOT, Fault, message_at
+from streamer.cdc.kafka.broker import Offsets
+from streamer.cdc.messages import frames, positions
+from streamer.cdc.messages.decoder import Decoder, Frames
+from streamer.cdc.messages.layouts import Layout
+from streamer.cdc.messages.positions import NOWHERE
+from streamer.cdc.messages.reading import Choice
+from streamer.cdc.messages.shape import HELD, Shape, is_hidden
+from streamer.cdc.mirroring import columns, keys, runs
+from streamer.cdc.mirroring.columns import Evolution, Misfit, Situation
+from streamer.cdc.mirroring.progress import Progress, Withheld
+from streamer.cdc.mirroring.runs import Order, Run
+from streamer.cdc.mirroring.summary import has_reached
+from streamer.cdc.spelling import quote
 from streamer.sources.mirror import Mirror
 from streamer.text.suggestions import nearest
 

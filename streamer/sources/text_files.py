@@ -16,11 +16,11 @@ from pydantic import BaseModel, TypeAdapter
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from cdc.faults import Fault
-from cdc.messages.codecs import ddl, struct_type
-from cdc.messages.kinds import wider
-from cdc.spelling import literal, quote
 from streamer.catalog.records import Source
+from streamer.cdc.faults import Fault
+from streamer.cdc.messages.codecs import ddl, struct_type
+from streamer.cdc.messages.kinds import wider
+from streamer.cdc.spelling import literal, quote
 from streamer.definitions.sources import PolledSource
 from streamer.sources.mirror import folder_of
 from streamer.sources.session import declared_types

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cdc.faults import Fault
+from streamer.cdc.faults import Fault
 from streamer.text.records import Dialect
 from streamer.text.values import Habits
 

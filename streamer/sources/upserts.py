@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame, Row
 from sqlglot import exp
 
-from cdc.messages.shape import Shape
-from cdc.mirroring.keyed import History
-from cdc.mirroring.progress import Progress
-from cdc.mirroring.summary import Summary
-from operators import bounds, lookups
-from operators.bounds import can_bound
-from operators.dialect import render
-from operators.exactness import identical
-from operators.expressions import Column, all_of
-from operators.interpreter import Effect
-from operators.lookups import Measured, Sought
-from operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds, Narrow, Within
-from operators.planner import SMALL_TABLE_BYTES
+from streamer.cdc.messages.shape import Shape
+from streamer.cdc.mirroring.keyed import History
+from streamer.cdc.mirroring.progress import Progress
+from streamer.cdc.mirroring.summary import Summary
+from streamer.operators import bounds, lookups
+from streamer.operators.bounds import can_bound
+from streamer.operators.dialect import render
+from streamer.operators.exactness import identical
+from streamer.operators.expressions import Column, all_of
+from streamer.operators.interpreter import Effect
+from streamer.operators.lookups import Measured, Sought
+from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds, Narrow, Within
+from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.queries.environment import type_of
 from streamer.sources.frozen import Frozen
 from streamer.sources.gone import Gone

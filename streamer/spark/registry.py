@@ -14,10 +14,10 @@ from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
-from cdc import secrets
-from cdc.faults import Fault
-from cdc.spelling import literal
 from streamer.catalog.store import Catalog
+from streamer.cdc import secrets
+from streamer.cdc.faults import Fault
+from streamer.cdc.spelling import literal
 from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.errors import DefinitionError
 from streamer.home import Home

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
-from checkpoints.scans import MOST_PLAIN_FILES
-from operators.bounds import LISTED_TOGETHER
+from streamer.checkpoints.scans import MOST_PLAIN_FILES
+from streamer.operators.bounds import LISTED_TOGETHER
 
 SEMANTIC = (
     "spark.sql.session.timeZone",

@@ -7,11 +7,11 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
-from cdc.spelling import quote
-from operators.errors import Unsupported
-from operators.text.tables import replace_tables
 from streamer.catalog.records import Source, StreamTable
+from streamer.cdc.spelling import quote
 from streamer.definitions.names import SESSION_CATALOG, TableName
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.tables import replace_tables
 from streamer.queries.sources import helpers_among, names_helpers, without_helpers
 from streamer.queries.views import opened
 from streamer.refresh.together import Together

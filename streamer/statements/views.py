@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pydantic import BaseModel
 from pyspark.sql import SparkSession
 
-from operators.errors import Unsupported
-from operators.text.tables import replace_tables
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.tables import replace_tables
 from streamer.spark import jvm
 from streamer.spark.frames import frame
 

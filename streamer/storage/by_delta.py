@@ -12,10 +12,10 @@ from pyspark.sql import Column, DataFrame, DataFrameWriter
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from cdc.spelling import quote
-from checkpoints.commits import Commit
-from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING, DeltaLog, Head
-from operators.plan import DELETE, INSERT, OPERATION
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.commits import Commit
+from streamer.checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING, DeltaLog, Head
+from streamer.operators.plan import DELETE, INSERT, OPERATION
 from streamer.queries.environment import type_of
 from streamer.spark import jvm
 from streamer.storage.properties import Storing, set_properties

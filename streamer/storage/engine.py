@@ -10,13 +10,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
-from cdc.spelling import quote
-from operators.dialect import render
-from operators.expressions import all_of
-from operators.interpreter import Effect
-from operators.lookups import Sought
-from operators.plan import NTH, Apply
-from operators.planner import SMALL_TABLE_BYTES
+from streamer.cdc.spelling import quote
+from streamer.operators.dialect import render
+from streamer.operators.expressions import all_of
+from streamer.operators.interpreter import Effect
+from streamer.operators.lookups import Sought
+from streamer.operators.plan import NTH, Apply
+from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.spark import jvm, plans, settings
 from streamer.storage.writes import Write
 from streamer.workspace.sessions import Workspace

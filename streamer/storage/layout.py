@@ -14,9 +14,9 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from cdc.spelling import quote
-from checkpoints.entries import DataFile
-from operators.types import Kind
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.entries import DataFile
+from streamer.operators.types import Kind
 from streamer.spark import settings
 from streamer.storage import skipping
 

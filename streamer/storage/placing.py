@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from checkpoints.delta_log import Head
-from checkpoints.frontier import Frontier
-from operators.rewrites import FIRST_REWRITES, Rewrite
-from operators.stages import Stage
+from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.frontier import Frontier
+from streamer.operators.rewrites import FIRST_REWRITES, Rewrite
+from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from cdc.spelling import literal, quote
-from checkpoints.delta_log import CHANGE_FEED, DELETION_VECTORS, DeltaLog, Head
-from operators.bounds import can_bound
-from operators.planner import SMALL_TABLE_BYTES
-from operators.stages import Stage
+from streamer.cdc.spelling import literal, quote
+from streamer.checkpoints.delta_log import CHANGE_FEED, DELETION_VECTORS, DeltaLog, Head
 from streamer.definitions.options import TableOptions
+from streamer.operators.bounds import can_bound
+from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.operators.stages import Stage
 from streamer.storage import layout
 
 _RETENTION, _SAVED_RETENTION = "delta.deletedFileRetentionDuration", "streamer.retention"

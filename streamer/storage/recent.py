@@ -12,11 +12,11 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
-from cdc import audit, feed
-from cdc.feed import Changes
-from cdc.spelling import quote
-from checkpoints import zones
-from operators.plan import WEIGHT
+from streamer.cdc import audit, feed
+from streamer.cdc.feed import Changes
+from streamer.cdc.spelling import quote
+from streamer.checkpoints import zones
+from streamer.operators.plan import WEIGHT
 from streamer.queries.environment import as_plans_read
 from streamer.spark import jvm, settings
 from streamer.storage.versions import Version

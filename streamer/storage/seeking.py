@@ -13,10 +13,10 @@ from functools import cached_property, reduce
 
 from pyspark.sql import DataFrame
 
-from checkpoints.entries import ROW_BYTES, DataFile, weight
-from operators.dialect import render
-from operators.expressions import all_of
-from operators.lookups import Keys, KeySet, Sought
+from streamer.checkpoints.entries import ROW_BYTES, DataFile, weight
+from streamer.operators.dialect import render
+from streamer.operators.expressions import all_of
+from streamer.operators.lookups import Keys, KeySet, Sought
 from streamer.spark.settings import LIGHT_BYTES
 from streamer.storage import skipping
 from streamer.storage.engine import Table

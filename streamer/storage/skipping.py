@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from dateutil.parser import isoparse
 
-from checkpoints.entries import DataFile
-from operators.bounds import Ranges, Value
-from operators.lookups import Keys
-from operators.types import Kind
+from streamer.checkpoints.entries import DataFile
+from streamer.operators.bounds import Ranges, Value
+from streamer.operators.lookups import Keys
+from streamer.operators.types import Kind
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 # Statistics are cut to milliseconds, and some writers drop the seconds of a zone's offset.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from checkpoints.commits import Position, recover
-from checkpoints.delta_log import Head
-from checkpoints.frontier import Frontier
-from operators.stages import Stage
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.commits import Position, recover
+from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.frontier import Frontier
+from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.storage.placing import Placed, Stored, place
 from streamer.workspace.heads import Heads

@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 
-from cdc.spelling import quote
-from checkpoints import zones
-from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import DataFile, as_run, weight
-from checkpoints.scans import read_files
-from checkpoints.transaction import Transaction
-from operators.planner import SMALL_TABLE_BYTES
+from streamer.cdc.spelling import quote
+from streamer.checkpoints import zones
+from streamer.checkpoints.delta_log import DeltaLog, Head
+from streamer.checkpoints.entries import DataFile, as_run, weight
+from streamer.checkpoints.scans import read_files
+from streamer.checkpoints.transaction import Transaction
+from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.queries.environment import type_of
 from streamer.spark import settings
 from streamer.storage import layout

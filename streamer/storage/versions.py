@@ -8,13 +8,13 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame
 
-from cdc.feed import Changes
-from checkpoints.delta_log import DeltaLog, Head
-from checkpoints.entries import ROW_BYTES, DataFile, live_rows, weight
-from checkpoints.scans import read_files, with_places
-from operators.lookups import Sought
-from operators.plan import FILE, ROW
-from operators.planner import SMALL_TABLE_BYTES
+from streamer.cdc.feed import Changes
+from streamer.checkpoints.delta_log import DeltaLog, Head
+from streamer.checkpoints.entries import ROW_BYTES, DataFile, live_rows, weight
+from streamer.checkpoints.scans import read_files, with_places
+from streamer.operators.lookups import Sought
+from streamer.operators.plan import FILE, ROW
+from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.queries.environment import as_plans_read, is_padded
 from streamer.storage.engine import Table
 from streamer.storage.seeking import Seeker

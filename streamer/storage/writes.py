@@ -7,21 +7,21 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 from sqlglot import exp
 
-from cdc.feed import CHANGE_TYPE
-from cdc.spelling import quote
-from checkpoints import zones
-from checkpoints.commits import Commit
-from checkpoints.delta_log import DELETION_VECTORS, DeltaLog, Head
-from checkpoints.entries import DataFile, weight
-from checkpoints.scans import read_files, with_places
-from checkpoints.transaction import Transaction
-from operators.dialect import render
-from operators.errors import StateMismatch
-from operators.expressions import Column
-from operators.interpreter import Effect
-from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
-from operators.planner import SMALL_TABLE_BYTES
-from operators.storage import encoded
+from streamer.cdc.feed import CHANGE_TYPE
+from streamer.cdc.spelling import quote
+from streamer.checkpoints import zones
+from streamer.checkpoints.commits import Commit
+from streamer.checkpoints.delta_log import DELETION_VECTORS, DeltaLog, Head
+from streamer.checkpoints.entries import DataFile, weight
+from streamer.checkpoints.scans import read_files, with_places
+from streamer.checkpoints.transaction import Transaction
+from streamer.operators.dialect import render
+from streamer.operators.errors import StateMismatch
+from streamer.operators.expressions import Column
+from streamer.operators.interpreter import Effect
+from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
+from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.operators.storage import encoded
 from streamer.queries.environment import types_of
 from streamer.storage import by_delta
 from streamer.storage.properties import Storing, set_properties

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 
 from pyspark.sql.types import StructField, StructType
 
-from checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Definition, StreamTable
+from streamer.checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
 from streamer.definitions import schedule
 from streamer.errors import DefinitionError, StreamerError, invalid_option
 from streamer.queries.compilation import CompiledQuery, compile_definition

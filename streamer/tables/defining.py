@@ -5,18 +5,18 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import get_args
 
-from cdc.spelling import quote
-from operators.errors import Unsupported
-from operators.text.recursion import for_analysis
-from operators.text.tables import replace_tables
 from streamer import progress
 from streamer.catalog.graph import cycle_error
 from streamer.catalog.records import Definition, StreamTable
+from streamer.cdc.spelling import quote
 from streamer.definitions import schedule
 from streamer.definitions.names import TableName
 from streamer.definitions.options import TableOptions
 from streamer.errors import QueryError, StreamerError, invalid_option
 from streamer.models import RefreshMode
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.recursion import for_analysis
+from streamer.operators.text.tables import replace_tables
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.sources import temporary_view_error
 from streamer.queries.text import refuse_too_complex

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from checkpoints.frontier import Frontier
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Definition, StreamTable
+from streamer.checkpoints.frontier import Frontier
 from streamer.definitions.names import TableName
 from streamer.definitions.options import TableOptions
 from streamer.errors import DefinitionError, SourceError, StreamerError

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from operators.errors import Unsupported
-from operators.text.tables import replace_tables
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
 from streamer.definitions.names import TableName
 from streamer.errors import DefinitionError
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.tables import replace_tables
 from streamer.queries.compilation import compile_definition
 from streamer.spark import failures
 from streamer.workspace.heads import Heads

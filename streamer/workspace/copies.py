@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from checkpoints.files import Files
-from checkpoints.frontier import FORMAT, NewerFormat
 from streamer.catalog import lineage
 from streamer.catalog.controls import Control
 from streamer.catalog.lineage import CopyName
 from streamer.catalog.records import Binding, Definition, Publication, Source, StreamTable
 from streamer.catalog.store import Catalog, names_without_secrets
+from streamer.checkpoints.files import Files
+from streamer.checkpoints.frontier import FORMAT, NewerFormat
 from streamer.errors import DefinitionError, SetupError, newer_format
 from streamer.home import Home
 from streamer.spark import failures

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from checkpoints.delta_log import Head
+from streamer.checkpoints.delta_log import Head
 from streamer.errors import SourceError
 from streamer.workspace.sessions import Workspace
 

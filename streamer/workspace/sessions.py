@@ -11,12 +11,12 @@ from functools import cached_property, partial
 
 from pyspark.sql import SparkSession
 
-from cdc.spelling import quote
-from checkpoints.delta_log import DeltaLog
-from checkpoints.files import Files
-from checkpoints.frontier import NewerFormat
 from streamer.catalog.records import Definition
 from streamer.catalog.store import Catalog
+from streamer.cdc.spelling import quote
+from streamer.checkpoints.delta_log import DeltaLog
+from streamer.checkpoints.files import Files
+from streamer.checkpoints.frontier import NewerFormat
 from streamer.configuration.project import Project
 from streamer.errors import newer_format
 from streamer.home import Home

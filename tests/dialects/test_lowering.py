@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from operators.lowering import Untranslatable, lower
+from streamer.operators.lowering import Untranslatable, lower
 from tests.harness.dialect_cases import CASES, REFUSALS, TABLES, columns_of
 from tests.harness.duck_lowered import DuckSpark
 

@@ -4,8 +4,8 @@ import json
 import shutil
 from random import Random
 
-from cdc.spelling import quote
-from operators.plan import DELETE, INSERT, UPDATE
+from streamer.cdc.spelling import quote
+from streamer.operators.plan import DELETE, INSERT, UPDATE
 from streamer.spark import settings
 from streamer.storage import upkeep
 from tests.fidelity import reading, writing

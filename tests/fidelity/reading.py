@@ -3,13 +3,13 @@
 from collections import Counter
 from unittest.mock import patch
 
-from cdc import audit, feed
-from cdc.spelling import quote
-from operators import bounds
-from operators.dialect import render
-from operators.expressions import Column
-from operators.lookups import KeySet, Sought
-from operators.plan import Bounds
+from streamer.cdc import audit, feed
+from streamer.cdc.spelling import quote
+from streamer.operators import bounds
+from streamer.operators.dialect import render
+from streamer.operators.expressions import Column
+from streamer.operators.lookups import KeySet, Sought
+from streamer.operators.plan import Bounds
 from streamer.outputs.changes import as_text
 from streamer.queries.environment import type_of
 from streamer.storage import seeking

@@ -10,15 +10,15 @@ from urllib.parse import unquote
 import deltalake
 import pyarrow
 
-from cdc.spelling import quote
-from checkpoints import zones
-from checkpoints.commits import Commit, Position
-from checkpoints.frontier import Frontier, micros_of
-from operators.expressions import Column
-from operators.interpreter import Effect
-from operators.lookups import Sought
-from operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, UPDATE, Apply
+from streamer.cdc.spelling import quote
+from streamer.checkpoints import zones
+from streamer.checkpoints.commits import Commit, Position
+from streamer.checkpoints.frontier import Frontier, micros_of
 from streamer.definitions.options import TableOptions
+from streamer.operators.expressions import Column
+from streamer.operators.interpreter import Effect
+from streamer.operators.lookups import Sought
+from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, UPDATE, Apply
 from streamer.queries.environment import type_of
 from streamer.storage.properties import Storing
 from streamer.storage.versions import Version

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from operators.text.recursion import for_analysis
+from streamer.operators.text.recursion import for_analysis
 from tests.generator.grammar import TABLES, Grammar
 from tests.harness.rows import TICK, assert_same_table
 

@@ -7,13 +7,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from unittest.mock import patch
 
-from checkpoints.delta_log import Head
-from operators.lowering import lower
-from operators.text.clock import pin_clock
-from operators.text.recursion import for_analysis
 from streamer import StreamerError
+from streamer.checkpoints.delta_log import Head
 from streamer.indexes import reading
 from streamer.indexes import upkeep as indexing
+from streamer.operators.lowering import lower
+from streamer.operators.text.clock import pin_clock
+from streamer.operators.text.recursion import for_analysis
 from streamer.refresh import costs
 from streamer.spark import failures, settings
 from streamer.storage import seeking, writes

@@ -16,9 +16,9 @@ from datetime import date, datetime, timezone
 from decimal import Decimal
 from pathlib import Path
 
-from operators import types
-from operators.environment import Field
-from operators.lowering import lower
+from streamer.operators import types
+from streamer.operators.environment import Field
+from streamer.operators.lowering import lower
 from tests.harness.rows import assert_same_rows
 
 PATH = Path(__file__).parents[1] / "dialects" / "cases.txt"

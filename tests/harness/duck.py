@@ -13,16 +13,16 @@ import duckdb
 import sqlglot
 from sqlglot import exp
 
-from operators import interpreter
-from operators.comparison import compare
-from operators.environment import Field, Source
-from operators.errors import Unsupported
-from operators.expressions import all_of
-from operators.lowering import lower
-from operators.plan import CLOCK, DELETE, FILE, INSERT, NTH, OPERATION, ROW, TARGET, changes_of
-from operators.stages import compile_query
-from operators.text.clock import pin_clock
-from operators.text.tables import ViewColumn, replace_tables, view_relation
+from streamer.operators import interpreter
+from streamer.operators.comparison import compare
+from streamer.operators.environment import Field, Source
+from streamer.operators.errors import Unsupported
+from streamer.operators.expressions import all_of
+from streamer.operators.lowering import lower
+from streamer.operators.plan import CLOCK, DELETE, FILE, INSERT, NTH, OPERATION, ROW, TARGET, changes_of
+from streamer.operators.stages import compile_query
+from streamer.operators.text.clock import pin_clock
+from streamer.operators.text.tables import ViewColumn, replace_tables, view_relation
 from tests.harness.duck_sql import MACROS, to_duckdb, transpiled, type_of
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 

@@ -8,8 +8,8 @@ import re
 import duckdb
 from sqlglot import exp
 
-from operators.dialect import parse
-from operators.expressions import call
+from streamer.operators.dialect import parse
+from streamer.operators.expressions import call
 from tests.harness.duck_sql import MACROS, to_duckdb
 
 _MACROS = r"""

@@ -8,8 +8,8 @@ from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.dialects.spark import Spark
 
-from operators import types
-from operators.dialect import parenthesised
+from streamer.operators import types
+from streamer.operators.dialect import parenthesised
 from tests.harness.duck_aggregates import as_spark_means
 
 # Spark's functions that sqlglot does not translate, or not as the plans use them, are DuckDB macros.

@@ -8,9 +8,9 @@ import random
 from pyspark.sql import functions as F
 from sqlglot import exp
 
-from operators import interpreter
-from operators.plan import CLOCK, DELETE, FILE, OPERATION, ROW, TARGET, WEIGHT, changes_of
-from operators.text.clock import pin_clock
+from streamer.operators import interpreter
+from streamer.operators.plan import CLOCK, DELETE, FILE, OPERATION, ROW, TARGET, WEIGHT, changes_of
+from streamer.operators.text.clock import pin_clock
 from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.planning import check_reading, checked_program
 from streamer.spark import jvm, settings

@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta, timezone
 
-from checkpoints.frontier import Frontier
 from streamer.catalog.records import Binding, Definition, Dependency, StreamTable
+from streamer.checkpoints.frontier import Frontier
 from streamer.definitions.options import TableOptions
 
 START = datetime(2026, 3, 2, 12, tzinfo=timezone.utc)

@@ -20,7 +20,7 @@ The clock starts at `unix_timestamp()` 1700000000, and moves by a second with ea
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from operators.errors import Unsupported
+from streamer.operators.errors import Unsupported
 from tests.harness.duck import DuckLake
 from tests.harness.rows import TICK, assert_same_rows, assert_same_table
 

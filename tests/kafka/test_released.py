@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from cdc.kafka.broker import Broker
-from cdc.mirroring.progress import Progress
-from operators.rewrites import REWRITES
-from operators.rewrites.push_filters import push_filters
-from operators.stages import compiling
 from streamer import SourceError, Streamer
+from streamer.cdc.kafka.broker import Broker
+from streamer.cdc.mirroring.progress import Progress
+from streamer.operators.rewrites import REWRITES
+from streamer.operators.rewrites.push_filters import push_filters
+from streamer.operators.stages import compiling
 from tests.harness.delta import rows
 from tests.released import format_1 as released
 

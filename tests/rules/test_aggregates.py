@@ -8,13 +8,13 @@ from fractions import Fraction
 
 import pytest
 
-from operators import functions
-from operators.binding import bind
-from operators.dialect import parse
-from operators.errors import TooComplex, Unsupported
-from operators.rewrites.merge_projections import merge_projections
-from operators.stages import compile_query
-from operators.strategies import strategy_for
+from streamer.operators import functions
+from streamer.operators.binding import bind
+from streamer.operators.dialect import parse
+from streamer.operators.errors import TooComplex, Unsupported
+from streamer.operators.rewrites.merge_projections import merge_projections
+from streamer.operators.stages import compile_query
+from streamer.operators.strategies import strategy_for
 from tests.harness.duck import DuckLake
 from tests.harness.rows import assert_same_rows
 

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 
-from operators import interpreter
-from operators.dialect import render
-from operators.errors import Unsupported
-from operators.plan import CLOCK, TARGET
-from operators.stages import compile_query
-from operators.text.clock import pin_clock, reads_clock
+from streamer.operators import interpreter
+from streamer.operators.dialect import render
+from streamer.operators.errors import Unsupported
+from streamer.operators.plan import CLOCK, TARGET
+from streamer.operators.stages import compile_query
+from streamer.operators.text.clock import pin_clock, reads_clock
 from tests.generator import random_case
 from tests.harness import clock_cases
 from tests.harness.duck import DuckEngine, DuckLake

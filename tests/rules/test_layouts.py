@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from operators.rewrites import REWRITES
-from operators.rewrites.delay_failures import delay_failures
-from operators.rewrites.prune_columns import prune_columns
-from operators.rewrites.push_filters import push_filters
-from operators.stages import compile_query, compiling
+from streamer.operators.rewrites import REWRITES
+from streamer.operators.rewrites.delay_failures import delay_failures
+from streamer.operators.rewrites.prune_columns import prune_columns
+from streamer.operators.rewrites.push_filters import push_filters
+from streamer.operators.stages import compile_query, compiling
 from tests.harness.duck import DuckLake
 
 JOINED = "SELECT a.g, SUM(y) AS s FROM (SELECT g, x + 1 AS y FROM t) a, u WHERE a.g = u.g AND u.x > 0 GROUP BY a.g"

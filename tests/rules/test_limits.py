@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 
-from operators import limits
-from operators.errors import TooComplex
-from operators.explanation import describe
-from operators.limits import check_limits
-from operators.plan import TARGET
-from operators.stages import compile_query
+from streamer.operators import limits
+from streamer.operators.errors import TooComplex
+from streamer.operators.explanation import describe
+from streamer.operators.limits import check_limits
+from streamer.operators.plan import TARGET
+from streamer.operators.stages import compile_query
 from tests.harness.duck import DuckLake
 from tests.harness.rows import assert_same_table
 

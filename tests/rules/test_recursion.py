@@ -3,12 +3,12 @@ from contextlib import closing
 
 import pytest
 
-from operators import limits
-from operators.errors import RunawayRecursion, Unsupported
-from operators.explanation import describe
-from operators.plan import TARGET, Loop
-from operators.stages import compile_query
-from operators.text.recursion import for_analysis
+from streamer.operators import limits
+from streamer.operators.errors import RunawayRecursion, Unsupported
+from streamer.operators.explanation import describe
+from streamer.operators.plan import TARGET, Loop
+from streamer.operators.stages import compile_query
+from streamer.operators.text.recursion import for_analysis
 from tests.harness.duck import DuckLake
 from tests.harness.rows import assert_same_table
 

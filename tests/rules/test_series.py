@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from operators.plan import TARGET, Materialise, Narrow
-from operators.strategies.stretches import WHOLE, next_spacing
+from streamer.operators.plan import TARGET, Materialise, Narrow
+from streamer.operators.strategies.stretches import WHOLE, next_spacing
 from tests.harness.duck import DuckLake
 from tests.harness.rows import assert_same_table
 from tests.harness.series import ORDERS, QUERIES, STEADY, changes, setup

@@ -5,10 +5,10 @@ from contextlib import closing
 import duckdb
 import pytest
 
-from operators.errors import Unsupported
-from operators.stages import compile_query
-from operators.tree import InnerJoin, MarkJoin
-from operators.tree.traversal import plain_scan, walk
+from streamer.operators.errors import Unsupported
+from streamer.operators.stages import compile_query
+from streamer.operators.tree import InnerJoin, MarkJoin
+from streamer.operators.tree.traversal import plain_scan, walk
 from tests.harness.duck import DuckLake
 
 

@@ -7,8 +7,8 @@ import pyarrow.compute
 import pyarrow.parquet
 import pytest
 
-from cdc import audit
-from checkpoints import delta_log
+from streamer.cdc import audit
+from streamer.checkpoints import delta_log
 from streamer.pipelines.patrol import Patrol
 from tests.harness.delta import TOTALS, actions, rewrite_last_commit, rows
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from cdc.messages import frames
+from streamer.cdc.messages import frames
 
 COLUMNS = "partition INT, offset LONG, timestamp TIMESTAMP, key BINARY, value BINARY, "
 COLUMNS += "headers ARRAY<STRUCT<key: STRING, value: BINARY>>"

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from cdc import feed
+from streamer.cdc import feed
 from streamer.spark import settings
 from streamer.storage.versions import Version
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from operators.dialect import written_back
-from operators.errors import Unsupported
+from streamer.operators.dialect import written_back
+from streamer.operators.errors import Unsupported
 from streamer.queries.planning import check_reading
 
 NEGATIONS = [

@@ -5,12 +5,12 @@ from random import Random
 
 import pytest
 
-from operators.rewrites import REWRITES
-from operators.rewrites.push_filters import push_filters
-from operators.stages import compiling
-from operators.strategies import accumulators, calls
-from operators.strategies.accumulate import Accumulate
 from streamer import RefreshError, Streamer
+from streamer.operators.rewrites import REWRITES
+from streamer.operators.rewrites.push_filters import push_filters
+from streamer.operators.stages import compiling
+from streamer.operators.strategies import accumulators, calls
+from streamer.operators.strategies.accumulate import Accumulate
 from tests.generator import random_case
 from tests.generator.engines import with_failures
 from tests.harness.delta import TOTALS, actions, commits, rows

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cdc import feed
-from checkpoints import delta_log
+from streamer.cdc import feed
+from streamer.checkpoints import delta_log
 from tests.harness.delta import TOTALS, eventually, rows
 
 STEPS = [

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from py4j.java_gateway import JavaObject
 
-from checkpoints import delta_log
 from streamer import Streamer
+from streamer.checkpoints import delta_log
 from streamer.refresh import changes
 from streamer.spark import jvm
 from tests.harness.delta import TOTALS, actions, commits, jobs, rows

@@ -2,7 +2,7 @@
 
 import pytest
 
-from operators.lowering.postgres.catalog import is_built_in
+from streamer.operators.lowering.postgres.catalog import is_built_in
 from tests.harness.dialect_cases import CASES, TABLES
 from tests.harness.postgres import running_postgres
 

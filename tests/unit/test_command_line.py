@@ -46,9 +46,10 @@ def test_a_pyspark_that_delta_does_not_support_is_refused():
         check_pyspark("4.3.0")
 
 
-def test_a_module_that_shadows_one_of_ours_is_named(tmp_path):
-    (tmp_path / "cdc.py").write_text("")
-    assert str(tmp_path / "cdc.py") in streamer(tmp_path, "list", status=1, cwd=tmp_path).stderr
+def test_a_job_may_have_modules_named_like_our_folders(tmp_path):
+    for name in ("cdc", "operators", "checkpoints"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('not ours')")
+    assert "not ours" not in streamer(tmp_path, "list", status=0, cwd=tmp_path).stderr
 
 
 def test_a_catalog_of_a_newer_format_is_refused(tmp_path):

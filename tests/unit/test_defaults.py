@@ -8,10 +8,10 @@ from urllib.request import urlopen
 
 import pytest
 
-from cdc import secrets
-from checkpoints.log_stores import takes_one_driver
 from streamer import Streamer
 from streamer.catalog.records import JobRecord
+from streamer.cdc import secrets
+from streamer.checkpoints.log_stores import takes_one_driver
 from tests.harness.command import streamer
 from tests.harness.homes import ago, troubled
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from checkpoints.entries import DataFile, as_run
-from checkpoints.generations import offsets
-from operators import types
-from operators.bounds import Ranges
+from streamer.checkpoints.entries import DataFile, as_run
+from streamer.checkpoints.generations import offsets
+from streamer.operators import types
+from streamer.operators.bounds import Ranges
 from streamer.storage import layout, upkeep
 from streamer.storage.skipping import choose
 

@@ -9,9 +9,6 @@ from alembic.migration import MigrationContext
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkpoints.frontier import choose_cut
-from operators import bounds
-from operators.text.monotony import why_not_monotone
 from streamer import DefinitionError, Settings
 from streamer.catalog import schema
 from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
@@ -19,7 +16,10 @@ from streamer.catalog.database import Database
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
+from streamer.checkpoints.frontier import choose_cut
 from streamer.definitions import schedule
+from streamer.operators import bounds
+from streamer.operators.text.monotony import why_not_monotone
 from streamer.scheduling import planning, setbacks
 from streamer.scheduling.agenda import Stream, agenda, is_current
 from streamer.scheduling.board import Board

@@ -14,13 +14,13 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres.parser import VerbatimPostgres
-from operators.lowering.postgres.queries import read_query
-from operators.lowering.postgres.scalars import read_value
-from operators.lowering.postgres.scope import Scope, Statement
-from operators.lowering.postgres.values import INTERVALS
-from operators.lowering.reading import FieldsOf, parse_query
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.parser import VerbatimPostgres
+from streamer.operators.lowering.postgres.queries import read_query
+from streamer.operators.lowering.postgres.scalars import read_value
+from streamer.operators.lowering.postgres.scope import Scope, Statement
+from streamer.operators.lowering.postgres.values import INTERVALS
+from streamer.operators.lowering.reading import FieldsOf, parse_query
 
 
 def read_postgres(query: str, fields_of: FieldsOf) -> exp.Expr:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from operators import types
-from operators.errors import Untranslatable
-from operators.expressions import call
-from operators.lowering.ordered_aggregates import sorted_values, split_order
-from operators.lowering.postgres.casts import coerce, convert, plain_cast, unify
-from operators.lowering.postgres.parser import refusal
-from operators.lowering.postgres.predicates import sortable
-from operators.lowering.postgres.scope import Scope
-from operators.lowering.postgres.values import (
+from streamer.operators import types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import call
+from streamer.operators.lowering.ordered_aggregates import sorted_values, split_order
+from streamer.operators.lowering.postgres.casts import coerce, convert, plain_cast, unify
+from streamer.operators.lowering.postgres.parser import refusal
+from streamer.operators.lowering.postgres.predicates import sortable
+from streamer.operators.lowering.postgres.scope import Scope
+from streamer.operators.lowering.postgres.values import (
     DURATION,
     ELAPSED,
     INEXACT,
@@ -29,9 +29,9 @@ from operators.lowering.postgres.values import (
     numeric,
     title,
 )
-from operators.lowering.postgres.windows import ordered, read_window
-from operators.lowering.syntax import with_call
-from operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, Kind, Type
+from streamer.operators.lowering.postgres.windows import ordered, read_window
+from streamer.operators.lowering.syntax import with_call
+from streamer.operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 
 
 @dataclass(frozen=True)

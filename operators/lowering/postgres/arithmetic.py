@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres import intervals
-from operators.lowering.postgres.casts import coerce, convert, plain_cast, unify
-from operators.lowering.postgres.values import (
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres import intervals
+from streamer.operators.lowering.postgres.casts import coerce, convert, plain_cast, unify
+from streamer.operators.lowering.postgres.values import (
     DATE,
     DURATION,
     INEXACT,
@@ -30,7 +30,7 @@ from operators.lowering.postgres.values import (
     numeric,
     title,
 )
-from operators.types import DOUBLE, INT, Kind, Type
+from streamer.operators.types import DOUBLE, INT, Kind, Type
 
 
 def add(a: Value, b: Value, sign: str = "+") -> Value:

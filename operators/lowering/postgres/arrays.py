@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from operators import types
-from operators.errors import Untranslatable
-from operators.lowering.postgres.casts import coerce, convert, unify
-from operators.lowering.postgres.values import LITERAL, NULL, Function, Value, apply, element_of, make
-from operators.types import BOOLEAN, INT, STRING, Kind
+from streamer.operators import types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.casts import coerce, convert, unify
+from streamer.operators.lowering.postgres.values import LITERAL, NULL, Function, Value, apply, element_of, make
+from streamer.operators.types import BOOLEAN, INT, STRING, Kind
 
 
 def construct(items: Sequence[Value]) -> Value:

@@ -7,15 +7,15 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres import aggregates, arithmetic, arrays, datetimes, documents, strings
-from operators.lowering.postgres.casts import unify
-from operators.lowering.postgres.catalog import is_built_in
-from operators.lowering.postgres.parser import name_of, refusal
-from operators.lowering.postgres.predicates import sortable
-from operators.lowering.postgres.scope import Scope
-from operators.lowering.postgres.values import UNKNOWN, Function, Value, apply, make
-from operators.types import INT
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres import aggregates, arithmetic, arrays, datetimes, documents, strings
+from streamer.operators.lowering.postgres.casts import unify
+from streamer.operators.lowering.postgres.catalog import is_built_in
+from streamer.operators.lowering.postgres.parser import name_of, refusal
+from streamer.operators.lowering.postgres.predicates import sortable
+from streamer.operators.lowering.postgres.scope import Scope
+from streamer.operators.lowering.postgres.values import UNKNOWN, Function, Value, apply, make
+from streamer.operators.types import INT
 
 CLAUSES = (exp.Window, exp.Filter, exp.WithinGroup)
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators import types
-from operators.errors import Untranslatable
-from operators.expressions import cast
-from operators.lowering.postgres.intervals import interval
-from operators.lowering.postgres.parser import refusal
-from operators.lowering.postgres.values import (
+from streamer.operators import types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import cast
+from streamer.operators.lowering.postgres.intervals import interval
+from streamer.operators.lowering.postgres.parser import refusal
+from streamer.operators.lowering.postgres.values import (
     DATE,
     INEXACT,
     INTERVALS,
@@ -37,7 +37,7 @@ from operators.lowering.postgres.values import (
     string,
     title,
 )
-from operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, Kind, Type
+from streamer.operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 
 _TYPES = {
     exp.DType.BOOLEAN: BOOLEAN,

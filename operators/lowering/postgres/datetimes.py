@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres.casts import convert, plain_cast
-from operators.lowering.postgres.intervals import elapsed
-from operators.lowering.postgres.values import (
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.casts import convert, plain_cast
+from streamer.operators.lowering.postgres.intervals import elapsed
+from streamer.operators.lowering.postgres.values import (
     DATE,
     DURATION,
     ELAPSED,
@@ -26,7 +26,7 @@ from operators.lowering.postgres.values import (
     string,
     title,
 )
-from operators.types import DOUBLE, INT, STRING
+from streamer.operators.types import DOUBLE, INT, STRING
 
 _DATE_FIELDS = {
     "year": "year(x)",

@@ -14,12 +14,12 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators import functions, types
-from operators.errors import Untranslatable
-from operators.expressions import all_of, call
-from operators.lowering.postgres.casts import array_items, convert
-from operators.lowering.postgres.values import JSON, Function, Value, apply, make, string
-from operators.types import BOOLEAN, INT, STRING, Kind
+from streamer.operators import functions, types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import all_of, call
+from streamer.operators.lowering.postgres.casts import array_items, convert
+from streamer.operators.lowering.postgres.values import JSON, Function, Value, apply, make, string
+from streamer.operators.types import BOOLEAN, INT, STRING, Kind
 
 
 def operate(symbol: str, document: Value, argument: Value) -> Value:

@@ -8,8 +8,8 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres.values import (
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.values import (
     DURATION,
     ELAPSED,
     INTERVAL,
@@ -20,8 +20,8 @@ from operators.lowering.postgres.values import (
     make,
     number,
 )
-from operators.lowering.syntax import sql
-from operators.types import Kind
+from streamer.operators.lowering.syntax import sql
+from streamer.operators.types import Kind
 
 DAY = 86400
 _UNITS: dict[str, tuple[int, int, Decimal]] = {

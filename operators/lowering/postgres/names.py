@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.lowering.postgres.calls import CLAUSES, called_name
-from operators.lowering.postgres.parser import name_of
+from streamer.operators.lowering.postgres.calls import CLAUSES, called_name
+from streamer.operators.lowering.postgres.parser import name_of
 
 _FIXED: dict[type[exp.Expr], str] = {
     exp.Array: "array",

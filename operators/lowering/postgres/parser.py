@@ -8,7 +8,7 @@ from sqlglot import TokenType, exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.parsers.postgres import PostgresParser
 
-from operators.errors import Untranslatable
+from streamer.operators.errors import Untranslatable
 
 _JSON_OPERATORS = {
     TokenType.ARROW: "->",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from operators.errors import Untranslatable
+from streamer.operators.errors import Untranslatable
 
 _CLASSES = {
     r"\d": "0-9",

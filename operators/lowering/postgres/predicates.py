@@ -6,16 +6,25 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.expressions import all_of, any_of
-from operators.lowering.postgres import patterns
-from operators.lowering.postgres.casts import array_items, coerce, unify
-from operators.lowering.postgres.parser import allow_only, refusal
-from operators.lowering.postgres.rows import coerced
-from operators.lowering.postgres.scope import Scope
-from operators.lowering.postgres.values import JSON, LITERAL, Value, apply, common_type, element_of, make, string
-from operators.lowering.syntax import sql
-from operators.types import BOOLEAN, STRING, Kind
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import all_of, any_of
+from streamer.operators.lowering.postgres import patterns
+from streamer.operators.lowering.postgres.casts import array_items, coerce, unify
+from streamer.operators.lowering.postgres.parser import allow_only, refusal
+from streamer.operators.lowering.postgres.rows import coerced
+from streamer.operators.lowering.postgres.scope import Scope
+from streamer.operators.lowering.postgres.values import (
+    JSON,
+    LITERAL,
+    Value,
+    apply,
+    common_type,
+    element_of,
+    make,
+    string,
+)
+from streamer.operators.lowering.syntax import sql
+from streamer.operators.types import BOOLEAN, STRING, Kind
 
 MATCHES = (exp.Like, exp.ILike, exp.RegexpLike, exp.RegexpILike, exp.SimilarTo)
 _STRICT: dict[type[exp.Expr], type[exp.Expr]] = {exp.LT: exp.LT, exp.LTE: exp.LT, exp.GT: exp.GT, exp.GTE: exp.GT}

@@ -7,17 +7,17 @@ from functools import reduce
 
 from sqlglot import exp
 
-from operators.dialect import LIMITING
-from operators.errors import Untranslatable
-from operators.expressions import quoted
-from operators.lowering.postgres.casts import coerce, plain_cast, unify
-from operators.lowering.postgres.parser import allow_only, name_of, refusal
-from operators.lowering.postgres.rows import coerced, renamed, wrapped
-from operators.lowering.postgres.scope import Named, Rows, Scope, column, select_list
-from operators.lowering.postgres.select import limited, read_select
-from operators.lowering.postgres.values import NULL, NUMERIC, UNKNOWN, Value, common_type
-from operators.lowering.syntax import select
-from operators.types import STRING, Kind, Type, array
+from streamer.operators.dialect import LIMITING
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import quoted
+from streamer.operators.lowering.postgres.casts import coerce, plain_cast, unify
+from streamer.operators.lowering.postgres.parser import allow_only, name_of, refusal
+from streamer.operators.lowering.postgres.rows import coerced, renamed, wrapped
+from streamer.operators.lowering.postgres.scope import Named, Rows, Scope, column, select_list
+from streamer.operators.lowering.postgres.select import limited, read_select
+from streamer.operators.lowering.postgres.values import NULL, NUMERIC, UNKNOWN, Value, common_type
+from streamer.operators.lowering.syntax import select
+from streamer.operators.types import STRING, Kind, Type, array
 
 
 def read_query(syntax: exp.Expr, scope: Scope) -> Rows:

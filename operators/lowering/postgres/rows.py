@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres.casts import coerce
-from operators.lowering.postgres.parser import name_of
-from operators.lowering.postgres.scope import Named, Rows, Scope, select_list
-from operators.lowering.postgres.values import Value
-from operators.lowering.syntax import derived, select
-from operators.types import Type
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.casts import coerce
+from streamer.operators.lowering.postgres.parser import name_of
+from streamer.operators.lowering.postgres.scope import Named, Rows, Scope, select_list
+from streamer.operators.lowering.postgres.values import Value
+from streamer.operators.lowering.syntax import derived, select
+from streamer.operators.types import Type
 
 
 def wrapped(rows: Rows, scope: Scope) -> Rows:

@@ -7,14 +7,14 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators.dialect import COMPARISONS
-from operators.errors import Untranslatable
-from operators.lowering.postgres import arithmetic, arrays, calls, datetimes, documents, predicates, strings
-from operators.lowering.postgres.casts import coerce, convert, unify, written_cast
-from operators.lowering.postgres.intervals import interval
-from operators.lowering.postgres.parser import allow_only, refusal
-from operators.lowering.postgres.scope import Scope, field_of
-from operators.lowering.postgres.values import (
+from streamer.operators.dialect import COMPARISONS
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres import arithmetic, arrays, calls, datetimes, documents, predicates, strings
+from streamer.operators.lowering.postgres.casts import coerce, convert, unify, written_cast
+from streamer.operators.lowering.postgres.intervals import interval
+from streamer.operators.lowering.postgres.parser import allow_only, refusal
+from streamer.operators.lowering.postgres.scope import Scope, field_of
+from streamer.operators.lowering.postgres.values import (
     DATE,
     JSON,
     LITERAL,
@@ -30,7 +30,7 @@ from operators.lowering.postgres.values import (
     number,
     string,
 )
-from operators.types import BOOLEAN, STRING, Kind
+from streamer.operators.types import BOOLEAN, STRING, Kind
 
 Reader = Callable[[exp.Expr, Scope], Value]
 

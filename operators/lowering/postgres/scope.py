@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.expressions import quoted
-from operators.lowering.postgres.parser import name_of
-from operators.lowering.postgres.values import LITERAL, NULL, Value
-from operators.lowering.reading import FieldsOf
-from operators.types import STRING, Kind
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import quoted
+from streamer.operators.lowering.postgres.parser import name_of
+from streamer.operators.lowering.postgres.values import LITERAL, NULL, Value
+from streamer.operators.lowering.reading import FieldsOf
+from streamer.operators.types import STRING, Kind
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,20 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from operators.dialect import LIMITING
-from operators.errors import Untranslatable
-from operators.lowering.postgres.aggregates import AGGREGATES
-from operators.lowering.postgres.calls import called_name
-from operators.lowering.postgres.casts import coerce, plain_cast
-from operators.lowering.postgres.names import output_name
-from operators.lowering.postgres.parser import allow_only, name_of, refusal
-from operators.lowering.postgres.predicates import sortable
-from operators.lowering.postgres.scope import Named, Rows, Scope, find, select_list
-from operators.lowering.postgres.series import is_series, read_series
-from operators.lowering.postgres.tables import Joined, read_from
-from operators.lowering.postgres.values import Value
-from operators.lowering.postgres.windows import ordered
-from operators.types import BOOLEAN
+from streamer.operators.dialect import LIMITING
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.aggregates import AGGREGATES
+from streamer.operators.lowering.postgres.calls import called_name
+from streamer.operators.lowering.postgres.casts import coerce, plain_cast
+from streamer.operators.lowering.postgres.names import output_name
+from streamer.operators.lowering.postgres.parser import allow_only, name_of, refusal
+from streamer.operators.lowering.postgres.predicates import sortable
+from streamer.operators.lowering.postgres.scope import Named, Rows, Scope, find, select_list
+from streamer.operators.lowering.postgres.series import is_series, read_series
+from streamer.operators.lowering.postgres.tables import Joined, read_from
+from streamer.operators.lowering.postgres.values import Value
+from streamer.operators.lowering.postgres.windows import ordered
+from streamer.operators.types import BOOLEAN
 
 _UNDERSTOOD = ("expressions", "with_", "from_", "joins", "where", "group", "having", "windows", "distinct", *LIMITING)
 _GROUPINGS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)

@@ -6,16 +6,16 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators import types
-from operators.errors import Untranslatable
-from operators.expressions import call, quoted
-from operators.lowering.postgres import documents, strings
-from operators.lowering.postgres.calls import called_name, invoke
-from operators.lowering.postgres.casts import convert, unify
-from operators.lowering.postgres.datetimes import is_early_in_month
-from operators.lowering.postgres.intervals import DAY, spark_intervals
-from operators.lowering.postgres.scope import Named, Scope, column
-from operators.lowering.postgres.values import (
+from streamer.operators import types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import call, quoted
+from streamer.operators.lowering.postgres import documents, strings
+from streamer.operators.lowering.postgres.calls import called_name, invoke
+from streamer.operators.lowering.postgres.casts import convert, unify
+from streamer.operators.lowering.postgres.datetimes import is_early_in_month
+from streamer.operators.lowering.postgres.intervals import DAY, spark_intervals
+from streamer.operators.lowering.postgres.scope import Named, Scope, column
+from streamer.operators.lowering.postgres.values import (
     DATE,
     INTERVAL,
     MOMENTS,
@@ -29,7 +29,7 @@ from operators.lowering.postgres.values import (
     number,
     title,
 )
-from operators.types import BIGINT, STRING, Kind
+from streamer.operators.types import BIGINT, STRING, Kind
 
 
 def is_series(node: exp.Expr) -> bool:

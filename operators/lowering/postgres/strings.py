@@ -7,12 +7,12 @@ from functools import partial
 
 from sqlglot import exp
 
-from operators import types
-from operators.errors import Untranslatable
-from operators.lowering.postgres import patterns
-from operators.lowering.postgres.casts import coerce, convert
-from operators.lowering.postgres.values import LITERAL, Function, Value, apply, make, string
-from operators.types import BOOLEAN, INT, STRING, Kind, Type
+from streamer.operators import types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres import patterns
+from streamer.operators.lowering.postgres.casts import coerce, convert
+from streamer.operators.lowering.postgres.values import LITERAL, Function, Value, apply, make, string
+from streamer.operators.types import BOOLEAN, INT, STRING, Kind, Type
 
 
 def _same(name: str, result: Type, *parameters: Type) -> Function:

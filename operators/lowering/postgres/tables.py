@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.expressions import all_of, quoted
-from operators.lowering.postgres.casts import coerce, unify
-from operators.lowering.postgres.parser import allow_only, name_of, refusal
-from operators.lowering.postgres.rows import renamed
-from operators.lowering.postgres.scope import Named, Scope, column, find
-from operators.lowering.postgres.series import read_series, series_name
-from operators.lowering.postgres.values import Value, apply, make
-from operators.types import BOOLEAN
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import all_of, quoted
+from streamer.operators.lowering.postgres.casts import coerce, unify
+from streamer.operators.lowering.postgres.parser import allow_only, name_of, refusal
+from streamer.operators.lowering.postgres.rows import renamed
+from streamer.operators.lowering.postgres.scope import Named, Scope, column, find
+from streamer.operators.lowering.postgres.series import read_series, series_name
+from streamer.operators.lowering.postgres.values import Value, apply, make
+from streamer.operators.types import BOOLEAN
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from functools import reduce
 
 from sqlglot import exp
 
-from operators import types
-from operators.errors import Untranslatable
-from operators.expressions import Operand, call
-from operators.lowering.syntax import sql
-from operators.types import BIGINT, DOUBLE, INT, NUMBERS, STRING, Kind, Type
+from streamer.operators import types
+from streamer.operators.errors import Untranslatable
+from streamer.operators.expressions import Operand, call
+from streamer.operators.lowering.syntax import sql
+from streamer.operators.types import BIGINT, DOUBLE, INT, NUMBERS, STRING, Kind, Type
 
 SMALLINT = types.primitive("SMALLINT")
 REAL = types.primitive("FLOAT")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from operators.errors import Untranslatable
-from operators.lowering.postgres.casts import convert
-from operators.lowering.postgres.intervals import spark_intervals
-from operators.lowering.postgres.parser import name_of, refusal
-from operators.lowering.postgres.predicates import sortable
-from operators.lowering.postgres.scope import Scope
-from operators.lowering.postgres.values import DATE, INTERVAL, LITERAL, TIMESTAMP, Span, Value
-from operators.types import Kind
+from streamer.operators.errors import Untranslatable
+from streamer.operators.lowering.postgres.casts import convert
+from streamer.operators.lowering.postgres.intervals import spark_intervals
+from streamer.operators.lowering.postgres.parser import name_of, refusal
+from streamer.operators.lowering.postgres.predicates import sortable
+from streamer.operators.lowering.postgres.scope import Scope
+from streamer.operators.lowering.postgres.values import DATE, INTERVAL, LITERAL, TIMESTAMP, Span, Value
+from streamer.operators.types import Kind
 
 
 def ordered(term: exp.Expr, key: exp.Expr) -> exp.Expr:
