@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks import servers
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 TABLE = "shop.public.sales"
 ROW = "id BIGINT, customer BIGINT, store INT, amount DECIMAL(10,2), note STRING"

@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame, SparkSession
 from benchmarks.measure import Case
 from benchmarks.tpch_changes import link
 from streamer import Streamer
-from streamer.cdc.spelling import quote
-from streamer.checkpoints.delta_log import DELETION_VECTORS
+from streamer.checkpoints.delta.direct.log import DELETION_VECTORS
 from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.sql_text import quote
 
 
 def for_large_queries(spark: SparkSession) -> SparkSession:

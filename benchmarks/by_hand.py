@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from benchmarks import baselines
 from benchmarks.measure import Case
 from benchmarks.shop import SHAPES
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 _LATEST = (
     "(SELECT * FROM batch WHERE _change_type <> 'update_preimage' "

@@ -17,7 +17,7 @@ from benchmarks.backlog import ROW, TABLE
 from benchmarks.measure import Case
 from benchmarks.run import Run
 from streamer import Streamer
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 _BATCH = 500_000
 _WITH_SCHEMAS, _BARE, _DELAY = "draining JSON with schemas", "draining bare JSON", "message to table"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 DAYS, SENSORS = 365, 2000
 _CHANGED_ORDERS, _CHANGED_CUSTOMERS = 140, 10

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.measure import Case, Result, Rounds
 from streamer import Streamer
+from streamer.catalog.home import cache_folder
 from streamer.cli import terminal
-from streamer.home import cache_folder
 
 
 @dataclass

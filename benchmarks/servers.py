@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from streamer.home import cache_folder
+from streamer.catalog.home import cache_folder
 
 LOOPBACK = "127.0.0.1"
 KAFKA, DEBEZIUM = "4.3.1", "3.6.1.Final"

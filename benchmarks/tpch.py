@@ -9,10 +9,10 @@ from benchmarks import baselines, tpch_changes, tpch_data
 from benchmarks.measure import Case
 from benchmarks.run import Run
 from streamer import Streamer
+from streamer.catalog.home import cache_folder
+from streamer.checkpoints.delta.properties import Storing
 from streamer.cli import terminal
-from streamer.home import cache_folder
-from streamer.storage.properties import Storing
-from streamer.workspace.heads import Heads
+from streamer.spark.heads import Heads
 
 
 def measure(run: Run, scale: float, numbers: Collection[int] | None, percent: float, *, scattered: bool) -> None:

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from streamer.cdc.messages.connect import DIGITS_IN_A_LONG, SPARK_TYPE
-from streamer.cdc.spelling import literal, quote
+from streamer.sql_text import literal, quote
 
 _PRIMITIVES = {
     "byte": "int8",

@@ -8,8 +8,6 @@ gc.disable()
 try:
     from streamer.api import Streamer
     from streamer.checkpoints.frontier import Frontier
-    from streamer.definitions.options import TableOptions
-    from streamer.definitions.settings import Settings
     from streamer.errors import (
         DefinitionError,
         NotFoundError,
@@ -38,6 +36,8 @@ try:
         Verification,
         Versions,
     )
+    from streamer.models.definitions.options import TableOptions
+    from streamer.models.definitions.settings import Settings
 finally:
     if _was_collecting:
         gc.enable()

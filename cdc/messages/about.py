@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 from streamer.cdc.messages import frames, positions
 from streamer.cdc.messages.codecs import ddl, struct_type
 from streamer.cdc.messages.layouts import Layout
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 _TEXT, _LONG = T.StringType(), T.LongType()
 _SOURCE: dict[str, T.DataType] = {

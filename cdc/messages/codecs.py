@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import types as T
 
-from streamer.cdc.spelling import literal, quote
+from streamer.sql_text import literal, quote
 
 Sql = Callable[[str], str]
 

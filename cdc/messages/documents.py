@@ -7,7 +7,7 @@ from pyspark.sql import types as T
 from streamer.cdc.messages import codecs
 from streamer.cdc.messages.codecs import Codec
 from streamer.cdc.messages.reading import Reading
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 KEY, WHOLE = "id", "document"
 

@@ -33,7 +33,7 @@ from streamer.cdc.messages.layouts import CORRUPT, Layout
 from streamer.cdc.messages.placeholders import is_placeholder
 from streamer.cdc.messages.reading import Reading
 from streamer.cdc.messages.shape import FORMER, HELD, Shape, field_of, is_hidden, value_type
-from streamer.cdc.spelling import literal, quote
+from streamer.sql_text import literal, quote
 
 _KAFKA = ("partition", "offset", "sent_at", "is_rekeyed", "run")
 _NO_OLD_ROW = "it has no old row, which a table with no key needs: set REPLICA IDENTITY FULL, or give key="

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from streamer.cdc.messages import frames
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 OTHER = "other"
 """The frame of a key or a value that is not as expected."""

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 NONE, BARE, ENVELOPE, GARBLED, JSON, AVRO = "none", "bare", "envelope", "garbled", "json:", "avro:"
 HEARTBEAT, DOCUMENT, OF_POSTGRESQL = "heartbeat", "document", "envelope of PostgreSQL"

@@ -12,7 +12,7 @@ from streamer.cdc.messages import connect, declared, documents, kinds
 from streamer.cdc.messages.avro import AvroSchema
 from streamer.cdc.messages.codecs import Codec, ddl, struct_type
 from streamer.cdc.messages.reading import Reading
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 CORRUPT = "_st_corrupt"
 OF_A_FILE = "streamer.File"

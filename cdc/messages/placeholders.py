@@ -9,7 +9,7 @@ import uuid
 
 from pyspark.sql import types as T
 
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 
 def is_placeholder(wire: str, type: T.DataType, text: str) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import types as T
 
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 HELD, FORMER = "_st_held_", "_st_former_"
 

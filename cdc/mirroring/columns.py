@@ -20,7 +20,7 @@ from streamer.cdc.messages.reading import Reading
 from streamer.cdc.messages.shape import FORMER, HELD, field_of, is_hidden, value_type
 from streamer.cdc.mirroring.progress import Progress, Withheld
 from streamer.cdc.mirroring.runs import Order, Run
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 
 class Misfit(Exception):
@@ -32,7 +32,7 @@ class Misfit(Exception):
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlanContext:
     stored: T.StructType
     has_rows: bool
     progress: Progress
@@ -74,7 +74,7 @@ def pending_fills(reading: Reading, progress: Progress) -> dict[str, str]:
     return {name.lower(): sql for name, sql in reading.fills.items() if progress.filled.get(name.lower()) != sql}
 
 
-def evolve(situation: Situation, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
+def evolve(situation: PlanContext, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
     """`runs` has the frames whose schemas the source has had since the mirror's last event."""
     frames = sorted(runs, key=lambda frame: runs[frame].last)
     if situation.reading.format == "json" or not frames or all(layouts[frame].is_of_a_file for frame in frames):
@@ -109,15 +109,15 @@ def held_back(stored: T.StructType, progress: Progress, names: Collection[str], 
     return evolution
 
 
-def _kept(situation: Situation) -> dict[str, T.DataType]:
+def _kept(situation: PlanContext) -> dict[str, T.DataType]:
     return {own.name: own.dataType for own in situation.stored.fields if situation.reading.keeps(field_of(own.name))}
 
 
-def _given(situation: Situation) -> dict[str, T.StructField]:
+def _given(situation: PlanContext) -> dict[str, T.StructField]:
     return {own.name.lower(): own for own in situation.declared.fields if situation.reading.keeps(own.name)}
 
 
-def _grown(situation: Situation, layouts: Mapping[str, Layout]) -> Evolution:
+def _grown(situation: PlanContext, layouts: Mapping[str, Layout]) -> Evolution:
     """Where no database stands behind the records, a field that one lacks is NULL."""
     progress, columns, given, reading = situation.progress, _kept(situation), _given(situation), situation.reading
 
@@ -144,7 +144,7 @@ def _grown(situation: Situation, layouts: Mapping[str, Layout]) -> Evolution:
 
 
 class _Succession:
-    def __init__(self, situation: Situation, steps: list[tuple[Layout, Run]]) -> None:
+    def __init__(self, situation: PlanContext, steps: list[tuple[Layout, Run]]) -> None:
         self._situation, self._steps, self._last = situation, steps, steps[-1][0]
         self._old, self._given, self._progress = _kept(situation), _given(situation), situation.progress
         self._evolution = Evolution(self._progress)

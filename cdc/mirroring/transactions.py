@@ -22,7 +22,7 @@ from streamer.cdc.messages.codecs import ddl, struct_type
 from streamer.cdc.messages.decoder import Decoder
 from streamer.cdc.messages.layouts import Layout
 from streamer.cdc.mirroring.progress import Progress, Transactions
-from streamer.cdc.spelling import literal
+from streamer.sql_text import literal
 
 _COUNTS = T.ArrayType(struct_type([("data_collection", T.StringType()), ("event_count", T.LongType())]))
 FIELDS = struct_type(

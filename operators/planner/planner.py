@@ -42,7 +42,7 @@ def went_from(source: str) -> str:
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlanContext:
     """What a plan depends on beside its query: which sources changed, and each table's size in bytes."""
 
     changed: frozenset[str]
@@ -60,7 +60,7 @@ class Situation:
 
 
 class Planner:
-    def __init__(self, root: Node, situation: Situation) -> None:
+    def __init__(self, root: Node, situation: PlanContext) -> None:
         self.situation = situation
         self.steps: list[Step] = []
         self.names = Names("p")

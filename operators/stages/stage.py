@@ -11,7 +11,7 @@ from sqlglot import exp
 from streamer.operators.dialect import render
 from streamer.operators.expressions import quoted, replace_parts
 from streamer.operators.plan import CLOCK, SEQUENCE, TARGET, Plan
-from streamer.operators.planner import Planner, Situation
+from streamer.operators.planner import PlanContext, Planner
 from streamer.operators.stages.layouts import contents, hashed
 from streamer.operators.storage import encoded, stored_type
 from streamer.operators.strategies import Strategy
@@ -140,12 +140,12 @@ class Stage:
     ) -> Plan:
         """The plan that follows changes to these inputs, among which may be `CLOCK`.
 
-        `sizes` has the bytes of each input and of `TARGET`. `Situation` explains the rest.
+        `sizes` has the bytes of each input and of `TARGET`. `PlanContext` explains the rest.
         """
         moved = frozenset(name for name in changed if name != CLOCK or self.reads_clock)
         direct = direct and self.can_be_direct
         raw = frozenset(() if self.is_iterative else unnetted)
-        situation = Situation(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
+        situation = PlanContext(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
         key = moved, tuple(situation.sizes.values()), laid_out_by, raw, direct, situation.only_inserts, is_ansi
         if key not in self._plans:
             planner = Planner(self.strategy.output, situation)
@@ -157,7 +157,7 @@ class Stage:
 
     def reconciliation(self, sizes: Mapping[str, int]) -> Plan:
         """The plan that recomputes the table and writes only the difference."""
-        planner = Planner(self.strategy.output, Situation(frozenset(), self._rounded(sizes)))
+        planner = Planner(self.strategy.output, PlanContext(frozenset(), self._rounded(sizes)))
         self.strategy.reconcile(planner)
         return tuple(planner.steps)
 

@@ -17,7 +17,7 @@ from sqlglot import exp
 from streamer.operators import types
 from streamer.operators.expressions import Column, passed, sql
 from streamer.operators.plan import TARGET, Loop, Materialise
-from streamer.operators.planner import Planner, Situation
+from streamer.operators.planner import PlanContext, Planner
 from streamer.operators.planner.relation import Relation, union
 from streamer.operators.rules import delta, whole
 from streamer.operators.strategies.bag import Bag
@@ -60,7 +60,7 @@ class Rounds(Bag):
         self.write(union([rows.signed(+1), self.layout.stored().signed(-1)]), planner)
 
     def checks(self) -> list[Check]:
-        planner = Planner(self.output, Situation(frozenset(), defaultdict(int)))
+        planner = Planner(self.output, PlanContext(frozenset(), defaultdict(int)))
         expected = self.closure(planner).select(self.output.items)
         return [Check(expected, self.layout.stored().keep(self.layout.visible), steps=tuple(planner.steps))]
 

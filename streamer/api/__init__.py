@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from streamer.api.monitoring import MonitoringCalls
 from streamer.api.sources import SourceCalls
-from streamer.configuration.project import no_project
+from streamer.catalog.configuration.project import no_project
 from streamer.models import Change, RefreshResult
-from streamer.tabular import tabular
+from streamer.models.tabular import tabular
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -30,7 +30,7 @@ class Streamer(MonitoringCalls, SourceCalls):
 
     def sql(self, statement: str) -> DataFrame:
         """Run a statement of Spark SQL, or one on stream tables. A new table is Delta, with its change feed on."""
-        from streamer.api import statements
+        from streamer.api.sql import statements
 
         return statements.execute(self, statement)
 
@@ -83,7 +83,7 @@ class Streamer(MonitoringCalls, SourceCalls):
             self._started.refresher.indexer.wait(timeout)
 
     def _follow_project(self, *, prune: bool, applies: bool) -> list[Change]:
-        from streamer.projects import declarations
+        from streamer.admin.projects import declarations
 
         if (project := self._configuration.project) is None:
             raise no_project()

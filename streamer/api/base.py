@@ -7,16 +7,16 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any, Literal
 
+from streamer.admin.controls import Controls
 from streamer.catalog import lineage
+from streamer.catalog.configuration.origins import Configuration
 from streamer.catalog.records import StreamTable
-from streamer.configuration.origins import Configuration
-from streamer.controls import Controls
-from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
+from streamer.models.definitions.names import DEFAULT_NAMESPACE, TableName
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from streamer.runtime import Runtime
+    from streamer.api.runtime import Runtime
 
 
 logger = logging.getLogger("streamer")
@@ -51,7 +51,7 @@ class Base:
 
     def _start_runtime(self, spark: SparkSession | None) -> Runtime:
         # Importing Spark takes longer than a call that only reads the catalog.
-        from streamer.runtime import Runtime
+        from streamer.api.runtime import Runtime
 
         with self._starting:
             self._started = self._started or Runtime(spark, self._home, self._catalog, self._configuration.project)

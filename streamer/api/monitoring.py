@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from streamer.api.recovery import RecoveryCalls
 from streamer.catalog.records import StreamTable, Survey
-from streamer.definitions.values import row_count
-from streamer.errors import StreamerError, invalid_option
+from streamer.errors import StreamerError, invalid_option, nearest
 from streamer.models import (
     Alert,
     Diagnosis,
@@ -26,11 +25,10 @@ from streamer.models import (
     TableSource,
     TreeLine,
 )
-from streamer.monitoring import diagnosis, graphs, health, own_tables, watch
+from streamer.models.definitions.values import row_count
+from streamer.models.tabular import tabular
+from streamer.monitoring import diagnosis, graphs, health, own_tables, statistics, watch
 from streamer.monitoring.listeners import Listener
-from streamer.status import statistics
-from streamer.tabular import tabular
-from streamer.text.suggestions import nearest
 
 if TYPE_CHECKING:
     from streamer.monitoring.endpoints import Endpoints

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from streamer.admin import dumps
 from streamer.api.scheduling import SchedulingCalls
 from streamer.errors import DefinitionError
 from streamer.models import Erasure, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
-from streamer.recovery import dumps
+from streamer.models.tabular import tabular
 from streamer.release import VERSION
-from streamer.tabular import tabular
 
 
 class RecoveryCalls(SchedulingCalls):

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from streamer.api.tables import TableCalls
 from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
-from streamer.definitions.names import TableName
-from streamer.definitions.settings import Settings
 from streamer.errors import DefinitionError, invalid_option
 from streamer.models import (
     CycleStatus,
@@ -28,8 +26,10 @@ from streamer.models import (
     WatermarkGroupStatus,
     WatermarkStatus,
 )
-from streamer.status import overviews, workers
-from streamer.tabular import tabular
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.settings import Settings
+from streamer.models.tabular import tabular
+from streamer.monitoring import overviews, workers
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

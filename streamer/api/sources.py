@@ -9,15 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 from streamer.api.base import Base
 from streamer.catalog.records import Source
-from streamer.definitions.sources import DeltaTable, Destination, KafkaSource, PolledSource, source_of, stated
 from streamer.errors import invalid_option
 from streamer.models import (
     PublicationStatus,
     SourceStatus,
     SourceVerification,
 )
-from streamer.status import statuses
-from streamer.tabular import tabular
+from streamer.models.definitions.source_options import (
+    DeltaTable,
+    Destination,
+    KafkaSource,
+    PolledSource,
+    source_of,
+    stated,
+)
+from streamer.models.tabular import tabular
+from streamer.monitoring import statuses
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

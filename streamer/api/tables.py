@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from streamer import handover
 from streamer.api.base import Base
-from streamer.definitions.names import TableName
-from streamer.definitions.options import OptionArguments, TableOptions
-from streamer.definitions.values import row_count
 from streamer.models import (
     Explanation,
     RefreshRecord,
@@ -18,8 +14,12 @@ from streamer.models import (
     Validation,
     Verification,
 )
-from streamer.status.statuses import statuses
-from streamer.tabular import tabular
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.options import OptionArguments, TableOptions
+from streamer.models.definitions.values import row_count
+from streamer.models.tabular import tabular
+from streamer.monitoring.statuses import statuses
+from streamer.service import handover
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

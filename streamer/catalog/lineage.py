@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from streamer.catalog.home import Home
 from streamer.catalog.store import Catalog
 from streamer.errors import SetupError
-from streamer.home import Home
 
 FOLDER = "definitions"
 

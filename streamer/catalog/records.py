@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict
 
 from streamer.cdc.mirroring.progress import Progress
 from streamer.checkpoints.frontier import Frontier
-from streamer.definitions.options import TableOptions
-from streamer.definitions.sources import Destination, KafkaSource, SourceDefinition
 from streamer.models import JobState, Mode, PendingChanges, RefreshMode, UnitKind
+from streamer.models.definitions.options import TableOptions
+from streamer.models.definitions.source_options import Destination, KafkaSource, SourceDefinition
 
 LOADING, HALF_DONE = "its snapshot is not all mirrored yet", "a source transaction is only partly mirrored"
 RELOADING = "its topic has a new snapshot, which has not ended yet"

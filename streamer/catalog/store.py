@@ -26,8 +26,7 @@ from streamer.catalog.services import Services
 from streamer.catalog.world import World
 from streamer.cdc.secrets import without_plain
 from streamer.checkpoints.frontier import Frontier
-from streamer.errors import NotFoundError, SourceError
-from streamer.text.suggestions import nearest
+from streamer.errors import NotFoundError, SourceError, nearest
 
 _SOURCE_COLUMNS = ("uid", "name", "fresh_at", "lag")
 _STAMPED = header.update().values(stamp=header.c.stamp + 1)

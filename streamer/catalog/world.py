@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from streamer.catalog.controls import HOME, Control, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Source, StreamTable
-from streamer.definitions.settings import Settings
+from streamer.models.definitions.settings import Settings
 
 C = TypeVar("C", bound=Control)
 

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from streamer.api import Streamer
+from streamer.catalog.configuration.origins import Configuration
 from streamer.cli import terminal
 from streamer.cli.output import Format
-from streamer.configuration.origins import Configuration
-from streamer.definitions import settings
 from streamer.errors import StreamerError
+from streamer.models.definitions import settings
 from streamer.release import VERSION
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -19,7 +19,7 @@ Prune = Annotated[bool, typer.Option("--prune", help="Also drop the tables and s
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(help="Where it goes.")] = Path()) -> None:
     """Write a small project that runs as it is."""
-    from streamer.projects import starting
+    from streamer.admin.projects import starting
 
     output.show_rows(["written"], [[str(file)] for file in starting.write(folder)], options.format)
     terminal.note("In that folder, run `streamer plan`, `streamer apply`, and then `streamer run`.")

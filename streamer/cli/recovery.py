@@ -15,7 +15,7 @@ from streamer.cli.application import Name, app, open_home, options
 from streamer.cli.output import Format
 from streamer.cli.tables import LISTED, REFRESHED
 from streamer.errors import DefinitionError
-from streamer.text.files import read_text
+from streamer.text_files import read_text
 
 File = Annotated[Path, typer.Argument(help="A file, or - for standard input.", show_default=False)]
 

@@ -10,7 +10,6 @@ import typer
 from streamer.cli import output
 from streamer.cli.application import Name, app, open_home, options, pairs
 from streamer.cli.tables import LISTED, REFRESHED
-from streamer.definitions import settings
 from streamer.models import (
     CycleStatus,
     DatabaseStatus,
@@ -24,6 +23,7 @@ from streamer.models import (
     WatermarkGroupStatus,
     WatermarkStatus,
 )
+from streamer.models.definitions import settings
 
 watermark = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="How far sources are complete.")
 group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Stream tables that go to one cut together.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from streamer.text.files import read_lines
+from streamer.text_files import read_lines
 
 
 def read_sql(text: str | None, file: Path | None) -> str:

@@ -13,7 +13,7 @@ from streamer.cli import output, terminal
 from streamer.cli.output import Format
 from streamer.errors import StreamerError
 from streamer.spark import failures
-from streamer.text.scanner import split_statements, tokens
+from streamer.sql_text import split_statements, tokens
 
 _LEAVING = ("exit", "quit", "\\q")
 

@@ -9,10 +9,10 @@ import typer
 
 from streamer.cli import output, terminal
 from streamer.cli.application import Name, app, open_home, options, pairs
-from streamer.definitions.sources import Destination, stated
-from streamer.text.files import read_bytes
-from streamer.text.records import MOST_BYTES, Dialect, read_records
-from streamer.text.values import Habits
+from streamer.models.definitions.source_options import Destination, stated
+from streamer.sources.files.records import MOST_BYTES, Dialect, read_records
+from streamer.sources.files.values import Habits
+from streamer.text_files import read_bytes
 
 source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delta tables, Kafka topics and polled tables.")
 app.add_typer(source, name="source")
@@ -210,7 +210,7 @@ def produce(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the messages, and send none.")] = False,
 ) -> None:
     """Send a file's records to a topic as change events, which a Debezium source reads."""
-    from streamer.outputs import producing
+    from streamer.sources import producing
 
     if not dry_run and not (topic and bootstrap_servers):
         raise typer.BadParameter("Give --topic and --bootstrap-servers, or --dry-run.")

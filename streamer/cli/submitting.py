@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
+from streamer.catalog.configuration.origins import Configuration
 from streamer.cli import terminal
 from streamer.cli.application import app, options, pairs
-from streamer.configuration.origins import Configuration
 from streamer.errors import SetupError
 
 

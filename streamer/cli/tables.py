@@ -12,10 +12,9 @@ from streamer.cli import output, reports, terminal
 from streamer.cli.application import Name, OptionalName, SqlFile, app, open_home, options, pairs
 from streamer.cli.output import Format
 from streamer.cli.scripts import read_sql
-from streamer.definitions.options import NAMES
-from streamer.errors import QueryError, StreamerError
-from streamer.text.scanner import statements
-from streamer.text.suggestions import nearest
+from streamer.errors import QueryError, StreamerError, nearest
+from streamer.models.definitions.options import NAMES
+from streamer.sql_text import statements
 
 LISTED = ("name", "status", "mode", "schedule", "is_populated", "data_timestamp")
 REFRESHED = ("name", "action", "rows_inserted", "rows_deleted", "duration_ms", "reason", "rescanned")

@@ -14,8 +14,8 @@ from dbt.adapters.spark.impl import SparkAdapter
 from streamer import Streamer
 from streamer.catalog.records import Definition
 from streamer.dbt.connections import StreamerConnectionManager, StreamerCredentials, reported
-from streamer.definitions.names import TableName
-from streamer.definitions.options import NAMES, TableOptions
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.options import NAMES, TableOptions
 from streamer.tables.lifecycle import Lifecycle
 
 

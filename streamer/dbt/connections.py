@@ -15,8 +15,8 @@ from dbt.adapters.spark.connections import SparkConnectionManager
 from dbt_common.exceptions import DbtRuntimeError
 
 from streamer import Streamer, StreamerError
-from streamer.cdc.spelling import literal
 from streamer.spark import failures
+from streamer.sql_text import literal
 
 _OPEN: dict[tuple[str | None, ...], Streamer] = {}
 _OPENING = threading.Lock()

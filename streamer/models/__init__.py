@@ -1,6 +1,7 @@
 """What the API gives back."""
 
 from streamer.models.homes import Change, Erasure, Repair, ServiceStatus, Setting, Versions
+from streamer.models.mirrors import PublicationStatus, SourceStatus, SourceVerification
 from streamer.models.monitoring import (
     Alert,
     Diagnosis,
@@ -36,7 +37,6 @@ from streamer.models.scheduling import (
     WatermarkGroupStatus,
     WatermarkStatus,
 )
-from streamer.models.sources import PublicationStatus, SourceStatus, SourceVerification
 from streamer.models.tables import (
     Action,
     IndexStatus,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from streamer.tabular import Result
+from streamer.models.tabular import Result
 
 
 class ServiceStatus(Result):

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from streamer.models.tables import Action, RefreshMode
-from streamer.tabular import Result
+from streamer.models.tabular import Result
 
 Severity = Literal["OK", "WARN", "ERROR"]
 

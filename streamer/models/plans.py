@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from streamer.models.tables import IndexStatus, Mode
-from streamer.tabular import Result
+from streamer.models.tabular import Result
 
 
 class OperatorStrategy(Result):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Literal
 
-from streamer.tabular import Result
+from streamer.models.tabular import Result
 
 UnitKind = Literal["immediate_closure", "atomic_group", "singleton", "cyclic_scc"]
 JobState = Literal["QUEUED", "RUNNING", "SUCCEEDED", "FAILED", "SKIPPED", "CANCELLED", "LOST"]

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Literal
 
 from streamer.checkpoints.frontier import Frontier
-from streamer.definitions.options import TableOptions
-from streamer.tabular import Result
+from streamer.models.definitions.options import TableOptions
+from streamer.models.tabular import Result
 
 RefreshMode = Literal["AUTO", "DIFFERENTIAL", "FULL", "IMMEDIATE"]
 Mode = Literal["DIFFERENTIAL", "FULL"]

@@ -16,11 +16,11 @@ from streamer.catalog.records import Delivery
 from streamer.catalog.store import Catalog
 from streamer.cdc import secrets
 from streamer.cdc.faults import Fault
-from streamer.definitions.settings import Settings
-from streamer.definitions.sources import Destination, stated
 from streamer.errors import StreamerError
 from streamer.models import Alert
-from streamer.outputs import producing
+from streamer.models.definitions.settings import Settings
+from streamer.models.definitions.source_options import Destination, stated
+from streamer.sources import producing
 
 logger = logging.getLogger("streamer")
 

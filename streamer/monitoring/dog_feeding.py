@@ -8,19 +8,18 @@ from datetime import datetime, timedelta, timezone
 
 from pydantic import BaseModel
 
-from streamer.checkpoints.delta_log import CHANGE_FEED
-from streamer.definitions.names import TableName
-from streamer.definitions.options import TableOptions
-from streamer.monitoring import own_tables, surveying
+from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta.direct.log import CHANGE_FEED
+from streamer.checkpoints.delta.properties import Storing
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.options import TableOptions
+from streamer.monitoring import own_tables, surveying, views
 from streamer.monitoring.own_tables import ADVICE, BACKLOG, PREFIX, QUERIES, REFRESHES, WINDOW, FedBacklog, FedRefresh
 from streamer.refresh.costs import DEFAULT_RATIO
 from streamer.spark.frames import frame
-from streamer.statements import views
-from streamer.storage import upkeep
-from streamer.storage.properties import Storing
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 from streamer.tables.lifecycle import Lifecycle
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
 
 _FEEDS: dict[str, tuple[type[BaseModel], str]] = {REFRESHES: (FedRefresh, "start_time"), BACKLOG: (FedBacklog, "time")}
 _FEED_SECONDS, _TRIM_SECONDS = 60, 3600

@@ -12,9 +12,9 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
+from streamer.catalog.home import Home
 from streamer.catalog.store import Catalog
 from streamer.errors import SetupError, StreamerError
-from streamer.home import Home
 from streamer.monitoring.metrics import Metrics
 
 

@@ -9,7 +9,7 @@ from streamer.catalog.graph import Graph
 from streamer.catalog.records import Dependency, StreamTable
 from streamer.catalog.world import World
 from streamer.models import NodeKind, TableSource, TreeLine
-from streamer.status.statuses import status_of
+from streamer.monitoring.statuses import status_of
 
 _FILLS = {"ACTIVE": "#cfe8ff", "ERROR": "#ffb3b3", "SUSPENDED": "#ffd9a0"}
 

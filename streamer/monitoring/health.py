@@ -8,11 +8,10 @@ from typing import Literal
 
 from streamer.catalog.records import LOADING, RELOADING, Source, StreamTable, Survey
 from streamer.catalog.store import Catalog
-from streamer.definitions.sources import KafkaSource
 from streamer.errors import StreamerError
 from streamer.models import HealthCheck, HealthSummary, TableStatus
-from streamer.monitoring import diagnosis
-from streamer.status import overviews
+from streamer.models.definitions.source_options import KafkaSource
+from streamer.monitoring import diagnosis, overviews
 
 Finding = tuple[str, str]
 """What is wrong, and its remedy."""

@@ -8,13 +8,12 @@ from datetime import datetime, timezone
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
+from streamer.catalog.home import Home
 from streamer.catalog.store import Catalog
-from streamer.home import Home
 from streamer.models import TableStatus
-from streamer.monitoring import watch
+from streamer.monitoring import overviews, statistics, watch, workers
+from streamer.monitoring.statuses import publications, statuses
 from streamer.release import VERSION
-from streamer.status import overviews, statistics, workers
-from streamer.status.statuses import publications, statuses
 
 Sample = tuple[Mapping[str, str], float | None]
 

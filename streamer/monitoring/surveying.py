@@ -8,14 +8,14 @@ from datetime import datetime, timedelta, timezone
 from functools import cache, partial
 
 from streamer.catalog.records import Dependency, StreamTable, Survey
-from streamer.cdc.feed import Changes
-from streamer.checkpoints.delta_log import DeltaLog, Head
+from streamer.checkpoints.delta.direct.log import DeltaLog, Head
+from streamer.checkpoints.delta.feed import Changes
+from streamer.checkpoints.delta.versions import Version, row_bytes
 from streamer.models import PendingChanges
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
-from streamer.storage.versions import Version, row_bytes
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 
 def survey(workspace: Workspace) -> Survey:

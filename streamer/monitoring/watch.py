@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta, timezone
 
+from streamer.catalog.home import Home
 from streamer.catalog.records import Survey
 from streamer.catalog.store import Catalog
-from streamer.home import Home
-from streamer.status.statuses import statuses
-from streamer.status.workers import note_lost_jobs
+from streamer.monitoring.statuses import statuses
+from streamer.monitoring.workers import note_lost_jobs
 
 LOOK_SECONDS = 15
 _MANY_TABLES = 100

@@ -12,10 +12,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from streamer.catalog.records import Binding, Definition
-from streamer.checkpoints.delta_log import physical_names
+from streamer.checkpoints.delta.direct.log import physical_names
 from streamer.checkpoints.frontier import Fit, Frontier
-from streamer.definitions.options import TableOptions
 from streamer.errors import QueryError, invalid_option
+from streamer.models.definitions.options import TableOptions
 from streamer.operators.errors import Unsupported
 from streamer.operators.lowering.quantifiers import EXTREME
 from streamer.operators.stages import Program, Stage, snapshot_stage
@@ -25,11 +25,19 @@ from streamer.operators.types import Kind
 from streamer.queries.environment import SparkEnvironment, as_source, declared_type, type_of, types_of
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
-from streamer.queries.sources import Preview, Resolution, Resolver, SourceTable, helpers_among, is_helper, names_helpers
+from streamer.queries.resolution import (
+    Preview,
+    Resolution,
+    Resolver,
+    SourceTable,
+    helpers_among,
+    is_helper,
+    names_helpers,
+)
 from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 _PARTITION_KINDS = (Kind.STRING, Kind.DATE, Kind.TIMESTAMP, Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL)
 

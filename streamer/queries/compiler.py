@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from streamer.catalog.graph import Graph, cycle_error
 from streamer.catalog.records import StreamTable
-from streamer.definitions.settings import Settings
+from streamer.models.definitions.settings import Settings
 from streamer.operators.errors import Unsupported
 from streamer.operators.text.monotony import why_not_monotone
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.spark import failures
-from streamer.workspace.heads import Heads
+from streamer.spark.heads import Heads
 
 _ON_A_CYCLE = "it is on a cycle, which is run to its fixed point"
 

@@ -10,13 +10,13 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
-from streamer.cdc.spelling import quote
 from streamer.operators import types
 from streamer.operators.dialect import render
 from streamer.operators.environment import Field, Source
 from streamer.operators.errors import Unsupported
 from streamer.operators.types import Type
 from streamer.spark import failures, plans
+from streamer.sql_text import quote
 
 _DECLARED = "__CHAR_VARCHAR_TYPE_STRING"
 

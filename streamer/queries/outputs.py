@@ -6,10 +6,10 @@ from collections import Counter
 
 from pyspark.sql.types import StructType
 
-from streamer.cdc.feed import FEED_COLUMNS
+from streamer.checkpoints.delta.feed import FEED_COLUMNS
 from streamer.errors import QueryError
 from streamer.queries.environment import type_of
-from streamer.queries.sources import is_helper
+from streamer.queries.resolution import is_helper
 
 # Delta adds the last of these to the files that it writes.
 _DELTA_COLUMNS = (*FEED_COLUMNS, "__is_cdc")

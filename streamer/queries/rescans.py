@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from streamer.models import Rescan
 from streamer.operators.explanation import rescans_of
 from streamer.queries.compilation import CompiledQuery
-from streamer.workspace.heads import Heads
+from streamer.spark.heads import Heads
 
 _WHEN = {
     "changes": "for some changes",

@@ -9,9 +9,8 @@ from pyspark.errors import AnalysisException
 from pyspark.sql.types import StructType
 
 from streamer.catalog.records import Definition
-from streamer.cdc.spelling import quote
-from streamer.definitions.names import TableName
 from streamer.errors import QueryError
+from streamer.models.definitions.names import TableName
 from streamer.operators.binding.grouping_sets import check_set_count
 from streamer.operators.dialect import parse
 from streamer.operators.environment import Field
@@ -19,9 +18,10 @@ from streamer.operators.errors import TooComplex, Unsupported
 from streamer.operators.limits import check_limits
 from streamer.operators.lowering import Untranslatable, lower
 from streamer.queries.environment import as_source
-from streamer.queries.sources import Preview, without_helpers
+from streamer.queries.resolution import Preview, without_helpers
 from streamer.spark import plans
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
 
 
 @contextmanager

@@ -12,16 +12,16 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import TimestampType
 
 from streamer.catalog.records import Scans
-from streamer.cdc import feed
-from streamer.cdc.feed import CHANGE_TYPE, Changes
 from streamer.cdc.stream import Batch
-from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.delta import feed
+from streamer.checkpoints.delta.direct.log import Head
+from streamer.checkpoints.delta.feed import CHANGE_TYPE, Changes
+from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta.writes import with_feed
 from streamer.operators.plan import Apply
+from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
+from streamer.refresh.recent import signed
 from streamer.spark import jvm
-from streamer.storage.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
-from streamer.storage.recent import signed
-from streamer.storage.versions import Version
-from streamer.storage.writes import with_feed
 
 # What waits in memory for the tables below. Past it, they read the feed.
 _HANDED_BYTES = 4 * BROADCAST_BYTES

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from pyspark.sql import DataFrame
 
 from streamer.catalog.graph import Graph
+from streamer.checkpoints.delta.versions import Version
 from streamer.errors import RefreshError
 from streamer.operators.text.monotony import why_not_monotone
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.sources import without_helpers
+from streamer.queries.resolution import without_helpers
 from streamer.spark import jvm, plans, settings
-from streamer.storage.versions import Version
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 MOST_ROWS = 100_000_000
 _FEW_ROWS = 10_000

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.delta.direct.statistics import MENDED
+from streamer.checkpoints.delta.versions import Version
 from streamer.checkpoints.frontier import Frontier
-from streamer.checkpoints.statistics import MENDED
 from streamer.models import Action
 from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
-from streamer.storage.stored import Standing
-from streamer.storage.versions import Version
-from streamer.workspace.heads import Heads
+from streamer.refresh.stored import Standing
+from streamer.spark.heads import Heads
 
 RELAID = "its state is laid out anew, and its query is the same"
 _REPLACED = "its query, or a table or a view that it reads, was replaced or changed shape"

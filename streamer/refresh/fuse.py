@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from streamer.cdc.feed import Changes
+from streamer.checkpoints.delta.feed import Changes
+from streamer.checkpoints.delta.versions import Version, row_bytes
 from streamer.checkpoints.frontier import Frontier
-from streamer.definitions.options import TableOptions
-from streamer.definitions.settings import Settings
+from streamer.models.definitions.options import TableOptions
+from streamer.models.definitions.settings import Settings
 from streamer.refresh import costs
 from streamer.scheduling.setbacks import ceiling_of
-from streamer.storage.versions import Version, row_bytes
 
 
 def overload(options: TableOptions, settings: Settings, old: Frontier, inputs: Iterable[Version]) -> str | None:

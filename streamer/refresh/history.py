@@ -10,7 +10,7 @@ from datetime import datetime, timedelta, timezone
 from streamer.catalog.records import StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
-from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.delta.direct.log import Head
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshRecord, RefreshResult
 from streamer.refresh.inputs import UPSTREAM_FAILED

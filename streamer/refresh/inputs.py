@@ -9,19 +9,19 @@ from datetime import datetime, timezone
 
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.delta.versions import Version
 from streamer.checkpoints.frontier import Frontier
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.environment import types_of
-from streamer.queries.sources import SourceTable
+from streamer.queries.resolution import SourceTable
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
+from streamer.refresh.stored import Storage
 from streamer.scheduling.holds import Holds, Manner
 from streamer.scheduling.planning import RoundPlan
 from streamer.spark import failures
-from streamer.storage.stored import Storage
-from streamer.storage.versions import Version
-from streamer.workspace.heads import Heads
+from streamer.spark.heads import Heads
 
 UPSTREAM_FAILED = "UPSTREAM_FAILED"
 

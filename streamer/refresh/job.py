@@ -15,12 +15,11 @@ from functools import partial
 from streamer import progress
 from streamer.catalog.graph import Unit
 from streamer.catalog.records import StreamTable
-from streamer.cdc.feed import Changes
-from streamer.cdc.spelling import quote
-from streamer.checkpoints.commits import LostRace
+from streamer.checkpoints.delta.commits import LostRace
+from streamer.checkpoints.delta.feed import Changes
+from streamer.checkpoints.delta.versions import Version
 from streamer.checkpoints.frontier import micros_of
 from streamer.errors import RefreshError, StreamerError
-from streamer.indexes.upkeep import Indexer
 from streamer.models import RefreshResult
 from streamer.operators.errors import RunawayRecursion
 from streamer.queries.compilation import CompiledQuery
@@ -28,19 +27,20 @@ from streamer.queries.compiler import Compiler
 from streamer.refresh import fitness, fuse, history, job_records
 from streamer.refresh.cycles import FixedPoint
 from streamer.refresh.history import Scribe
+from streamer.refresh.indexes.upkeep import Indexer
 from streamer.refresh.inputs import InputFinder, Inputs, NotNow
 from streamer.refresh.maintenance import Maintenance
+from streamer.refresh.placing import Placed
+from streamer.refresh.recent import Recent
 from streamer.refresh.results import check_runs
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
 from streamer.refresh.stage import RebuildForbidden, Request, StageRefresh
+from streamer.refresh.stored import Standing, Storage
 from streamer.refresh.watchdog import watching
 from streamer.spark import failures
-from streamer.storage.placing import Placed
-from streamer.storage.recent import Recent
-from streamer.storage.stored import Standing, Storage
-from streamer.storage.versions import Version
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from streamer.catalog.records import StreamTable
-from streamer.cdc import feed
-from streamer.cdc.feed import Changes
+from streamer.checkpoints.delta import feed, upkeep
+from streamer.checkpoints.delta.feed import Changes
+from streamer.checkpoints.delta.properties import Storing, conform
+from streamer.checkpoints.delta.versions import Version
 from streamer.spark import failures
-from streamer.storage import upkeep
-from streamer.storage.properties import Storing, conform
-from streamer.storage.versions import Version
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 

@@ -11,23 +11,23 @@ from streamer.catalog.graph import Graph
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
-from streamer.cdc import feed
+from streamer.checkpoints.delta import feed
 from streamer.checkpoints.frontier import Cut
 from streamer.errors import RefreshError, StreamerError
-from streamer.indexes.upkeep import Indexer
 from streamer.models import RefreshResult
 from streamer.queries.compiler import Compiler
 from streamer.refresh import history, job_records
+from streamer.refresh.indexes.upkeep import Indexer
 from streamer.refresh.job import Context, run_job
+from streamer.refresh.recent import Recent
 from streamer.refresh.rounds import Occasion, Outcome, Pin, Postponed, Round
+from streamer.refresh.stored import Storage
 from streamer.scheduling import planning
 from streamer.scheduling.holds import Manner, forced
 from streamer.scheduling.planning import Circumstances, RoundPlan
 from streamer.spark import failures, jvm
-from streamer.storage.recent import Recent
-from streamer.storage.stored import Storage
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 _ATTEMPTS = 4
 

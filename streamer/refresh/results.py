@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 
 from pyspark.sql import DataFrame
 
-from streamer.checkpoints.commits import LostRace
+from streamer.checkpoints.delta.commits import LostRace
+from streamer.checkpoints.delta.versions import Version
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.sources import without_helpers
+from streamer.queries.resolution import without_helpers
+from streamer.refresh.engine import Table
 from streamer.spark import jvm, plans
-from streamer.storage.engine import Table
-from streamer.storage.versions import Version
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 
 def result_table(

@@ -11,12 +11,15 @@ from functools import cached_property, partial
 from pyspark.sql import DataFrame
 
 from streamer.catalog.records import StreamTable
-from streamer.cdc import audit
-from streamer.cdc.feed import Changes
-from streamer.checkpoints.commits import Commit, LostRace, Position
-from streamer.checkpoints.entries import live_rows
+from streamer.checkpoints.delta import audit, upkeep
+from streamer.checkpoints.delta.commits import Commit, LostRace, Position
+from streamer.checkpoints.delta.direct import layout
+from streamer.checkpoints.delta.direct.entries import live_rows
+from streamer.checkpoints.delta.feed import Changes
+from streamer.checkpoints.delta.properties import Storing
+from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta.writes import Write
 from streamer.checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
-from streamer.indexes.reading import Lookups
 from streamer.models import Action
 from streamer.operators import interpreter
 from streamer.operators.errors import StateMismatch, TooComplex, Unsupported
@@ -25,20 +28,17 @@ from streamer.operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
-from streamer.refresh import costs, fitness
+from streamer.refresh import costs, fitness, recent
 from streamer.refresh.changes import ChangeReader, Readers
+from streamer.refresh.engine import SparkEngine, Table
+from streamer.refresh.indexes.reading import Lookups
+from streamer.refresh.recent import Recent
 from streamer.refresh.results import result_table
+from streamer.refresh.stored import Standing, Storage
 from streamer.refresh.weighing import BetterRecomputed, Weighing
 from streamer.spark import failures, jvm
-from streamer.storage import layout, recent, upkeep
-from streamer.storage.engine import SparkEngine, Table
-from streamer.storage.properties import Storing
-from streamer.storage.recent import Recent
-from streamer.storage.stored import Standing, Storage
-from streamer.storage.versions import Version
-from streamer.storage.writes import Write
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 _NOTED = ("cut", "inputs", "commits", "follows_skipped")
 

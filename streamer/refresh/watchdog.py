@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from streamer.errors import RefreshError
 from streamer.spark import jvm
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 CANCELLED = "REFRESH_CANCELLED"
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from streamer.catalog.store import Catalog
-from streamer.cdc.feed import Changes
-from streamer.checkpoints.delta_log import Head
-from streamer.indexes.reading import Lookups
+from streamer.checkpoints.delta.direct.log import Head
+from streamer.checkpoints.delta.feed import Changes
+from streamer.checkpoints.delta.versions import Version, changed_bytes, row_bytes
 from streamer.operators.planner.planner import went_from
 from streamer.operators.reach import reached
 from streamer.operators.stages import Stage
 from streamer.operators.strategies.stretches import next_spacing
 from streamer.refresh import costs
-from streamer.storage.versions import Version, changed_bytes, row_bytes
+from streamer.refresh.indexes.reading import Lookups
 
 
 class BetterRecomputed(Exception):

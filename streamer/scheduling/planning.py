@@ -11,7 +11,7 @@ from streamer.catalog.graph import Unit
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.checkpoints.frontier import Cut, choose_cut
-from streamer.definitions import schedule
+from streamer.models.definitions import schedule
 from streamer.scheduling.holds import Holds, Manner
 
 

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from streamer.catalog.records import StreamTable
-from streamer.definitions.options import TableOptions
-from streamer.definitions.settings import Settings
+from streamer.models.definitions.options import TableOptions
+from streamer.models.definitions.settings import Settings
 
 Updates = dict[str, Any]
 

@@ -13,7 +13,7 @@ from streamer.catalog.controls import Gate
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
-from streamer.definitions import schedule
+from streamer.models.definitions import schedule
 from streamer.scheduling.holds import Holds, Manner
 
 TIERS = {"hot": 1, "warm": 2, "cold": 10, "frozen": None}

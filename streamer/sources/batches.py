@@ -29,7 +29,7 @@ from streamer.sources.intake import SMALL_BATCH, Intake
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import declared_types
 from streamer.spark import settings
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 # The longest that a connector is taken to spend between an event and the end of its transaction.
 _SENDING_MS = 3_600_000

@@ -18,7 +18,6 @@ from streamer.cdc.kafka import broker
 from streamer.cdc.kafka.broker import Extent
 from streamer.cdc.messages.codecs import ddl
 from streamer.cdc.messages.shape import is_hidden
-from streamer.cdc.spelling import quote
 from streamer.errors import SourceError
 from streamer.models import SourceVerification
 from streamer.sources import jdbc, ledger
@@ -27,7 +26,8 @@ from streamer.sources.frozen import Frozen
 from streamer.sources.mending import table_of
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
 
 _PLAIN_TEXT = (None, "", "Uuid", "Json", "Xml", "Enum", "EnumSet", "Ltree")
 _FAMILIES = ((T.NumericType, T.BooleanType), T.StringType, T.BinaryType, T.DatetimeType)

@@ -9,9 +9,9 @@ from pyspark.sql import DataFrame, SparkSession
 from streamer.catalog.records import Source
 from streamer.cdc.messages import frames
 from streamer.cdc.messages.reading import Reading
-from streamer.cdc.spelling import literal
 from streamer.sources.mirror import folder_of
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import literal
 
 logger = logging.getLogger("streamer")
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from streamer.catalog.records import Dependency
-from streamer.definitions.names import TableName
-from streamer.definitions.sources import DeltaTable
 from streamer.errors import DefinitionError, SourceError
-from streamer.spark import jvm, plans
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.source_options import DeltaTable
+from streamer.spark import jvm, locations, plans
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 from streamer.tables.checks import Checks
-from streamer.workspace import locations
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
 
 
 def add(workspace: Workspace, name: TableName, table: DeltaTable, *, if_not_exists: bool = False) -> None:

@@ -17,13 +17,13 @@ from streamer.cdc.kafka import broker
 from streamer.cdc.kafka.broker import Extent, Offsets
 from streamer.cdc.kafka.connection import Connection
 from streamer.cdc.kafka.topics import open_stream, read_through
-from streamer.definitions.sources import seconds
+from streamer.models.definitions.source_options import seconds
 from streamer.sources import ledger, losses, topics
 from streamer.sources.batches import Ingestion, TopicBatch
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
 from streamer.spark import jvm, launch
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 
 class Feed:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 
+from streamer.catalog.home import Home
 from streamer.catalog.records import Source
 from streamer.cdc.faults import Fault
 from streamer.cdc.kafka import broker
 from streamer.cdc.kafka.broker import Broker
-from streamer.definitions.sources import KafkaSource
-from streamer.home import Home
 from streamer.models import SourceStatus
+from streamer.models.definitions.source_options import KafkaSource
 from streamer.sources import topics
 
 

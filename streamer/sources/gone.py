@@ -14,12 +14,12 @@ from streamer.cdc.kafka.broker import Offsets
 from streamer.cdc.messages.codecs import ddl, struct_type
 from streamer.cdc.messages.shape import Shape
 from streamer.cdc.mirroring.transactions import before
-from streamer.cdc.spelling import literal, quote
-from streamer.definitions.options import TableOptions
-from streamer.storage import upkeep
-from streamer.storage.properties import Storing
-from streamer.storage.versions import Version
-from streamer.workspace.sessions import Workspace
+from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta.properties import Storing
+from streamer.checkpoints.delta.versions import Version
+from streamer.models.definitions.options import TableOptions
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import literal, quote
 
 KEPT = timedelta(days=7)
 

@@ -17,11 +17,11 @@ from streamer.cdc.mirroring.keyed import History
 from streamer.cdc.mirroring.progress import Snapshots
 from streamer.cdc.mirroring.summary import Summary, has_reached
 from streamer.operators.plan import WEIGHT
+from streamer.refresh.engine import Table
 from streamer.sources import dead_letters, losses, upserts
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
 from streamer.sources.shaping import Cut, Shaper
-from streamer.storage.engine import Table
 
 SMALL_BATCH = 20_000
 

@@ -10,15 +10,15 @@ from datetime import datetime, timezone
 from streamer.catalog.records import RELOADING, Source
 from streamer.cdc.kafka import broker
 from streamer.cdc.kafka.connection import Connection
-from streamer.definitions.sources import PolledSource, seconds
 from streamer.errors import StreamerError
+from streamer.models.definitions.source_options import PolledSource, seconds
 from streamer.sources import ledger, polling, topics
 from streamer.sources.feed import Feed
 from streamer.sources.freshness import fresh_at
 from streamer.sources.lifecycle import SourceLifecycle
 from streamer.sources.mending import Mender, may_need_mending
 from streamer.sources.session import mirroring
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 _REVIEW_SECONDS = 5
 # A source that has stopped is tried again this often, in case its cause has passed.

@@ -8,15 +8,15 @@ from datetime import datetime, timezone
 from streamer.catalog.records import Source
 from streamer.cdc import secrets
 from streamer.cdc.faults import Fault
-from streamer.checkpoints.commits import LostRace
-from streamer.definitions.names import TableName
-from streamer.definitions.sources import KafkaSource
+from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta.commits import LostRace
 from streamer.errors import SourceError, StreamerError
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.source_options import KafkaSource
 from streamer.sources.mirror import Mirror
 from streamer.sources.upserts import gone_of
 from streamer.spark import failures
-from streamer.storage import upkeep
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 FAILURES = (Fault, StreamerError, LostRace, *failures.SPARK_FAILURES)
 

@@ -15,10 +15,9 @@ from streamer.cdc.kafka.broker import Extent
 from streamer.cdc.messages import frames
 from streamer.cdc.messages.decoder import Frames
 from streamer.cdc.mirroring.progress import Snapshots
-from streamer.cdc.spelling import quote
-from streamer.definitions.names import SESSION_CATALOG, TableName
-from streamer.definitions.sources import KafkaSource, PolledSource, reporting_faults, stated
 from streamer.errors import DefinitionError, invalid_option
+from streamer.models.definitions.names import SESSION_CATALOG, TableName
+from streamer.models.definitions.source_options import KafkaSource, PolledSource, reporting_faults, stated
 from streamer.sources import ledger, losses, polling, topics
 from streamer.sources.batches import decoder_of
 from streamer.sources.frozen import Frozen
@@ -27,11 +26,11 @@ from streamer.sources.mending import Mender
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types, mirroring
 from streamer.sources.shaping import Shaper, check_left_out
-from streamer.spark import failures, jvm, launch
+from streamer.spark import failures, jvm, launch, locations
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
 from streamer.tables.lifecycle import Lifecycle
-from streamer.workspace import locations
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
 
 logger = logging.getLogger("streamer")
 

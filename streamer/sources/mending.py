@@ -24,7 +24,7 @@ from streamer.sources.batches import decoder_of
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 _ASKED_FOR = (
     *("OFFSETS_LOST", "MISSING_EVENTS", "POSITION_WENT_BACK", "KEY_CHANGED", "KEY_NOT_UNIQUE", "ROW_NOT_FOUND"),

@@ -16,11 +16,14 @@ from streamer.cdc.messages import positions
 from streamer.cdc.messages.codecs import ddl
 from streamer.cdc.messages.shape import FORMER, field_of, is_hidden
 from streamer.cdc.mirroring.progress import Progress
-from streamer.cdc.spelling import quote
-from streamer.checkpoints.commits import Commit, Position, recover
-from streamer.checkpoints.delta_log import Head
+from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta.commits import Commit, Position, recover
+from streamer.checkpoints.delta.direct.log import Head
+from streamer.checkpoints.delta.properties import Storing, conform
+from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta.writes import Write
 from streamer.checkpoints.frontier import Frontier
-from streamer.definitions.options import TableOptions
+from streamer.models.definitions.options import TableOptions
 from streamer.operators import interpreter
 from streamer.operators.bounds import can_bound
 from streamer.operators.errors import StateMismatch
@@ -29,13 +32,10 @@ from streamer.operators.plan import TARGET, Plan, changes_of
 from streamer.operators.stages import Stage, snapshot_stage
 from streamer.queries.environment import SparkEnvironment, as_source, type_of, types_of
 from streamer.queries.outputs import check_outputs
+from streamer.refresh.engine import SparkEngine, Table
 from streamer.spark import plans, settings
-from streamer.storage import upkeep
-from streamer.storage.engine import SparkEngine, Table
-from streamer.storage.properties import Storing, conform
-from streamer.storage.versions import Version
-from streamer.storage.writes import Write
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
 
 logger = logging.getLogger("streamer")
 

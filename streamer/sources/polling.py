@@ -18,17 +18,17 @@ from streamer.catalog.records import Source
 from streamer.cdc import secrets
 from streamer.cdc.faults import Fault
 from streamer.cdc.messages.kinds import wider
-from streamer.cdc.spelling import quote
-from streamer.definitions.sources import PolledSource
+from streamer.models.definitions.source_options import PolledSource
 from streamer.queries.outputs import check_outputs
-from streamer.queries.sources import helpers_among
+from streamer.queries.resolution import helpers_among
 from streamer.sources import jdbc, ledger
+from streamer.sources.files.text_files import FORMATS, TextFiles, unfinished
+from streamer.sources.files.text_options import LISTING
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types
 from streamer.sources.shaping import check_left_out
-from streamer.sources.text_files import FORMATS, TextFiles, unfinished
-from streamer.sources.text_options import LISTING
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
 
 _SUFFIXES = {
     "parquet": "parquet",

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from streamer.errors import invalid_option
 from streamer.spark import failures
-from streamer.workspace.sessions import Workspace
+from streamer.spark.workspace import Workspace
 
 _DECODING = {
     # Messages mean the same whatever the user's session says.

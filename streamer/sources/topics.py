@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import count
 
-from streamer.definitions.sources import KafkaSource
+from streamer.models.definitions.source_options import KafkaSource
 
 _HEARTBEAT, _TRANSACTION = "__debezium-heartbeat.", ".transaction"
 

@@ -12,6 +12,7 @@ from streamer.cdc.messages.shape import Shape
 from streamer.cdc.mirroring.keyed import History
 from streamer.cdc.mirroring.progress import Progress
 from streamer.cdc.mirroring.summary import Summary
+from streamer.checkpoints.delta.writes import Write
 from streamer.operators import bounds, lookups
 from streamer.operators.bounds import can_bound
 from streamer.operators.dialect import render
@@ -26,7 +27,6 @@ from streamer.sources.frozen import Frozen
 from streamer.sources.gone import Gone
 from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
 from streamer.spark import jvm, plans
-from streamer.storage.writes import Write
 
 _BROADCAST_KEYS = 200_000
 _ONE_TASK_ROWS = 20_000

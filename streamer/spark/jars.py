@@ -16,8 +16,8 @@ from filelock import FileLock
 from pyspark.find_spark_home import _find_spark_home
 
 from streamer import progress
+from streamer.catalog.home import cache_folder
 from streamer.errors import SetupError
-from streamer.home import cache_folder
 
 _DELTA, _POSTGRESQL = "4.4.1", "org.postgresql:postgresql:42.7.8"
 _CENTRAL_ONLY = """<ivysettings>

@@ -14,14 +14,14 @@ from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
+from streamer.catalog.home import Home
 from streamer.catalog.store import Catalog
 from streamer.cdc import secrets
 from streamer.cdc.faults import Fault
-from streamer.cdc.spelling import literal
-from streamer.definitions.names import SESSION_CATALOG, TableName
 from streamer.errors import DefinitionError
-from streamer.home import Home
+from streamer.models.definitions.names import SESSION_CATALOG, TableName
 from streamer.spark.metastore import Entry, Key, Metastore, delta_entry
+from streamer.sql_text import literal
 
 # An entry that the user made outside Streamer, and that a stream table reads.
 _BORROWED = "borrowed"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
-from streamer.checkpoints.scans import MOST_PLAIN_FILES
+from streamer.checkpoints.delta.direct.scans import MOST_PLAIN_FILES
 from streamer.operators.bounds import LISTED_TOGETHER
 
 SEMANTIC = (

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamer.catalog.records import Draft
-from streamer.definitions.names import DEFAULT_NAMESPACE, TableName
-from streamer.definitions.options import TableOptions
 from streamer.errors import DefinitionError, StreamerError, invalid_option
+from streamer.models.definitions.names import DEFAULT_NAMESPACE, TableName
+from streamer.models.definitions.options import TableOptions
+from streamer.spark.workspace import Workspace
 from streamer.tables.lifecycle import Lifecycle
-from streamer.workspace.sessions import Workspace
 
 _DEFAULTS = {"schedule": "calculated", "refresh_mode": "AUTO", "dialect": "spark"}
 _FLAGS = {"initialize": True, "enable_change_feed": False}

@@ -8,16 +8,16 @@ from pyspark.sql.types import StructField, StructType
 
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Definition, StreamTable
-from streamer.checkpoints.delta_log import CHANGE_FEED, COLUMN_MAPPING
-from streamer.definitions import schedule
+from streamer.checkpoints.delta.direct.log import CHANGE_FEED, COLUMN_MAPPING
+from streamer.checkpoints.delta.properties import Storing, conform, set_properties
 from streamer.errors import DefinitionError, StreamerError, invalid_option
+from streamer.models.definitions import schedule
 from streamer.queries.compilation import CompiledQuery, compile_definition
-from streamer.queries.sources import check_distinct, is_helper
+from streamer.queries.resolution import check_distinct, is_helper
+from streamer.refresh.stored import Storage
 from streamer.spark import failures, plans
-from streamer.storage.properties import Storing, conform, set_properties
-from streamer.storage.stored import Storage
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 
 class Checks:

@@ -8,23 +8,21 @@ from typing import get_args
 from streamer import progress
 from streamer.catalog.graph import cycle_error
 from streamer.catalog.records import Definition, StreamTable
-from streamer.cdc.spelling import quote
-from streamer.definitions import schedule
-from streamer.definitions.names import TableName
-from streamer.definitions.options import TableOptions
 from streamer.errors import QueryError, StreamerError, invalid_option
 from streamer.models import RefreshMode
+from streamer.models.definitions import schedule
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.options import TableOptions
 from streamer.operators.errors import Unsupported
 from streamer.operators.text.recursion import for_analysis
 from streamer.operators.text.tables import replace_tables
 from streamer.queries.compilation import CompiledQuery, compile_definition
-from streamer.queries.sources import temporary_view_error
+from streamer.queries.resolution import temporary_view_error
 from streamer.queries.text import refuse_too_complex
-from streamer.spark import failures, jvm, plans, settings
-from streamer.text.scanner import folded, split_statements
-from streamer.workspace import locations
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark import failures, jvm, locations, plans, settings
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import folded, quote, split_statements
 
 
 class Definer:

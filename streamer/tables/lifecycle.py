@@ -10,24 +10,23 @@ from typing import Any
 
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Definition, StreamTable
+from streamer.checkpoints.delta.properties import Storing, conform
 from streamer.checkpoints.frontier import Frontier
-from streamer.definitions.names import TableName
-from streamer.definitions.options import TableOptions
 from streamer.errors import DefinitionError, SourceError, StreamerError
-from streamer.indexes import upkeep as indexing
 from streamer.models import RefreshResult
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.options import TableOptions
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.rescans import rescans
+from streamer.refresh.indexes import upkeep as indexing
 from streamer.refresh.refresher import Refresher, latest_versions
 from streamer.refresh.rounds import Occasion
 from streamer.scheduling import planning, setbacks
 from streamer.scheduling.holds import Manner, forced
-from streamer.spark import failures
-from streamer.storage.properties import Storing, conform
+from streamer.spark import failures, locations
+from streamer.spark.heads import Heads
 from streamer.tables.checks import Checks
 from streamer.tables.defining import Definer
-from streamer.workspace import locations
-from streamer.workspace.heads import Heads
 
 logger = logging.getLogger("streamer")
 

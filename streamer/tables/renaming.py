@@ -7,14 +7,14 @@ from typing import Any
 
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
-from streamer.definitions.names import TableName
 from streamer.errors import DefinitionError
+from streamer.models.definitions.names import TableName
 from streamer.operators.errors import Unsupported
 from streamer.operators.text.tables import replace_tables
 from streamer.queries.compilation import compile_definition
 from streamer.spark import failures
-from streamer.workspace.heads import Heads
-from streamer.workspace.sessions import Workspace
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 
 def rename(workspace: Workspace, old: TableName, new: TableName) -> None:

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from benchmarks import tpch_changes, tpch_data
-from streamer.home import cache_folder
+from streamer.catalog.home import cache_folder
 from tests.harness.delta import commits, eventually, fetch
 from tests.harness.rows import assert_same_table
 

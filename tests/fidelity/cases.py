@@ -4,10 +4,10 @@ import json
 import shutil
 from random import Random
 
-from streamer.cdc.spelling import quote
+from streamer.checkpoints.delta import upkeep
 from streamer.operators.plan import DELETE, INSERT, UPDATE
 from streamer.spark import settings
-from streamer.storage import upkeep
+from streamer.sql_text import quote
 from tests.fidelity import reading, writing
 from tests.fidelity.tables import VALUES, Table
 from tests.harness.delta import as_if_large

@@ -3,17 +3,16 @@
 from collections import Counter
 from unittest.mock import patch
 
-from streamer.cdc import audit, feed
-from streamer.cdc.spelling import quote
+from streamer.checkpoints.delta import audit, feed, seeking
+from streamer.checkpoints.delta.versions import Version
 from streamer.operators import bounds
 from streamer.operators.dialect import render
 from streamer.operators.expressions import Column
 from streamer.operators.lookups import KeySet, Sought
 from streamer.operators.plan import Bounds
-from streamer.outputs.changes import as_text
 from streamer.queries.environment import type_of
-from streamer.storage import seeking
-from streamer.storage.versions import Version
+from streamer.sql_text import quote
+from streamer.tables.changes import as_text
 
 
 def texts(rows, columns, *more):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from streamer.cdc.spelling import quote
+from streamer.sql_text import quote
 
 _WIDE = "99999999999999999999.999999999999999999"
 _TIMES = [

@@ -10,19 +10,19 @@ from urllib.parse import unquote
 import deltalake
 import pyarrow
 
-from streamer.cdc.spelling import quote
-from streamer.checkpoints import zones
-from streamer.checkpoints.commits import Commit, Position
+from streamer.checkpoints.delta.commits import Commit, Position
+from streamer.checkpoints.delta.direct import zones
+from streamer.checkpoints.delta.properties import Storing
+from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta.writes import Write
 from streamer.checkpoints.frontier import Frontier, micros_of
-from streamer.definitions.options import TableOptions
+from streamer.models.definitions.options import TableOptions
 from streamer.operators.expressions import Column
 from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, UPDATE, Apply
 from streamer.queries.environment import type_of
-from streamer.storage.properties import Storing
-from streamer.storage.versions import Version
-from streamer.storage.writes import Write
+from streamer.sql_text import quote
 from tests.fidelity.reading import deltas_feed, texts
 
 _APP = "fidelity"

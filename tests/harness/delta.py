@@ -8,15 +8,15 @@ from pathlib import Path
 from unittest.mock import patch
 
 from streamer import StreamerError
-from streamer.checkpoints.delta_log import Head
-from streamer.indexes import reading
-from streamer.indexes import upkeep as indexing
+from streamer.checkpoints.delta import seeking, writes
+from streamer.checkpoints.delta.direct.log import Head
 from streamer.operators.lowering import lower
 from streamer.operators.text.clock import pin_clock
 from streamer.operators.text.recursion import for_analysis
 from streamer.refresh import costs
+from streamer.refresh.indexes import reading
+from streamer.refresh.indexes import upkeep as indexing
 from streamer.spark import failures, settings
-from streamer.storage import seeking, writes
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
 

@@ -13,8 +13,8 @@ from streamer.operators.plan import CLOCK, DELETE, FILE, OPERATION, ROW, TARGET,
 from streamer.operators.text.clock import pin_clock
 from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.planning import check_reading, checked_program
+from streamer.refresh.engine import SparkEngine, Table
 from streamer.spark import jvm, settings
-from streamer.storage.engine import SparkEngine, Table
 from tests.harness.delta import fetch, lowered, sparks_answer
 from tests.harness.duck import DuckLake
 from tests.harness.rows import START, Refreshed

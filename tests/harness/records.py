@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, timezone
 
 from streamer.catalog.records import Binding, Definition, Dependency, StreamTable
 from streamer.checkpoints.frontier import Frontier
-from streamer.definitions.options import TableOptions
+from streamer.models.definitions.options import TableOptions
 
 START = datetime(2026, 3, 2, 12, tzinfo=timezone.utc)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer.text.scanner import split_statements
+from streamer.sql_text import split_statements
 from tests.harness.command import as_json
 from tests.harness.connectors import running_debezium
 from tests.harness.delta import eventually

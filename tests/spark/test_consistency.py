@@ -9,8 +9,8 @@ from datetime import date
 import pytest
 
 from streamer import DefinitionError, RefreshError, Streamer
+from streamer.checkpoints.delta.writes import Write
 from streamer.refresh import changes
-from streamer.storage.writes import Write
 from tests.harness.delta import TOTALS, actions, commits, eventually, refreshes, rows
 
 

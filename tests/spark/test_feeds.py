@@ -7,9 +7,9 @@ import pyarrow.compute
 import pyarrow.parquet
 import pytest
 
-from streamer.cdc import audit
-from streamer.checkpoints import delta_log
-from streamer.pipelines.patrol import Patrol
+from streamer.checkpoints.delta import audit
+from streamer.checkpoints.delta.direct import log
+from streamer.service.drift import Patrol
 from tests.harness.delta import TOTALS, actions, rewrite_last_commit, rows
 
 
@@ -44,7 +44,7 @@ def test_a_new_partitioning_is_not_taken_for_changes(shop, folder, monkeypatch):
     partition("g")
     assert outcome(shop) == (*expected, [("a", 30), ("b", 30)])
     # There and back, in a range that is too long to be kept.
-    monkeypatch.setattr(delta_log, "MOST_COMMITS", 0)
+    monkeypatch.setattr(log, "MOST_COMMITS", 0)
     partition()
     partition("g")
     assert outcome(shop) == (*expected, [("a", 30), ("b", 30)])

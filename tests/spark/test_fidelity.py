@@ -1,6 +1,6 @@
 """A few of the random tables that `make fidelity` runs."""
 
-from streamer.checkpoints.delta_log import WRITE_FEATURES
+from streamer.checkpoints.delta.direct.log import WRITE_FEATURES
 from tests.fidelity import cases
 
 # Between them, these have every feature that Streamer reads and writes by itself.

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from streamer.indexes import upkeep
-from streamer.indexes.reading import Lookups
+from streamer.refresh.indexes import upkeep
+from streamer.refresh.indexes.reading import Lookups
 from tests.harness.delta import actions, commits, rewrite_last_commit, rows, settle, with_indexes
 
 JOINED = "SELECT id, x, name FROM t JOIN names USING (g)"

@@ -7,8 +7,8 @@ import pytest
 
 from streamer import DefinitionError, Streamer, StreamerError
 from streamer.spark.registry import Registry
+from streamer.spark.workspace import Workspace
 from streamer.tables.lifecycle import Lifecycle
-from streamer.workspace.sessions import Workspace
 from tests.harness.delta import TOTALS, commits, refreshes, rows
 
 OVERALL = "SELECT SUM(totals.total) AS total FROM totals"

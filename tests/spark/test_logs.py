@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from streamer.cdc import feed
+from streamer.checkpoints.delta import feed
+from streamer.checkpoints.delta.versions import Version
 from streamer.spark import settings
-from streamer.storage.versions import Version
 
 HISTORY = [
     "INSERT INTO {0} SELECT id, 'b' FROM range(4, 8, 1, 2)",

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from benchmarks.measure import Case
-from streamer.storage import layout
+from streamer.checkpoints.delta.direct import layout
 from tests.harness.delta import DeltaLake, actions, commits, settle, with_indexes
 from tests.harness.rows import assert_same_table
 from tests.harness.series import ORDERS, QUERIES, changes, setup

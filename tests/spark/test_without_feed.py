@@ -2,8 +2,8 @@
 
 import pytest
 
-from streamer.cdc import feed
-from streamer.checkpoints import delta_log
+from streamer.checkpoints.delta import feed
+from streamer.checkpoints.delta.direct import log
 from tests.harness.delta import TOTALS, eventually, rows
 
 STEPS = [
@@ -45,7 +45,7 @@ def test_a_range_too_long_to_look_through_and_a_running_service(st, monkeypatch)
     make(st, FEATURES["vectors"])
     st.create_stream_table("totals", TOTALS, "1s")
     with monkeypatch.context() as patch:
-        patch.setattr(delta_log, "MOST_COMMITS", 0)
+        patch.setattr(log, "MOST_COMMITS", 0)
         for statement in STEPS[0]:
             st.sql(statement)
         assert (st.refresh_stream_table("totals").action, rows(st, "totals")) == (

@@ -8,7 +8,7 @@ import pytest
 from py4j.java_gateway import JavaObject
 
 from streamer import Streamer
-from streamer.checkpoints import delta_log
+from streamer.checkpoints.delta.direct import log
 from streamer.refresh import changes
 from streamer.spark import jvm
 from tests.harness.delta import TOTALS, actions, commits, jobs, rows
@@ -110,7 +110,7 @@ def test_a_bulk_load_is_recomputed_once_and_its_changes_are_not_read_again(shop,
 def test_an_update_that_reaches_an_append_only_table_is_applied_and_clears_the_flag(
     shop, caplog, monkeypatch, most_commits
 ):
-    monkeypatch.setattr(delta_log, "MOST_COMMITS", most_commits)
+    monkeypatch.setattr(log, "MOST_COMMITS", most_commits)
     shop.create_stream_table("large", LARGE)
     shop.create_stream_table("log", "SELECT id, g FROM large", append_only=True)
     shop.sql("INSERT INTO t VALUES (4, 'c', 40)")

@@ -7,7 +7,7 @@ import pytest
 from streamer.cli.scripts import read_sql
 from streamer.errors import QueryError, SetupError
 from streamer.spark.requirements import check_pyspark
-from streamer.text.scanner import split_statements
+from streamer.sql_text import split_statements
 from tests.harness.command import as_json, streamer
 
 

@@ -11,7 +11,7 @@ import pytest
 from streamer import Streamer
 from streamer.catalog.records import JobRecord
 from streamer.cdc import secrets
-from streamer.checkpoints.log_stores import takes_one_driver
+from streamer.checkpoints.delta.log_stores import takes_one_driver
 from tests.harness.command import streamer
 from tests.harness.homes import ago, troubled
 

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamer.checkpoints.entries import DataFile, as_run
+from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta.direct import layout
+from streamer.checkpoints.delta.direct.entries import DataFile, as_run
+from streamer.checkpoints.delta.direct.skipping import choose
 from streamer.checkpoints.generations import offsets
 from streamer.operators import types
 from streamer.operators.bounds import Ranges
-from streamer.storage import layout, upkeep
-from streamer.storage.skipping import choose
 
 DATE, TIMESTAMP = types.primitive("DATE"), types.primitive("TIMESTAMP")
 

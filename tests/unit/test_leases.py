@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from streamer import RefreshError, SetupError, handover
+from streamer import RefreshError, SetupError
 from streamer.catalog.store import Catalog
+from streamer.service import handover
 from tests.harness.delta import eventually
 
 SHORT = {"lease_seconds": 2}

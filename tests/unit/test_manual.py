@@ -9,8 +9,8 @@ import typer
 import streamer.cli  # noqa: F401
 from streamer import Streamer
 from streamer.cli.application import app
-from streamer.definitions.options import TableOptions
-from streamer.definitions.settings import Settings
+from streamer.models.definitions.options import TableOptions
+from streamer.models.definitions.settings import Settings
 from tests.harness.pages import PAGES, ROOT
 
 TEXT = "\n".join(page.read_text() for page in PAGES)

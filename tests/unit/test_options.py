@@ -1,7 +1,7 @@
 import pytest
 
 from streamer import DefinitionError, Streamer, TableOptions
-from streamer.statements.grammar import parse_command
+from streamer.models.definitions.grammar import parse_command
 
 
 def test_options_in_sql_mean_what_the_arguments_do():

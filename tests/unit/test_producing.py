@@ -3,9 +3,9 @@ import json
 import pytest
 
 from streamer import SourceError
-from streamer.outputs.producing import messages
-from streamer.text.records import Dialect, read_records
-from streamer.text.values import Habits
+from streamer.sources.files.records import Dialect, read_records
+from streamer.sources.files.values import Habits
+from streamer.sources.producing import messages
 
 CLEAN = "id,zip,price,day,name\n1,01234,1234.50,2024-02-29,Zoë\n2,99999,,2024-03-01,\n"
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from streamer import Streamer, StreamerError
-from streamer.configuration import project
-from streamer.projects import declarations, starting
+from streamer.admin.projects import declarations, starting
+from streamer.catalog.configuration import project
 from tests.harness.command import as_json, streamer
 
 YAML = "home: lake\nsettings:\n  parallel_refresh_mode: off\nsources:\n  rates:\n    path: data/é\n    schedule: 5m\n"

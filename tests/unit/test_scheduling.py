@@ -17,7 +17,9 @@ from streamer.catalog.graph import Graph
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
 from streamer.checkpoints.frontier import choose_cut
-from streamer.definitions import schedule
+from streamer.models.definitions import schedule
+from streamer.models.definitions.grammar import parse_command
+from streamer.monitoring.statuses import data_timestamps, waiting
 from streamer.operators import bounds
 from streamer.operators.text.monotony import why_not_monotone
 from streamer.scheduling import planning, setbacks
@@ -25,8 +27,6 @@ from streamer.scheduling.agenda import Stream, agenda, is_current
 from streamer.scheduling.board import Board
 from streamer.scheduling.holds import SCHEDULED, aligned
 from streamer.scheduling.timing import Timing
-from streamer.statements.grammar import parse_command
-from streamer.status.statuses import data_timestamps, waiting
 from tests.harness.records import START, at, frontier, having, source, table
 from tests.harness.simulation import Simulation
 

@@ -1,0 +1,121 @@
+"""Reading chosen files of a Delta table, with no job to list them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructField, StructType
+
+from streamer.checkpoints.delta.direct.entries import NUMBER, DataFile
+from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
+
+MOST_PLAIN_FILES = 200
+"""The Parquet reader asks the file system about each file, which Delta's does not."""
+
+
+def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile], more: StructField | None = None) -> DataFrame:
+    """The live rows of some files that were written with the head's columns, and perhaps one `more`."""
+    schema = StructType([*head.schema.fields, *([more] if more else [])])
+    if (rows := _read_plain(log, head, files, schema)) is not None:
+        return rows
+    rows = read_by_delta(log, head, files)
+    if more is None:
+        return rows
+    relation = _relation(rows)
+    wider = relation.dataSchema().add(more.name, more.dataType.simpleString())
+    return _with(log, relation, wider, relation.fileFormat())
+
+
+def read_by_delta(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
+    """With their partitions' values, their columns' names of today, and what Delta shows as `_metadata`."""
+    none = log.java("scala.Option").empty()
+    return DataFrame(head.base.deltaLog().createDataFrame(head.base, as_actions(log, files), False, none), log.spark)
+
+
+def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: StructType) -> DataFrame | None:
+    """The files as Parquet, if that is all they are. It takes half the time to plan."""
+    if not 0 < len(files) <= MOST_PLAIN_FILES or not _is_plain(head) or not all(map(_is_plain_file, files)):
+        return None
+    rows = as_parquet(log, files, schema)
+    # Spark passes over a file that was cut to nothing, where Delta fails. It reads one that is named twice once.
+    is_whole = _relation(rows).location().sizeInBytes() == sum(file.size for file in files)
+    return rows if is_whole and len({file.path for file in files}) == len(files) else None
+
+
+def as_parquet(log: DeltaLog, files: Sequence[DataFile], schema: StructType | str) -> DataFrame:
+    """Some columns as they are written in the files, whatever Delta would make of them."""
+    return log.spark.read.schema(schema).option("__globPaths__", "false").parquet(*(place_of(log, f) for f in files))
+
+
+def written_rows(log: DeltaLog, file: DataFile) -> int | None:
+    """From its statistics, or else from its footer, unless it is gone."""
+    if file.written_rows is not None or not log.files.exists(place_of(log, file)):
+        return file.written_rows
+    return log.files.parquet_rows(place_of(log, file))
+
+
+def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str) -> DataFrame:
+    """The rows of a scan of the head, with two more columns: each one's file's number, and its index there."""
+    relation = _relation(scan)
+    is_deltas = relation.fileFormat().getClass().getSimpleName().startswith("Delta")
+    if is_deltas and "deletionVectors" not in head.protocol.get("readerFeatures", ()):
+        # Delta shows a row's index only where the protocol allows deletion vectors. Only this read is told that.
+        feature = getattr(log.java(f"{DELTA}.DeletionVectorsTableFeature$"), "MODULE$")
+        protocol = head.base.protocol().merge(
+            log.java("scala.Option").apply(log.java(f"{DELTA}.actions.Protocol").forTableFeature(feature)).toList()
+        )
+        scan = _with(
+            log, relation, relation.dataSchema(), head.base.deltaLog().fileFormat(protocol, head.base.metadata())
+        )
+    metadata = "_metadata"
+    if metadata in map(str.lower, head.schema.names):
+        scan, metadata = scan.select("*", scan.metadataColumn(metadata).alias(file)), file
+    own = f"* EXCEPT ({file})" if metadata == file else "*"
+    return scan.selectExpr(own, f"{NUMBER.format(metadata)} AS {file}", f"{metadata}.row_index AS {row}")
+
+
+def as_action(log: DeltaLog, action: dict[str, Any]) -> Any:
+    return log.java(f"{DELTA}.actions.Action").fromJson(json.dumps({"add": action}))
+
+
+def as_actions(log: DeltaLog, files: Sequence[DataFile]) -> Any:
+    """A Scala sequence of Delta's own AddFile. It is for reading, so they have no statistics."""
+    text = json.dumps([{key: value for key, value in file.action.items() if key != "stats"} for file in files])
+    mapper = log.java(f"{DELTA}.util.JsonUtils").mapper()
+    listed = mapper.getTypeFactory().constructFromCanonical(
+        f"scala.collection.immutable.Vector<{DELTA}.actions.AddFile>"
+    )
+    return mapper.readValue(text, listed)
+
+
+def place_of(log: DeltaLog, file: DataFile) -> str:
+    return unquote(file.path) if re.match(r"/|[\w+.-]+:/", file.path) else f"{log.location}/{unquote(file.path)}"
+
+
+def _relation(scan: DataFrame) -> Any:
+    return scan._jdf.logicalPlan().collectLeaves().head().relation()
+
+
+def _with(log: DeltaLog, relation: Any, schema: Any, format: Any) -> DataFrame:
+    """The same files, read with other columns or in another way."""
+    session, parts = log.spark._jsparkSession, (relation.location(), relation.partitionSchema(), schema)
+    other = relation.copy(*parts, relation.bucketSpec(), format, relation.options(), session)
+    return DataFrame(session.baseRelationToDataFrame(other), log.spark)
+
+
+def _is_plain(head: Head) -> bool:
+    return (
+        not head.partition_columns
+        and not head.is_mapped
+        and head.is_read_directly
+        and not re.search(r'"void"|"udt"|"variant"|EXISTS_DEFAULT', head.schema_json)
+    )
+
+
+def _is_plain_file(file: DataFile) -> bool:
+    return not file.action.get("deletionVector") and file.name[:1].isalnum() and file.name.endswith(".parquet")

@@ -1,0 +1,142 @@
+"""One Delta commit, put together from its parts through Delta's private API.
+
+Delta's MERGE takes five to nine Spark jobs, most of them to find rows whose places a refresh already knows. Given
+those, one job writes the new rows and the change feed, and for a large change, one more the deletion vectors.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from streamer.checkpoints.delta.commits import Commit
+from streamer.checkpoints.delta.direct import statistics
+from streamer.checkpoints.delta.direct.entries import DataFile, as_run
+from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
+from streamer.checkpoints.delta.direct.scans import as_action
+from streamer.checkpoints.delta.direct.vectors import Vectors
+
+# Up to these, the driver makes the deletion vectors sooner than a job would.
+_MARKED_ON_DRIVER, _LOADED_ON_DRIVER = 2000, 200_000
+
+
+class Transaction:
+    """It starts at `head` and reads all of it, so Delta refuses it if a file or the frontier has changed since."""
+
+    def __init__(self, log: DeltaLog, head: Head) -> None:
+        self._log = log
+        self._head = head
+        self._none, self._some = log.java("scala.Option").empty(), log.java("scala.Some")
+        self._open = head.snapshot.deltaLog().startTransaction(self._none, self._some(head.snapshot))
+        self._open.readWholeTable()
+        self._actions = log.java("scala.collection.mutable.ArrayBuffer")()
+
+    def set_property(self, key: str, value: str) -> None:
+        """Before any write. Delta raises the table's protocol if the property needs it."""
+        action = json.loads(self._head.snapshot.metadata().json())
+        action["metaData"]["configuration"][key] = value
+        self._open.updateMetadata(self._log.java(f"{DELTA}.actions.Action").fromJson(json.dumps(action)), False)
+
+    def write(self, rows: DataFrame) -> None:
+        """Add files of these rows. Those whose `_change_type`, if there is one, is not NULL go to the feed alone."""
+        self._actions.addAll(self._open.writeFiles(rows._jdf))
+
+    def remove(self, files: Sequence[DataFile]) -> None:
+        for file in files:
+            self._actions.addOne(as_action(self._log, file.action).remove())
+
+    def strike(self, files: Sequence[DataFile], places: DataFrame, count: int) -> None:
+        """Mark at most so many rows of these files as deleted. `places` has a file's number, and a row's index."""
+        added = {str(file.number): as_action(self._log, file.action) for file in files}
+        if count <= _MARKED_ON_DRIVER and sum(file.dead_rows for file in files) <= _LOADED_ON_DRIVER:
+            rows = defaultdict(list)
+            for number, row in places.collect():
+                rows[number].append(row)
+            vectors = Vectors(self._log, self._head).with_more(rows, files)
+        else:
+            marked = (str(file.number) for file in files if file.dead_rows)
+            vectors = self._vectors_of(places, {n: added[n].deletionVector().serializeToBase64() for n in marked})
+        for file in files:
+            vector = vectors[number := str(file.number)]
+            self._actions.addOne(added[number].remove())
+            if vector.cardinality() != file.written_rows:
+                loose = as_action(self._log, file.action | {"stats": statistics.loosened(file)})
+                self._actions.addOne(loose.removeRows(vector, False, True)._1())
+
+    def _vectors_of(self, places: DataFrame, earlier: Mapping[str, str]) -> dict[str, Any]:
+        """By a job of Delta's own."""
+        file, row = places.columns
+        key = f"CAST({file} AS STRING)"
+        rows = places.selectExpr(
+            f"{key} AS filePath",
+            f"{row} AS rowIndexCol",
+            f"try_element_at(from_json(r'{json.dumps(earlier)}', 'MAP<STRING, STRING>'), {key}) AS deletionVectorId",
+        )
+        generator, found = self._log.java(f"{DELTA}.commands.DeletionVectorBitmapGenerator"), {}
+        session = self._log.spark._jsparkSession
+        made = generator.buildDeletionVectors(session, rows._jdf, self._head.base.deltaLog(), 0).iterator()
+        while made.hasNext():
+            result = made.next()
+            found[result.filePath()] = result.deletionVector()
+        return found
+
+    def merge(self, commit: Commit, *, inserted: int, updated: int, deleted: int) -> None:
+        """Commit as a MERGE with these counts."""
+        counts = {"numTargetRowsInserted": inserted, "numTargetRowsUpdated": updated, "numTargetRowsDeleted": deleted}
+        self._report(counts | dict.fromkeys(("numSourceRows", "operationNumSourceRows"), sum(counts.values())))
+        nothing = self._none.toList()
+        self._commit(commit, self._operation("Merge", *[self._none] * 4, nothing, nothing, nothing))
+
+    def save(self, commit: Commit, mode: str) -> None:
+        """Commit as a write of a DataFrame does, in the mode Append or Overwrite."""
+        how = self._log.java("org.apache.spark.sql.SaveMode").valueOf(mode)
+        self._commit(commit, self._operation("Write", how, *[self._none] * 8))
+
+    def rearrange(self, files: Sequence[DataFile], rows: DataFrame, order: Sequence[str]) -> None:
+        """Commit the files' own rows in their place. Readers of the feed and of a stream see nothing of it.
+
+        `order` is that in which they are laid out for lookups, if they are.
+        """
+        written = self._open.writeFiles(rows._jdf).iterator()
+        new = []
+        while written.hasNext():
+            new.append(DataFile(json.loads(written.next().json())["add"] | {"dataChange": False}))
+        for file in as_run(new, order) if order else new:
+            self._actions.addOne(as_action(self._log, file.action))
+        now = self._log.java("java.lang.System").currentTimeMillis()
+        for file in files:
+            self._actions.addOne(as_action(self._log, file.action).removeWithTimestamp(now, False))
+        nothing = self._none.toList()
+        self._open.commit(
+            self._actions.toVector(), self._operation("Optimize", nothing, nothing, True, self._none, False)
+        )
+
+    def restate(self, files: Sequence[DataFile]) -> None:
+        """Commit other statistics or tags for files that the table has."""
+        for file in files:
+            self._actions.addOne(as_action(self._log, file.action | {"dataChange": False}))
+        self._open.commit(self._actions.toVector(), self._operation("ComputeStats", self._none.toList()))
+
+    def _report(self, counts: Mapping[str, int]) -> None:
+        metrics = self._log.java("scala.collection.immutable.HashMap")()
+        for name, count in counts.items():
+            metric = self._log.java("org.apache.spark.sql.execution.metric.SQLMetric")("sum", 0)
+            metric.add(count)
+            metrics = metrics.updated(name, metric)
+        self._open.registerSQLMetrics(self._log.spark._jsparkSession, metrics)
+
+    def _operation(self, name: str, *arguments: object) -> Any:
+        return self._log.java(f"{DELTA}.DeltaOperations${name}")(*arguments)
+
+    def _commit(self, commit: Commit, operation: Any) -> None:
+        options = commit.options
+        # Asking for the transaction version would do the same, after a job that reads the whole log.
+        self._open.readTxn().addOne(options["txnAppId"])
+        mark = self._log.java(f"{DELTA}.actions.SetTransaction")
+        self._actions.addOne(mark(options["txnAppId"], int(options["txnVersion"]), self._none))
+        with commit.in_session(with_transaction=False):
+            self._open.commit(self._actions.toVector(), operation)

@@ -1,0 +1,184 @@
+"""Making the rows that a source has lost physically gone from everything under the home.
+
+First every table is brought up to date, and its files that hide rows are rewritten. Then each gets a commit that
+names no file, and the tables below move up to that. Only then is all that came before it removed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from streamer import progress
+from streamer.catalog.locks import Claims
+from streamer.catalog.records import Dependency, Source, StreamTable
+from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta.properties import restore_retention, set_properties, suspend_retention
+from streamer.checkpoints.delta.shredding import shred
+from streamer.errors import RefreshError, StreamerError
+from streamer.models import Erasure
+from streamer.models.definitions.source_options import KafkaSource
+from streamer.monitoring.statuses import statuses
+from streamer.refresh.indexes import upkeep as indexing
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.rounds import Occasion
+from streamer.service.publishing import Publisher
+from streamer.sources import dead_letters, ledger
+from streamer.sources.files import text_files
+from streamer.sources.mirror import Mirror
+from streamer.sources.session import mirroring
+from streamer.sources.upserts import gone_of
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+
+_PURGES = "streamer.purges"
+
+
+class Eraser:
+    def __init__(self, refresher: Refresher, mirroring: Workspace, publisher: Publisher) -> None:
+        self._refresher = refresher
+        self._workspace = refresher.workspace
+        self._catalog = refresher.workspace.catalog
+        self._mirroring = mirroring
+        self._publisher = publisher
+
+    def purge(self, source: Dependency) -> Erasure:
+        locks, workspace = self._catalog.locks, self._workspace
+        with locks.holding("sources"), workspace.working(), locks.holding("publications"), ExitStack() as stack:
+            mirrored = next((own for own in self._catalog.sources() if own.location == source.location), None)
+            is_inside = source.location.startswith("./")
+            graph = self._catalog.world().graph
+            tables = graph.in_order({t.uid for id in graph.sources_at(source.location) for t in graph.descendants(id)})
+            places = {source.location, *(table.location for table in tables)}
+            fixed = (table.name for table in graph.tables.values() if places & set(table.binding.travelled))
+            _refuse(source, [f"{name} reads an earlier version" for name in fixed])
+            stack.enter_context(Claims(locks)).take([table.uid for table in tables], wait=True)
+            self._bring_up(tables, source, restates=False)
+            firsts: dict[str, int] = {}
+            if is_inside:
+                stack.enter_context(self._rewritten(source.location))
+                firsts[source.location] = self._seal(source, mirrored)
+            for location in (location for table in tables for location in self._locations(table)):
+                stack.enter_context(self._rewritten(location))
+                firsts[location] = Heads(workspace).of(location).version + 1
+            self._bring_up(tables, source, restates=True)
+            report = Erasure(source=source.title, tables=[table.name for table in tables])
+            for location, first in firsts.items():
+                self._shred(location, first, report, is_sole_writer=bool(mirrored) or location != source.location)
+            self._drop_indexes({source.location, *firsts})
+            self._forget(tables, mirrored)
+            report.beyond += self._beyond(source, mirrored, tables)
+            return report
+
+    def _bring_up(self, tables: Sequence[StreamTable], source: Dependency, *, restates: bool) -> None:
+        """Raise unless all the tables, and their publications, then have all that the source has now."""
+        head, uids = Heads(self._workspace).of(source.location), [table.uid for table in tables]
+        occasion = Occasion("MANUAL", f"a purge of {source.title}", pull_all=True, restates=restates)
+        outcomes = self._refresher.refresh(uids, occasion) if uids else {}
+        waits = {status.name: status.waiting_for for status in statuses(self._catalog, self._workspace.home)}
+        blocks = []
+        for table in tables:
+            if isinstance(outcome := outcomes[table.uid], StreamerError):
+                blocks.append(f"{table.name} could not be refreshed: {outcome.message}")
+            elif outcome.frontier.has_skipped:
+                blocks.append(f"{table.name} has skipped changes, and needs a full refresh")
+            elif outcome.frontier.cut.get(head.id, -1) < head.version or (
+                outcome.action == "NO_DATA" and outcome.reason
+            ):
+                blocks.append(f"{table.name} is held: {outcome.reason or waits[table.name] or 'its source is'}")
+            errors = self._publisher.send_all(is_patient=False, only=table.uid)
+            blocks += [f"the publication of {name} failed: {error.message}" for name, error in errors.items()]
+        _refuse(source, blocks)
+
+    def _locations(self, table: StreamTable) -> list[str]:
+        storage, heads = self._refresher.storage, Heads(self._workspace)
+        placed = storage.placed(table, self._refresher.compiler.query(table, heads), heads)
+        storage.drop_unused_state(self._workspace, table, placed)
+        return [location for location in placed.locations.values() if heads.find(location)]
+
+    @contextmanager
+    def _rewritten(self, location: str) -> Iterator[None]:
+        """Without deleted rows. A checkpoint also remembers a removed file's partition, for a time."""
+        log, head = self._workspace.log(location), Heads(self._workspace).of(location)
+        upkeep.drop_dead_rows(self._workspace, log, head)
+        if not head.partition_columns and not any("=" in name for name in log.files.children(log.location)):
+            yield
+            return
+        suspend_retention(log, head)
+        try:
+            yield
+        finally:
+            restore_retention(log)
+
+    def _seal(self, source: Dependency, mirrored: Source | None) -> int:
+        """Give the source a commit that quotes no row, and say which version that is at the least."""
+        head = Heads(self._workspace).of(source.location)
+        if mirrored is None:
+            set_properties(self._workspace.log(source.location), {_PURGES: str(head.version)})
+            return Heads(self._workspace).of(source.location).version
+        with mirroring(self._mirroring):
+            (mirror := Mirror(self._mirroring, mirrored)).restate()
+            ledger.succeeded(mirror, error=mirrored.error)
+        return head.version + 1
+
+    def _shred(self, location: str, first: int, report: Erasure, *, is_sole_writer: bool) -> None:
+        workspace, folder = self._workspace, self._workspace.home.shown(location)
+        progress.report(f"Purging {folder}")
+        head, fence = Heads(workspace).of(location), self._catalog.locks.fence
+        counts = shred(workspace.log(location), head, first, fence, is_sole_writer=is_sole_writer)
+        workspace.forget_logs(location)
+        report.files_deleted += counts.deleted
+        if counts.young:
+            report.beyond.append(f"{counts.young} files in {folder} that no commit names: a write may be under way")
+        if counts.foreign:
+            report.beyond.append(
+                f"{counts.foreign} files in hidden folders of {folder}, or that it reads from elsewhere"
+            )
+
+    def _drop_indexes(self, locations: Collection[str]) -> None:
+        """An index keeps a row beside its deletion. Each is built again when it is next asked for."""
+        with self._catalog.locks.holding(indexing.LOCK):
+            ids = {Heads(self._workspace).of(location).id for location in locations}
+            for index in (own for own in self._catalog.indexes.all() if own.source in ids):
+                self._catalog.indexes.remove(index.id)
+            indexing.drop_unused(self._workspace)
+            indexing.drop_strays(self._workspace)
+            self._refresher.recent.forget(releases=True)
+
+    def _forget(self, tables: Sequence[StreamTable], mirrored: Source | None) -> None:
+        self._catalog.refreshes.forget_errors([table.uid for table in tables])
+        # An alert may be under a name that its table no longer has.
+        others = {table.name for table in self._catalog.tables()} - {table.name for table in tables}
+        others |= {own.name for own in self._catalog.sources() if not mirrored or own.uid != mirrored.uid}
+        self._catalog.alerts.forget_messages(besides=others)
+        if (home := self._workspace.home).local and home.log.exists():
+            home.log.write_text("")
+        if mirrored:
+            with mirroring(self._mirroring):
+                gone_of(Mirror(self._mirroring, mirrored)).forget_all()
+                self._mirroring.delete(text_files.staging_of(mirrored))
+
+    def _beyond(self, source: Dependency, mirrored: Source | None, tables: Sequence[StreamTable]) -> Iterator[str]:
+        workspace, uids = self._workspace, {table.uid for table in tables}
+        if not source.location.startswith("./"):
+            yield f"the source's own files and log in {workspace.home.shown(source.location)}: REORG and VACUUM it"
+        if mirrored and isinstance(mirrored.definition, KafkaSource):
+            yield f"the topic {mirrored.definition.topic}, and any deletes there that are not mirrored so far"
+            if count := dead_letters.read(workspace, workspace.session, mirrored).count():
+                yield f"the {count} dead letters of {mirrored.name}"
+        elif mirrored:
+            yield f"what {mirrored.name} is polled from, and any deletes there since its last poll"
+        for publication in (own for own in self._catalog.publications() if own.table in uids):
+            yield f"the earlier messages of the topic {publication.destination.topic}"
+        if mirrored and mirrored.error:
+            yield f"the error that {mirrored.name} has stopped at"
+        if not workspace.home.local:
+            yield "logs/spark.log in the cache folder of each machine that has run Streamer"
+        yield "tables that once read it and no longer do, and polled mirrors of it"
+        yield "backups, a storage service's earlier versions of files, and Spark's scratch folders"
+
+
+def _refuse(source: Dependency, blocks: Sequence[str]) -> None:
+    if blocks:
+        message = f"Nothing of {source.title} was purged." + "".join(f"\n  {block}" for block in blocks)
+        raise RefreshError("PURGE_BLOCKED", message, "Let those move, or drop them, and purge again.")

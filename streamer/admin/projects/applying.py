@@ -1,0 +1,38 @@
+"""Doing what a plan says."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from streamer import progress
+from streamer.admin.projects.declarations import Declared
+from streamer.admin.projects.planning import Step
+from streamer.catalog.store import Catalog
+from streamer.errors import StreamerError
+from streamer.models import Change
+from streamer.models.definitions.names import TableName
+
+
+def apply(steps: Sequence[Step]) -> list[Change]:
+    """Each step happens whole or not at all. After a failure, another run goes on from that step."""
+    done: list[Change] = []
+    for step in steps:
+        if step.run is None:
+            continue
+        progress.report(f"Applying: {step.change.action} {step.change.name}")
+        try:
+            step.run()
+        except StreamerError as error:
+            made = f"\nThese were applied before it, and stay: {', '.join(own.name for own in done)}." if done else ""
+            told = error.reworded(error.message + made)
+            raise (step.place.located(told) if step.place else told) from error
+        done.append(step.change)
+    return [step.change for step in steps]
+
+
+def note_files(catalog: Catalog, declared: Mapping[TableName, Declared]) -> None:
+    """So that advice on a table names its file, wherever that is asked for."""
+    files = {str(name): each.place.file.name for name, each in declared.items()}
+    for table in catalog.tables():
+        if table.file != files.get(table.name):
+            catalog.update(table.uid, file=files.get(table.name))

@@ -1,0 +1,222 @@
+"""What a project says there should be. Reading it needs no Spark."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar
+
+from streamer.catalog.configuration.documents import Item
+from streamer.catalog.configuration.places import Place, place_of
+from streamer.catalog.configuration.project import Project
+from streamer.errors import StreamerError, nearest
+from streamer.models.definitions import schedule
+from streamer.models.definitions.grammar import parse_command
+from streamer.models.definitions.names import TableName
+from streamer.models.definitions.options import NAMES, TableOptions
+from streamer.models.definitions.source_options import DeltaTable, KafkaSource, PolledSource, source_of
+from streamer.sql_text import Token, statements, tokens
+from streamer.text_files import read_lines
+
+_QUERY_WORDS = ("SELECT", "WITH", "FROM", "VALUES", "(")
+_FORMS = ("CREATE STREAM TABLE", "CREATE SOURCE", "CREATE VIEW", "CREATE TABLE", "CREATE DATABASE", "SELECT")
+_CREATED = ("OR", "STREAM", "SOURCE", "VIEW", "TABLE", "DATABASE", "SCHEMA")
+_SOURCE_OPTIONS = tuple(
+    field.alias or name
+    for kind in (KafkaSource, PolledSource, DeltaTable)
+    for name, field in kind.model_fields.items()
+    if name != "kind"
+)
+
+
+@dataclass(frozen=True)
+class Declared:
+    kind: ClassVar[str]
+
+    name: TableName
+    place: Place
+
+
+@dataclass(frozen=True)
+class StreamTableFile(Declared):
+    """`arguments` are those of `create_stream_table`, less the options. The query starts at `query_place`."""
+
+    kind = "stream table"
+
+    arguments: dict[str, Any]
+    options: TableOptions
+    query_place: Place
+
+
+@dataclass(frozen=True)
+class Mirrored(Declared):
+    kind = "source"
+
+    definition: KafkaSource | PolledSource
+
+
+@dataclass(frozen=True)
+class DeltaSource(Declared):
+    kind = "source"
+
+    table: DeltaTable
+
+
+@dataclass(frozen=True)
+class View(Declared):
+    kind = "view"
+
+    query: str
+    query_place: Place
+
+
+@dataclass(frozen=True)
+class PlainTable(Declared):
+    """It is made if it is missing, and never changed. `rest` is its statement from the parenthesis on."""
+
+    kind = "table"
+
+    columns: str
+    rest: str
+
+
+def read(project: Project) -> dict[TableName, Declared]:
+    found: dict[TableName, Declared] = {}
+    for each in [*(_source(project, *entry) for entry in project.sources.items()), *_of_files(project)]:
+        if (first := found.setdefault(each.name, each)) is not each:
+            raise each.place.error(f"{each.name} is also defined in {first.place}.", "Keep one.")
+    return found
+
+
+def _source(project: Project, name: str, item: Item) -> Declared:
+    options = {key: own.plain() for key, own in item.options(f"The source {name}", _SOURCE_OPTIONS).items()}
+    with item.place.blamed():
+        return _of_options(project, TableName.parse(name), item.place, options)
+
+
+def _of_options(project: Project, name: TableName, place: Place, options: dict[str, Any]) -> Declared:
+    own = source_of(options)
+    if isinstance(own, DeltaTable):
+        return DeltaSource(name, place, own.model_copy(update={"location": project.location(own.location)}))
+    if isinstance(own, PolledSource) and own.path:
+        own = own.model_copy(update={"path": project.location(own.path)})
+    return Mirrored(name, place, own)
+
+
+def _of_files(project: Project) -> Iterator[Declared]:
+    for file in _sql_files(project.tables):
+        for statement in statements(read_lines(file)):
+            for text, place in _parts(statement.text, Place(file, statement.line)):
+                if each := _statement(project, text, place):
+                    yield each
+
+
+def _sql_files(root: Path) -> Iterator[Path]:
+    """An editor's or an archiver's hidden files are passed over. A folder that cannot be read is not."""
+
+    def refuse(error: OSError) -> None:
+        raise Place(Path(error.filename)).error(f"It cannot be read: {error.strerror}.", "Check its permissions.")
+
+    if root.is_file():
+        yield root
+        return
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
+        yield from (Path(folder, n) for n in sorted(names) if n.lower().endswith(".sql") and not n.startswith("."))
+
+
+def _statement(project: Project, text: str, place: Place) -> Declared | None:
+    found = list(tokens(text))
+    if found[0].text.upper() in _QUERY_WORDS:
+        with place.blamed():
+            return _stream_table(project, place.file.stem, {"query": text}, place, place)
+    try:
+        command = parse_command(text)
+    except StreamerError as error:
+        raise place_of(error, text, place).located(error) from None
+    if command is None:
+        return _sparks(text, found, place)
+    with place.blamed():
+        if command.verb == "create source":
+            options = {key: value for key, value in command.arguments.items() if key != "if_not_exists"}
+            return _of_options(project, TableName.parse(command.name), place, options)
+        if command.verb in ("create", "replace", "ensure"):
+            start = place.below(text.count("\n", 0, len(text) - len(command.arguments["query"])))
+            return _stream_table(project, command.name, command.arguments, place, start)
+    raise _not_a_declaration(found, place)
+
+
+def _parts(text: str, place: Place) -> Iterator[tuple[str, Place]]:
+    """Where a semicolon is missing, the next statement is the line that starts with CREATE."""
+    found = list(tokens(text))
+    starts = [
+        number
+        for number in range(1, len(found) - 1)
+        if found[number].text.upper() == "CREATE"
+        and found[number + 1].text.upper() in _CREATED
+        and "\n" in text[found[number - 1].end : found[number].start]
+    ]
+    for first, end in pairwise([0, *starts, len(found)]):
+        yield text[found[first].start : found[end - 1].end], _at(place, text, found[first])
+
+
+def _stream_table(project: Project, name: str, given: dict[str, Any], place: Place, start: Place) -> StreamTableFile:
+    options = {key: value for key, value in given.items() if key in NAMES}
+    options |= {"location": project.location(options["location"])} if options.get("location") else {}
+    defaults = {"refresh_mode": "AUTO", "dialect": "spark", "initialize": True, "enable_change_feed": False}
+    arguments = defaults | {key: value for key, value in given.items() if key not in NAMES}
+    arguments["schedule"] = schedule.normalised(given.get("schedule"))
+    return StreamTableFile(TableName.parse(name), place, arguments, TableOptions().changed(options), start)
+
+
+def _sparks(text: str, found: list[Token], place: Place) -> Declared | None:
+    """A view, a table or a database. The databases that a project needs are made in any case."""
+    rest = list(found)
+
+    def take(phrase: str) -> bool:
+        words = phrase.split()
+        is_next = [token.text.upper() for token in rest[: len(words)]] == words
+        del rest[: len(words) * is_next]
+        return is_next
+
+    is_creation, _ = take("CREATE"), take("OR REPLACE")
+    kind = next(filter(take, ("VIEW", "TABLE", "DATABASE", "SCHEMA")), None) if is_creation else None
+    take("IF NOT EXISTS")
+    if kind is None or not rest:
+        raise _not_a_declaration(found, place)
+    parts = [rest.pop(0).text]
+    while take(".") and rest:
+        parts.append(rest.pop(0).text)
+    with place.blamed():
+        name = TableName.parse(".".join(parts))
+    if kind == "VIEW" and take("AS") and rest:
+        return View(name, place, text[rest[0].start :], _at(place, text, rest[0]))
+    if kind == "TABLE" and rest and rest[0].text == "(" and (end := _closing(rest)):
+        return PlainTable(name, place, text[rest[0].end : end.start], text[rest[0].start :])
+    if kind in ("DATABASE", "SCHEMA") and not rest:
+        return None
+    forms = "CREATE VIEW name AS query, CREATE TABLE name (columns), or CREATE DATABASE name"
+    raise place.error(f"A project cannot have this form of CREATE {kind}.", f"Write {forms}.")
+
+
+def _closing(found: list[Token]) -> Token | None:
+    depth = 0
+    for token in found:
+        depth += {"(": 1, ")": -1}.get(token.text, 0)
+        if not depth:
+            return token
+    return None
+
+
+def _not_a_declaration(found: list[Token], place: Place) -> StreamerError:
+    words = [token.text for token in found[:5] if token.text.upper() not in ("OR", "REPLACE")]
+    start = " ".join(words[: 3 if words[:1] and len(words[0]) > 1 and words[0][:2].upper() == "CR" else 1])
+    hint = nearest(start, _FORMS, f"Use {', '.join(_FORMS)}. Run other statements with `streamer sql`.")
+    return place.error(f"A project cannot have a statement that starts with {start}.", hint)
+
+
+def _at(place: Place, text: str, token: Token) -> Place:
+    return place.below(text.count("\n", 0, token.start))

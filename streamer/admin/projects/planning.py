@@ -1,0 +1,332 @@
+"""What it takes to make a home agree with its project, in the order in which it can be done. Nothing is changed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from pyspark.sql.types import StructType
+
+from streamer.admin.projects.declarations import Declared, PlainTable, StreamTableFile, View
+from streamer.admin.projects.rehearsal import Rehearsal
+from streamer.admin.projects.source_steps import SourcePlanner
+from streamer.catalog.configuration.places import Place, place_of
+from streamer.catalog.graph import cycle_error
+from streamer.catalog.records import Definition, StreamTable
+from streamer.errors import DefinitionError, StreamerError, nearest
+from streamer.models import Change
+from streamer.models.definitions.names import DEFAULT_NAMESPACE, TableName
+from streamer.models.definitions.options import TableOptions
+from streamer.monitoring.own_tables import PREFIX
+from streamer.queries.compilation import CompiledQuery, compile_definition
+from streamer.queries.rescans import rescans
+from streamer.queries.resolution import is_helper
+from streamer.queries.text import refuse_too_complex
+from streamer.sources.lifecycle import SourceLifecycle
+from streamer.sources.session import declared_types
+from streamer.spark import failures
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote, tokens
+from streamer.tables.lifecycle import Lifecycle
+
+
+@dataclass(frozen=True)
+class Step:
+    change: Change
+    run: Callable[..., object] | None = None
+    place: Place | None = None
+
+
+class _Needs(Exception):
+    """A query reads something of the project that has not been planned so far."""
+
+    def __init__(self, name: TableName) -> None:
+        self.name = name
+
+
+class _Unknown(_Needs):
+    """It reads something whose columns are known only once that is made."""
+
+
+class Planner:
+    """`own` are the Spark settings that the project gives. `sql` runs a statement as a user would."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        lifecycle: Lifecycle,
+        sources: SourceLifecycle,
+        sql: Callable[[str], object],
+        declared: Mapping[TableName, Declared],
+        own: Mapping[str, str],
+    ) -> None:
+        self._workspace, self._catalog, self._lifecycle = workspace, workspace.catalog, lifecycle
+        self._rehearsal = Rehearsal(workspace, lifecycle)
+        self._sources = SourcePlanner(workspace, sources, self._rehearsal)
+        self._sql, self._declared, self._own = sql, declared, own
+        self._steps: dict[TableName, Step] = {}
+        self._open: list[TableName] = []
+        self._coming: dict[TableName, StructType | str | None] = {}
+        """What each new name will mean. None if that is not known."""
+        self._schemas: dict[str, StructType] = {}
+        """The columns that tables are about to get, by location."""
+        self._renamed: set[str] = set()
+        """Those of them whose columns get other names."""
+        self._read: set[str] = set()
+
+    def plan(self, *, prune: bool) -> list[Step]:
+        with self._workspace.working():
+            for name in self._declared:
+                self._plan(name)
+            drops = list(self._drops(prune))
+            going = {step.change.name for step in drops if step.run}
+            steps = [self._sparing(step, going) for step in self._steps.values()]
+            return [*self._databases(), *steps, *drops]
+
+    def _plan(self, first: TableName) -> None:
+        self._open = [first]
+        while self._open:
+            try:
+                if (name := self._open[-1]) not in self._steps:
+                    self._steps[name] = self._step(self._declared[name])
+                self._open.pop()
+            except _Needs as needs:
+                if needs.name in self._open:
+                    names = [str(each) for each in self._open[self._open.index(needs.name) :]]
+                    raise self._declared[name].place.located(cycle_error(names, "Break it at one of these.")) from None
+                self._open.append(needs.name)
+
+    def _step(self, each: Declared) -> Step:
+        if isinstance(each, StreamTableFile):
+            return self._stream_table(each)
+        if isinstance(each, View):
+            return self._view(each)
+        with each.place.blamed(), failures.translating():
+            if isinstance(each, PlainTable):
+                return self._plain_table(each)
+            return self._source(each)
+
+    def _source(self, each: Declared) -> Step:
+        if polled := self._sources.polled_table(each):
+            self._read.add(str(polled))
+            with suppress(_Unknown):
+                self._preview(polled)
+        change, run, schema = self._sources.plan(each, is_readable=polled not in self._coming)
+        if change.action == "create":
+            self._coming[each.name] = schema
+        elif schema is not None:
+            self._reshape(each.name, self._catalog.source(str(each.name)).location, schema)
+        return Step(change, run, each.place)
+
+    def _reshape(self, name: TableName, location: str, schema: StructType) -> None:
+        self._schemas[location] = schema
+        head = Heads(self._workspace).find(location)
+        if head is None or [column for column in head.schema.names if not is_helper(column)] != schema.names:
+            self._renamed.add(str(name))
+
+    def _plain_table(self, each: PlainTable) -> Step:
+        change = Change(action="keep", kind="table", name=str(each.name))
+        if self._catalog.find(change.name) or self._catalog.find_source(change.name):
+            raise DefinitionError("NAME_TAKEN", f"{each.name} is a stream table or a mirror.", "Drop it first.")
+        if self._workspace.spark.catalog.tableExists(each.name.sql):
+            return Step(change)
+        self._rehearsal.plain_table(each)
+        columns = re.sub(r"(?i)\s+NOT\s+NULL\b", "", each.columns)
+        self._coming[each.name] = declared_types(self._workspace, columns)
+        run = partial(self._sql, f"CREATE TABLE {each.name.sql} {each.rest}")
+        return Step(change.model_copy(update={"action": "create"}), run, each.place)
+
+    def _view(self, each: View) -> Step:
+        old = self._workspace.registry.metastore.get(("table", f"{each.name.database}.{each.name.table}"))
+        with self._blaming(each.query, each.query_place):
+            if old and not old.get("view"):
+                raise DefinitionError("NAME_TAKEN", f"There is already a table named {each.name}.", "Drop it first.")
+            query = self._compiled(self._defined(each.query, None, "AUTO", "spark", TableOptions()))
+        if old and query and self._is_same_view(each, query):
+            return Step(Change(action="keep", kind="view", name=str(each.name)))
+        self._coming[each.name] = each.query if query else None
+        run = partial(self._sql, f"CREATE OR REPLACE VIEW {each.name.sql} AS {each.query}")
+        return Step(Change(action="alter" if old else "create", kind="view", name=str(each.name)), run, each.place)
+
+    def _is_same_view(self, each: View, query: CompiledQuery) -> bool:
+        """A view holds on to the names of the columns that it read when it was made."""
+        if any(source.dependency.title in self._renamed for source in query.sources):
+            return False
+        return self._workspace.registry.metastore.view_text(each.name.database, each.name.table) == each.query
+
+    def _stream_table(self, each: StreamTableFile) -> Step:
+        given, old = each.arguments, self._catalog.find(str(each.name))
+        with each.place.blamed():
+            new = self._defined(
+                given["query"], given["schedule"], given["refresh_mode"], given["dialect"], each.options
+            )
+            new = self._inheriting(new, old) if old else new
+            if not old:
+                self._rehearsal.name(each.name)
+        with self._blaming(given["query"], each.query_place):
+            query = self._compiled(new)
+        with each.place.blamed():
+            _ = query and query.options
+        change = Change(action="create", kind="stream table", name=str(each.name), strategy=self._strategy(query))
+        feed = {"enable_change_feed": given["enable_change_feed"]}
+        if old is None:
+            with each.place.blamed(), failures.translating():
+                self._rehearsal.creation(each.name, new, query)
+            self._coming[each.name] = query.schema if query else None
+            create = partial(self._lifecycle.create, each.name, new, initialize=given["initialize"], **feed)
+            return Step(change, create, each.place)
+        if query and self._lifecycle.definer.is_respelled(old, query):
+            query = self._compiled(new := new.model_copy(update={"query": old.definition.query}))
+        is_rebuilt, differences = self._is_rebuilt(old, new, query), _differences(old.definition, new)
+        if is_rebuilt and query:
+            self._reshape(each.name, old.location, query.schema)
+        elif is_rebuilt:
+            self._coming[each.name] = None
+        elif not differences:
+            return Step(change.model_copy(update={"action": "keep"}))
+        with each.place.blamed(), failures.translating():
+            self._rehearsal.change(old, new, query, rebuilds=is_rebuilt)
+        why = f"new {', '.join(differences)}" if differences else "what it reads has changed"
+        change = change.model_copy(update={"action": "rebuild" if is_rebuilt else "alter", "detail": why})
+        return Step(change, partial(self._lifecycle.redefine, each.name, new, **feed), each.place)
+
+    def _strategy(self, query: CompiledQuery | None) -> str:
+        if query is None:
+            return "known once its sources are made"
+        if not query.is_differential:
+            return f"FULL: {query.binding.reason}"
+        worse = (f"RESCAN: {own.text}" for own in rescans(query, Heads(self._workspace)))
+        return f"DIFFERENTIAL: {'; '.join([*(stage.strategy.description for stage in query.stages), *worse])}"
+
+    def _defined(self, query: str, when: str | None, mode: str, dialect: str, options: TableOptions) -> Definition:
+        made = self._lifecycle.definer.define(query, when, mode, dialect, options)
+        # A session that was handed in has its own values.
+        settings = {key: self._own.get(key, value) for key, value in made.settings.items()}
+        return made.model_copy(update={"namespace": DEFAULT_NAMESPACE, "settings": settings})
+
+    def _inheriting(self, new: Definition, old: StreamTable) -> Definition:
+        """A table keeps what its file does not say. So a laptop in another time zone rebuilds nothing."""
+        was, kept = old.definition, ["location"]
+        if self._catalog.world().settings().dog_feeding_auto_apply != "off":
+            kept.append("differential_max_change_ratio")
+        options = {name: getattr(was.options, name) for name in kept if getattr(new.options, name) is None}
+        settings = was.settings | {key: value for key, value in new.settings.items() if key in self._own}
+        return new.model_copy(update={"settings": settings, "options": new.options.model_copy(update=options)})
+
+    def _is_rebuilt(self, old: StreamTable, new: Definition, query: CompiledQuery | None) -> bool:
+        was = old.definition
+        if query is None or old.frontier is None or was.options.partition_by != new.options.partition_by:
+            return True
+        if self._catalog.world().graph.is_on_cycle(old.uid):
+            return was.query != new.query
+        return not self._lifecycle.holds_query(old, query)
+
+    def _compiled(self, definition: Definition) -> CompiledQuery | None:
+        """None if it reads something whose columns are not known so far."""
+        refuse_too_complex(definition.query)
+        try:
+            query = self._previewed(definition)
+        except _Unknown:
+            self._read |= _possible_names(definition.query)
+            return None
+        self._read |= {source.dependency.title for source in query.sources}
+        return query
+
+    def _previewed(self, definition: Definition) -> CompiledQuery:
+        try:
+            with failures.translating():
+                return compile_definition(
+                    self._workspace, Heads(self._workspace), definition, self._schemas, self._preview
+                )
+        except StreamerError as error:
+            # Spark looks up the names itself in a query that only it can read.
+            if (name := _missing(error)) and name in self._declared and self._preview(name) is not None:
+                raise _Unknown(name) from None
+            raise
+
+    def _preview(self, name: TableName) -> StructType | str | None:
+        # A pattern of topics stands for a whole database.
+        pattern = TableName.of([name.database], DEFAULT_NAMESPACE)
+        name = pattern if name not in self._declared and self._sources.is_pattern(self._declared.get(pattern)) else name
+        is_on_an_old_cycle = name in self._open and self._catalog.find(str(name))
+        if name in self._declared and name not in self._steps and not is_on_an_old_cycle:
+            raise _Needs(name)
+        if name in self._coming and self._coming[name] is None:
+            raise _Unknown(name)
+        return self._coming.get(name)
+
+    @contextmanager
+    def _blaming(self, query: str, start: Place) -> Iterator[None]:
+        try:
+            with failures.translating():
+                yield
+        except StreamerError as error:
+            if wrong := _missing(error):
+                known = [name.removeprefix("default.") for kind, name in self._catalog.spark_names() if kind == "table"]
+                hint = nearest(wrong, [*map(str, self._declared), *known], "Add it to sources in streamer.yml.")
+                if wrong in self._declared:
+                    hint = "That source has no columns until its first message. Wait for one, or give it a schema."
+                message = f"There is no table `{wrong}`."
+                raise place_of(error, query, start).located(type(error)(error.code, message, hint)) from error
+            raise place_of(error, query, start).located(error) from error
+
+    def _sparing(self, step: Step, going: set[str]) -> Step:
+        """A new query may break the old ones of the tables below, if those are about to change or go."""
+        if step.change.kind != "stream table" or step.change.action not in ("alter", "rebuild"):
+            return step
+        assert step.run is not None and step.place is not None
+        table, changing = self._catalog.table(step.change.name), {*map(str, self._declared), *going}
+        if table.location in self._schemas:
+            with step.place.blamed():
+                self._lifecycle.checks.tables_below(self._catalog.world().graph, table, self._schemas, changing)
+        return Step(step.change, partial(step.run, changing=changing), step.place)
+
+    def _databases(self) -> Iterator[Step]:
+        for catalog, database in sorted({(name.catalog, name.database) for name in self._declared}):
+            if not self._workspace.spark.catalog.databaseExists(name := quote(catalog, database)):
+                change = Change(action="create", kind="database", name=database)
+                yield Step(change, partial(self._sql, f"CREATE DATABASE IF NOT EXISTS {name}"))
+
+    def _drops(self, prune: bool) -> Iterator[Step]:
+        """What the home has and the project lacks, downstream first, unless something that stays reads it."""
+        world, declared, needed = self._catalog.world(), set(map(str, self._declared)), set(self._read)
+        note = None if prune else "only with --prune"
+        for table in reversed(world.graph.in_order(world.graph.tables)):
+            if table.name in declared or table.name.startswith(PREFIX):
+                continue
+            if table.name in needed:
+                needed |= {source.title for source in table.binding.dependencies}
+                yield Step(Change(action="keep", kind="stream table", name=table.name, detail="the project reads it"))
+                continue
+            drop = partial(self._lifecycle.drop, TableName.parse(table.name), cascade=False)
+            yield Step(
+                Change(action="drop", kind="stream table", name=table.name, detail=note), drop if prune else None
+            )
+        for source in (own for own in world.sources if own.parent is None and own.name not in declared):
+            if not any(name == source.name or name.startswith(f"{source.name}.") for name in needed):
+                change = Change(action="drop", kind="source", name=source.name, detail=note)
+                yield Step(change, partial(self._sources.drop, source.name) if prune else None)
+
+
+def _missing(error: StreamerError) -> TableName | None:
+    named = re.search(r"(`[^`]+`\.?)+", error.message) if error.code == "TABLE_OR_VIEW_NOT_FOUND" else None
+    return TableName.of(re.findall("`([^`]+)`", named[0]), DEFAULT_NAMESPACE) if named else None
+
+
+def _possible_names(query: str) -> set[str]:
+    """Every word, and every two with a dot between them. So a prune spares too much rather than too little."""
+    words = [token.text.strip('`"').lower() for token in tokens(query)]
+    return {*words, *("".join(words[n - 1 : n + 2]) for n, word in enumerate(words) if word == ".")}
+
+
+def _differences(old: Definition, new: Definition) -> list[str]:
+    parts = (
+        (name, value, other)
+        for was, now in ((old, new), (old.options, new.options))
+        for (name, value), (_, other) in zip(was, now, strict=True)
+    )
+    return [name for name, value, other in parts if value != other and name != "options"]

@@ -1,0 +1,78 @@
+"""The part of an upgrade that needs Spark. The first process that has it does this, once for a catalog."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from streamer.catalog.records import Source, StreamTable
+from streamer.checkpoints.delta.commits import recover
+from streamer.checkpoints.delta.direct import statistics
+from streamer.checkpoints.delta.direct.entries import DataFile
+from streamer.checkpoints.delta.direct.log import DeltaLog
+from streamer.checkpoints.delta.direct.transaction import Transaction
+from streamer.errors import StreamerError
+from streamer.refresh.stored import Storage
+from streamer.sources import ledger
+from streamer.sources.mirror import Mirror
+from streamer.sources.session import mirroring
+from streamer.spark.workspace import Workspace
+
+logger = logging.getLogger("streamer")
+
+T = TypeVar("T", Source, StreamTable)
+
+
+def finish(workspace: Workspace, mirrors: Workspace) -> None:
+    """Mend the statistics that release 0.1 may have rounded. It can be repeated, and is if it was cut off."""
+    catalog = workspace.catalog
+    if catalog.header().is_upgraded:
+        return
+    failed = [own.name for own in catalog.sources() if own.delta_id and not _tried(_mend_mirror, mirrors, own)]
+    failed += [table.name for table in catalog.tables() if not _tried(_mend_table, workspace, table)]
+    if not failed:
+        catalog.note_upgraded(True)
+
+
+def _tried(mend: Callable[[Workspace, T], None], workspace: Workspace, each: T) -> bool:
+    """One table that cannot be read must not keep a user from the others, or from dropping it."""
+    try:
+        mend(workspace, each)
+    except StreamerError as error:
+        logger.warning("The upgrade of %s will be tried again by the next process: %s", each.name, error.message)
+        return False
+    return True
+
+
+def _mend_mirror(workspace: Workspace, source: Source) -> None:
+    with mirroring(workspace):
+        if _mend(workspace.log(source.location), source.name):
+            # Tables read a mirror at the version that the catalog has.
+            ledger.succeeded(Mirror(workspace, workspace.catalog.source(source.name)), error=source.error)
+
+
+def _mend_table(workspace: Workspace, table: StreamTable) -> None:
+    with workspace.working(), workspace.catalog.locks.holding(table.uid):
+        folder = workspace.home.resolved(Storage.state_folder(table))
+        locations = [table.location, *(f"{folder}/{name}" for name in workspace.files.children(folder))]
+        for log in () if workspace.copies.other_owner(table) else map(workspace.log, locations):
+            frontier = (head := log.head()) and recover(log, head, Storage.app_id(table)).frontier
+            if frontier and frontier.fit is None:
+                _mend(log, table.name)
+
+
+def _mend(log: DeltaLog, name: str) -> bool:
+    """True if the table is marked as mended. What was computed from it is then computed again."""
+    head = log.head()
+    if head is None or head.has(statistics.MENDED) or "deletionVectors" not in head.protocol.get("readerFeatures", ()):
+        return head is not None and head.has(statistics.MENDED)
+    # A file whose bounds were rounded may have been compacted since, and have left its mark on the tables below.
+    wide = [(file, text) for file in log.data_files(head, head.version) if (text := statistics.widened(head, file))]
+    if wide:
+        transaction = Transaction(log, head)
+        transaction.set_property(statistics.MENDED, "true")
+        transaction.restate([DataFile(file.action | {"stats": text}) for file, text in wide if file.dead_rows])
+        log.recache()
+        logger.warning("The decimal statistics of %s may have been rounded, and are mended.", name)
+    return bool(wide)

@@ -1,0 +1,1 @@
+"""Running one statement of `st.sql`: Streamer's own, or one of Spark's."""

@@ -1,0 +1,80 @@
+"""Running a statement of Spark's own, in the user's session."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+from pyspark.sql import DataFrame
+
+from streamer.api.sql.reading import Names
+from streamer.catalog.records import Source, StreamTable
+from streamer.errors import DefinitionError
+from streamer.models.definitions.names import TableName
+from streamer.monitoring import views
+from streamer.service.consistency import Together
+from streamer.spark import failures, jvm, plans, settings
+from streamer.spark.workspace import Workspace
+
+_CHANGES_NAMES = re.compile(r"Create|Replace(Table|View)|Drop|Rename|AlterView|Set\w*Location|Clone|Convert|Compound")
+_READS_A_QUERY = re.compile(r"InsertInto|\w+AsSelect")
+
+
+def run(workspace: Workspace, together: Together, text: str, readable: Mapping[str, views.View]) -> DataFrame:
+    with failures.translating():
+        rows = _run(workspace, together, text, readable)
+    workspace.copies.update()
+    return rows
+
+
+def _run(workspace: Workspace, together: Together, text: str, readable: Mapping[str, views.View]) -> DataFrame:
+    workspace.registry.restore()
+    kind = plans.statement_kind(workspace.spark, text)
+    if kind is not None and not _READS_A_QUERY.match(kind):
+        if "Column" in kind and plans.reshapes(workspace.spark, text):
+            _refuse_reshaping(Names(workspace, together).kept(plans.subject(workspace.spark, text)))
+        return _run_as_written(workspace, together, text, kind)
+    shown = Names(workspace, together).as_shown(text, plans.subject(workspace.spark, text) if kind else None)
+    with views.resolved(workspace.spark, readable, shown) as resolved:
+        return _run_as_written(workspace, together, resolved, kind)
+
+
+def _run_as_written(workspace: Workspace, together: Together, text: str, kind: str | None) -> DataFrame:
+    spark = workspace.spark
+    if kind is None:
+        return spark.sql(text)
+    if not _CHANGES_NAMES.match(kind):
+        with together.writing():
+            return spark.sql(text)
+    if kind in ("DropTable", "RenameTable", "DropNamespace", "ReplaceTable", "ReplaceTableAsSelect"):
+        _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
+    # A table that is dropped is often made again by the next statement.
+    shown = nullcontext() if kind.startswith(("Drop", "Rename")) else together.writing()
+    with shown, workspace.registry.recording(text), settings.temporarily(spark, settings.NEW_TABLES):
+        return spark.sql(text)
+
+
+def _refuse_reshaping(table: StreamTable | Source | None) -> None:
+    if isinstance(table, StreamTable):
+        message = f"The columns of the stream table {table.name} are those of its query."
+        raise DefinitionError("IS_STREAM_TABLE", message, f"Give it another: ALTER STREAM TABLE {table.name} AS ...")
+    if table is not None:
+        message = f"The columns of the mirror {table.name} are those of its source."
+        raise DefinitionError("IS_SOURCE", message, f"Choose among them with ALTER SOURCE {table.name} OPTIONS (...).")
+
+
+def _refuse_on_stream_tables(workspace: Workspace, subject: tuple[str, ...], kind: str) -> None:
+    parts = (*subject, "*") if kind == "DropNamespace" else subject
+    named = TableName.of(parts, jvm.current_namespace(workspace.spark))
+    for table in workspace.catalog.tables():
+        own = TableName.parse(table.name)
+        if (own.catalog, own.database) == (named.catalog, named.database) and named.table in (own.table, "*"):
+            hint = f"Use DROP STREAM TABLE {table.name}, or CREATE OR REPLACE STREAM TABLE."
+            raise DefinitionError("IS_STREAM_TABLE", f"This would remove the stream table {table.name}.", hint)
+    for source in workspace.catalog.sources():
+        own = TableName.parse(f"{source.name}.any" if source.is_pattern else source.name)
+        is_named = named.table == "*" or (named.table == own.table and not source.is_pattern)
+        if (own.catalog, own.database) == (named.catalog, named.database) and is_named:
+            message = f"This would remove the source {source.name}."
+            raise DefinitionError("IS_SOURCE", message, f"Use DROP SOURCE {source.name}.")

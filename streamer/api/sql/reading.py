@@ -1,0 +1,96 @@
+"""Stream tables and mirrors as users read them: without helper columns, and a refresh group's all at one cut."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+from pyspark.sql import DataFrame
+
+from streamer.catalog.records import Source, StreamTable
+from streamer.models.definitions.names import SESSION_CATALOG, TableName
+from streamer.operators.errors import Unsupported
+from streamer.operators.text.tables import replace_tables
+from streamer.queries.resolution import helpers_among, names_helpers, without_helpers
+from streamer.queries.views import opened
+from streamer.service.consistency import Together
+from streamer.spark import failures, jvm, plans, settings
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
+
+
+def read(workspace: Workspace, together: Together, name: str) -> DataFrame:
+    """In the user's session."""
+    location, table = workspace.home.resolved(workspace.catalog.location(name)), workspace.catalog.find(name)
+    with failures.translating():
+        version = table and together.shown_versions(table.uid).get(table.uid)
+        pinned = {} if version is None else {"versionAsOf": str(version)}
+        return without_helpers(workspace.spark.read.format("delta").options(**pinned).load(location))
+
+
+class Names:
+    """What the names of one statement stand for."""
+
+    def __init__(self, workspace: Workspace, together: Together) -> None:
+        self._workspace, self._spark, self._together = workspace, workspace.spark, together
+        self._world, self._namespace = workspace.catalog.world(), jvm.current_namespace(workspace.spark)
+        self._own: list[StreamTable | Source] = [*self._world.graph.tables.values()]
+        self._own += [source for source in self._world.sources if source.delta_id]
+        self._versions: dict[str, int] = {}
+
+    def kept(self, parts: tuple[str, ...]) -> StreamTable | Source | None:
+        """The stream table or the mirror that a name or a path means."""
+        if len(parts) == 2 and parts[0].lower() == "delta" and "/" in parts[1]:
+            location = self._workspace.home.portable(self._workspace.files.qualified(parts[1]))
+            return next((own for own in self._own if own.location == location), None)
+        name = str(TableName.of(parts, self._namespace))
+        found = next((own for own in self._own if own.name == name), None)
+        return None if found is None or plans.is_temporary_view(self._spark, quote(*parts)) else found
+
+    def as_shown(self, text: str, target: tuple[str, ...] | None) -> str:
+        """A statement that reads what users are shown. `target` is the table that it writes."""
+        written = target and TableName.of(target, self._namespace)
+
+        def shown(parts: tuple[str, ...]) -> str | None:
+            return None if TableName.of(parts, self._namespace) == written else self._shown(parts, text, ())
+
+        with suppress(Unsupported, RecursionError):
+            return replace_tables(text, shown) if self._own else text
+        return text
+
+    def _shown(self, parts: tuple[str, ...], text: str, view_namespace: tuple[str, ...]) -> str | None:
+        """A name in a view's body is relative to the view's own namespace."""
+        parts = (*view_namespace, *parts) if len(parts) == 1 else parts
+        is_temporary = plans.is_temporary_view(self._spark, quote(*parts))
+        relation, name = quote(*parts), TableName.of(parts, self._namespace)
+        if own := self.kept(parts):
+            if own.uid not in self._versions:
+                self._versions |= self._together.shown_versions(own.uid)
+            pinned = f" VERSION AS OF {self._versions[own.uid]}" if own.uid in self._versions else ""
+            return self._narrowed(relation + pinned, text)
+        entry = name.catalog == SESSION_CATALOG and "/" not in name.table and self._entry(name)
+        if not (is_temporary or (entry and entry.get("view"))):
+            return relation if view_namespace else None
+        rows = self._spark.table(relation)
+        if (view := plans.as_view(rows)) is None or not view.text or not self._needs_opening(rows):
+            return relation if view_namespace else None
+        semantic = {key: str(self._spark.conf.get(key)) for key in settings.SEMANTIC}
+        inner = partial(self._shown, text=f"{text} {view.text}", view_namespace=() if is_temporary else view.namespace)
+        return opened(self._spark, view, rows.schema, semantic, inner) or self._narrowed(relation, text)
+
+    def _entry(self, name: TableName) -> dict[str, object] | None:
+        return self._workspace.registry.metastore.get(("table", f"{name.database}.{name.table}"))
+
+    def _needs_opening(self, view: DataFrame) -> bool:
+        read = {self._workspace.home.portable(leaf.location) for leaf in plans.leaves(view) if leaf.location}
+        own = [each for each in self._own if each.location in read]
+        has_star = own and plans.used_names(view, ("_st_id", "_st_rows", "_st_epoch"))
+        return bool(has_star) or any(each.uid in self._world.refresh_groups for each in own)
+
+    def _narrowed(self, relation: str, text: str) -> str:
+        columns = plans.analyse_query(self._spark, f"SELECT * FROM {relation}").columns
+        helpers = helpers_among(columns)
+        # One who names a helper column wants to see them.
+        if names_helpers(text) & {name.lower() for name in helpers}:
+            return relation
+        return f"(SELECT {', '.join(quote(name) for name in columns if name not in helpers)} FROM {relation})"

@@ -1,0 +1,127 @@
+"""`streamer.yml`: where the home is, and how every process on it is set up."""
+
+from __future__ import annotations
+
+import os
+import re
+import runpy
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamer.catalog.configuration.places import Place
+from streamer.errors import DefinitionError, SetupError
+from streamer.models.definitions import settings
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from streamer.catalog.configuration.documents import Item
+
+FILE_NAMES = ("streamer.yml", "streamer.yaml")
+
+_KEYS = ("home", "catalog", "tables", "udfs", "spark", "settings", "sources")
+
+
+def find(given: str | os.PathLike[str] | None = None) -> Project | None:
+    """The project in a file or a folder, or else the nearest from the current folder upwards."""
+    if given := given or os.environ.get("STREAMER_PROJECT"):
+        path = Path(given).expanduser().absolute()
+        if (file := path if path.is_file() else _file_in(path)) is None:
+            raise no_project(f"There is no streamer.yml at {given}.")
+        return Project(file)
+    file = next(filter(None, map(_file_in, [Path.cwd(), *Path.cwd().parents])), None)
+    # A project runs code, so one that someone else has left in a shared folder above is not taken unasked.
+    if file and file.parent != Path.cwd() and os.name == "posix" and file.stat().st_uid not in (0, os.getuid()):
+        raise SetupError("INVALID_PROJECT", f"{file} belongs to another user.", "To use it, name it with --project.")
+    return Project(file) if file else None
+
+
+def no_project(message: str = "There is no streamer.yml in this folder or above it.") -> SetupError:
+    return SetupError("NO_PROJECT", message, "Make one with `streamer init`, or name one with --project.")
+
+
+def _file_in(folder: Path) -> Path | None:
+    return next((file for name in FILE_NAMES if os.access(file := folder / name, os.F_OK)), None)
+
+
+class Project:
+    """Its paths are relative to its file."""
+
+    def __init__(self, file: Path) -> None:
+        # A home with no project has no use for the YAML parser.
+        from streamer.catalog.configuration import documents
+
+        self.file = file
+        self._items = documents.read(file).options("A project", _KEYS)
+        self.settings = self._settings()
+
+    @property
+    def home(self) -> str:
+        return self.location(self._text("home") or "lake")
+
+    @property
+    def catalog(self) -> str | None:
+        url = self._text("catalog")
+        found = re.fullmatch(r"sqlite:///(?!/)(.+)", url or "")
+        return f"sqlite:///{self.location(found[1])}" if found else url
+
+    @property
+    def spark(self) -> dict[str, str]:
+        entries = self._items["spark"].entries("spark") if "spark" in self._items else {}
+        for key, item in entries.items():
+            if not key.startswith("spark."):
+                raise item.place.error(f"{key} is not a setting of Spark's.", f"Did you mean spark.{key}?")
+        return {key: value for key, item in entries.items() if (value := item.text(key)) is not None}
+
+    @property
+    def sources(self) -> dict[str, Item]:
+        return self._items["sources"].entries("sources") if "sources" in self._items else {}
+
+    @property
+    def tables(self) -> Path:
+        return self._existing("tables", Path(self.location(self._text("tables") or "tables")))
+
+    @property
+    def udfs(self) -> Path | None:
+        if (name := self._text("udfs")) is None:
+            return None
+        return self._existing("udfs", Path(self.location(name if name.endswith(".py") else f"{name}.py")))
+
+    def location(self, text: str) -> str:
+        return text if re.match(r"[A-Za-z][\w+.-]+:/", text) else str(self.file.parent / Path(text).expanduser())
+
+    def register_udfs(self, spark: SparkSession) -> None:
+        """The file is run, not imported. So its functions travel whole, and no executor needs it."""
+        if (file := self.udfs) is None:
+            return
+        try:
+            register = runpy.run_path(str(file), run_name="streamer_udfs").get("register")
+            if callable(register):
+                register(spark)
+                return
+        except Exception as error:
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+            place = Place(file, (lines[-1] if lines else getattr(error, "lineno", None)) or 1)
+            raise place.error(f"{type(error).__name__}: {error}", "Correct it there.") from error
+        raise Place(file).error("It has no function register(spark).", "Add one that calls spark.udf.register.")
+
+    def _settings(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        given = self._items.get("settings")
+        for name, item in given.options("settings", settings.Settings.model_fields).items() if given else ():
+            value = item.plain()
+            with item.place.blamed():
+                found |= settings.checked({name: None if value == "" else value})
+        return found
+
+    def _text(self, key: str) -> str | None:
+        return self._items[key].text(key) if key in self._items else None
+
+    def _existing(self, key: str, path: Path) -> Path:
+        if path.exists():
+            return path
+        place = self._items[key].place if key in self._items else Place(self.file)
+        raise place.located(
+            DefinitionError("PATH_NOT_FOUND", f"There is nothing at {path}.", f"Make it, or set {key}.")
+        )

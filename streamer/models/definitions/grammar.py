@@ -1,0 +1,224 @@
+"""Streamer's own statements.
+
+CREATE [OR REPLACE] STREAM TABLE [IF NOT EXISTS] name [SCHEDULE '30s'] [OPTIONS (key = value, ...)] AS query
+ALTER STREAM TABLE name [SET] [SCHEDULE '30s'] [OPTIONS (key = value, ...)] [AS query] | RENAME TO name
+REFRESH STREAM TABLE name [FULL]
+DROP STREAM TABLE [IF EXISTS] name [CASCADE]
+SHOW STREAM TABLES
+CREATE SOURCE [IF NOT EXISTS] name OPTIONS (key = value, ...)
+ALTER SOURCE name [SET] OPTIONS (key = value, ...)
+RESYNC SOURCE name
+DROP SOURCE [IF EXISTS] name [CASCADE]
+SHOW SOURCES
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamer.errors import DefinitionError, invalid_option, nearest
+from streamer.models.definitions import options
+from streamer.sql_text import Token, tokens
+
+_ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *options.NAMES)
+_FLAGS = ("initialize", "enable_change_feed", "append_only")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
+_USAGE = {(line.split()[0], "SOURCE" in line): line for line in (__doc__ or "").splitlines()[2:]}
+
+
+@dataclass
+class Command:
+    """`arguments` are those of the API call that the statement stands for."""
+
+    verb: str
+    name: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def parse_command(text: str) -> Command | None:
+    """The statement, or None if it is not one of Streamer's."""
+    reader = _Reader(text)
+    replaces = reader.take("CREATE OR REPLACE STREAM TABLE")
+    if replaces or reader.take("CREATE STREAM TABLE"):
+        keeps = reader.take("IF NOT EXISTS")
+        if keeps and replaces:
+            raise reader.error("OR REPLACE or IF NOT EXISTS, not both")
+        command = Command("replace" if replaces else "ensure" if keeps else "create", reader.name())
+        command.arguments = reader.definition((*_ALTERED, "initialize"))
+        if "query" not in command.arguments:
+            raise reader.error("AS and a query")
+    elif reader.take("ALTER STREAM TABLE"):
+        command = Command("alter", reader.name())
+        if reader.take("RENAME TO"):
+            command = Command("rename", command.name, {"new_name": reader.name()})
+        else:
+            reader.take("SET")
+            command.arguments = reader.definition((*_ALTERED, "status"))
+        if not command.arguments:
+            raise reader.error("SCHEDULE, OPTIONS, AS or RENAME TO")
+    elif reader.take("REFRESH STREAM TABLE"):
+        command = Command("refresh", reader.name(), {"force_full": reader.take("FULL")})
+    elif reader.take("DROP STREAM TABLE"):
+        if_exists = reader.take("IF EXISTS")
+        command = Command("drop", reader.name(), {"if_exists": if_exists, "cascade": reader.take("CASCADE")})
+    elif reader.take("SHOW STREAM TABLES"):
+        command = Command("show")
+    elif reader.take("CREATE SOURCE"):
+        keeps = reader.take("IF NOT EXISTS")
+        command = Command("create source", reader.name(), reader.source_options() | {"if_not_exists": keeps})
+    elif reader.take("ALTER SOURCE"):
+        command = Command("alter source", reader.name(), reader.source_options())
+    elif reader.take("RESYNC SOURCE"):
+        command = Command("resync source", reader.name())
+    elif reader.take("DROP SOURCE"):
+        if_exists = reader.take("IF EXISTS")
+        command = Command("drop source", reader.name(), {"if_exists": if_exists, "cascade": reader.take("CASCADE")})
+    elif reader.take("SHOW SOURCES"):
+        command = Command("show sources")
+    else:
+        return None
+    if reader.next is not None:
+        raise reader.error("the end of the statement")
+    return command
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._tokens = list(tokens(text))
+        self._position = 0
+
+    @property
+    def next(self) -> Token | None:
+        return self._tokens[self._position] if self._position < len(self._tokens) else None
+
+    def take(self, phrase: str) -> bool:
+        words = phrase.split()
+        is_next = [t.text.upper() for t in self._tokens[self._position : self._position + len(words)]] == words
+        self._position += len(words) * is_next
+        return is_next
+
+    def name(self) -> str:
+        parts = [self._expect("a name", "word").text]
+        while self.take("."):
+            parts.append(self._expect("a name", "word").text)
+        return ".".join(parts)
+
+    def definition(self, known: tuple[str, ...]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        while True:
+            if self.take("SCHEDULE"):
+                self.take("=")
+                found["schedule"] = self._value()
+            elif self.take("OPTIONS ("):
+                found |= self._options(known)
+            elif self.take("AS") and self.next:
+                found["query"], self._position = self._text[self.next.start :], len(self._tokens)
+            else:
+                return found
+
+    def source_options(self) -> dict[str, Any]:
+        """The source's own model checks their names and values."""
+        self.take("SET")
+        if not (self.take("OPTIONS (") or self.take("WITH (")):
+            raise self.error("OPTIONS (key = value, ...)")
+        found: dict[str, Any] = {}
+        while self._has_item(is_first=not found):
+            if (key := self._value().lower()) == "name":
+                raise self.error("another option than name")
+            self.take("=")
+            if key in ("kafka_options", "options"):
+                found[key] = self._properties()
+            else:
+                found[key] = None if self.take("NULL") else self._list() if self.take("(") else self._value()
+        return found
+
+    def error(self, wanted: str) -> DefinitionError:
+        found = repr(self.next.text) if self.next else "its end"
+        usage = _USAGE.get((self._tokens[0].text.upper(), self._tokens[1].text.upper().startswith("SOURCE")), "")
+        return DefinitionError("PARSE_SYNTAX_ERROR", f"The statement needs {wanted} at {found}.", f"Write: {usage}")
+
+    def _options(self, known: tuple[str, ...]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        while self._has_item(is_first=not found):
+            key = self._value().lower()
+            if key not in known:
+                raise invalid_option(f"{key} is not an option here.", nearest(key, known))
+            self.take("=")
+            found[key] = self._option(key)
+        return found
+
+    def _option(self, key: str) -> object:
+        if self.take("NULL"):
+            if key not in options.NAMES:
+                raise invalid_option(f"{key} cannot be NULL.", "Leave it out.")
+            return None
+        if key == "table_properties":
+            return self._properties()
+        if key in ("partition_by", "cluster_by") and self.take("("):
+            return self._list()
+        value = self._value()
+        if key in _FLAGS and value.lower() not in ("true", "false"):
+            raise invalid_option(f"{key} cannot be {value!r}.", "Use true or false.")
+        return value.lower() == "true" if key in _FLAGS else value
+
+    def _list(self) -> list[str]:
+        names: list[str] = []
+        while self._has_item(is_first=not names):
+            names.append(self._value())
+        return names
+
+    def _properties(self) -> dict[str, str | None]:
+        if not self.take("("):
+            raise self.error("('key' = 'value', ...)")
+        found: dict[str, str | None] = {}
+        while self._has_item(is_first=not found):
+            key = self._value()
+            self.take("=")
+            found[key] = None if self.take("NULL") else self._value()
+        return found
+
+    def _has_item(self, *, is_first: bool) -> bool:
+        """Whether a list in parentheses goes on."""
+        if self.take(")"):
+            return False
+        if not is_first and not self.take(","):
+            raise self.error("a comma or a closing parenthesis")
+        return True
+
+    def _value(self) -> str:
+        """A string, or words with dots between them, as in 0.15 and delta.appendOnly."""
+        text = "." if self.take(".") else ""
+        token = self._expect("a value", "word", *([] if text else ["string"]))
+        if token.kind == "string":
+            text = _unescaped(token.text)
+            # As in Spark, a quote can be doubled.
+            while (more := self.next) and more.start == token.end and more.text[0] == token.text[0] != "r":
+                token = self._expect("a value", "string")
+                text += token.text[0] + _unescaped(token.text)
+            return text
+        text += _unquoted(token.text)
+        while self.take("."):
+            text += "." + _unquoted(self._expect("a value", "word").text)
+        return text
+
+    def _expect(self, wanted: str, *kinds: str) -> Token:
+        if (token := self.next) is None or token.kind not in kinds:
+            raise self.error(wanted)
+        self._position += 1
+        return token
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1].replace("``", "`") if word[0] == word[-1] == "`" else word
+
+
+def _unescaped(string: str) -> str:
+    def character(escape: re.Match[str]) -> str:
+        code = escape[1] or escape[2]
+        return chr(int(code, 16)) if code else _ESCAPES.get(escape[3], escape[3])
+
+    return string[2:-1] if string[0] in "rR" else _ESCAPE.sub(character, string[1:-1])

@@ -1,0 +1,102 @@
+"""How a query is maintained, for people."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+
+from streamer.catalog.records import StreamTable
+from streamer.checkpoints.delta.direct.log import Head
+from streamer.checkpoints.delta.properties import Storing
+from streamer.checkpoints.delta.versions import Version
+from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
+from streamer.monitoring import statistics, statuses
+from streamer.operators.explanation import describe, operators_of
+from streamer.operators.lowering import forms_in
+from streamer.operators.plan import CLOCK, TARGET
+from streamer.queries.compilation import CompiledQuery
+from streamer.queries.environment import type_of
+from streamer.queries.rescans import rescans
+from streamer.queries.resolution import is_helper
+from streamer.refresh import manual
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.rounds import Occasion
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+
+
+def validation(query: CompiledQuery, heads: Heads) -> Validation:
+    notes, found = operators_of(query.program) if query.program and query.is_differential else [], rescans(query, heads)
+    for own in found:
+        worse = f"; but it {own.cost} {own.when}"
+        notes = [replace(n, strategy=n.strategy + worse) if n.operator == own.operator else n for n in notes]
+    return Validation(
+        mode=query.binding.mode,
+        reason=query.binding.reason,
+        columns={column.name: type_of(column.dataType).sql for column in query.schema.fields},
+        sources=[source.dependency.title for source in query.sources],
+        operators=[OperatorStrategy(**asdict(note)) for note in notes],
+        rewrites=[
+            *forms_in(query.definition.query, query.definition.dialect),
+            *(["expand_views"] if query.resolution.views else []),
+            *(query.program.rewrites if query.program and query.is_differential else ()),
+        ],
+        rescans=found,
+    )
+
+
+def explain(refresher: Refresher, table: StreamTable) -> Explanation:
+    """The plans that the next refresh would run."""
+    workspace = refresher.workspace
+    with workspace.working():
+        heads = Heads(workspace)
+        placed = refresher.storage.placed(table, refresher.compiler.query(table, heads), heads)
+        query = placed.query
+        frontier = refresher.storage.standing(table, table.location, heads).frontier
+        latest = {source.view: heads.of(source.dependency.location) for source in query.sources}
+        waiting = {name for name, head in latest.items() if frontier and frontier.inputs.get(head.id) != head.version}
+        changed = waiting or set(latest)
+        titles = [source.dependency.title for source in query.sources if source.view in changed]
+        places = {source.view: source.dependency.location for source in query.sources}
+        sizes = {name: _size(workspace, places[name], head) for name, head in latest.items()}
+        plans = []
+        for number, (stage, location) in enumerate(placed.locations.items(), 1):
+            head = heads.find(location)
+            sizes[stage.name] = sizes[TARGET] = _size(workspace, location, head) if head else 0
+            if query.is_differential:
+                laid_out_by = Storing.of(stage, query.options, is_internal=location != table.location).laid_out_by
+                moved = [*changed.intersection(stage.inputs), CLOCK]
+                is_ansi = query.definition.is_ansi
+                steps = describe(
+                    stage.differential(moved, sizes, laid_out_by=laid_out_by, direct=True, is_ansi=is_ansi)
+                )
+            else:
+                steps = [f"run the query, and store its rows:\n{query.resolution.text}"]
+            if steps and head and head.left_to_delta:
+                steps.append(f"the write is Delta's own, since the table has {', '.join(head.left_to_delta)}")
+            changed |= {stage.name} if steps else set()
+            for source in query.sources:
+                steps = [step.replace(source.view, source.dependency.title) for step in steps]
+            helpers = [name for _, name in stage.strategy.fields if is_helper(name)]
+            plans.append(
+                StagePlan(stage=number, table=workspace.home.shown(location), helper_columns=helpers, steps=steps)
+            )
+        facts = dict(validation(query, heads))
+        facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
+        facts["indexes"] = statuses.indexes_of(table, workspace.catalog.indexes.all())
+        return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
+
+
+def analyze(refresher: Refresher, table: StreamTable) -> Explanation:
+    """The plans of the next refresh, which is then run and timed."""
+    workspace = refresher.workspace
+    with workspace.working(), workspace.steps.recording(table.name) as steps:
+        for parent in workspace.catalog.world().graph.parents(table.uid):
+            refresher.refresh([parent.uid], Occasion("MANUAL", pull_all=True))
+        found = explain(refresher, table)
+        manual.refresh(refresher, table.name)
+    last = statistics.explain_mode(workspace.catalog, table).explanation
+    return found.model_copy(update={"analysis": steps, "last_refresh": last})
+
+
+def _size(workspace: Workspace, location: str, head: Head) -> int:
+    return Version("", workspace.log(location), head, head.version).size

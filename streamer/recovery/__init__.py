@@ -1,1 +1,0 @@
-"""Repair, dumps and erasure."""

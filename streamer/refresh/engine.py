@@ -1,0 +1,183 @@
+"""Runs the steps of a plan on Spark."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as spark_types
+from sqlglot import exp
+
+from streamer.checkpoints.delta.writes import Write
+from streamer.operators.dialect import render
+from streamer.operators.expressions import all_of
+from streamer.operators.interpreter import Effect
+from streamer.operators.lookups import Sought
+from streamer.operators.plan import NTH, Apply
+from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.spark import jvm, plans, settings
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
+
+BROADCAST_BYTES = 64 << 20
+"""A relation up to this size is sent to every task. A larger one is shuffled, and never comes to the driver."""
+
+ONE_TASK_BYTES = 16 << 20
+_BULK_CHANGE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """Something that a plan may read. `size` is its bytes on disk, or None if they are not known."""
+
+    rows: Callable[[], DataFrame]
+    size: int | None
+    is_changes: bool = False
+    part: Callable[[Sought], Table] | None = None
+    """Gives a part that has the rows that are sought, if it knows better than to test them all."""
+    pages: Literal["keys", "arms"] | None = None
+    """Whether Parquet is to pick its pages: by a list of keys, or by a condition with an arm for each."""
+
+    def within(self, sought: Sought) -> Table:
+        if self.part:
+            return self.part(sought)
+        condition = all_of(ranges.condition(field) for field, ranges in sought.ranges)
+        return replace(self, rows=lambda: self.rows().where(render(condition)))
+
+
+@dataclass(frozen=True)
+class Materialised:
+    """A local checkpoint, and an estimate of the memory that its rows take."""
+
+    checkpoint: DataFrame
+    size: int
+
+    def rows(self) -> DataFrame:
+        # One partition meets every need for a distribution, so what follows has no shuffle.
+        return self.checkpoint.coalesce(1) if self.size <= ONE_TASK_BYTES else self.checkpoint
+
+
+class SparkEngine:
+    """With `reads_whole`, the plan reads its tables whole, and no delta bounds the work."""
+
+    def __init__(
+        self, workspace: Workspace, tables: Mapping[str, Table], write: Write | None = None, *, reads_whole: bool
+    ) -> None:
+        self._workspace = workspace
+        self._session = workspace.session
+        self._tables = dict(tables)
+        self._write = write
+        self._reads_whole = reads_whole
+        self._parts: dict[str, tuple[str, Sought]] = {}
+        """The parts of tables that are named, and whose files have not been chosen yet."""
+        self._opened: dict[str, DataFrame] = {}
+        self._views: dict[str, bool] = {}
+        """The views that are defined, and whether each is in its form for a light step."""
+        self._materialised: dict[str, Materialised] = {}
+
+    def __enter__(self) -> SparkEngine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in self._views:
+            jvm.drop_view(self._session, name)
+        for made in self._materialised.values():
+            jvm.release(made.checkpoint)
+
+    def frame(self, query: exp.Expr) -> DataFrame:
+        """A query's rows, with the session tuned for the amount that it reads."""
+        names = {table.name for table in query.find_all(exp.Table)}
+        for name in names & self._parts.keys():
+            table, sought = self._parts.pop(name)
+            self._tables[name] = self._tables[table].within(sought)
+        made = [self._materialised[name] for name in names & self._materialised.keys()]
+        is_light = self._tune([self._tables[name] for name in names & self._tables.keys()], made)
+        for name in names & (self._tables.keys() | self._materialised.keys()):
+            if self._views.get(name) != is_light:
+                self._rows(name, is_light=is_light).createOrReplaceTempView(name)
+                self._views[name] = is_light
+        return plans.analyse_query(self._session, render(query))
+
+    def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
+        with self._workspace.steps.running(name) as step:
+            rows = self.frame(query)
+            texts = [_bytes_of(rows), "count(1)", *map(render, measures)]
+            checkpoint, (size, *values) = jvm.checkpoint(
+                rows, texts, NTH.name if any(NTH.name in t for t in texts) else None
+            )
+            step.rows = values[0] or 0
+        self._forget(name)
+        if replaced := self._materialised.get(name):
+            jvm.release(replaced.checkpoint)
+        self._materialised[name] = Materialised(checkpoint, size or 0)
+        return values
+
+    def narrow(self, name: str, table: str, sought: Sought) -> None:
+        self._forget(name)
+        self._parts[name] = table, sought
+
+    def fetch(self, query: exp.Expr) -> Sequence[Sequence[str | None]]:
+        with self._workspace.steps.running("keys") as step:
+            step.rows = len(rows := self.frame(query).collect())
+        return rows
+
+    def apply(self, step: Apply, effect: Effect) -> None:
+        assert self._write is not None, "this engine only reads"
+        changes, copied = self._materialised[step.relation], self._write.copied_bytes(effect)
+        is_light = self._tune([Table(changes.rows, copied, is_changes=True)], [changes])
+        broadcasts = changes.size <= BROADCAST_BYTES and not is_light
+        is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES
+        with self._workspace.steps.running("commit") as timing:
+            self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
+            timing.rows = effect.inserts + effect.updates + effect.deletes + effect.restates
+
+    def keep(self, name: str) -> Materialised:
+        """A relation that is to outlive the engine. The caller releases it."""
+        return self._materialised.pop(name)
+
+    def _forget(self, name: str) -> None:
+        """In a loop, a name comes again."""
+        self._opened.pop(name, None)
+        if self._views.pop(name, None) is not None:
+            jvm.drop_view(self._session, name)
+
+    def _tune(self, tables: Sequence[Table], made: Iterable[Materialised]) -> bool:
+        """Tune the session for the amount that a step reads, and say whether the step is light."""
+        largest = max((relation.size for relation in made), default=0)
+        large = [table for table in tables if table.size is None or table.size >= SMALL_TABLE_BYTES]
+        is_light = not large and max([largest, *(table.size or 0 for table in tables)]) <= settings.LIGHT_BYTES
+        if is_light:
+            values = settings.for_light()
+        elif largest > BROADCAST_BYTES or any(self._reads_whole or _is_bulk_change(table) for table in large):
+            values = {}
+        else:
+            is_one_task = largest <= ONE_TASK_BYTES and all(t.pages and (t.size or 0) <= ONE_TASK_BYTES for t in large)
+            values = settings.for_small(1 if is_one_task else self._workspace.parallelism)
+        if ways := {table.pages for table in tables if table.pages}:
+            values |= settings.for_pages(has_arms="arms" in ways)
+        self._workspace.tune(values)
+        return is_light
+
+    def _rows(self, name: str, *, is_light: bool) -> DataFrame:
+        if made := self._materialised.get(name):
+            return made.rows().hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else made.rows()
+        if name not in self._opened:
+            self._opened[name] = self._tables[name].rows()
+        return self._opened[name].coalesce(1) if is_light else self._opened[name]
+
+
+def _is_bulk_change(table: Table) -> bool:
+    return table.is_changes and (table.size is None or table.size >= _BULK_CHANGE_BYTES)
+
+
+def _bytes_of(rows: DataFrame) -> str:
+    """An aggregate that estimates the memory that some rows take."""
+    fixed = (spark_types.NumericType, spark_types.BooleanType, spark_types.DatetimeType, spark_types.NullType)
+    lengths = [
+        f"coalesce(octet_length(CAST({quote(column.name)} AS STRING)), 0)"
+        for column in rows.schema.fields
+        if not isinstance(column.dataType, fixed)
+    ]
+    return f"sum({' + '.join([f'{8 * len(rows.schema) + 8}L', *lengths])})"

@@ -1,0 +1,183 @@
+"""Choosing between a table's own files and an index, for each lookup of one stage.
+
+    the table's rows at a version = the index's rows + the changes between the index's version and that one
+
+So a refresh never waits for an index to catch up, and any index of the right table is exact. Where none is built and
+one would have saved most of a lookup, the stage asks for it.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from functools import cached_property, partial, reduce
+
+from pyspark.sql import DataFrame
+
+from streamer.catalog.indexes import Index
+from streamer.checkpoints.delta import seeking
+from streamer.checkpoints.delta.direct.entries import ROW_BYTES, DataFile
+from streamer.checkpoints.delta.direct.scans import read_files
+from streamer.checkpoints.delta.seeking import Seeker
+from streamer.checkpoints.delta.versions import Version
+from streamer.operators.lookups import KeySet, Sought
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner import SMALL_TABLE_BYTES
+from streamer.refresh.engine import Table
+from streamer.refresh.indexes import stored
+from streamer.refresh.indexes.stored import StoredIndex
+from streamer.refresh.recent import Recent
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
+
+logger = logging.getLogger("streamer")
+
+GAIN = 3
+"""An index is asked for if a lookup costs this many times what it would with one."""
+
+# What the changes since, and netting them, add to a lookup.
+_OVERHEAD_ROWS = 100_000
+# Going through a longer list of files costs more than a few keys do in an index.
+_MANY_FILES, _FEW_KEYS = 2000, 500
+_NOTE_USE_EVERY = timedelta(hours=1)
+_DAMAGED = "an index has lost a row that its source's changes remove"
+
+
+def cost(keys: int, rows_per_key: float | None) -> float:
+    """That of a lookup in an index, in the rows of a plain scan."""
+    return _OVERHEAD_ROWS + seeking.cost_of_keys(keys) + keys * (rows_per_key or 0)
+
+
+class Lookups:
+    """Those of the stream table `uid`. Afterwards, `used` has the indexes that it opened."""
+
+    def __init__(self, workspace: Workspace, recent: Recent, uid: str) -> None:
+        self._workspace, self._recent, self._uid = workspace, recent, uid
+        self._catalog = workspace.catalog.indexes
+        self.used: dict[str, Index] = {}
+        self.needs_upkeep = False
+        self._asked: set[str] = set()
+
+    def built_on(self, version: Version) -> list[Index]:
+        found = [own for own in self._on(version) if own.version is not None]
+        self.needs_upkeep |= bool(found)
+        return found
+
+    def table(self, version: Version) -> Table:
+        table = version.table
+        return table if version.size < SMALL_TABLE_BYTES else replace(table, part=partial(self._part, version))
+
+    def do_without(self) -> list[Index]:
+        """Read no index from now on. Gives those that it has."""
+        used, self.used, self._all = list(self.used.values()), {}, []
+        return used
+
+    def give_up(self, indexes: Sequence[Index], why: str) -> None:
+        """They are built again if they are asked for."""
+        for index in indexes:
+            logger.warning("The index on %s by %s is dropped: %s", index.title, ", ".join(index.key), why)
+            self._catalog.remove(index.id)
+
+    @cached_property
+    def _all(self) -> list[Index]:
+        return self._catalog.all()
+
+    def _on(self, version: Version) -> list[Index]:
+        return [own for own in self._all if own.source == version.head.id] if version.size >= SMALL_TABLE_BYTES else []
+
+    def _part(self, version: Version, sought: Sought) -> Table:
+        fields = {name for name, _ in sought.ranges}
+        fitting = [
+            own for own in self.built_on(version) if own.key[0] in fields and set(sought.fields) <= {*own.columns}
+        ]
+        is_long = fitting and version.head.file_count > _MANY_FILES and len(fields) == 1
+        exact = sought.exact() if is_long else None
+        seeker = None if exact and len(exact.rows) <= _FEW_KEYS else version.seeker(sought)
+        if (exact := seeker.exact if seeker else sought.exact()) is not None:
+            direct = seeker.cost if seeker else version.size / ROW_BYTES
+            fitting = [own for own in fitting if own.key[0] in exact.names]
+            for index in sorted(fitting, key=lambda own: _cost(own, exact)):
+                if _cost(index, exact) < direct and (table := self._through(index, version, sought)):
+                    return table
+            if not fitting:
+                self._ask(version, sought, exact, direct)
+        return seeker.table() if seeker else version.table.within(sought)
+
+    def _through(self, index: Index, version: Version, sought: Sought) -> Table | None:
+        self.used[index.id] = index
+        own, listed = StoredIndex.open(self._workspace, index), [*map(quote, sought.fields), WEIGHT.name]
+        since = None if (held := own.version_of(version)) is None else self._since(version, held)
+        if own.head is None or since is None:
+            return None
+        head, names = own.head, {name: own.names[name] for name in sought.fields}
+
+        def read(files: Sequence[DataFile]) -> DataFrame:
+            return read_files(own.log, head, files).selectExpr(
+                *(f"{c} AS {quote(n)}" for n, c in names.items()), WEIGHT.name
+            )
+
+        seeker = Seeker(
+            own.log.data_files(head, head.version),
+            names,
+            (),
+            read,
+            sought,
+            is_strict=True,
+            rows_per_key=index.rows_per_key,
+        )
+        table = seeker.table()
+
+        def rows() -> DataFrame:
+            both = reduce(lambda a, b: a.union(seeker.tested(b.selectExpr(*listed))), since, table.rows())
+            return stored.net(both).where(f'{WEIGHT.name} > 0 OR raise_error("{_DAMAGED}") IS NULL').drop(WEIGHT.name)
+
+        self._note_use(index)
+        return replace(table, rows=rows)
+
+    def _since(self, version: Version, held: int) -> list[DataFrame] | None:
+        """The signed changes from the version that an index holds, which may be the later one."""
+        found = self._recent.rows(self._workspace, version, *sorted((held, version.number)))
+        return found and [
+            rows if held < version.number else rows.withColumn(WEIGHT.name, -rows[WEIGHT.name]) for rows in found
+        ]
+
+    def _ask(self, version: Version, sought: Sought, exact: KeySet, direct: float) -> None:
+        source, location = version.head, self._workspace.home.portable(version.log.location)
+        names = [name for name in exact.names if name not in source.partition_columns]
+        key = sorted(names, key=lambda name: -len(exact.ranges[name].spans or ()))
+        key += [exact.along.field] if key and exact.along and exact.along.field not in key else []
+        id, now = Index.id_of(source.id, key, sought.fields), datetime.now(timezone.utc)
+        wanted = Index(
+            id=id,
+            source=source.id,
+            source_location=location,
+            title=version.title,
+            key=tuple(key),
+            columns=sought.fields,
+            users=(self._uid,),
+            used_at=now,
+        )
+        index = next((known for known in self._on(version) if known.id == id), wanted)
+        if (
+            id in self._asked
+            or not key
+            or GAIN * _cost(index, exact) > direct
+            or not stored.can_hold(source, sought.fields)
+        ):
+            return
+        self._asked.add(id)
+        self._catalog.add(wanted)
+        self._catalog.update(id, misses=index.misses + 1, sought=len(exact.rows))
+        self._note_use(index)
+        self.needs_upkeep = True
+
+    def _note_use(self, index: Index) -> None:
+        if (now := datetime.now(timezone.utc)) - index.used_at > _NOTE_USE_EVERY or self._uid not in index.users:
+            self._catalog.update(index.id, used_at=now, users=sorted({*index.users, self._uid}))
+
+
+def _cost(index: Index, exact: KeySet) -> float:
+    is_spanned = exact.along is not None and exact.along.field in index.key
+    return cost(len(exact.of(index.key).rows), None if is_spanned else index.rows_per_key)

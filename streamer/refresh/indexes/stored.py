@@ -1,0 +1,107 @@
+"""One index as a Delta table.
+
+It has the weighted rows of its source at one version: those of a snapshot, and the net change of each range since.
+Its commit's frontier names that version. The columns are c0, c1 and so on, whatever the source calls them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from pyspark.sql import DataFrame
+
+from streamer.catalog.indexes import Index
+from streamer.checkpoints.delta.commits import Commit, Position, recover
+from streamer.checkpoints.delta.direct import zones
+from streamer.checkpoints.delta.direct.log import DeltaLog, Head, physical_names
+from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.frontier import Frontier
+from streamer.operators.dialect import render
+from streamer.operators.expressions import Column
+from streamer.operators.plan import WEIGHT
+from streamer.operators.planner.netting import netted
+from streamer.operators.planner.relation import Relation
+from streamer.operators.types import Kind
+from streamer.queries.environment import declared_type, type_of
+from streamer.spark import plans
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
+
+
+def can_hold(source: Head, columns: Sequence[str]) -> bool:
+    """A partition's timestamp depends on the time zone of whoever reads it."""
+    if not set(columns) <= set(source.schema.names) or not source.is_read_directly:
+        return False
+    is_timed = zones.has_timed_partitions(source.schema, set(columns) & set(source.partition_columns))
+    types = [type_of(source.schema[name].dataType) for name in columns]
+    return not is_timed and all(type.is_storable and type.kind is not Kind.VOID for type in types)
+
+
+def net(rows: DataFrame) -> DataFrame:
+    """Weighted rows, less those that cancel."""
+    view, fields = f"_st_weighted_{uuid.uuid4().hex}", [own for own in rows.schema.fields if own.name != WEIGHT.name]
+    columns = [(Column(f"c__{n}", type_of(own.dataType)), own.name) for n, own in enumerate(fields)]
+    query = netted(Relation.table(view, [*columns, (WEIGHT, WEIGHT.name)])).query
+    return plans.query_over(rows, view, render(query)).toDF(*(name for _, name in columns), WEIGHT.name)
+
+
+@dataclass(frozen=True)
+class StoredIndex:
+    """`head` is None until it is built."""
+
+    index: Index
+    log: DeltaLog
+    head: Head | None
+    position: Position
+
+    @classmethod
+    def open(cls, workspace: Workspace, index: Index) -> StoredIndex:
+        head = (log := workspace.log(index.location)).head()
+        return cls(index, log, head, recover(log, head, _app_id(index)) if head else Position(-1, 0, None))
+
+    def version_of(self, source: Version) -> int | None:
+        """The version that it holds. None if that is of other columns, or is not one of this table's."""
+        held, id = self.position.frontier, source.head.id
+        if (
+            held is None
+            or not can_hold(source.head, self.index.columns)
+            or held.definition != self._definition(source.head)
+        ):
+            return None
+        number = held.inputs.get(id, source.head.version + 1)
+        is_own = number <= source.head.version and source.log.fingerprint(number) == held.commits.get(id, "")
+        return number if is_own else None
+
+    def commit_of(self, workspace: Workspace, source: Version) -> Commit:
+        id, now = source.head.id, datetime.now(timezone.utc)
+        commits = {id: source.log.fingerprint(source.number) or ""}
+        frontier = Frontier(
+            sequence=self.position.sequence + 1,
+            cut={},
+            inputs={id: source.number},
+            commits=commits,
+            evaluated_at=now,
+            definition=self._definition(source.head),
+        )
+        return Commit(self.log, _app_id(self.index), self.position, frontier, workspace.catalog.locks.fence)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Its own name for each of the source's columns."""
+        return {name: f"c{number}" for number, name in enumerate(self.index.columns)}
+
+    def as_stored(self, rows: DataFrame) -> DataFrame:
+        return rows.selectExpr(*(f"{quote(name)} AS {own}" for name, own in self.names.items()), WEIGHT.name)
+
+    def _definition(self, source: Head) -> str:
+        fields = (source.schema[name] for name in self.index.columns)
+        facts = [(own.dataType.simpleString(), declared_type(own), list(physical_names(own))) for own in fields]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _app_id(index: Index) -> str:
+    return f"streamer-index-{index.id}"

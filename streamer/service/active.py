@@ -1,0 +1,153 @@
+"""What the active service does, from when it gets the lease until it stops or loses that."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from streamer.catalog.world import World
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.rounds import Occasion
+from streamer.scheduling.agenda import Stream
+from streamer.scheduling.timing import timing_of
+from streamer.service.pipeline import Pipeline, pipelines_of, report_failure
+from streamer.service.scheduler import Scheduler
+from streamer.sources.keeper import Keeper
+from streamer.spark import failures
+from streamer.spark.workspace import Workspace
+
+logger = logging.getLogger("streamer")
+
+TICK_SECONDS, _IMMEDIATE_TICK_SECONDS = 0.5, 0.1
+# How often the sources are looked at for what a stream does not report, such as a table that was made anew.
+_REVIEW_SECONDS = 10
+
+
+class Term:
+    """`workspace` is the service's own, and no refresh holds it up. Each of the `chores` is done once a tick."""
+
+    def __init__(
+        self, refresher: Refresher, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
+    ) -> None:
+        self._keeper = keeper
+        self._chores = chores
+        self._workspace = workspace
+        self._catalog = workspace.catalog
+        self._scheduler = Scheduler(refresher, workspace)
+        self._running: dict[str, Pipeline] = {}
+        self._stopping = threading.Event()
+        self._reviewed: tuple[World | None, object, float] = None, None, 0
+
+    def begin(self) -> None:
+        try:
+            self._keep_streams(self._scheduler)
+        except BaseException:
+            self._shut_down(self._scheduler)
+            raise
+
+    def end(self) -> None:
+        """`run` returns after the refreshes that are under way."""
+        self._stopping.set()
+
+    def run(self) -> None:
+        scheduler = self._scheduler
+
+        def tick() -> None:
+            has_immediate = 0 in timing_of(self._catalog.world()).intervals.values()
+            scheduler.changed.wait(_IMMEDIATE_TICK_SECONDS if has_immediate else TICK_SECONDS)
+            scheduler.tick(is_pressing=has_immediate)
+
+        # A broker that does not answer, or a query that is slow to stop, must not hold up the timer.
+        jobs = (self._keeper.tick, partial(self._keep_streams, scheduler), *self._chores)
+        others = [threading.Thread(target=self._repeat, args=[job], name="streamer-chore", daemon=True) for job in jobs]
+        try:
+            for thread in others:
+                thread.start()
+            self._repeat(tick, pause=0)
+        finally:
+            self.end()
+            try:
+                scheduler.pool.stop()
+            finally:
+                for thread in others:
+                    thread.join()
+                self._shut_down(scheduler)
+
+    def _repeat(self, job: Callable[[], object], pause: float = TICK_SECONDS) -> None:
+        """Until the term ends, or Spark stops."""
+        looked = 0.0
+        while not self._stopping.wait(pause):
+            if time.monotonic() - looked >= _REVIEW_SECONDS / 2:
+                if not failures.is_alive(self._workspace.spark):
+                    return
+                looked = time.monotonic()
+            try:
+                if not self._catalog.services.is_leading():
+                    return
+                job()
+            except Exception as error:
+                if not failures.is_alive(self._workspace.spark):
+                    return
+                # Whatever went wrong, the next tick may find it gone, and the other tables need it.
+                logger.warning("The scheduler will try again: %s", failures.describe(error))
+                logger.debug("It failed here:", exc_info=error)
+                self._stopping.wait(_REVIEW_SECONDS)
+
+    def _keep_streams(self, scheduler: Scheduler) -> None:
+        (seen, shape, reviewed), world = self._reviewed, self._catalog.world()
+        now = shape if world is seen else (world.graph.units, world.graph.sources, timing_of(world).intervals)
+        if now != shape or time.monotonic() - reviewed >= _REVIEW_SECONDS:
+            self._review(scheduler)
+            reviewed = time.monotonic()
+        self._reviewed = world, now, reviewed
+        for pipeline in self._running.values():
+            with scheduler.pool.lock:
+                if not pipeline.has_begun and pipeline.is_waiting:
+                    pipeline.has_begun = True
+                    scheduler.note_streams({id: Stream(pipeline.trigger, n) for id, n in pipeline.cut.items()})
+
+    def _review(self, scheduler: Scheduler) -> None:
+        """Start, stop and restart queries until they are the ones that the catalog calls for."""
+        found, failed = pipelines_of(self._workspace, spare=self._running), set()
+        # Tables that go by cron, or at every commit, need no stream.
+        wanted = {name: pipeline for name, pipeline in found.items() if pipeline.trigger}
+        for name, pipeline in list(self._running.items()):
+            if name not in wanted or wanted[name].trigger != pipeline.trigger or not pipeline.is_running:
+                if failure := pipeline.failure:
+                    report_failure(pipeline, failure)
+                    failed.add(name)
+                self._running.pop(name).stop()
+                scheduler.note_streams(dict.fromkeys(pipeline.cut))
+        for name in wanted.keys() - self._running.keys():
+            pipeline = wanted[name]
+            try:
+                # After a failure, the tables do not wait for a stream that may fail again.
+                scheduler.note_streams(
+                    dict.fromkeys(pipeline.cut, None if name in failed else Stream(pipeline.trigger))
+                )
+                pipeline.start(partial(self._take, scheduler, pipeline), once=False, afresh=name in failed)
+                self._running[name] = pipeline
+            except failures.SPARK_FAILURES as error:
+                scheduler.note_streams(dict.fromkeys(pipeline.cut))
+                report_failure(pipeline, failures.describe(error))
+
+    def _take(self, scheduler: Scheduler, pipeline: Pipeline, occasion: Occasion) -> None:
+        """It waits no longer than its trigger's interval, so that a slow table does not hold up the next batch."""
+        deadline = time.monotonic() + pipeline.trigger
+        for round in scheduler.take_batch(occasion, pipeline.trigger):
+            while not (round.has_ended.wait(0.1) or time.monotonic() >= deadline or pipeline.is_stopping):
+                pass
+
+    def _shut_down(self, scheduler: Scheduler) -> None:
+        try:
+            scheduler.pool.stop()
+            if failures.is_alive(self._workspace.spark):
+                self._keeper.stop()
+            while self._running and failures.is_alive(self._workspace.spark):
+                self._running.popitem()[1].stop()
+        finally:
+            self._running.clear()
+            self._catalog.services.resign()

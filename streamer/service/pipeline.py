@@ -1,0 +1,144 @@
+"""One streaming query over the change feeds of a pipeline's base sources.
+
+Its checkpointed offsets are the cut. Its handler starts the tables that are due there, and each table's own change
+feed carries the change to the tables below it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Collection
+
+from pyspark.sql import DataFrame
+from pyspark.sql.streaming.query import StreamingQuery
+
+from streamer.catalog.graph import Component
+from streamer.cdc.stream import Batch, open_stream
+from streamer.checkpoints.generations import Generation, Start
+from streamer.refresh.rounds import Occasion
+from streamer.scheduling.timing import timing_of
+from streamer.spark import failures
+from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
+
+logger = logging.getLogger("streamer")
+
+
+class Pipeline:
+    """Sources with no change feed are not streamed: the timer looks at their latest versions."""
+
+    def __init__(self, component: Component, heads: Heads, trigger: int) -> None:
+        self._workspace = heads.workspace
+        self._component = component
+        self._heads = {
+            source.delta_id: head
+            for source in component.sources
+            if (head := heads.find(source.location)) and head.id == source.delta_id and head.has_change_feed
+        }
+        self.name = hashlib.sha256(" ".join(sorted(self._heads)).encode()).hexdigest()[:16]
+        self.trigger = trigger
+        """The tightest interval of its tables, in seconds. Zero if none has one."""
+        self.cut: dict[str, int] = {source: head.version for source, head in self._heads.items()}
+        """How far the sources had got when it was made."""
+        self.has_begun = False
+        """Whether the scheduler knows how far it has read."""
+        self._query: StreamingQuery | None = None
+        self.is_stopping = False
+        self._handling = threading.Lock()
+
+    @property
+    def is_streamed(self) -> bool:
+        return bool(self._heads)
+
+    @property
+    def is_running(self) -> bool:
+        return self._query is not None and self._query.isActive
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has looked for a batch, and has none under way."""
+        status = self._query.status if self._query and self.is_running else {}
+        return str(status.get("message", "")).startswith("Waiting") and not status.get("isTriggerActive")
+
+    @property
+    def failure(self) -> str | None:
+        error = self._query.exception() if self._query else None
+        return failures.describe(error) if error else None
+
+    def start(self, take: Callable[[Occasion], None], *, once: bool, afresh: bool) -> None:
+        """Resume from the checkpoint, or `afresh` from the sources' latest versions on a new one."""
+        self.is_stopping = False
+        files, home = self._workspace.files, self._workspace.home
+        folder = home.location("checkpoints", self.name)
+        generation = None if afresh else Generation.resume(files, folder)
+        generation = generation or Generation.begin(
+            files, folder, [self._start(s, afresh) for s in sorted(self._heads)]
+        )
+        locations = {source.delta_id: home.resolved(source.location) for source in self._component.sources}
+
+        def handle(rows: DataFrame, batch_id: int) -> None:
+            with self._handling:
+                if not self.is_stopping:
+                    self.has_begun = True
+                    take(_occasion(generation, rows, batch_id, self.name, is_scheduled=not once))
+
+        writer = open_stream(self._workspace.spark, generation, locations).writeStream.foreachBatch(handle)
+        writer = writer.queryName(f"streamer-{self.name}-{generation.name}").option(
+            "checkpointLocation", generation.location
+        )
+        trigger = (
+            writer.trigger(availableNow=True) if once else writer.trigger(processingTime=f"{self.trigger} seconds")
+        )
+        self._query = trigger.start()
+
+    def wait(self) -> None:
+        # A bounded wait lets the main thread see Ctrl-C.
+        while self._query is not None and not self._query.awaitTermination(1):
+            pass
+
+    def stop(self) -> None:
+        """Let the handler return, then end the query."""
+        self.is_stopping = True
+        with self._handling:
+            query = self._query
+        if query is not None:
+            query.stop()
+
+    def _start(self, source: str, afresh: bool) -> Start:
+        latest = self._heads[source].version
+        reached = [t.frontier.cut[source] for t in self._component.tables if t.frontier and source in t.frontier.cut]
+        first = latest + 1 if afresh else min(reached, default=latest) + 1
+        return Start(source=source, version=min(first, latest), is_rewound=first > latest)
+
+
+def pipelines_of(workspace: Workspace, spare: Collection[str] = ()) -> dict[str, Pipeline]:
+    """The pipelines that the catalog calls for. The checkpoints of any others are removed, but for those to `spare`."""
+    with workspace.working():
+        world, heads = workspace.catalog.world(), Heads(workspace)
+        intervals = timing_of(world).intervals
+        found = (
+            Pipeline(component, heads, min(filter(None, (intervals[t.uid] for t in component.tables)), default=0))
+            for component in world.graph.components()
+        )
+        wanted = {pipeline.name: pipeline for pipeline in found if pipeline.is_streamed}
+        folder = workspace.home.location("checkpoints")
+        for name in set(workspace.files.children(folder)) - wanted.keys() - set(spare):
+            workspace.files.delete(f"{folder}/{name}")
+        return wanted
+
+
+def report_failure(pipeline: Pipeline, why: str) -> None:
+    logger.warning("The stream of pipeline %s stopped, and starts again on a new checkpoint: %s", pipeline.name, why)
+
+
+def _occasion(generation: Generation, rows: DataFrame, batch_id: int, name: str, *, is_scheduled: bool) -> Occasion:
+    """Without the batch's rows, each table's range is read from the feed."""
+    after, through = generation.read_through(batch_id - 1), generation.read_through(batch_id)
+    conf = rows.sparkSession.conf
+    may_lose_rows = any(conf.get(f"spark.sql.files.ignore{kind}Files") == "true" for kind in ("Missing", "Corrupt"))
+    # A rewound source's first commit may be a whole table that nobody needs.
+    is_usable = not (may_lose_rows or (batch_id == 0 and any(start.is_rewound for start in generation.starts)))
+    batch = Batch(rows, after, through) if is_usable else None
+    return Occasion("STREAM", f"batch {batch_id} of pipeline {name}", through, batch, is_scheduled)

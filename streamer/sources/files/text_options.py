@@ -1,0 +1,68 @@
+"""The options of a polled CSV or JSON source, under the names that Spark's reader gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from streamer.cdc.faults import Fault
+from streamer.sources.files.records import Dialect
+from streamer.sources.files.values import Habits
+
+LISTING = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifiedafter")
+
+_READ = ("encoding", "sep", "quote", "escape", "comment", "header", "nullValue", "inferSchema", "dateFormat")
+_ALSO_READ = ("timestampFormat", "timestampNTZFormat", "day_first", "decimal_comma")
+_ALIASES = {"charset": "encoding", "delimiter": "sep", "null_value": "nullvalue"}
+# What these ask for always holds.
+_MOOT = (
+    "multiline",
+    "enforceschema",
+    "linesep",
+    "ignoreleadingwhitespace",
+    "ignoretrailingwhitespace",
+    "samplingratio",
+)
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    dialect: Dialect
+    habits: Habits
+    infers: bool
+    patterns: dict[str, str]
+    """By type, Spark's pattern for the columns that are declared so."""
+
+
+def text_options(format: str, stated: Mapping[str, str], names: Sequence[str]) -> TextOptions:
+    own = {_ALIASES.get(name.lower(), name.lower()): value for name, value in stated.items()}
+    known = {*map(str.lower, _READ + _ALSO_READ), *LISTING, *_MOOT}
+    for name, value in own.items():
+        if name not in known and not name.startswith("fs.") and (name, value.upper()) != ("mode", "FAILFAST"):
+            hint = (
+                f"Use {', '.join(_READ + _ALSO_READ)}. For Spark's own reader, make a table of the files and poll that."
+            )
+            raise Fault("INVALID_OPTION", f"{name} is not an option of a polled {format.upper()} file.", hint)
+
+    def flag(name: str) -> bool | None:
+        if name in own and own[name].lower() not in ("true", "false"):
+            raise Fault("INVALID_OPTION", f"{name} cannot be {own[name]!r}.", "Give true or false.")
+        return own[name].lower() == "true" if name in own else None
+
+    def mark(name: str) -> str | None:
+        if len(found := own.get(name, "").replace("\\t", "\t").strip("\0")) > 1:
+            raise Fault("INVALID_OPTION", f"{name} cannot be {found!r}.", "Give one character.")
+        return found or None
+
+    quote = mark("quote") or "" if "quote" in own else '"'
+    escape = None if mark("escape") == quote else mark("escape")
+    dialect = Dialect(
+        own.get("encoding"), format, mark("sep"), quote, escape, mark("comment"), flag("header") is not False, names
+    )
+    patterns = {
+        type: own[name]
+        for type in ("date", "timestamp", "timestamp_ntz")
+        if (name := f"{type.replace('_', '')}format") in own
+    }
+    habits = Habits(flag("day_first"), flag("decimal_comma"), own.get("nullvalue"))
+    return TextOptions(dialect, habits, flag("inferschema") is not False, patterns)

@@ -1,1 +1,0 @@
-"""SQL statements: Streamer's own, and the rest, which go to Spark."""

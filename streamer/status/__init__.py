@@ -1,1 +1,0 @@
-"""How things stand, from the catalog alone."""

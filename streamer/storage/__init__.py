@@ -1,1 +1,0 @@
-"""Reading and writing the Delta tables that Streamer keeps, for stream tables and mirrors alike."""

@@ -1,0 +1,72 @@
+"""A stream table's changes, as its users see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+from pyspark.sql import DataFrame
+
+from streamer.checkpoints.delta.direct.log import DeltaLog, Head
+from streamer.checkpoints.delta.feed import CHANGE_TYPE, FEED_COLUMNS
+from streamer.errors import SourceError, invalid_option
+from streamer.queries.resolution import is_helper
+from streamer.spark import failures
+from streamer.spark.workspace import Workspace
+from streamer.sql_text import quote
+
+_, VERSION, TIME = FEED_COLUMNS
+CAME = f"{CHANGE_TYPE} IN ('insert', 'update_postimage')"
+
+
+def since(workspace: Workspace, name: str, start: int | datetime | str | None) -> DataFrame:
+    """In the user's session."""
+    log = DeltaLog(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)), workspace.files)
+    with failures.translating():
+        if (head := log.head()) is None:
+            raise SourceError("NOT_A_DELTA_TABLE", f"The Delta table of {name} is gone.", "Refresh it.")
+        return _shown(feed(log, _version_at(log, head, start), head.version))
+
+
+def feed(log: DeltaLog, after: int, through: int) -> DataFrame:
+    reader = log.spark.read.format("delta").option("readChangeFeed", "true")
+    rows = reader.options(startingVersion=min(after + 1, through), endingVersion=through).load(log.location)
+    return rows.where(f"{VERSION} > {after}")
+
+
+def _shown(rows: DataFrame) -> DataFrame:
+    """The feed without helper columns, and without the rows that one commit both took and brought."""
+    columns = [quote(name) for name in rows.columns if not is_helper(name) and name not in FEED_COLUMNS]
+    same = f"{VERSION}, {as_text(columns)}"
+    came, went = (f"count_if({test}) OVER (PARTITION BY {same})" for test in (CAME, f"NOT {CAME}"))
+    ranked = rows.selectExpr(
+        "*",
+        f"row_number() OVER (PARTITION BY {same}, {CAME} ORDER BY {CHANGE_TYPE} DESC) AS _st_copy",
+        f"least({came}, {went}) AS _st_both",
+    )
+    return ranked.where("_st_copy > _st_both").selectExpr(*columns, *FEED_COLUMNS)
+
+
+def as_text(columns: Sequence[str]) -> str:
+    """Equal just for equal values, of any type."""
+    formats = "'timestampFormat', 'yyyyMMddHHmmssSSSSSSXXXXX', 'timestampNTZFormat', 'yyyyMMddHHmmssSSSSSS'"
+    return f"to_json(struct({', '.join(columns)}), map({formats}))"
+
+
+def _version_at(log: DeltaLog, head: Head, since: int | datetime | str | None) -> int:
+    """The last version that `since` leaves out."""
+    if since is None:
+        return -1
+    if isinstance(since, int):
+        if not 0 <= since <= head.version:
+            message = f"since cannot be {since}: the table's versions run from 0 to {head.version}."
+            raise invalid_option(message, "Give a version or a time.")
+        return since
+    try:
+        time = since if isinstance(since, datetime) else datetime.fromisoformat(since.replace("Z", "+00:00"))
+    except (ValueError, AttributeError):
+        raise invalid_option(f"since cannot be {since!r}.", "Give a version or a time.") from None
+    version, limit = head.version, time.astimezone(timezone.utc).timestamp() * 1000
+    while version >= 0 and log.has_commit(version) and log.entry(version).info.get("timestamp", 0) > limit:
+        version -= 1
+    return version
