@@ -60,15 +60,17 @@ def wrappers(row: T.StructType, key: Sequence[str]) -> tuple[str, str]:
     parts = {"before": schema_of(row), "after": schema_of(row), "source": source, "op": {"type": "string"}}
     parts["ts_ms"] = schema_of(T.LongType())
     value = {"type": "struct", "fields": [schema | {"field": name} for name, schema in parts.items()]}
-    own = schema_of(T.StructType([row[name] for name in key]))
-    first, second = (f'{{"schema":{json.dumps(schema, separators=(",", ":"))},"payload":' for schema in (own, value))
+    key_schema = schema_of(T.StructType([row[name] for name in key]))
+    first, second = (
+        f'{{"schema":{json.dumps(schema, separators=(",", ":"))},"payload":' for schema in (key_schema, value)
+    )
     return first, second
 
 
 def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: str, generation: int) -> DataFrame:
     """Kafka's `key` and `value`. The changes have `op`, `before`, `after`, `version`, `committed_at` and `snapshot`."""
     either = "coalesce(after, before)"
-    own = ", ".join(f"{literal(name)}, {_sent(f'{either}.{quote(name)}', row[name].dataType)}" for name in key)
+    key_fields = ", ".join(f"{literal(name)}, {_sent(f'{either}.{quote(name)}', row[name].dataType)}" for name in key)
     source = (
         f"named_struct('connector', 'streamer', 'table', {literal(table)}, 'ts_ms', committed_at, "
         f"""'snapshot', snapshot, 'sequence', format_string('["{generation}","%d"]', version + 1))"""
@@ -80,7 +82,7 @@ def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: s
     for_key, for_value = map(literal, wrappers(row, key))
     return changes.selectExpr(
         # A compacted topic refuses a message with no key, so a truncate has one of NULLs.
-        f"concat({for_key}, to_json(named_struct({own}), {_OPTIONS}), '}}') AS key",
+        f"concat({for_key}, to_json(named_struct({key_fields}), {_OPTIONS}), '}}') AS key",
         f"concat({for_value}, to_json({body}, {_OPTIONS}), '}}') AS value",
     )
 

@@ -18,9 +18,9 @@ _OPERANDS = (exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Boolean, exp
 
 @dataclass(frozen=True)
 class Equality:
-    """A condition `own = other`, with one side over the rows at hand and one over the rows to be read."""
+    """A condition `given = other`, with one side over the rows at hand and one over the rows to be read."""
 
-    own: exp.Expr
+    given: exp.Expr
     other: exp.Expr
     null_safe: bool = False
 
@@ -36,20 +36,20 @@ def terms_of(condition: exp.Expr) -> list[exp.Expr]:
     return terms
 
 
-def equalities(conditions: Iterable[exp.Expr], own: set[str], other: set[str]) -> list[Equality]:
+def equalities(conditions: Iterable[exp.Expr], given: set[str], other: set[str]) -> list[Equality]:
     """The conditions that equate an expression over one set of columns with one over the other."""
     found = []
     for condition in conditions:
         if isinstance(condition, (exp.EQ, exp.NullSafeEQ)):
             for left, right in ((condition.this, condition.expression), (condition.expression, condition.this)):
-                if set() < columns_of(left) <= own and set() < columns_of(right) <= other:
+                if set() < columns_of(left) <= given and set() < columns_of(right) <= other:
                     found.append(Equality(left, right, isinstance(condition, exp.NullSafeEQ)))
     return found
 
 
-def same_values(own: Iterable[Column], other: Iterable[Column]) -> list[Equality]:
+def same_values(given: Iterable[Column], other: Iterable[Column]) -> list[Equality]:
     """Each column equal to its partner as the keys of a group are, where NULL equals NULL."""
-    return [Equality(left.ref, right.ref, null_safe=True) for left, right in zip(own, other, strict=True)]
+    return [Equality(left.ref, right.ref, null_safe=True) for left, right in zip(given, other, strict=True)]
 
 
 def is_null_without(padded: Set[str], value: exp.Expr) -> bool:

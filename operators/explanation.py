@@ -55,9 +55,9 @@ def rescans_of(program: Program) -> list[RescanNote]:
                 sources = (source for name in stage.inputs if name in read for source in below.get(name, [name]))
                 tables[rescan.operator] |= dict.fromkeys(sources)
                 is_steady |= {rescan.operator} if rescan.guards is None else set()
-            for operator, own in tables.items():
+            for operator, rescanned in tables.items():
                 cause = "changes" if changed != [CLOCK] else "refreshes" if operator in is_steady else "time"
-                found.append(RescanNote(operator, cause, tuple(own)))
+                found.append(RescanNote(operator, cause, tuple(rescanned)))
     return found
 
 
@@ -91,10 +91,10 @@ def _describe(step: Step) -> str:
             return f"collect {step.name}: the values of {step.column.name} in {step.relation}"
         case Narrow():
             tests = [f"{key.field} is within {key.bounds}" for key in step.keys]
-            for own in step.between:
-                ends = (("least", own.low), ("most", own.high))
+            for between in step.between:
+                ends = (("least", between.low), ("most", between.high))
                 tests += [
-                    f"{own.field} is at {side} {end.bounds}" + f" {end.offset:+}" * bool(end.offset)
+                    f"{between.field} is at {side} {end.bounds}" + f" {end.offset:+}" * bool(end.offset)
                     for side, end in ends
                     if end
                 ]

@@ -91,8 +91,8 @@ class Measured:
 def sought(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> Sought:
     ranges = []
     for key in step.keys:
-        own = measured[key.bounds].ranges
-        ranges.append((key.field, own if key.or_null else replace(own, has_nulls=False)))
+        key_ranges = measured[key.bounds].ranges
+        ranges.append((key.field, key_ranges if key.or_null else replace(key_ranges, has_nulls=False)))
     for between in step.between:
         # The first of the low end's spans, and the last of the high end's.
         spans = {end.bounds: measured[end.bounds].ranges.spans or ((None, None),) for end in _ends(between)}
@@ -122,9 +122,9 @@ def _exact(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> KeyS
     keys = list({key.field: key for key in step.keys}.values())
     if not keys or (first := measured[keys[0].bounds]).rows > _MOST_ROWS:
         return None
-    along = max(step.between, key=lambda own: len(_ends(own)), default=None)
+    along = max(step.between, key=lambda between: len(_ends(between)), default=None)
     given = [measured[name] for name in [*(key.bounds for key in keys), *(end.bounds for end in _ends(along))]]
-    columns, listed = [own.step.column for own in given], [own.texts for own in given if own.texts]
+    columns, listed = [measure.step.column for measure in given], [measure.texts for measure in given if measure.texts]
     found: Sequence[Sequence[str | None]] = list(zip(*listed, strict=True))
     if first.rows and len(listed) < len(given):
         found = fetch(_distinct(first.step, columns))
@@ -132,7 +132,7 @@ def _exact(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> KeyS
         return None
     rows, unspelled = [], set()
     for texts in (row for row in found if all(key.or_null or row[n] is not None for n, key in enumerate(keys))):
-        values = [text and bounds.from_text(text, own.type) for text, own in zip(texts, columns, strict=True)]
+        values = [text and bounds.from_text(text, column.type) for text, column in zip(texts, columns, strict=True)]
         unspelled |= {key.field for n, key in enumerate(keys) if texts[n] and values[n] is None}
         span = _span(along, values[len(keys)], values[-1], measured) if along else (None, None)
         rows.append((tuple(values[: len(keys)]), span))
@@ -143,7 +143,9 @@ def _exact(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> KeyS
 
 def _distinct(source: Bounds, columns: Sequence[Column]) -> exp.Expr:
     return exp.Select(
-        expressions=[exp.alias_(bounds.as_text(own.ref, own.type), f"_st_key{n}") for n, own in enumerate(columns)],
+        expressions=[
+            exp.alias_(bounds.as_text(column.ref, column.type), f"_st_key{n}") for n, column in enumerate(columns)
+        ],
         from_=exp.From(this=exp.to_table(source.relation)),
         where=source.among and exp.Where(this=source.among),
         distinct=exp.Distinct(),

@@ -15,12 +15,12 @@ def reached(root: Node, shares: Mapping[str, float], sizes: Mapping[str, int]) -
     """
     found: dict[Node, float] = {}
     for node in walk(root):
-        own = [found[child] for child in node.inputs]
+        of_inputs = [found[child] for child in node.inputs]
         if isinstance(node, Scan):
             found[node] = 0 if node.max_rows is not None else shares.get(node.source, 0)
         elif isinstance(node, Union):
             weights = [sum(sizes.get(scan.source, 0) for scan in scans(child)) for child in node.inputs]
-            found[node] = sum(a * b for a, b in zip(own, weights, strict=True)) / max(1, sum(weights))
+            found[node] = sum(a * b for a, b in zip(of_inputs, weights, strict=True)) / max(1, sum(weights))
         else:
-            found[node] = min(1, sum(own if isinstance(node, (InnerJoin, OuterJoin)) else own[:1]))
+            found[node] = min(1, sum(of_inputs if isinstance(node, (InnerJoin, OuterJoin)) else of_inputs[:1]))
     return found[root]

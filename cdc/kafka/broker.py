@@ -81,7 +81,7 @@ class Broker:
     def tombstone_ms(self, topic: str) -> int | None:
         """How long a compacted topic keeps a delete. One whose settings may not be read is taken to be compacted."""
         answer = self._client.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)], config_filter="all")
-        settings = {name: own["value"] for name, own in answer.get("topic", {}).get(topic, {}).items()}
+        settings = {name: entry["value"] for name, entry in answer.get("topic", {}).get(topic, {}).items()}
         is_compacted = "compact" in settings.get("cleanup.policy", "compact")
         return int(settings.get("delete.retention.ms", _USUAL_TOMBSTONE_MS)) if is_compacted else None
 

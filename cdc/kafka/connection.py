@@ -56,8 +56,8 @@ class Connection:
             module = _MODULES["SCRAM" if options.setdefault("sasl.mechanism", "PLAIN") != "PLAIN" else "PLAIN"]
             user, password = (re.sub(r'(["\\])', r"\\\1", text) for text in (user, password))
             options["sasl.jaas.config"] = f'{module} required username="{user}" password="{password}";'
-        own = {"bootstrap.servers": secrets.resolved(self.servers), "isolation.level": "read_committed"}
-        return {f"kafka.{name}": value for name, value in (own | options).items()}
+        defaults = {"bootstrap.servers": secrets.resolved(self.servers), "isolation.level": "read_committed"}
+        return {f"kafka.{name}": value for name, value in (defaults | options).items()}
 
     def for_python(self) -> dict[str, Any]:
         options = self._resolved()

@@ -61,10 +61,10 @@ class About:
 
     @property
     def columns(self) -> dict[str, str]:
-        def own(type: T.DataType, *path: str) -> str:
+        def of_envelope(type: T.DataType, *path: str) -> str:
             return self._get(type, *path) if self.layout.is_envelope else f"CAST(NULL AS {ddl(type)})"
 
-        source, txn = self._source, own(_TEXT, "transaction", "id")
+        source, txn = self._source, of_envelope(_TEXT, "transaction", "id")
         found = {
             "position": positions.of_event(source),
             "snapshot": source("snapshot"),
@@ -73,10 +73,10 @@ class About:
             "origin": f"xxhash64({source('name')}, {', '.join(self._table)})",
             "collection": f"IF({txn} IS NULL, NULL, {self._collection})",
             "txn": transaction_of(txn),
-            "txn_order": own(_LONG, "transaction", "data_collection_order"),
+            "txn_order": of_envelope(_LONG, "transaction", "data_collection_order"),
         }
         if self.is_keyless:
-            clocks = (f"try_multiply({own(_LONG, name)}, {factor})" for name, factor in _CLOCKS.items())
+            clocks = (f"try_multiply({of_envelope(_LONG, name)}, {factor})" for name, factor in _CLOCKS.items())
             found["processed_at"] = f"coalesce({', '.join(clocks)})"
             found["is_signalled"] = f"coalesce(NOT {self._is_anew}, FALSE)"
             found["detail"] = f"xxhash64({', '.join(map(source, [*_DETAILS, 'scn']))})"
@@ -85,13 +85,13 @@ class About:
     def outline(self, framed: DataFrame) -> DataFrame:
         """Events with no rows. One `is_anew` if its connector has seen no commit so far."""
         rows = framed.selectExpr("partition", "offset", "sent_at", "value_frame", f"{self.parsed({})} AS body")
-        own = self.columns | {
+        columns = self.columns | {
             "said": self.op,
             "connector": self._source("name"),
             "collection": self._collection,
             "is_anew": f"coalesce({self._is_anew}, FALSE)",
         }
-        rows = rows.selectExpr("* EXCEPT (body)", *(f"{value} AS {name}" for name, value in own.items()))
+        rows = rows.selectExpr("* EXCEPT (body)", *(f"{value} AS {name}" for name, value in columns.items()))
         return rows.selectExpr("*", "IF(said = 'r' AND snapshot = 'incremental', 'u', said) AS op")
 
     @property

@@ -88,8 +88,8 @@ def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
         found["type"] = schema["connect.type"]
     if kind == "record":
         fields = [_as_connect(field["type"], named) | {"field": field["name"]} for field in schema["fields"]]
-        for own, field in zip(fields, schema["fields"], strict=True):
-            own |= {"default": field.get("default"), "optional": isinstance(field["type"], list)}
+        for converted, field in zip(fields, schema["fields"], strict=True):
+            converted |= {"default": field.get("default"), "optional": isinstance(field["type"], list)}
         found |= {"type": "struct", "fields": fields}
     elif kind == "array":
         found["items"] = _as_connect(schema["items"], named)

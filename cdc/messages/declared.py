@@ -42,8 +42,8 @@ def _decimal(type: T.DecimalType, reading: Reading, is_key: bool) -> Codec:
         return Codec(
             wire,
             type,
-            lambda own: codecs.cast(exact(own), type),
-            rounds=lambda own: codecs.is_rounded(exact(own), type),
+            lambda sent: codecs.cast(exact(sent), type),
+            rounds=lambda sent: codecs.is_rounded(exact(sent), type),
         )
 
     if reading.format == "debezium" and reading.decimal_mode in (None, "precise"):

@@ -78,29 +78,31 @@ class Decoder:
         survey = Frames()
         for _, partition, offset, value, key in found:
             sides = ("value", value, survey.values, survey.firsts), ("key", key, survey.keys, survey.key_firsts)
-            for side, frame, own, firsts in sides:
+            for side, frame, by_frame, firsts in sides:
                 first = firsts.setdefault(frame, {})
                 first[partition] = min(offset, first.get(partition, offset))
-                if len(own) >= _MOST_FRAMES:
+                if len(by_frame) >= _MOST_FRAMES:
                     message = f"One batch of {self.topic.name} has more than {_MOST_FRAMES} schemas or sets of fields."
                     raise Fault("TOO_MANY_SCHEMAS", message, "A topic should hold one table, spelled as in `schema`.")
-                own[frame] = self.layout(side, frame, partition, offset)
+                by_frame[frame] = self.layout(side, frame, partition, offset)
         return replace(survey, has_unkeyed=survey.keys.pop(frames.NONE, None) is not None)
 
     def expect(self, survey: Frames, *, has_missed: bool = False) -> None:
         """Take the next messages to be like these. If it `has_missed` with the very same frames, they never will."""
-        values = {frame: own for frame, own in survey.values.items() if frame != frames.NONE}
+        values = {frame: layout for frame, layout in survey.values.items() if frame != frames.NONE}
         last, self.expected = self.expected, None
         if len(values) != 1 or len(survey.keys) + survey.has_unkeyed != 1:
             return
         pair = _pair(found := replace(survey, values=values, is_expected=True))
         if has_missed and last and _pair(last) == pair:
             self._unforeseeable.add(pair)
-        is_sound = not any(own.fault for own in values.values()) and all(self._expected(f).test("x") for f in pair)
+        is_sound = not any(layout.fault for layout in values.values()) and all(
+            self._expected(f).test("x") for f in pair
+        )
         self.expected = found if is_sound and pair not in self._unforeseeable else None
 
     def events(self, framed: DataFrame, survey: Frames, shape: Shape, *, keeps_old_rows: bool = False) -> DataFrame:
-        keys = {frame: own for frame in survey.keys if (own := self._key_layout(frame, survey, shape))}
+        keys = {frame: key_layout for frame in survey.keys if (key_layout := self._key_layout(frame, survey, shape))}
         all_have_keys = keys.keys() == survey.keys.keys() and not survey.has_unkeyed
         parts = [
             Decoding(self._fit(frame, layout, shape), keys, shape, self.reading, all_have_keys, keeps_old_rows).events(
@@ -132,8 +134,8 @@ class Decoder:
         if plain in frames.PLAIN:
             if not self.types.fields:
                 return Layout(fault='it carries no schema, and the source has none: give schema="id INT, ..."')
-            own = layouts.from_types(self.types, self.reading, names, is_envelope=plain != frames.BARE)
-            return replace(own, source=layouts.OF_POSTGRESQL if plain == frames.OF_POSTGRESQL else None)
+            typed = layouts.from_types(self.types, self.reading, names, is_envelope=plain != frames.BARE)
+            return replace(typed, source=layouts.OF_POSTGRESQL if plain == frames.OF_POSTGRESQL else None)
         if frame == frames.GARBLED:
             return Layout(fault="it is neither JSON in UTF-8 nor Avro with a schema's number")
         if (side, frame) not in self._known:
@@ -178,17 +180,17 @@ class Decoder:
         layout, (plain, names) = survey.keys[frame], frames.parts_of(frame)
         if plain == frames.BARE or (frame.startswith(frames.JSON) and layout.fault):
             spelled = {name.lower(): name for name in names or ()}
-            own = [name for name in shape.key if layout.names is None or name.lower() in spelled]
-            fields = {spelled.get(name.lower(), name): self._key_codec(name, survey, shape) for name in own}
+            present = [name for name in shape.key if layout.names is None or name.lower() in spelled]
+            fields = {spelled.get(name.lower(), name): self._key_codec(name, survey, shape) for name in present}
             layout = Layout(fields, names=layout.names)
         fields = {name: codec for name, codec in layout.fields.items() if shape.is_key(name)}
         return replace(layout, fields=fields) if shape.key and len(fields) == len(shape.key) else None
 
     def _key_codec(self, name: str, survey: Frames, shape: Shape) -> Codec:
         """A key with no schema travels as its columns do in the value."""
-        for own in [*reversed(survey.values.values()), *reversed(self._known.values())]:
-            if own.schema and not own.avro and (found := own.find(name)):
-                return own.fields[found]
+        for layout in [*reversed(survey.values.values()), *reversed(self._known.values())]:
+            if layout.schema and not layout.avro and (found := layout.find(name)):
+                return layout.fields[found]
         return declared.codec_of(shape.schema[name].dataType, self.reading, name, is_key=True)
 
     def _fit(self, frame: str, layout: Layout, shape: Shape) -> Layout:

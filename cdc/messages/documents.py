@@ -17,8 +17,8 @@ _WRAPPERS = ("$oid", "$numberLong", "$numberInt", "$numberDouble", "$numberDecim
 
 def fields_of(types: T.StructType, reading: Reading) -> dict[str, Codec]:
     """The stated fields, or else the whole document. The key is not among them."""
-    stated = [own for own in types.fields if own.name.lower() != KEY] or [T.StructField(WHOLE, T.VariantType())]
-    return {own.name: _codec(own.name, own.dataType) for own in stated if reading.keeps(own.name)}
+    stated = [field for field in types.fields if field.name.lower() != KEY] or [T.StructField(WHOLE, T.VariantType())]
+    return {field.name: _codec(field.name, field.dataType) for field in stated if reading.keeps(field.name)}
 
 
 def _codec(name: str, type: T.DataType) -> Codec:

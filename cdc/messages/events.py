@@ -70,8 +70,8 @@ class Decoding:
         is_in_row = layout.is_envelope and not layout.avro and all(map(layout.find, shape.key))
         needs_key = """(value IS NULL OR contains(value, '"d"'))""" if is_in_row else "TRUE"
         parsed = (
-            f"IF(key_frame = {literal(frame)} AND {needs_key}, {_parsed_key(own)}, NULL) AS key{number}"
-            for number, (frame, own) in enumerate(self.keys.items())
+            f"IF(key_frame = {literal(frame)} AND {needs_key}, {_parsed_key(key_layout)}, NULL) AS key{number}"
+            for number, (frame, key_layout) in enumerate(self.keys.items())
         )
         # Spark generates no code for a step that parses, so one step does all the parsing.
         rows = framed.selectExpr(
@@ -113,7 +113,7 @@ class Decoding:
             return {_BEFORE: T.StringType(), _AFTER: T.StringType()}
         if not self.layout.is_envelope:
             return wires
-        compared = {self._field(own.name) for own in images.compared(self.shape).values()}
+        compared = {self._field(column.name) for column in images.compared(self.shape).values()}
         old = [(name, wire) for name, wire in wires.items() if self._is_old_read(name) or name in compared]
         return {_BEFORE: struct_type(old or [(CORRUPT, T.StringType())]), _AFTER: struct_type(list(wires.items()))}
 
@@ -175,20 +175,20 @@ class Decoding:
     def _field(self, column: str) -> str | None:
         """The field that gives a column its values. One of another kind gives none."""
         name = None if self.layout.fault else self.layout.find(field_of(column))
-        own = self.layout.kinds.get(name or "", kinds.UNSTATED)
-        return name if kinds.keeps_values(own, self.shape.kinds.get(column, kinds.UNSTATED)) else None
+        kind = self.layout.kinds.get(name or "", kinds.UNSTATED)
+        return name if kinds.keeps_values(kind, self.shape.kinds.get(column, kinds.UNSTATED)) else None
 
     def _column(self, number: int, column: T.StructField) -> _Column:
         shape, type, is_key = self.shape, column.dataType, self.shape.is_key(column.name)
-        is_held, own = column.name.startswith(HELD), f"c{number}"
+        is_held, alias = column.name.startswith(HELD), f"c{number}"
         value, failed, is_lacking = f"CAST(NULL AS {ddl(type)})", "FALSE", None
         if name := self._field(column.name):
             codec, plain = self.layout.fields[name], value_type(column.name, type)
             wire = self._wire(name, codec)
-            value, is_null = f"try_cast({codec.value(wire)} AS {ddl(plain)})", f"{own} IS NULL"
+            value, is_null = f"try_cast({codec.value(wire)} AS {ddl(plain)})", f"{alias} IS NULL"
             if is_held:
                 value = f"IF({shape.since.get(column.name, 'TRUE')}, array({value}), NULL)"
-                is_null = f"{own} IS NOT NULL AND get({own}, 0) IS NULL"
+                is_null = f"{alias} IS NOT NULL AND get({alias}, 0) IS NULL"
             if self.reading.format == "debezium" and shape.key and not is_key and not self.layout.is_document:
                 is_lacking = is_placeholder(wire, codec.wire, self.reading.unavailable_value)
             if (codec.decode or codec.type != plain) and not column.name.startswith(FORMER):
@@ -202,7 +202,7 @@ class Decoding:
             codec, part = layout.fields[field], f"key{position}.{quote(field)}"
             is_taken = f"key{position} IS NOT NULL" + " AND said IN ('d', 'x')" * bool(name)
             value = f"IF({is_taken}, try_cast({codec.value(part)} AS {ddl(type)}), {value})"
-            is_lost = f"{own} IS NULL" + (f" OR {codec.rounds(part)}" if codec.rounds else "")
+            is_lost = f"{alias} IS NULL" + (f" OR {codec.rounds(part)}" if codec.rounds else "")
             failed += f" OR ({is_taken} AND {codec.is_present(part)} AND ({is_lost}))"
         return _Column(value, failed, is_lacking and f"(NOT goes AND {is_lacking})")
 
@@ -226,8 +226,8 @@ class Decoding:
         has_key = f"({' OR '.join(f'{key} IS NOT NULL' for key in keys) or 'FALSE'})"
         if layout.fault:
             yield "TRUE", layout.fault
-        for key, own in zip(keys, self.keys.values(), strict=True):
-            if not own.avro:
+        for key, key_layout in zip(keys, self.keys.values(), strict=True):
+            if not key_layout.avro:
                 is_taken = "said IN ('d', 'x')" if all(map(self._field, shape.key)) else "TRUE"
                 yield (
                     f"{is_taken} AND {key}.{CORRUPT} IS NOT NULL",
@@ -257,10 +257,10 @@ class Decoding:
                 yield _HAS_ROW, f"it has no field {absent[0]}, which `schema` names"
             elif shape.key:
                 yield f"{_HAS_ROW} AND {shape.is_older}", f"it is from before {absent[0]} came or changed type"
-        for own_field, column in zip(shape.schema.fields, columns, strict=True):
+        for field, column in zip(shape.schema.fields, columns, strict=True):
             yield (
                 column.failed,
-                _unreadable(own_field, is_bare=layout.schema is None, is_key=shape.is_key(own_field.name)),
+                _unreadable(field, is_bare=layout.schema is None, is_key=shape.is_key(field.name)),
             )
         if (layout.schema is None or layout.avro) and not (layout.is_envelope and not shape.key):
             is_empty = " AND ".join(f"{value} IS NULL" for value in shape.values)

@@ -56,7 +56,7 @@ def named(rows: DataFrame, declared: Sequence[str] | None) -> DataFrame:
 
     key, value = "CAST(key AS STRING)", "CAST(value AS STRING)"
     image = f"coalesce({', '.join(names(f'get_json_object({value}, {side!r})') for side in ('$.after', '$.before'))})"
-    own = (
+    envelope_frame = (
         f"CASE get_json_object({value}, '$.source.connector') WHEN 'mongodb' THEN '{DOCUMENT}' "
         f"WHEN 'postgresql' THEN concat_ws('', '{OF_POSTGRESQL}', {image}) ELSE concat_ws('', value_frame, {image}) END"
     )
@@ -64,7 +64,7 @@ def named(rows: DataFrame, declared: Sequence[str] | None) -> DataFrame:
         "* EXCEPT (key_frame, value_frame)",
         f"IF(key_frame = '{BARE}', concat_ws('', key_frame, {names(key)}), key_frame) AS key_frame",
         f"CASE value_frame WHEN '{BARE}' THEN concat_ws('', value_frame, {names(value)}) "
-        f"WHEN '{ENVELOPE}' THEN {own} ELSE value_frame END AS value_frame",
+        f"WHEN '{ENVELOPE}' THEN {envelope_frame} ELSE value_frame END AS value_frame",
     )
 
 

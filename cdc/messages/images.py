@@ -23,20 +23,20 @@ _ZEROS: dict[type[T.DataType], str] = {
 def compared(shape: Shape) -> dict[str, T.StructField]:
     """The columns that an event's `image` has, by their names there."""
     return {
-        value: own
-        for value, own in zip(shape.values, shape.schema.fields, strict=True)
-        if shape.key and type(own.dataType) in _ZEROS and not (shape.is_key(own.name) or is_hidden(own.name))
+        value: field
+        for value, field in zip(shape.values, shape.schema.fields, strict=True)
+        if shape.key and type(field.dataType) in _ZEROS and not (shape.is_key(field.name) or is_hidden(field.name))
     }
 
 
 def first_difference(shape: Shape, row: str) -> str:
     """SQL for the name, in `compared`, of a column in which an event's `image` disagrees with a struct."""
     arms = []
-    for value, own in compared(shape).items():
+    for value, field in compared(shape).items():
         said, had, is_plain = f"image.{value}", f"{row}.{value}", "TRUE"
-        if isinstance(own.dataType, T.StringType):
+        if isinstance(field.dataType, T.StringType):
             said, had, is_plain = f"rtrim({said})", f"rtrim({had})", f"left({said}, 1) NOT IN ('{{', '[')"
         arms.append(
-            f"WHEN NOT {said} <=> {had} AND {said} <> {_ZEROS[type(own.dataType)]} AND {is_plain} THEN '{value}'"
+            f"WHEN NOT {said} <=> {had} AND {said} <> {_ZEROS[type(field.dataType)]} AND {is_plain} THEN '{value}'"
         )
     return f"CASE {' '.join(arms)} END"

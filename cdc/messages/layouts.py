@@ -77,24 +77,26 @@ def from_schema(schema: Mapping[str, Any] | AvroSchema, reading: Reading, types:
         is_envelope = bool(has_op and image and "fields" in image)
         parts = {part["field"]: part for part in (image if image and is_envelope else whole)["fields"]}
         names = tuple(name for name in parts if is_envelope or name.lower() in given or not is_added(name))
-        fields, own = {}, {}
+        fields, field_kinds = {}, {}
         for name in filter(reading.keeps, names):
             codec = connect.codec_of(parts[name], is_json=avro is None)
-            own[name] = kinds.kind_of(codec.type, parts[name].get("name") or "")
+            field_kinds[name] = kinds.kind_of(codec.type, parts[name].get("name") or "")
             fields[name] = connect.retyped(codec, given.get(name.lower(), codec.type), reading)
         block = _child(whole, "source") if is_envelope else None
         source = frozenset(part["field"] for part in block["fields"]) if block and "fields" in block else None
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         return Layout(fault=f"its schema is not that of a record that Kafka Connect could send ({error!r})")
     preset = (name for name, part in parts.items() if part.get("default") is not None or part.get("optional") is False)
-    return Layout(fields, is_envelope, whole, avro, names=names, kinds=own, preset=frozenset(preset), source=source)
+    return Layout(
+        fields, is_envelope, whole, avro, names=names, kinds=field_kinds, preset=frozenset(preset), source=source
+    )
 
 
 def from_types(types: T.StructType, reading: Reading, seen: Sequence[str] | None, *, is_envelope: bool) -> Layout:
     """`seen` are the messages' own names for their fields. Debezium sends every field, and others leave out NULLs."""
     is_whole, fields = seen is not None and reading.format == "debezium", {}
     spelled = {name.lower(): name for name in seen or ()}
-    for column in (own for own in types.fields if reading.keeps(own.name)):
+    for column in (stated for stated in types.fields if reading.keeps(stated.name)):
         if (lower := column.name.lower()) in spelled or not is_whole:
             name = column.name if column.name in (seen or ()) else spelled.get(lower, column.name)
             fields[name] = declared.codec_of(column.dataType, reading, name)

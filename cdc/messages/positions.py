@@ -32,8 +32,10 @@ def of_event(source: Callable[[str], str]) -> str:
     block, slot = (
         f"CAST(conv({part}, 16, -10) AS BIGINT)" for part in (f"replace(left({text}, 17), ':')", f"right({text}, 4)")
     )
-    own = f"CAST(struct({block}, {block}, {slot}) AS {TYPE})"
-    return f"IF({text} RLIKE '^[0-7][0-9a-f]{{7}}:[0-9a-f]{{8}}:[0-9a-f]{{4}}$', {own}, CAST({usual} AS {TYPE}))"
+    of_sql_server = f"CAST(struct({block}, {block}, {slot}) AS {TYPE})"
+    return (
+        f"IF({text} RLIKE '^[0-7][0-9a-f]{{7}}:[0-9a-f]{{8}}:[0-9a-f]{{4}}$', {of_sql_server}, CAST({usual} AS {TYPE}))"
+    )
 
 
 def literal(position: Position) -> str:

@@ -47,7 +47,7 @@ class Choice(BaseModel):
     def keeps(self, field: str) -> bool:
         name = field.lower()
         is_listed = self.columns is None or name in map(str.lower, self.columns) or name.startswith("_st_")
-        return is_listed and name not in (own.lower().removesuffix("?") for own in self.exclude_columns)
+        return is_listed and name not in (excluded.lower().removesuffix("?") for excluded in self.exclude_columns)
 
     def absent_from(self, fields: Iterable[str]) -> list[str]:
         """The names to leave out that are none of these."""

@@ -32,7 +32,7 @@ class Misfit(Exception):
 
 
 @dataclass(frozen=True)
-class PlanContext:
+class ColumnFacts:
     stored: T.StructType
     has_rows: bool
     progress: Progress
@@ -74,26 +74,26 @@ def pending_fills(reading: Reading, progress: Progress) -> dict[str, str]:
     return {name.lower(): sql for name, sql in reading.fills.items() if progress.filled.get(name.lower()) != sql}
 
 
-def evolve(situation: PlanContext, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
+def evolve(context: ColumnFacts, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
     """`runs` has the frames whose schemas the source has had since the mirror's last event."""
     frames = sorted(runs, key=lambda frame: runs[frame].last)
-    if situation.reading.format == "json" or not frames or all(layouts[frame].is_of_a_file for frame in frames):
-        return _grown(situation, {frame: layouts[frame] for frame in frames})
-    return _Succession(situation, [(layouts[frame], runs[frame]) for frame in frames]).follow(frames[-1])
+    if context.reading.format == "json" or not frames or all(layouts[frame].is_of_a_file for frame in frames):
+        return _grown(context, {frame: layouts[frame] for frame in frames})
+    return _Succession(context, [(layouts[frame], runs[frame]) for frame in frames]).follow(frames[-1])
 
 
 def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str]) -> Evolution:
     """With some held columns shown. `fills` has the SQL of each where it is not known, over the former columns."""
-    still = {name: own for name, own in progress.withheld.items() if name not in fills}
+    still = {name: held for name, held in progress.withheld.items() if name not in fills}
     evolution, kinds = Evolution(progress), dict(progress.kinds)
-    for own in stored.fields:
-        if own.name.startswith(HELD) and (name := field_of(own.name)) in fills:
-            evolution.columns[name] = type = value_type(own.name, own.dataType)
+    for column in stored.fields:
+        if column.name.startswith(HELD) and (name := field_of(column.name)) in fills:
+            evolution.columns[name] = type = value_type(column.name, column.dataType)
             filled = f"CAST(({fills[name]}\n) AS {ddl(type)})"
-            evolution.values[name] = f"IF({quote(own.name)} IS NULL, {filled}, get({quote(own.name)}, 0))"
-            kinds[name] = kinds.pop(own.name, UNSTATED)
-        elif still or not own.name.startswith(FORMER):
-            evolution.columns[own.name] = own.dataType
+            evolution.values[name] = f"IF({quote(column.name)} IS NULL, {filled}, get({quote(column.name)}, 0))"
+            kinds[name] = kinds.pop(column.name, UNSTATED)
+        elif still or not column.name.startswith(FORMER):
+            evolution.columns[column.name] = column.dataType
     evolution.progress = progress.changed(withheld=still, kinds=kinds)
     return evolution
 
@@ -101,25 +101,27 @@ def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str])
 def held_back(stored: T.StructType, progress: Progress, names: Collection[str], held: Withheld) -> Evolution:
     """With some shown columns held. The stored rows keep their values."""
     evolution = Evolution(progress, values={HELD + name: f"array({quote(name)})" for name in names})
-    for own in stored.fields:
-        is_held = own.name in names
-        evolution.columns[HELD * is_held + own.name] = T.ArrayType(own.dataType) if is_held else own.dataType
+    for column in stored.fields:
+        is_held = column.name in names
+        evolution.columns[HELD * is_held + column.name] = T.ArrayType(column.dataType) if is_held else column.dataType
     kinds = {HELD * (name in names) + name: kind for name, kind in progress.kinds.items()}
     evolution.progress = progress.changed(withheld=progress.withheld | dict.fromkeys(names, held), kinds=kinds)
     return evolution
 
 
-def _kept(situation: PlanContext) -> dict[str, T.DataType]:
-    return {own.name: own.dataType for own in situation.stored.fields if situation.reading.keeps(field_of(own.name))}
+def _kept(context: ColumnFacts) -> dict[str, T.DataType]:
+    return {
+        column.name: column.dataType for column in context.stored.fields if context.reading.keeps(field_of(column.name))
+    }
 
 
-def _given(situation: PlanContext) -> dict[str, T.StructField]:
-    return {own.name.lower(): own for own in situation.declared.fields if situation.reading.keeps(own.name)}
+def _given(context: ColumnFacts) -> dict[str, T.StructField]:
+    return {column.name.lower(): column for column in context.declared.fields if context.reading.keeps(column.name)}
 
 
-def _grown(situation: PlanContext, layouts: Mapping[str, Layout]) -> Evolution:
+def _grown(context: ColumnFacts, layouts: Mapping[str, Layout]) -> Evolution:
     """Where no database stands behind the records, a field that one lacks is NULL."""
-    progress, columns, given, reading = situation.progress, _kept(situation), _given(situation), situation.reading
+    progress, columns, given, reading = context.progress, _kept(context), _given(context), context.reading
 
     def spelled(name: str) -> str:
         return next((column for column in columns if column.lower() == name.lower()), name)
@@ -136,7 +138,7 @@ def _grown(situation: PlanContext, layouts: Mapping[str, Layout]) -> Evolution:
                 raise Misfit(f"{name} was {ddl(old)}, and is now {ddl(codec.type)}")
             columns[spelled(name)] = type
         progress = progress.changed(frame=frame, fields=layout.names or ())
-    withheld = {name: own for name, own in progress.withheld.items() if HELD + name in columns}
+    withheld = {name: held for name, held in progress.withheld.items() if HELD + name in columns}
     columns = {name: type for name, type in columns.items() if withheld or not name.startswith(FORMER)}
     return Evolution(
         progress.changed(withheld=withheld, untyped=tuple(filter(reading.keeps, progress.untyped))), columns
@@ -144,9 +146,9 @@ def _grown(situation: PlanContext, layouts: Mapping[str, Layout]) -> Evolution:
 
 
 class _Succession:
-    def __init__(self, situation: PlanContext, steps: list[tuple[Layout, Run]]) -> None:
-        self._situation, self._steps, self._last = situation, steps, steps[-1][0]
-        self._old, self._given, self._progress = _kept(situation), _given(situation), situation.progress
+    def __init__(self, context: ColumnFacts, steps: list[tuple[Layout, Run]]) -> None:
+        self._context, self._steps, self._last = context, steps, steps[-1][0]
+        self._old, self._given, self._progress = _kept(context), _given(context), context.progress
         self._evolution = Evolution(self._progress)
         self._kinds: dict[str, str] = {}
         self._withheld: dict[str, Withheld] = {}
@@ -156,23 +158,23 @@ class _Succession:
         self._has_broken = False
 
     def follow(self, frame: str) -> Evolution:
-        situation, last, evolution, progress = self._situation, self._last, self._evolution, self._progress
+        context, last, evolution, progress = self._context, self._last, self._evolution, self._progress
         self._check()
         stored = {field_of(name).lower(): name for name in self._old if not name.startswith(FORMER)}
         for lower, column in stored.items():
-            if column in situation.key and not last.find(lower) and lower in map(str.lower, situation.key_only):
+            if column in context.key and not last.find(lower) and lower in map(str.lower, context.key_only):
                 evolution.columns[column] = self._old[column]
             elif last.find(lower):
                 self._place(field_of(column), column)
-            elif lower in map(str.lower, situation.key):
+            elif lower in map(str.lower, context.key):
                 raise Misfit(f"it no longer has {column}, of the key")
             elif not is_hidden(column):
                 self._lost.append(column)
-        declared = {lower: own.name for lower, own in self._given.items() if last.schema is None}
+        declared = {lower: stated.name for lower, stated in self._given.items() if last.schema is None}
         for name in (name for name in last.fields if name.lower() not in stored):
             self._place(declared.get(name.lower(), name), None)
-        own = {name: type for name, type in situation.key_only.items() if name.lower() not in stored}
-        evolution.columns = own | evolution.columns
+        key_columns = {name: type for name, type in context.key_only.items() if name.lower() not in stored}
+        evolution.columns = key_columns | evolution.columns
         self._keep_formers()
         evolution.progress = progress.changed(
             frame=frame,
@@ -187,10 +189,10 @@ class _Succession:
         return evolution
 
     def _is_in_key(self, name: str) -> bool:
-        return name.lower() in map(str.lower, self._situation.key)
+        return name.lower() in map(str.lower, self._context.key)
 
     def _check(self) -> None:
-        reading, names, was = self._situation.reading, self._last.names or (), self._progress.fields
+        reading, names, was = self._context.reading, self._last.names or (), self._progress.fields
         if len({name.lower() for name in self._last.fields}) < len(self._last.fields):
             raise Misfit("two of its columns differ only in letter case")
         went = [name for name in reading.absent_from(names) if name.lower() in map(str.lower, was)]
@@ -204,10 +206,10 @@ class _Succession:
             unknown = UNSTATED if name.lower() in self._given else kind_of(type, None)
             trace = _Trace(self._progress.kinds.get(column, unknown), type, False)
         for layout, run in self._steps:
-            if (own := layout.find(name)) is None:
+            if (spelling := layout.find(name)) is None:
                 trace = _Trace(None, None, True, since=run.last)
             else:
-                kind, type = layout.kinds.get(own, UNSTATED), layout.fields[own].type
+                kind, type = layout.kinds.get(spelling, UNSTATED), layout.fields[spelling].type
                 if trace.kind is not None and not keeps_values(trace.kind, kind):
                     trace = _Trace(kind, type, True, True, previous if layout is self._last else run.last)
                 trace.type = type if name.lower() in self._given else wider(trace.type or type, type) or type
@@ -216,13 +218,13 @@ class _Succession:
         return trace
 
     def _place(self, name: str, column: str | None) -> None:
-        situation, evolution, trace = self._situation, self._evolution, self._trace(name, column)
+        context, evolution, trace = self._context, self._evolution, self._trace(name, column)
         assert trace.type is not None and trace.kind is not None
         held = self._progress.withheld.get(name) if column else None
-        is_blank = situation.reading.new_columns_are_null and not column and not trace.is_retyped
+        is_blank = context.reading.new_columns_are_null and not column and not trace.is_retyped
         # One that comes as another goes may be that one under a new name.
         is_blank = is_blank and self._last.find(name) not in self._last.preset and not self._lost
-        if trace.is_broken and (situation.has_rows or trace.since) and not (is_blank and not trace.since):
+        if trace.is_broken and (context.has_rows or trace.since) and not (is_blank and not trace.since):
             why = "its type has changed" if trace.is_retyped else "it was dropped and added" if column else "it is new"
             why += ", and no message tells what the older rows hold"
             self._has_broken = True
@@ -230,8 +232,8 @@ class _Succession:
             if self._is_in_key(name):
                 raise Misfit(f"{name} is of the key: {why}")
             since = trace.since.position if trace.since else NOWHERE
-            held = Withheld(why=why, since=since, ends=situation.ends, fill="NULL" if is_blank else None)
-            if not situation.key:
+            held = Withheld(why=why, since=since, ends=context.ends, fill="NULL" if is_blank else None)
+            if not context.key:
                 self._fill(name, held, trace)
                 held = None
             else:
@@ -241,12 +243,12 @@ class _Succession:
             held = None
             evolution.values |= {name: "NULL"} if column else {}
         self._withheld |= {name: held} if held else {}
-        evolution.columns[own := HELD * bool(held) + name] = T.ArrayType(trace.type) if held else trace.type
-        self._kinds[own] = trace.kind
+        evolution.columns[stored_name := HELD * bool(held) + name] = T.ArrayType(trace.type) if held else trace.type
+        self._kinds[stored_name] = trace.kind
 
     def _fill(self, name: str, held: Withheld, trace: _Trace) -> None:
         """With no key, an event finds its row by all its values. So none can be unknown."""
-        fill = pending_fills(self._situation.reading, self._progress).get(name.lower(), held.fill)
+        fill = pending_fills(self._context.reading, self._progress).get(name.lower(), held.fill)
         if fill is None or trace.since:
             raise Misfit(f"{name} is needed to find rows, as there is no key, but {held.why}", name)
         self._evolution.values[name], self._filled[name.lower()] = f"({fill}\n)", fill
@@ -272,5 +274,5 @@ class _Succession:
         progress, last = self._progress, self._last
         first = progress.fields or self._steps[0][0].names or ()
         chosen = {name.lower() for name in first if name not in progress.untyped}
-        unread = (name for name in last.names or () if self._situation.reading.keeps(name) and not last.find(name))
+        unread = (name for name in last.names or () if self._context.reading.keeps(name) and not last.find(name))
         return tuple(name for name in unread if name.lower() not in chosen and not self._is_in_key(name))

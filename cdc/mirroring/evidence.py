@@ -37,8 +37,8 @@ def check_one_log(judged: DataFrame, progress: Progress, topic: str) -> None:
     """With no key, one highest position stands for all tables. An event below it must be a replay in its own too."""
     earlier = "OVER (PARTITION BY origin ORDER BY offset ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
     tops = [f"IF(origin = {top.origin}L, {positions.literal(top.position)}, NULL)" for top in progress.tops]
-    own = f"greatest(max(position) {earlier}, {', '.join([*tops, positions.literal(positions.NOWHERE)])})"
-    for found in _first(judged.selectExpr("*", f"{own} AS top").where("NOT counts AND position > top")):
+    highest = f"greatest(max(position) {earlier}, {', '.join([*tops, positions.literal(positions.NOWHERE)])})"
+    for found in _first(judged.selectExpr("*", f"{highest} AS top").where("NOT counts AND position > top")):
         message = f"The event at {_place(topic, found)} is of another database's log, and the table has no key."
         raise Fault("KEY_NEEDED", message, "Give each database a topic of its own, or the messages a key.")
 
@@ -86,10 +86,10 @@ def unclashed(
         raise Fault("KEY_NOT_UNIQUE", message, f"Check key=, and set skipped.operations=none. {NEW_SNAPSHOT}")
     # It stands just past the delete, so that a replay of that does not count.
     past = "named_struct('commit', next.position.commit, 'place', next.position.place, 'row', next.position.row + 1)"
-    own = {"op": "'u'", "offset": "next.offset", "position": past}
-    updates = clashes.selectExpr(*(f"{own.get(name, name)} AS {name}" for name in events.columns))
+    overrides = {"op": "'u'", "offset": "next.offset", "position": past}
+    updates = clashes.selectExpr(*(f"{overrides.get(name, name)} AS {name}" for name in events.columns))
     each = "offset, 'c' AS op", "next.offset, 'd' AS op", "next.offset + 1 AS offset, 'x' AS op"
-    parts = f"explode(array({', '.join(f'struct({own})' for own in each)})) AS taken"
+    parts = f"explode(array({', '.join(f'struct({fields})' for fields in each)})) AS taken"
     gone = clashes.selectExpr("partition", parts).select("partition", "taken.*")
     return events.join(gone, ["partition", "offset", "op"], "left_anti").unionByName(updates).select(*events.columns)
 
@@ -106,7 +106,7 @@ def check_old_rows(events: DataFrame, history: History, topic: str) -> None:
 
 
 def _as_row(top: Top) -> str:
-    numbers = (f"CAST({'NULL' if own is None else own} AS BIGINT)" for own in (top.committed_at, top.server))
+    numbers = (f"CAST({'NULL' if number is None else number} AS BIGINT)" for number in (top.committed_at, top.server))
     return f"({top.partition}, {top.origin}L, -1L, {positions.literal(top.position)}, {', '.join(numbers)})"
 
 

@@ -47,13 +47,13 @@ class History:
     def judged(self, events: DataFrame) -> DataFrame:
         """Every line of the history, with whether it `counts`."""
         progress = self.progress
-        own = f"IF(epoch = {progress.epoch}, position, NULL) AS rank"
+        rank = f"IF(epoch = {progress.epoch}, position, NULL) AS rank"
         parts = [
             events.where("op NOT IN ('t', 'm', 'o') AND fault IS NULL").selectExpr(
                 "*", "IF(op IN ('r', 'x'), NULL, position) AS rank"
             ),
-            self.stored.selectExpr("*", own, f"'{STORED}' AS op", "-1L AS offset"),
-            *([self.gone.selectExpr("*", own, f"'{GONE}' AS op", "-2L AS offset")] if self.gone else []),
+            self.stored.selectExpr("*", rank, f"'{STORED}' AS op", "-1L AS offset"),
+            *([self.gone.selectExpr("*", rank, f"'{GONE}' AS op", "-2L AS offset")] if self.gone else []),
         ]
         lines = reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), parts)
         if self.is_spread:

@@ -37,12 +37,12 @@ def first_other(survey: Frames, key: Sequence[str], reading: Reading, topic: str
     """Where the messages' keys stop being the mirror's, and the fault there."""
     apart = _lowered(only_in_keys(survey, T.StructType()))
     for frame, layout in survey.keys.items() if reading.format == "debezium" else ():
-        own = _lowered(layout.names or ())
-        if own and reading.key is None and own != _lowered(key):
+        names = _lowered(layout.names or ())
+        if names and reading.key is None and names != _lowered(key):
             return survey.key_firsts[frame], changed(topic, key, layout.names or ())
-        if key and own > _lowered(key) and own - _lowered(key) <= apart:
+        if key and names > _lowered(key) and names - _lowered(key) <= apart:
             message = (
-                f"The keys of {topic} also have {', '.join(sorted(own - _lowered(key)))}, which tells its rows apart."
+                f"The keys of {topic} also have {', '.join(sorted(names - _lowered(key)))}, which tells its rows apart."
             )
             return survey.key_firsts[frame], Fault("KEY_NEEDED", message, "Add the source again without key=.")
     return None
@@ -55,11 +55,11 @@ def changed(topic: str, old: Sequence[str], new: Sequence[str]) -> Fault:
 
 def spelled(key: Sequence[str], schema: T.StructType, topic: str) -> tuple[str, ...]:
     """As the mirror's columns are."""
-    own = {name.lower(): name for name in schema.names}
-    if missing := [name for name in key if name.lower() not in own]:
+    spellings = {name.lower(): name for name in schema.names}
+    if missing := [name for name in key if name.lower() not in spellings]:
         message = f"The key of {topic} has {', '.join(missing)}, which the mirror would lack."
         raise Fault("INVALID_OPTION", message, "Keep that column, or give key=.")
-    return tuple(own[name.lower()] for name in key)
+    return tuple(spellings[name.lower()] for name in key)
 
 
 def _lowered(names: Iterable[str]) -> set[str]:

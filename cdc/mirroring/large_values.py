@@ -33,8 +33,8 @@ def restored(events: DataFrame, history: History, freeze: Freeze) -> DataFrame:
             break
         before, events = waiting, _inherited(lines, numbers).where("offset >= 0").select(*events.columns)
     fault = f"IF(counts AND {HAS_ROW} AND lacking IS NOT NULL, '{_UNKNOWN}', NULL) AS fault"
-    own = lines.where("offset >= 0").selectExpr("* EXCEPT (fault)", fault)
-    return own.select(*others.columns).union(others)
+    repaired = lines.where("offset >= 0").selectExpr("* EXCEPT (fault)", fault)
+    return repaired.select(*others.columns).union(others)
 
 
 def _carried(events: DataFrame, history: History, numbers: Sequence[int]) -> DataFrame:

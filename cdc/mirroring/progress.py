@@ -131,8 +131,8 @@ class Progress(BaseModel):
         """For each column that the mirror lacks, why, and what to do."""
         snapshot = "have the connector take a snapshot of the table"
         found = {
-            name: (own.why, f'State what the older rows hold with fills="{name}=SQL", or {snapshot}.')
-            for name, own in self.withheld.items()
+            name: (held.why, f'State what the older rows hold with fills="{name}=SQL", or {snapshot}.')
+            for name, held in self.withheld.items()
         }
         remedy = f"Name it in exclude_columns; or add it to schema, and {snapshot}."
         found |= dict.fromkeys(self.untyped, ("the messages have gained it, and schema gives it no type", remedy))

@@ -28,8 +28,8 @@ class Order(NamedTuple):
         in_kafka = f"sent_at > {self.time}" if self.time else f"offset > {self.offset}"
         if self.position == NOWHERE:
             return in_kafka
-        own = positions.literal(self.position)
-        return f"(position > {own} OR (position = {own} AND {in_kafka}))"
+        position = positions.literal(self.position)
+        return f"(position > {position} OR (position = {position} AND {in_kafka}))"
 
 
 _ANY = Order()
@@ -68,5 +68,5 @@ def runs_of(outline: DataFrame, progress: Progress, after: Offsets, ops: Collect
     ends = [F.expr(f"{end}({order})") for order in orders for end in ("min", "max")]
     found = rows.groupBy("value_frame").agg(F.collect_set("origin"), *ends).collect()
     has_one_log = len({*progress.origins, *(origin for row in found for origin in row[1])}) == 1
-    own = slice(2, 4) if has_one_log and all(row[2][0].place for row in found) else slice(4, 6)
-    return {row[0]: Run(*(Order(tuple(end[0]), end[1], end[2]) for end in row[own])) for row in found}
+    chosen = slice(2, 4) if has_one_log and all(row[2][0].place for row in found) else slice(4, 6)
+    return {row[0]: Run(*(Order(tuple(end[0]), end[1], end[2]) for end in row[chosen])) for row in found}

@@ -22,15 +22,15 @@ _IS_BARE_UPDATE = "op = 'u' AND NOT has_old AND NOT snapshot <=> 'incremental'"
 def _sizes(shape: Shape) -> dict[str, str]:
     """The size, as SQL, of each column that can be left out so."""
     found = {}
-    for value, own in zip(shape.values, shape.schema.fields, strict=True):
-        type = value_type(own.name, own.dataType)
+    for value, field in zip(shape.values, shape.schema.fields, strict=True):
+        type = value_type(field.name, field.dataType)
         is_array = isinstance(type, T.ArrayType) and (
             type.elementType == T.ShortType() or not is_placeholder("", type, "")
         )
-        if (is_array or isinstance(type, T.StructType)) and not shape.is_key(own.name):
-            plain = f"get({value}, 0)" if own.name.startswith(HELD) else value
+        if (is_array or isinstance(type, T.StructType)) and not shape.is_key(field.name):
+            plain = f"get({value}, 0)" if field.name.startswith(HELD) else value
             size = f"cardinality({plain}) * {_ITEM_BYTES}" if is_array else f"length(to_json({plain}))"
-            found[own.name] = f"coalesce({size}, 0)"
+            found[field.name] = f"coalesce({size}, 0)"
     return found
 
 

@@ -90,8 +90,8 @@ def latest(outline: DataFrame, stretch: Stretch) -> Snapshot:
     origins = sorted(row[0] for row in rows.where("op = 'r'").select("origin").distinct().collect())
     if not origins:
         raise _unended(stretch)
-    own = [rows if len(origins) == 1 else rows.where(rows.origin == origin) for origin in origins]
-    bounds = [_bounds(each, stretch) for each in own]
+    per_origin = [rows if len(origins) == 1 else rows.where(rows.origin == origin) for origin in origins]
+    bounds = [_bounds(each, stretch) for each in per_origin]
     within = " OR ".join(f"(origin = {o}L AND {test})" for o, (test, _, _) in zip(origins, bounds, strict=True))
     measures = (
         "min(offset)",

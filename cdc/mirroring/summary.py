@@ -73,10 +73,10 @@ class Truncate:
     @property
     def covers(self) -> str:
         """SQL that is true of the events that it came after."""
-        own, place = positions.literal(self.position), self.position[1]
-        is_lower = f"IF(op = 'r', position.place < {place}, position < {own})"
+        position, place = positions.literal(self.position), self.position[1]
+        is_lower = f"IF(op = 'r', position.place < {place}, position < {position})"
         is_earlier = f"IF(partition = {self.partition}, offset < {self.offset}, sent_at < {self.sent_at})"
-        return f"IF(position.place = 0 OR {place} = 0 OR position = {own}, {is_earlier}, {is_lower})"
+        return f"IF(position.place = 0 OR {place} = 0 OR position = {position}, {is_earlier}, {is_lower})"
 
 
 class Summary:
@@ -96,7 +96,7 @@ class Summary:
     def each(self, name: str, pick: Callable[[Iterable[int]], int] = min, by: str = "partition") -> dict[int, int]:
         """The least of a measure, or another pick, in each partition or origin."""
         rows = sorted((row for row in self._parts if row[name] is not None), key=lambda row: row[by])
-        return {group: pick(row[name] for row in own) for group, own in groupby(rows, lambda row: row[by])}
+        return {group: pick(row[name] for row in members) for group, members in groupby(rows, lambda row: row[by])}
 
     @property
     def origins(self) -> list[int]:
@@ -145,8 +145,8 @@ class Summary:
     def _tops(self, progress: Progress) -> tuple[Top, ...]:
         tops = {(top.partition, top.origin): top for top in progress.tops}
         for row in (row for row in self._parts if row.last_place):
-            own = {"position": (row.last_commit, row.last_place, row.last_row), "server": row.server}
-            new = Top(partition=row.partition, origin=row.origin, committed_at=row.last_change, **own)
+            reached = {"position": (row.last_commit, row.last_place, row.last_row), "server": row.server}
+            new = Top(partition=row.partition, origin=row.origin, committed_at=row.last_change, **reached)
             both = tops.pop((row.partition, row.origin), new), new
             latest = max((top.committed_at for top in both if top.committed_at is not None), default=None)
             higher = max(reversed(both), key=lambda top: top.position)
@@ -172,8 +172,8 @@ class Summary:
         if reach is not None and starts < 2 and (len(ends) == 1 or has_reached(offsets, reach)):
             is_loading, starts, reach = False, 0, None
         place = max([old.place, *self.all("read_place")])
-        own = {"running_at": running_at, "ended_at": ended_at, "place": place}
-        return old.model_copy(update=own | {"is_loading": is_loading, "starts": starts, "ends": reach})
+        seen = {"running_at": running_at, "ended_at": ended_at, "place": place}
+        return old.model_copy(update=seen | {"is_loading": is_loading, "starts": starts, "ends": reach})
 
 
 def has_reached(offsets: Offsets, ends: Offsets) -> bool:

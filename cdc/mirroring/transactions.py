@@ -49,11 +49,11 @@ def endings(decoder: Decoder, framed: DataFrame) -> DataFrame:
             raise _unreadable(decoder.topic.name, layout.fault)
         body = layout.parse("value", {field.name: field.dataType for field in FIELDS.fields})
         rows = framed.where(framed.value_frame == frame).selectExpr("offset", f"{body} AS body")
-        own = (
+        fields = (
             f"CAST({f'body.{f.name}' if layout.has(f.name) else 'NULL'} AS {ddl(f.dataType)}) AS {f.name}"
             for f in FIELDS
         )
-        parts.append(rows.selectExpr("offset", *own))
+        parts.append(rows.selectExpr("offset", *fields))
     lsn = "IF(id RLIKE '^[0-9]+:[0-9]+$', try_cast(substring_index(id, ':', -1) AS BIGINT), NULL)"
     rows = reduce(lambda left, right: left.union(right), parts).where("NOT status <=> 'BEGIN'")
     return rows.selectExpr("*", f"{transaction_of('id')} AS txn", f"{lsn} AS lsn")
@@ -117,14 +117,16 @@ def before(events: DataFrame, offsets: Offsets) -> DataFrame:
 
 def _unfinished(ends: DataFrame, member: Member, topic: str) -> DataFrame:
     seen = member.progress.transactions
-    is_own = f"endswith({literal(member.topic)}, concat('.', c.data_collection))"
-    is_own += f" OR c.data_collection = {literal(member.progress.collection or '')}"
+    is_its_table = f"endswith({literal(member.topic)}, concat('.', c.data_collection))"
+    is_its_table += f" OR c.data_collection = {literal(member.progress.collection or '')}"
     # Oracle puts the database before the schema and the table, and leaves it out of the topic's name.
     if "." in (table := member.topic.removeprefix(f"{topic.rpartition('.')[0]}.")):
-        is_own += f" OR endswith(c.data_collection, {literal(f'.{table}')})"
+        is_its_table += f" OR endswith(c.data_collection, {literal(f'.{table}')})"
     is_new = f"offset >= {seen.offsets.get(0, 0)} AND coalesce(ts_ms > {seen.settled_at}, TRUE)"
     is_new += f" AND coalesce(lsn >= {seen.last_lsn}, TRUE) AND id <> {literal(seen.last_id or '')}"
-    due = ends.where(is_new).selectExpr("*", f"get(filter(data_collections, c -> {is_own}), 0).event_count AS due")
+    due = ends.where(is_new).selectExpr(
+        "*", f"get(filter(data_collections, c -> {is_its_table}), 0).event_count AS due"
+    )
     due = due.where("due > 0")
     if member.events is None:
         return due.select("offset", "id")

@@ -62,8 +62,8 @@ class _Puller:
         self._done: dict[Node, Pulled] = {}
         self._free: dict[Node, set[str]] = {}
         for node in walk(subquery):
-            own = node.reads(node.names) & self._parameters.keys()
-            self._free[node] = own.union(*(self._free[child] for child in node.inputs))
+            read = node.reads(node.names) & self._parameters.keys()
+            self._free[node] = read.union(*(self._free[child] for child in node.inputs))
 
     def pull(self, node: Node) -> Pulled:
         if node not in self._done:
@@ -122,10 +122,15 @@ class _Puller:
         return replace(left, node=extended(joined, items))
 
     def _full_join(self, node: OuterJoin) -> Pulled:
-        (left, own), (right, other) = (self._over_domain(self.pull(side), self._free[node]) for side in node.inputs)
-        terms = [*(identical(own[p], other[p]) for p in own), substitute(node.condition, _references(own))]
-        merged = {p: self._copy(p) for p in own}
-        items = [(merged[p], call("coalesce", own[p], other[p])) for p in own]
+        (left, of_left), (right, of_right) = (
+            self._over_domain(self.pull(side), self._free[node]) for side in node.inputs
+        )
+        terms = [
+            *(identical(of_left[p], of_right[p]) for p in of_left),
+            substitute(node.condition, _references(of_left)),
+        ]
+        merged = {p: self._copy(p) for p in of_left}
+        items = [(merged[p], call("coalesce", of_left[p], of_right[p])) for p in of_left]
         return _standing_for(extended(OuterJoin(left, right, all_of(terms), is_full=True), items), merged)
 
     @_through.register
@@ -177,9 +182,9 @@ class _Puller:
         return replace(rows, node=Window(rows.node, keys, (item,), tuple(page)))
 
     def _where(self, rows: Pulled, terms: Sequence[exp.Expr]) -> Pulled:
-        own = [term for term in terms if not self._used(term)]
+        local = [term for term in terms if not self._used(term)]
         conditions = (*rows.conditions, *(term for term in terms if self._used(term)))
-        return replace(rows, node=Filter(rows.node, all_of(own)) if own else rows.node, conditions=conditions)
+        return replace(rows, node=Filter(rows.node, all_of(local)) if local else rows.node, conditions=conditions)
 
     def _unpadded(self, node: Node) -> Pulled:
         rows = self.pull(node)
@@ -206,14 +211,14 @@ class _Puller:
             if pair := self._key(condition):
                 key = self._names.column("key", self._binder.type_of(pair.other))
                 keys.append((key, pair.other))
-                condition = type(condition)(this=pair.own, expression=key.ref)
+                condition = type(condition)(this=pair.given, expression=key.ref)
             conditions.append(condition)
         return Pulled(extended(rows.node, keys), tuple(conditions)), tuple(key for key, _ in keys), tuple(calls)
 
     def _key(self, condition: exp.Expr) -> Equality | None:
         inner = columns_of(condition) - self._parameters.keys()
         for pair in equalities([condition], set(self._parameters), inner):
-            if _matches_one_group(self._binder.type_of(pair.own), self._binder.type_of(pair.other)):
+            if _matches_one_group(self._binder.type_of(pair.given), self._binder.type_of(pair.other)):
                 return pair
         return None
 
@@ -221,11 +226,15 @@ class _Puller:
         """For each parameter that the conditions make the same value as a column, that column."""
         columns = {column.name: column for column in rows.node.columns}
         pairs = [
-            (self._parameters[pair.own.name], columns[pair.other.name])
+            (self._parameters[pair.given.name], columns[pair.other.name])
             for pair in equalities(rows.conditions, set(self._parameters), set(columns))
-            if isinstance(pair.own, exp.Column) and isinstance(pair.other, exp.Column)
+            if isinstance(pair.given, exp.Column) and isinstance(pair.other, exp.Column)
         ]
-        return {own: other for own, other in pairs if own.type == other.type and own.type.is_plain}
+        return {
+            parameter: column
+            for parameter, column in pairs
+            if parameter.type == column.type and parameter.type.is_plain
+        }
 
     def _closed(self, rows: Pulled, wanted: Set[str]) -> tuple[Pulled, dict[Column, Column]]:
         """The rows with a column for each parameter that they or the caller read, and only equalities to meet."""

@@ -77,7 +77,10 @@ def _fields(name: str, arguments: Sequence[exp.Expr], found: Sequence[Type]) -> 
             raise Unsupported("stack() with a computed number of rows is not maintained incrementally")
         width = math.ceil(len(found[1:]) / int(arguments[0].name))
         stacked = [found[1 + position :: width] for position in range(width)]
-        return [(f"col{n}", max(own, key=lambda type: type.kind is not Kind.VOID)) for n, own in enumerate(stacked)]
+        return [
+            (f"col{n}", max(candidates, key=lambda type: type.kind is not Kind.VOID))
+            for n, candidates in enumerate(stacked)
+        ]
     if found[0].kind not in (Kind.ARRAY, Kind.MAP):
         raise Unsupported(f"{name}() of a value of type {found[0].sql} is not maintained incrementally")
     if name == "inline":

@@ -90,7 +90,9 @@ def bind_grouping(node: Node, grouping: Grouping, values: Sequence[exp.Expr], co
         lifted.update(_grouping_functions(keys, number))
     # A constant stays a constant where it appears again: some functions take nothing else.
     shown = zip(keys, written, columns[: len(keys)], strict=True)
-    lifted.update({key: map_keys.restored(column.ref, own.type) for key, own, column in shown if columns_of(key)})
+    lifted.update(
+        {key: map_keys.restored(column.ref, original.type) for key, original, column in shown if columns_of(key)}
+    )
     return Grouped(aggregate(node, columns, items, context), lifted)
 
 

@@ -23,15 +23,17 @@ def bind_join(left: Bound, right: Bound, join: exp.Join, context: Context, argum
     """`arguments` are what a LATERAL right side reads of the left."""
     binder, both = context.binder, Scope(left.scope.entries + right.scope.entries)
     pairs = _shared_columns(left.scope, right.scope, join)
-    named = [exp.EQ(this=own.column.ref, expression=other.column.ref) for own, other in pairs]
+    named = [exp.EQ(this=of_left.column.ref, expression=of_right.column.ref) for of_left, of_right in pairs]
     conditions = [padded(equality, equality, binder.widths) for equality in named]
     if on := join.args.get("on"):
         conditions += split(bind_scalar(on, both, context))
     is_filter = join.kind in ("SEMI", "ANTI")
     # The ON of an inner join is a WHERE, in which a subquery can read both sides.
     later = [] if join.side or is_filter else [term for term in conditions if any(calls_in(term))]
-    own, other, condition = _with_subqueries(left.node, right.node, [c for c in conditions if c not in later], context)
-    node: Node = InnerJoin((own, other), tuple(split(condition)))
+    left_node, right_node, condition = _with_subqueries(
+        left.node, right.node, [c for c in conditions if c not in later], context
+    )
+    node: Node = InnerJoin((left_node, right_node), tuple(split(condition)))
     binder.items(node, [("on", condition)])
     if is_filter:
         mark = binder.names.column("matched", types.BOOLEAN)
@@ -39,16 +41,20 @@ def bind_join(left: Bound, right: Bound, join: exp.Join, context: Context, argum
         # Spark moves USING columns to the front here too.
         leading = [entry for entry, _ in pairs]
         scope = Scope((*leading, *(entry for entry in left.scope.entries if entry not in leading)))
-        return Bound(Filter(MarkJoin(own, other, condition, mark), keep), scope)
+        return Bound(Filter(MarkJoin(left_node, right_node, condition, mark), keep), scope)
     if arguments:
-        rows = decorrelate(other, own, arguments, binder)
+        rows = decorrelate(right_node, left_node, arguments, binder)
         node = extended(
-            *(rows.left_join(own, condition, binder.names) if join.side else rows.inner_join(own, condition))
+            *(
+                rows.left_join(left_node, condition, binder.names)
+                if join.side
+                else rows.inner_join(left_node, condition)
+            )
         )
     elif join.side == "RIGHT":
-        node = OuterJoin(other, own, condition, is_full=False)
+        node = OuterJoin(right_node, left_node, condition, is_full=False)
     elif join.side:
-        node = OuterJoin(own, other, condition, is_full=join.side == "FULL")
+        node = OuterJoin(left_node, right_node, condition, is_full=join.side == "FULL")
     joined = Bound(binder.subqueries.filter(node, all_of(later)), both)
     return _merged(joined, pairs, join.side, context) if pairs else joined
 
@@ -78,20 +84,24 @@ def _shared_columns(left: Scope, right: Scope, join: exp.Join) -> list[tuple[Ent
     if join.method and not all(entry.name for entry in (*left.visible, *right.visible)):
         raise Unsupported("a NATURAL join of a column with no alias is not maintained incrementally")
     if join.method:
-        names = [own.name for own in left.visible if any(other.is_called(own.name) for other in right.visible)]
+        names = [
+            of_left.name
+            for of_left in left.visible
+            if any(of_right.is_called(of_left.name) for of_right in right.visible)
+        ]
     found = [[entry for entry in (*left.visible, *right.visible) if entry.is_called(name)] for name in names]
     if any(len(entries) != 2 for entries in found):
         raise Unsupported("the planner finds a USING or NATURAL column ambiguous")
-    return [(own, other) for own, other in found]
+    return [(of_left, of_right) for of_left, of_right in found]
 
 
 def _merged(joined: Bound, pairs: Sequence[tuple[Entry, Entry]], side: str, context: Context) -> Bound:
     """Each pair of shared columns becomes one, at the front."""
-    node, columns = joined.node, [(other if side == "RIGHT" else own).column for own, other in pairs]
+    node, columns = joined.node, [(of_right if side == "RIGHT" else of_left).column for of_left, of_right in pairs]
     if side == "FULL":
-        values = [(own.name, call("coalesce", own.column, other.column)) for own, other in pairs]
+        values = [(of_left.name, call("coalesce", of_left.column, of_right.column)) for of_left, of_right in pairs]
         node, columns = context.binder.extend(node, values)
-    merged = [Entry(own.name, column) for (own, _), column in zip(pairs, columns, strict=True)]
+    merged = [Entry(of_left.name, column) for (of_left, _), column in zip(pairs, columns, strict=True)]
     copies = {entry for pair in pairs for entry in pair}
     rest = [replace(entry, is_hidden=True) if entry in copies else entry for entry in joined.scope.entries]
     return Bound(node, Scope((*merged, *rest)))

@@ -56,7 +56,9 @@ def padded(syntax: exp.Expr, bound: exp.Expr, widths: Mapping[str, int]) -> exp.
 
 def _pair(written: Sequence[exp.Expr], bound: Sequence[exp.Expr], widths: Mapping[str, int]) -> Sequence[exp.Expr]:
     is_char = [bool(_width(value, widths)) for value in bound]
-    if any(is_char) and all(own or _is_constant(syntax) for own, syntax in zip(is_char, written, strict=True)):
+    if any(is_char) and all(
+        has_width or _is_constant(syntax) for has_width, syntax in zip(is_char, written, strict=True)
+    ):
         return _aligned(bound, widths)
     return bound
 

@@ -68,8 +68,8 @@ class Pulled:
         return OuterJoin(left, self.node, all_of(self.conditions), is_full=False)
 
     def _terms(self, condition: exp.Expr) -> list[exp.Expr]:
-        own = self.conditions if self.presence is None else split(self.presence)
-        return [*own, *split(substitute(condition, self.deferred))]
+        required = self.conditions if self.presence is None else split(self.presence)
+        return [*required, *split(substitute(condition, self.deferred))]
 
 
 def extended(node: Node, items: Sequence[Item]) -> Node:

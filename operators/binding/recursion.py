@@ -66,9 +66,9 @@ def _typed_as(outputs: tuple[Column, ...], side: Bound) -> Project:
     if len(columns) != len(outputs):
         raise Unsupported("the anchor and the step of a recursive query differ in their number of columns")
     pairs = list(zip(outputs, columns, strict=True))
-    if any(to.type != own.type and to.type.contains(Kind.VOID) for to, own in pairs):
+    if any(to.type != source.type and to.type.contains(Kind.VOID) for to, source in pairs):
         raise Unsupported("a NULL in the anchor of a recursive query needs a CAST")
-    return Project(side.node, tuple((to, as_type(own, to.type)) for to, own in pairs))
+    return Project(side.node, tuple((to, as_type(source, to.type)) for to, source in pairs))
 
 
 def _without_distinct(step: Node) -> Node:

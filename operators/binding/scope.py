@@ -59,11 +59,11 @@ class Scope:
         """The names and values that `*`, `table.*` or `struct.*` stands for."""
         if not qualifier:
             return [(entry.name, entry.column.ref) for entry in self.visible]
-        if len(qualifier) == 1 and (own := [entry for entry in self.entries if entry.is_of(qualifier[0])]):
-            if any(entry.is_hidden for entry in own):
+        if len(qualifier) == 1 and (of_table := [entry for entry in self.entries if entry.is_of(qualifier[0])]):
+            if any(entry.is_hidden for entry in of_table):
                 # Spark lists a table's USING columns first.
-                own.sort(key=lambda entry: not entry.is_hidden)
-            return [(entry.name, entry.column.ref) for entry in own]
+                of_table.sort(key=lambda entry: not entry.is_hidden)
+            return [(entry.name, entry.column.ref) for entry in of_table]
         found, value = self._entry(qualifier), self.find(qualifier)
         type = _field_type(found[0].column.type, found[1]) if found else None
         if value is None or type is None or type.kind is not Kind.STRUCT:

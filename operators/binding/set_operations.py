@@ -88,9 +88,9 @@ def _operand(operator: str, bound: Bound) -> _Operand:
 def _combined(operands: Sequence[_Operand], common: Sequence[Type], context: Context) -> tuple[Node, Sequence[Column]]:
     """The chain's result, and its columns."""
     names = context.binder.names
-    columns = tuple(names.column(own.name, type) for own, type in zip(operands[0].columns, common, strict=True))
+    columns = tuple(names.column(source.name, type) for source, type in zip(operands[0].columns, common, strict=True))
     pairs = zip(columns, operands[0].columns, strict=True)
-    context.binder.inherit((column, own.ref) for column, own in pairs if column.type == own.type)
+    context.binder.inherit((column, source.ref) for column, source in pairs if column.type == source.type)
     branches: list[Node] = [_aligned(operand, columns) for operand in operands]
     operators = [operand.operator for operand in operands]
     # The operands after the last operator that compares rows need no state.
@@ -104,7 +104,7 @@ def _combined(operands: Sequence[_Operand], common: Sequence[Type], context: Con
 
 def _aligned(operand: _Operand, columns: Sequence[Column]) -> Project:
     pairs = zip(columns, operand.columns, strict=True)
-    return Project(operand.node, tuple((to, as_type(own, to.type)) for to, own in pairs))
+    return Project(operand.node, tuple((to, as_type(source, to.type)) for to, source in pairs))
 
 
 def _counted(branches: Sequence[Node], operators: Sequence[str], context: Context) -> Node:

@@ -73,8 +73,8 @@ def with_time_window(select: exp.Select, source: Bound, context: Context) -> tup
 
 
 def _calls(clause: exp.Expr, name: str) -> Iterator[exp.Expr]:
-    own = clause.walk(prune=lambda node: isinstance(node, exp.Query))
-    return (node for node in own if isinstance(node, exp.Anonymous) and name_of(node) == name)
+    nodes = clause.walk(prune=lambda node: isinstance(node, exp.Query))
+    return (node for node in nodes if isinstance(node, exp.Anonymous) and name_of(node) == name)
 
 
 def _micros(length: exp.Expr) -> int:

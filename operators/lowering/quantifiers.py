@@ -133,8 +133,10 @@ def _by_extremes(comparison: _Comparison) -> exp.Expr:
 
 def _is_correlated(rows: exp.Expr) -> bool:
     """Whether a qualified name shows it. Both forms are right either way, so a miss costs only time."""
-    own = {source.alias_or_name.lower() for source in rows.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Values)}
-    return any(column.table and column.table.lower() not in own for column in rows.find_all(exp.Column))
+    inner_tables = {
+        source.alias_or_name.lower() for source in rows.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Values)
+    }
+    return any(column.table and column.table.lower() not in inner_tables for column in rows.find_all(exp.Column))
 
 
 def _can_move(value: exp.Expr) -> bool:

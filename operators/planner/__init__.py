@@ -2,4 +2,4 @@
 
 from streamer.operators.planner.planner import SMALL_TABLE_BYTES, PlanContext, Planner
 
-__all__ = ["SMALL_TABLE_BYTES", "Planner", "PlanContext"]
+__all__ = ["SMALL_TABLE_BYTES", "PlanContext", "Planner"]

@@ -60,8 +60,8 @@ class PlanContext:
 
 
 class Planner:
-    def __init__(self, root: Node, situation: PlanContext) -> None:
-        self.situation = situation
+    def __init__(self, root: Node, context: PlanContext) -> None:
+        self.context = context
         self.steps: list[Step] = []
         self.names = Names("p")
         self.deltas: dict[Node, Relation | None] = {}
@@ -72,10 +72,10 @@ class Planner:
 
     def size(self, node: Node) -> int:
         """The bytes of the largest table under a node."""
-        return max((self.situation.sizes[scan.source] for scan in scans(node)), default=0)
+        return max((self.context.sizes[scan.source] for scan in scans(node)), default=0)
 
     def is_small(self, source: str) -> bool:
-        return self.situation.sizes[source] < SMALL_TABLE_BYTES
+        return self.context.sizes[source] < SMALL_TABLE_BYTES
 
     def materialise(self, hint: str, relation: Relation, **tallies: exp.Expr) -> Relation:
         """Add a step that computes the relation, and give a reference to its result."""
@@ -104,9 +104,9 @@ class Planner:
                 for column, field in other.fields
             }
             raw = Relation.table(changes_of(scan.source), [*((c, f) for f, c in fields.items()), (WEIGHT, WEIGHT.name)])
-            if not self.situation.is_direct:
+            if not self.context.is_direct:
                 raw = self._sifted(raw, scan, fields)
-                raw = raw if scan.source in self.situation.unnetted else netted(raw)
+                raw = raw if scan.source in self.context.unnetted else netted(raw)
                 raw = self.materialise("changes", raw, **{went_from(scan.source): _WENT})
             self._changes[scan.source] = raw, fields
         changes, fields = self._changes[scan.source]
@@ -138,7 +138,7 @@ class Planner:
             if can_bound(column.type, key.value.type)
         ]
         between: dict[str, Between] = {}
-        for limit in (own for own in probe.limits if isinstance(own.target, exp.Column)):
+        for limit in (candidate for candidate in probe.limits if isinstance(candidate.target, exp.Column)):
             column, field = read[limit.target.name]
             end = End(self.bounds(probe.asking, limit.value, probe.among).name, limit.offset)
             known = between.get(field) or Between(field, column.type, None, None, limit.or_null)
@@ -174,11 +174,11 @@ class Planner:
         known = {column.name: column for column in rows.columns}
         # A computed key is only ever compared, so its type matters only as far as it must not be bounded.
         values = [
-            known[pair.own.name] if isinstance(pair.own, exp.Column) else self.names.column("key", _UNKNOWN)
+            known[pair.given.name] if isinstance(pair.given, exp.Column) else self.names.column("key", _UNKNOWN)
             for pair in pairs
         ]
         values += [limit.value for limit in limits]
-        computed = [(value, pair.own) for value, pair in zip(values, pairs, strict=False) if value.name not in known]
+        computed = [(value, pair.given) for value, pair in zip(values, pairs, strict=False) if value.name not in known]
         plain = [value for value in values if value.name in known]
         settled = self.settle("rows", rows, plain)
         # Columns of its own let the probe be joined to anything, the rows that it came from included.

@@ -56,15 +56,15 @@ class Probe:
         """The probe with only the keys that this node's columns can answer."""
         keys = tuple(key for key in self.keys if set() < columns_of(key.target) <= node.names)
         return replace(
-            self, keys=keys, limits=tuple(own for own in self.limits if columns_of(own.target) <= node.names)
+            self, keys=keys, limits=tuple(limit for limit in self.limits if columns_of(limit.target) <= node.names)
         )
 
 
 def limits_of(
-    conditions: Iterable[exp.Expr], own: Sequence[Column], other: Sequence[Column], *, is_ansi: bool
+    conditions: Iterable[exp.Expr], at_hand: Sequence[Column], other: Sequence[Column], *, is_ansi: bool
 ) -> list[Limit]:
     """What some inequalities say of the columns of the rows to be read, given those of the rows at hand."""
-    found, types = [], [{column.name: column.type for column in side} for side in (own, other)]
+    found, types = [], [{column.name: column.type for column in side} for side in (at_hand, other)]
     for less, more in (pair for condition in conditions for pair in _ordered(condition)):
         for asking, sought, is_low in ((less, more, True), (more, less, False)):
             given, wanted = (shifted(e, t, is_ansi=is_ansi) for e, t in zip((asking, sought), types, strict=True))

@@ -42,8 +42,8 @@ def _delayed(node: Node, twice: Set[Node], names: Names) -> Node:
     inputs, late = list(node.inputs), list[Item]()
     for position, side in enumerate(inputs[:count]):
         if isinstance(side, Project) and not side.is_stored and side not in twice:
-            inputs[position], own = _split(side, node.reads(set()), names)
-            late += own
+            inputs[position], delayed = _split(side, node.reads(set()), names)
+            late += delayed
     if not late:
         return node
     values = dict([*passed(node.columns), *late])

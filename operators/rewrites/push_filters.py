@@ -91,8 +91,8 @@ class _Pusher:
             read = columns_of(*on) - node.right.names
             if side := next((side for side in left.sides if read and read <= side.names), None):
                 marked = replace(node, left=side)
-                own, above = _partition(above, marked.names.issuperset)
-                sides = tuple(_filtered(marked, own) if other is side else other for other in left.sides)
+                on_side, above = _partition(above, marked.names.issuperset)
+                sides = tuple(_filtered(marked, on_side) if other is side else other for other in left.sides)
                 return InnerJoin(sides, (*left.conditions, *above))
         return _filtered(node, above)
 
@@ -101,8 +101,8 @@ class _Pusher:
         nested: list[exp.Expr] = []
         remaining = [*(term for condition in join.conditions for term in terms_of(condition)), *conditions]
         for side in join.sides:
-            own, remaining = _partition(remaining, side.names.issuperset)
-            pushed = self.push(side, own)
+            on_side, remaining = _partition(remaining, side.names.issuperset)
+            pushed = self.push(side, on_side)
             if isinstance(pushed, InnerJoin) and self._is_open(pushed):
                 sides += pushed.sides
                 nested += pushed.conditions

@@ -52,8 +52,8 @@ def _reduced_join(join: InnerJoin, twice: Set[Node], names: Names) -> Node:
 def _joined_on(conditions: tuple[exp.Expr, ...], one: Node, other: Node) -> Iterator[tuple[Column, Column]]:
     columns = {column.name: column for column in (*one.columns, *other.columns)}
     for pair in equalities(conditions, one.names, other.names):
-        if isinstance(pair.own, exp.Column) and isinstance(pair.other, exp.Column) and not pair.null_safe:
-            left, right = columns[pair.own.name], columns[pair.other.name]
+        if isinstance(pair.given, exp.Column) and isinstance(pair.other, exp.Column) and not pair.null_safe:
+            left, right = columns[pair.given.name], columns[pair.other.name]
             if left.type == right.type and left.type.is_plain:
                 yield left, right
 
@@ -62,7 +62,7 @@ def _has_few(side: Node, column: Column) -> bool:
     """Whether a table's rows are chosen, by their own condition or by a semi join on this column."""
     if not (isinstance(side, Filter) and isinstance(semi := side.input, MarkJoin)):
         return _is_chosen(side)
-    is_on_it = any(own == column for own, _ in _joined_on(tuple(split(semi.condition)), semi.left, semi.right))
+    is_on_it = any(key == column for key, _ in _joined_on(tuple(split(semi.condition)), semi.left, semi.right))
     return is_on_it and semi.mark.ref in split(side.condition) and _is_table(semi.left) and _is_chosen(semi.right)
 
 
@@ -77,7 +77,7 @@ def _is_field(node: Node, column: Column) -> bool:
     """Whether a column is one table's own, so that its rows can be found by key."""
     if isinstance(node, Project):
         value = dict(node.items)[column]
-        return any(own.ref == value and _is_field(node.input, own) for own in node.input.columns)
+        return any(source.ref == value and _is_field(node.input, source) for source in node.input.columns)
     return _is_field(node.input, column) if isinstance(node, Filter) else _is_table(node)
 
 
@@ -115,7 +115,10 @@ def _reduced(node: Node, pairs: Pairs, chosen: Node, twice: Set[Node], names: Na
         return None
     values = dict(node.items if isinstance(node, Project) else passed(node.columns))
     below = [
-        (c, partner) for own, partner in pairs for c in node.input.columns if (c.ref, c.type) == (values[own], own.type)
+        (c, partner)
+        for column, partner in pairs
+        for c in node.input.columns
+        if (c.ref, c.type) == (values[column], column.type)
     ]
     reduced = _reduced(node.input, below, chosen, twice, names)
     return reduced and node.with_inputs([reduced])

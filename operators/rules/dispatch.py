@@ -49,7 +49,7 @@ def rescan(node: Node, probe: Probe) -> Relation:
 def delta(node: Node, planner: Planner) -> Relation | None:
     """The signed change in the node's rows, or None if nothing under it changed."""
     if node not in planner.deltas:
-        has_drift = CLOCK in planner.situation.changed and is_timed(node)
+        has_drift = CLOCK in planner.context.changed and is_timed(node)
         change = timed_rule(node, planner) if has_drift else delta_rule(node, planner)
         if change is not None and node in planner.shared:
             change = planner.settle("shared", change)

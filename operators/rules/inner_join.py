@@ -102,6 +102,6 @@ def partners_of(
         return rows, whole(side)
     if scan and planner.is_small(scan.source):
         return rows, whole(side) if pairs else whole(side).rescanning(operator, rows.guards)
-    limits = limits_of(conditions if pairs else (), rows.columns, side.columns, is_ansi=planner.situation.is_ansi)
+    limits = limits_of(conditions if pairs else (), rows.columns, side.columns, is_ansi=planner.context.is_ansi)
     rows, probe = planner.probe(rows, pairs, operator, limits)
     return rows, lookup(side, probe, planner)

@@ -43,9 +43,9 @@ class JoinGraph:
         linked = columns_of(*(pair.other for pair in equalities(stated, have, side.names)))
         implied: list[exp.Expr] = []
         for members in self._classes:
-            own, other = sorted(members & have), sorted(members & side.names)
-            if own and other and not members & linked:
-                implied.append(exp.EQ(this=exp.column(own[0]), expression=exp.column(other[0])))
+            at_hand, other = sorted(members & have), sorted(members & side.names)
+            if at_hand and other and not members & linked:
+                implied.append(exp.EQ(this=exp.column(at_hand[0]), expression=exp.column(other[0])))
         return stated + implied
 
     def order(self, covered: Sequence[Node], rest: Iterable[Node]) -> list[Node]:
@@ -74,7 +74,7 @@ class JoinGraph:
     def _estimate(self, covered: Collection[Node], side: Node) -> float:
         estimates = [math.inf]
         for pair in equalities(self.conditions(covered, side), _names(covered), side.names):
-            names = columns_of(pair.own, pair.other)
+            names = columns_of(pair.given, pair.other)
             names = names.union(*(members for members in self._classes if members & names))
             estimates.append(self._sizes[side] / min(self._sizes[self._owners[name]] for name in names))
         return min(estimates)

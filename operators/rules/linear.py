@@ -73,7 +73,9 @@ def _(node: Project, probe: Probe, planner: Planner) -> Relation:
     keys = tuple(replace(key, target=substitute(key.target, node.items)) for key in probe.keys)
     keys = tuple(key for key in keys if sum(1 for _ in key.target.walk()) <= _MAX_KEY_SIZE)
     copies = {column.name: value for column, value in node.items if isinstance(value, exp.Column)}
-    limits = tuple(replace(own, target=copies[own.target.name]) for own in probe.limits if own.target.name in copies)
+    limits = tuple(
+        replace(limit, target=copies[limit.target.name]) for limit in probe.limits if limit.target.name in copies
+    )
     return lookup(node.input, replace(probe, keys=keys, limits=limits), planner).project(node.items)
 
 

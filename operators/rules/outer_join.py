@@ -75,9 +75,9 @@ def _inner(node: OuterJoin) -> InnerJoin:
     """The matched rows. An inner join checks a condition only where two sides meet, so the others are filters."""
     sides, terms = [], split(node.condition)
     for side in node.inputs:
-        own = [term for term in terms if columns_of(term) <= side.names]
-        terms = [term for term in terms if term not in own]
-        sides.append(Filter(side, all_of(own)) if own else side)
+        on_side = [term for term in terms if columns_of(term) <= side.names]
+        terms = [term for term in terms if term not in on_side]
+        sides.append(Filter(side, all_of(on_side)) if on_side else side)
     return InnerJoin(tuple(sides), tuple(terms))
 
 
@@ -88,10 +88,10 @@ def _on_side(node: OuterJoin, probe: Probe, side: Node) -> Probe:
     """
     types = {column.name: column.type for column in node.columns}
     merged: dict[frozenset[exp.Expr], exp.Expr] = {
-        frozenset([pair.own, pair.other]): pair.own
+        frozenset([pair.given, pair.other]): pair.given
         for pair in equalities(split(node.condition), side.names, node.names - side.names)
-        if isinstance(pair.own, exp.Column) and isinstance(pair.other, exp.Column)
-        if types[pair.own.name] == types[pair.other.name]
+        if isinstance(pair.given, exp.Column) and isinstance(pair.other, exp.Column)
+        if types[pair.given.name] == types[pair.other.name]
     }
     keys = [
         _MergedKey(merged[frozenset(key.target.expressions)], key.value, key.null_safe)
@@ -107,14 +107,16 @@ class _MergedKey(Key):
 
 def _rejects_padding(probe: Probe) -> bool:
     """Whether a probe of one side has no use for a row in which that side is all NULL."""
-    own = (key for key in probe.keys if not isinstance(key, _MergedKey))
-    return any(isinstance(key.target, exp.Column) and not key.null_safe for key in own)
+    plain_keys = (key for key in probe.keys if not isinstance(key, _MergedKey))
+    return any(isinstance(key.target, exp.Column) and not key.null_safe for key in plain_keys)
 
 
-def _unmatched(node: OuterJoin, kept: Node, other: Node, own: Probe, padded: Probe, planner: Planner) -> Relation:
-    """The rows of one side that have no match. `own` and `padded` are the probes of that side and of the other."""
-    if own.keys:
-        rows = planner.settle("rows", matching(lookup(kept, own, planner), own))
+def _unmatched(
+    node: OuterJoin, kept: Node, other: Node, kept_probe: Probe, padded: Probe, planner: Planner
+) -> Relation:
+    """The rows of one side that have no match. `kept_probe` is the probe of that side, `padded` of the other."""
+    if kept_probe.keys:
+        rows = planner.settle("rows", matching(lookup(kept, kept_probe, planner), kept_probe))
         rows, partners = partners_of(rows, other, split(node.condition), node.label, planner)
         return pad(rows.join(partners, node.condition, "ANTI"), node.columns)
     nulls = {column.name: null(column.type) for column in other.columns}

@@ -21,7 +21,7 @@ def _(node: Scan, probe: Probe, planner: Planner) -> Relation:
 
 @delta_rule.register
 def _(node: Scan, planner: Planner) -> Relation | None:
-    return planner.changes(node) if node.source in planner.situation.changed else None
+    return planner.changes(node) if node.source in planner.context.changed else None
 
 
 @whole.register

@@ -65,12 +65,14 @@ class _Cutter:
     def _store(self, node: Node) -> Scan:
         if node not in self._stored:
             make = partial(self._stage, node, is_result=False)
-            own = make([column.name for column in node.columns])
+            candidate = make([column.name for column in node.columns])
             # A subquery that is written out twice is stored once.
-            if own.meaning not in self._stages:
-                self._stages[own.meaning] = self._naming(own, make)
-            stage, number = self._stages[own.meaning], list(self._stages).index(own.meaning) + 1
-            fields = tuple((own, name) for own, (_, name) in zip(node.columns, stage.strategy.fields, strict=False))
+            if candidate.meaning not in self._stages:
+                self._stages[candidate.meaning] = self._naming(candidate, make)
+            stage, number = self._stages[candidate.meaning], list(self._stages).index(candidate.meaning) + 1
+            fields = tuple(
+                (column, name) for column, (_, name) in zip(node.columns, stage.strategy.fields, strict=False)
+            )
             self._stored[node] = Scan(stage.name, fields, f"state {number}", _max_rows(node))
         return self._stored[node]
 

@@ -71,12 +71,14 @@ class _Contents:
             return self.columns.get(value.name, value.name)
         if isinstance(value, exp.Paren):
             return self.value(value.this)
-        own = [(key, str(part)) for key, part in sorted(value.args.items()) if _is_meant(key, part)]
+        attributes = [(key, str(part)) for key, part in sorted(value.args.items()) if _is_meant(key, part)]
         parts = sorted(value.iter_expressions(), key=lambda part: _place(value, part))
-        return hashed(value.key, own, [self.value(part) for part in parts if not isinstance(part, exp.TableAlias)])
+        return hashed(
+            value.key, attributes, [self.value(part) for part in parts if not isinstance(part, exp.TableAlias)]
+        )
 
     def where(self, *conditions: exp.Expr) -> _Contents:
-        terms = {self.value(term) for own in conditions for term in terms_of(own) if term != exp.true()}
+        terms = {self.value(term) for condition in conditions for term in terms_of(condition) if term != exp.true()}
         return _Contents((*self.rows, *terms.difference(self.rows)), self.columns)
 
     def beside(self, other: _Contents) -> _Contents:
@@ -96,13 +98,13 @@ class _Contents:
 
 def _is_meant(key: str, part: object) -> bool:
     """Other flags are the parser's notes, and come and go with its version."""
-    is_own = part is not None and not isinstance(part, (exp.Expr, list))
-    return is_own and (not isinstance(part, bool) or (part and key in _FLAGS))
+    is_scalar = part is not None and not isinstance(part, (exp.Expr, list))
+    return is_scalar and (not isinstance(part, bool) or (part and key in _FLAGS))
 
 
 def _place(parent: exp.Expr, part: exp.Expr) -> str:
     """Trees are shared, so a part's own note of its place cannot be trusted."""
-    holders = ((key, own if isinstance(own, list) else [own]) for key, own in parent.args.items())
+    holders = ((key, argument if isinstance(argument, list) else [argument]) for key, argument in parent.args.items())
     return next(key for key, parts in holders if any(each is part for each in parts))
 
 
@@ -194,4 +196,6 @@ def _matches(left: _Contents, right: _Contents, condition: exp.Expr) -> tuple[st
 
 def _stacked(columns: Sequence[Column], parts: Sequence[_Contents]) -> _Contents:
     rows = hashed([sorted(part.rows) for part in parts])
-    return _Contents((rows,), {own.name: hashed([part.columns[own.name] for part in parts]) for own in columns})
+    return _Contents(
+        (rows,), {column.name: hashed([part.columns[column.name] for part in parts]) for column in columns}
+    )

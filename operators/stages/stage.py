@@ -41,7 +41,7 @@ class Stage:
     @cached_property
     def layout(self) -> str:
         """Changes only when what is stored does. It tells apart the plans of one query, and not two queries."""
-        states = {own.name: (own.layout, own.names) for own in self._earlier if own.name in self.inputs}
+        states = {stage.name: (stage.layout, stage.names) for stage in self._earlier if stage.name in self.inputs}
         strategy = self.strategy
         kind = strategy.layout_version, [column.type.sql for column, _ in strategy.fields]
         if self.is_result and not strategy.output.input.is_stateful:
@@ -145,10 +145,10 @@ class Stage:
         moved = frozenset(name for name in changed if name != CLOCK or self.reads_clock)
         direct = direct and self.can_be_direct
         raw = frozenset(() if self.is_iterative else unnetted)
-        situation = PlanContext(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
-        key = moved, tuple(situation.sizes.values()), laid_out_by, raw, direct, situation.only_inserts, is_ansi
+        context = PlanContext(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
+        key = moved, tuple(context.sizes.values()), laid_out_by, raw, direct, context.only_inserts, is_ansi
         if key not in self._plans:
-            planner = Planner(self.strategy.output, situation)
+            planner = Planner(self.strategy.output, context)
             self.strategy.maintain(planner)
             if len(self._plans) >= _PLANS_KEPT:
                 del self._plans[next(iter(self._plans))]

@@ -152,7 +152,9 @@ class Accumulate(Strategy):
     def _old(self, stored: Relation, *more: Item) -> Relation:
         """Stored rows as their keys, and each column's old value, and their place."""
         keys = [(key, self.layout.carrier(key).ref) for key in self._node.keys]
-        old = [(old, own.ref) for old, own in zip(self._before, self.layout.columns, strict=True) if old != own]
+        old = [
+            (old, column.ref) for old, column in zip(self._before, self.layout.columns, strict=True) if old != column
+        ]
         return stored.select([*keys, *old, *passed(PLACE), (_EXISTED, exp.true()), *more])
 
     def _old_values(self) -> list[Item]:
@@ -174,7 +176,7 @@ class Accumulate(Strategy):
         first, *later = self._steps()
         folds = [*((state.column, state.fold) for state in self._states if state.fold), *first, *self._old_values()]
         folds.append((_TOUCHED, sql("max(abs(w)) > 0", w=WEIGHT)))
-        wary = [a for a in self._accumulators.values() if not (a.doubts_only_overflow and planner.situation.is_ansi)]
+        wary = [a for a in self._accumulators.values() if not (a.doubts_only_overflow and planner.context.is_ansi)]
         doubts = [accumulator.unsure for accumulator in wary if accumulator.unsure]
         if self._rescanned:
             doubts = [sql("n > 0", n=ROWS.fold) if keys else exp.true()]

@@ -53,9 +53,9 @@ class Bag(Strategy):
     @property
     def _comparable(self) -> list[Column]:
         return [
-            own
-            for own in self.layout.columns
-            if can_bound(own.type, own.type) and own.type.kind is not types.Kind.FLOAT
+            column
+            for column in self.layout.columns
+            if can_bound(column.type, column.type) and column.type.kind is not types.Kind.FLOAT
         ]
 
     @property
@@ -67,7 +67,7 @@ class Bag(Strategy):
 
     def maintain(self, planner: Planner) -> None:
         change = delta(self.output, planner)
-        if change and planner.situation.only_inserts:
+        if change and planner.context.only_inserts:
             self.apply(self._inserts(change), self._stored_columns, planner)
         elif change:
             self.write(change, planner)
@@ -104,7 +104,7 @@ class Bag(Strategy):
         keys = [
             Within(field, planner.bounds(net, column, went).name, or_null=True)
             for column, field in self.layout.fields
-            if column in sought or field in planner.situation.laid_out_by
+            if column in sought or field in planner.context.laid_out_by
             if can_bound(column.type, column.type) and not planner.is_small(TARGET)
         ]
         return planner.narrowed(TARGET, self.placed_fields, keys)

@@ -94,10 +94,12 @@ def accumulated(node: Aggregate, environment: Environment) -> tuple[list[Item], 
     }
     calls = dict(node.calls)
     for column, values in found.items():
-        name, own = functions.name_of(calls[column]), [columns[value] for value in values]
-        accumulator = _OF_TWO[name](own[0], own[1], column.type) if own[1:] else _OF_ONE[name](own[0], column.type)
+        name, inputs = functions.name_of(calls[column]), [columns[value] for value in values]
+        accumulator = (
+            _OF_TWO[name](inputs[0], inputs[1], column.type) if inputs[1:] else _OF_ONE[name](inputs[0], column.type)
+        )
         if accumulator:
-            accumulators[column], calls[column] = accumulator, call(name, *own)
+            accumulators[column], calls[column] = accumulator, call(name, *inputs)
     return [(column, value) for value, column in columns.items()], list(calls.items()), accumulators
 
 

@@ -59,7 +59,7 @@ def frames_of(node: Window) -> Frames | None:
     orders = {tuple(order.expressions) if (order := call.args.get("order")) else () for _, call in node.calls}
     if len(orders) != 1 or not (order := orders.pop()) or not node.partition:
         return None
-    along = next((own for own in node.input.columns if own.ref == order[0].this), None)
+    along = next((candidate for candidate in node.input.columns if candidate.ref == order[0].this), None)
     if along is None or not positions.has_positions(along.type):
         return None
     found = Frames(along, order, Reach(), Reach(), (), None)
@@ -132,4 +132,4 @@ def _top(node: Window) -> int | None:
             limits.append(_rows(test.this))
         elif isinstance(test, exp.Between) and test.this in ranks:
             limits.append(_rows(test.args["high"]))
-    return min((max(1, own.rows) for own in limits if own), default=None)
+    return min((max(1, limit.rows) for limit in limits if limit), default=None)

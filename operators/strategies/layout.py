@@ -32,8 +32,8 @@ class Layout:
             if column.name not in self._carriers:
                 self._carriers[column.name] = column
                 self.items.append((column, column.ref))
-                own = HELPER_PREFIX + column.name.removeprefix(HELPER_PREFIX)
-                self.fields.append((column, names[len(self.fields)] if len(names) > len(self.fields) else own))
+                helper_name = HELPER_PREFIX + column.name.removeprefix(HELPER_PREFIX)
+                self.fields.append((column, names[len(self.fields)] if len(names) > len(self.fields) else helper_name))
         for column in self.columns:
             if not stored_type(column.type).is_storable:
                 raise Unsupported(f"its state would need a column of type {column.type.sql}, which Delta cannot store")

@@ -68,7 +68,7 @@ def joint(template: str) -> Callable[[Column, Column, Type], Accumulator | None]
             x=x.value,
             y=y.value,
         )
-        own = (x.picks(products), (), ((products, x.merged(products, y)),))
+        product_steps = (x.picks(products), (), ((products, x.merged(products, y)),))
         value = sql(
             template,
             n=x.n.column,
@@ -82,7 +82,7 @@ def joint(template: str) -> Callable[[Column, Column, Type], Accumulator | None]
             (*y.states(), *x.states(), State(products, of_rows)),
             value,
             needs_real_rows=True,
-            steps=tuple(a + b + c for a, b, c in zip(y.steps(), x.steps(), own, strict=True)),
+            steps=tuple(a + b + c for a, b, c in zip(y.steps(), x.steps(), product_steps, strict=True)),
             doubts=(y.doubt(), x.doubt()),
         )
 

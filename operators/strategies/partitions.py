@@ -49,7 +49,7 @@ class RedoPartitions(Bag):
     @property
     def keys(self) -> Sequence[Column]:
         along = [self._stretches.frames.along] if self._stretches and not self._stretches.frames.top else []
-        kept = [self.layout.carrier(own) for own in [*self._node.partition, *along] if self.layout.holds(own)]
+        kept = [self.layout.carrier(column) for column in [*self._node.partition, *along] if self.layout.holds(column)]
         return list(dict.fromkeys(kept)) or super().keys
 
     @property

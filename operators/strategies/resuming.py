@@ -60,7 +60,7 @@ def resumed(node: Window, frames: Frames, layout: Layout, rows: Relation, earlie
         (_IS_SEED, exp.true()),
     )
     both = stack([rows.extend((_IS_SEED, exp.false())), seeds.where(sql("n = 1", n=_FROM_END))])
-    values = [(column, cast(_from_seed(column, own, keys), column.type)) for column, own in frames.running]
+    values = [(column, cast(_from_seed(column, original, keys), column.type)) for column, original in frames.running]
     return (
         both.extend(*values).where(exp.Not(this=_IS_SEED.ref)).select(passed([*rows.columns, *(c for c, _ in values)]))
     )

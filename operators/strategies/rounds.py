@@ -75,7 +75,7 @@ class Rounds(Bag):
     def derived(self, rows: Relation, planner: Planner) -> Relation:
         """What the step makes of some signed rows, with every other input at its new state."""
         quiet = copy.copy(planner)
-        quiet.situation = replace(planner.situation, changed=frozenset())
+        quiet.context = replace(planner.context, changed=frozenset())
         columns = {name: column for column, name in self.field_names().items()}
         quiet.deltas = {
             leaf: rows.project((column, columns[name].ref) for column, name in leaf.fields) for leaf in self._leaves

@@ -92,9 +92,9 @@ class Stretches:
     def is_of_use(self, planner: Planner) -> bool:
         frames, size = self.frames, planner.size(self.node.input)
         may_wrap = frames.along.type.kind is Kind.INTEGER and (frames.preceding | frames.following).distance
-        if size < SMALL_TABLE_BYTES or not self.can_be_found or (may_wrap and not planner.situation.is_ansi):
+        if size < SMALL_TABLE_BYTES or not self.can_be_found or (may_wrap and not planner.context.is_ansi):
             return False
-        return not frames.top or size >= _FEW_ROWS // 2 * planner.situation.sizes[TARGET]
+        return not frames.top or size >= _FEW_ROWS // 2 * planner.context.sizes[TARGET]
 
     def redone(self, net: Relation, planner: Planner) -> tuple[Relation, Relation]:
         """For the net change of the input: the stretches' new rows, in the layout's columns, and their stored rows."""
@@ -162,7 +162,7 @@ class Stretches:
         return (
             replace(probe, among=among),
             renamed,
-            all_of(sql("a <=> b", a=own, b=key.prefixed("mark")) for own, key in pairs),
+            all_of(sql("a <=> b", a=column, b=key.prefixed("mark")) for column, key in pairs),
         )
 
     def _input(self, marks: Relation, limits: list[Limit], among: exp.Expr | None, planner: Planner) -> Relation:
@@ -199,15 +199,15 @@ class Stretches:
 
         def at(side: int, depth: int) -> exp.Expr:
             """The position so many past the edge, or NULL if there are fewer."""
-            own = sql("CASE WHEN z = side AND d = n THEN a END", z=_ZONE, side=side, d=_DEPTH, n=depth, a=_AT)
-            return over(call("max", own), keys) if depth else _EDGE[side].ref
+            position = sql("CASE WHEN z = side AND d = n THEN a END", z=_ZONE, side=side, d=_DEPTH, n=depth, a=_AT)
+            return over(call("max", position), keys) if depth else _EDGE[side].ref
 
         ends: list[Item] = []
         for side in SIDES:
             is_short = sql("tied OR p IS NULL", tied=over(call("max", _IS_TIED), keys), p=at(side, self._needed(side)))
             is_whole = exp.true() if frames.top or self._is_open(side) else is_short
             depth = frames.towards(-side).rows
-            for column, own in ((_END[side], depth), (_OLD[side], depth + self._is_seeded(side))):
+            for column, end_depth in ((_END[side], depth), (_OLD[side], depth + self._is_seeded(side))):
                 ends.append(
                     (
                         column,
@@ -215,7 +215,7 @@ class Stretches:
                             "CASE WHEN w THEN last ELSE p END",
                             w=is_whole,
                             last=cast(side * LAST, types.BIGINT),
-                            p=at(side, own),
+                            p=at(side, end_depth),
                         ),
                     )
                 )
@@ -233,7 +233,7 @@ class Stretches:
             "lacking": sql(
                 "count(CASE WHEN s THEN 1 END)", s=_IS_SHORT[-self.frames.start] if self.frames.top else False
             ),
-            **{own.name: sql("count(CASE WHEN s THEN 1 END)", s=own) for own in _IS_SHORT.values()},
+            **{flag.name: sql("count(CASE WHEN s THEN 1 END)", s=flag) for flag in _IS_SHORT.values()},
         }
 
     def _far(self, near: Relation, side: int, planner: Planner) -> Relation:

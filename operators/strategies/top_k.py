@@ -104,9 +104,9 @@ def _sorts_after(order: Sequence[SortKey]) -> exp.Expr:
     arms: list[exp.Expr] = []
     ties: list[exp.Expr] = []
     for key in order:
-        own, last = key.column, key.column.prefixed("last")
-        later = sql("own < edge" if key.descending else "own > edge", own=own, edge=last)
-        absent, present = (last, own) if key.nulls_first else (own, last)
+        column, last = key.column, key.column.prefixed("last")
+        later = sql("own < edge" if key.descending else "own > edge", own=column, edge=last)
+        absent, present = (last, column) if key.nulls_first else (column, last)
         arms.append(all_of([*ties, sql("later OR (a IS NULL AND p IS NOT NULL)", later=later, a=absent, p=present)]))
-        ties.append(sql("own <=> edge", own=own, edge=last))
+        ties.append(sql("own <=> edge", own=column, edge=last))
     return any_of(arms)

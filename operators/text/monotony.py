@@ -38,10 +38,10 @@ def _own_clause(node: exp.Expr) -> str | None:
     if not isinstance(node, exp.Select):
         return None
     for part in node.walk(prune=lambda part: part is not node and isinstance(part, (exp.From, exp.With, exp.Table))):
-        is_own = part.parent_select is node
-        if is_own and isinstance(part, exp.Window):
+        is_in_select = part.parent_select is node
+        if is_in_select and isinstance(part, exp.Window):
             return "a window function"
-        if is_own and functions.is_aggregate(part):
+        if is_in_select and functions.is_aggregate(part):
             return f"the aggregate {functions.name_of(part).upper()}"
     return None
 
@@ -77,6 +77,6 @@ def _obstacle(parent: exp.Expr, child: exp.Expr) -> str | None:
 
 def _joins_after(parent: exp.Expr, child: exp.Expr) -> list[exp.Join]:
     """The joins that have the child on their left."""
-    own = child.args.get("joins") if isinstance(child, exp.Table) else None
+    nested = child.args.get("joins") if isinstance(child, exp.Table) else None
     joins = parent.args.get("joins") or []
-    return [*(own or ()), *(joins[(child.index or 0) + 1 :] if child.arg_key == "joins" else joins)]
+    return [*(nested or ()), *(joins[(child.index or 0) + 1 :] if child.arg_key == "joins" else joins)]

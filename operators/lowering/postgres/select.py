@@ -135,8 +135,8 @@ def _group_key(key: exp.Expr, outputs: Sequence[Named], scope: Scope, is_set: bo
 
 def _with_series(syntax: exp.Select, source: Joined | None, empty: Scope) -> Joined | None:
     """A set-returning call in the select list is a lateral join, unless something sees the rows before it."""
-    own = [node for item in syntax.expressions for node in item.walk(prune=lambda node: isinstance(node, exp.Query))]
-    calls = list(dict.fromkeys(filter(is_series, own)))
+    nodes = [node for item in syntax.expressions for node in item.walk(prune=lambda node: isinstance(node, exp.Query))]
+    calls = list(dict.fromkeys(filter(is_series, nodes)))
     if not calls:
         return source
     if len(calls) > 1:
@@ -148,9 +148,9 @@ def _with_series(syntax: exp.Select, source: Joined | None, empty: Scope) -> Joi
         for key in keys
         for n, item in holders
     )
-    aggregates = any(isinstance(node, exp.Anonymous) and called_name(node) in AGGREGATES for node in own)
+    aggregates = any(isinstance(node, exp.Anonymous) and called_name(node) in AGGREGATES for node in nodes)
     distinct = syntax.args.get("distinct")
-    sees_rows = any(isinstance(node, exp.Window) for node in own) or (distinct and distinct.args.get("on"))
+    sees_rows = any(isinstance(node, exp.Window) for node in nodes) or (distinct and distinct.args.get("on"))
     if sees_rows or ((keys or aggregates or syntax.args.get("having")) and not is_key):
         raise Untranslatable("a set-returning function beside aggregates, windows or DISTINCT ON: move it to FROM")
     tree, columns = read_series(calls[0], "_series", source.scope if source else empty, is_numbered=False)

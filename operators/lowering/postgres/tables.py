@@ -112,11 +112,11 @@ def _item(syntax: exp.Expr, empty: Scope, before: Scope) -> Joined:
         is_lateral = isinstance(syntax, exp.Lateral) and bool(before.tables)
         rows = (before if is_lateral else empty).query(inner)
         name = name_of(alias.this) if alias else empty.statement.alias("_unnamed")
-        own = empty.statement.alias(name)
-        columns, is_sorted = rows.seen_as(own), rows.is_sorted
+        unique_alias = empty.statement.alias(name)
+        columns, is_sorted = rows.seen_as(unique_alias), rows.is_sorted
         tree = exp.Subquery(this=rows.tree)
         tree = exp.Lateral(this=tree) if is_lateral else tree
-        tree.set("alias", exp.TableAlias(this=quoted(own)))
+        tree.set("alias", exp.TableAlias(this=quoted(unique_alias)))
     elif isinstance(syntax, exp.Table) and isinstance(inner, exp.Identifier):
         name = name_of(alias.this if alias else inner)
         tree, columns, is_sorted = _named(syntax, empty.statement.alias(name), empty)

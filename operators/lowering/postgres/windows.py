@@ -39,15 +39,15 @@ def read_window(syntax: exp.Expr, call: exp.Expr, scope: Scope, *, has_frame: bo
 
 def _clauses(window: exp.Expr, scope: Scope, seen: tuple[str, ...]) -> dict[str, exp.Expr]:
     """The window's own clauses, and those of the named window that it builds on."""
-    own = {key: window.args[key] for key in ("order", "spec") if window.args.get(key)}
+    clauses = {key: window.args[key] for key in ("order", "spec") if window.args.get(key)}
     if keys := window.args.get("partition_by"):
-        own["partition_by"] = exp.Tuple(expressions=[key.copy() for key in keys])
+        clauses["partition_by"] = exp.Tuple(expressions=[key.copy() for key in keys])
     if not window.args.get("alias"):
-        return own
+        return clauses
     name = name_of(window.args["alias"])
     if name not in scope.windows or name in seen:
         raise Untranslatable(f"the window {name} is not defined")
-    return _clauses(scope.windows[name], scope, (*seen, name)) | own
+    return _clauses(scope.windows[name], scope, (*seen, name)) | clauses
 
 
 def _frame(spec: exp.Expr, keys: list[Value], scope: Scope) -> exp.Expr:
