@@ -4,6 +4,6 @@ Spark has accepted the query before it comes here, so nothing here judges validi
 understood raises `Unsupported`, and the table is then recomputed from the user's own text.
 """
 
-from streamer.operators.binding.binder import bind
+from streamer.operators.binding.statement import bind
 
 __all__ = ["bind"]

@@ -6,13 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from streamer.operators.binding.membership import check_memberships
-from streamer.operators.binding.queries import bind_query
-from streamer.operators.binding.scope import Bound, Context
-from streamer.operators.binding.subqueries import Subqueries
 from streamer.operators.environment import Environment, types_of
 from streamer.operators.errors import Unsupported
-from streamer.operators.expressions import Column, Item, Names, columns_of, passed
+from streamer.operators.expressions import Column, Item, Names, columns_of, null, passed, replace_parts
 from streamer.operators.tree import Filter, Node, Project
 from streamer.operators.types import Type
 
@@ -31,11 +27,13 @@ class _KnownNames(Names):
 
 
 class Binder:
+    """Makes the uniquely named, typed columns of one statement, and the projections and filters that compute them."""
+
     def __init__(self, environment: Environment) -> None:
         self.environment = environment
         self.names = _KnownNames()
-        self.subqueries = Subqueries(self)
         self._parameters: dict[str, Column] = {}
+        self._placeholders: dict[str, Type] = {}
         self.obstacles: dict[str, str] = {}
         """By column name: why a query that reads the column cannot be maintained."""
         self.sorted: set[Node] = set()
@@ -43,22 +41,26 @@ class Binder:
         self.widths: dict[str, int] = {}
         """By column name: n, where Spark sees the column as CHAR(n)."""
 
-    def query(self, syntax: exp.Expr, context: Context) -> Bound:
-        """Bind a query. Clauses call this for their subqueries."""
-        return bind_query(syntax, context)
-
     def parameter(self, hint: str, type: Type) -> Column:
         """A column that stands for a value of an outer query. Any node may read it."""
         column = self.names.column(hint, type)
         self._parameters[column.name] = column
         return column
 
+    def placeholder(self, name: str, type: Type) -> None:
+        """Declare a function that Spark does not know and that stands for a subquery, so that calls can be typed."""
+        self._placeholders[name] = type
+
     def is_outer(self, value: exp.Expr) -> bool:
         """Whether a value reads an outer query and nothing else, and so is the same for all rows."""
         return set() < columns_of(value) <= self._parameters.keys()
 
     def type_of(self, value: exp.Expr) -> Type:
-        value = self.subqueries.as_nulls(value)
+        def as_null(node: exp.Expr) -> exp.Expr | None:
+            is_placeholder = isinstance(node, exp.Anonymous) and node.name in self._placeholders
+            return null(self._placeholders[node.name]) if is_placeholder else None
+
+        value = replace_parts(value, as_null)
         columns = [self.names.columns[name] for name in columns_of(value)]
         return types_of(self.environment, columns, [value], row_wise=False)[0]
 
@@ -95,11 +97,3 @@ class Binder:
             raise Unsupported(f"the planner cannot place the column {stray[0].rpartition('__')[0]}")
         if blocked := used & self.obstacles.keys():
             raise Unsupported(self.obstacles[min(blocked)])
-
-
-def bind(syntax: exp.Expr, environment: Environment) -> Project:
-    """The tree of a whole query. Its root has one column for each output, in order."""
-    binder = Binder(environment)
-    bound = binder.query(syntax, Context(binder))
-    check_memberships(bound.node, binder.subqueries.memberships)
-    return binder.project(bound.node, [(entry.name, entry.column.ref) for entry in bound.scope.visible])

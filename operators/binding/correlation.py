@@ -6,16 +6,13 @@ Each outer value becomes a parameter: a column that no node of the subquery prod
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from streamer.operators.binding.binder import Binder
 from streamer.operators.expressions import Column, Item, columns_of, substitute
 from streamer.operators.tree import Node
 from streamer.operators.tree.traversal import walk
-
-if TYPE_CHECKING:
-    from streamer.operators.binding.binder import Binder
 
 Resolver = Callable[[Sequence[str], bool], exp.Expr | None]
 """Gives the meaning of a dotted name. The flag says that the name stands inside an aggregate call."""

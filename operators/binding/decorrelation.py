@@ -17,10 +17,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from functools import singledispatchmethod
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from streamer.operators.binding.binder import Binder
 from streamer.operators.binding.cardinality import value_over_no_rows
 from streamer.operators.binding.domain import Domain
 from streamer.operators.binding.pulled import Pulled, extended
@@ -43,9 +43,6 @@ from streamer.operators.tree import (
 )
 from streamer.operators.tree.traversal import walk
 from streamer.operators.types import Kind, Type
-
-if TYPE_CHECKING:
-    from streamer.operators.binding.binder import Binder
 
 
 def decorrelate(subquery: Node, outer: Node, arguments: Sequence[Item], binder: Binder) -> Pulled:

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from streamer.operators import functions, types
-from streamer.operators.binding.scope import Context
+from streamer.operators.binding.context import Context
 from streamer.operators.expressions import Column, Item, call, columns_of, null
 from streamer.operators.strategies.calls import is_accumulated, parts_of
 from streamer.operators.tree import Aggregate, Expand, Mask, Node, Project, Union

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from streamer.operators import functions, types
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.correlation import Resolver
 from streamer.operators.binding.scalars import bind_scalar
-from streamer.operators.binding.scope import Context, Entry, Scope
+from streamer.operators.binding.scope import Entry, Scope
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import Column, call, sql
 from streamer.operators.tree import Generate, Node
@@ -41,7 +42,7 @@ class Generator:
         return tuple(entry.column for entry in self.scope.entries)
 
     def over(self, node: Node, context: Context) -> Node:
-        node, lift = context.binder.subqueries.attach(node, self.arguments)
+        node, lift = context.subqueries.attach(node, self.arguments)
         arguments = [lift(argument) for argument in self.arguments]
         context.binder.items(node, [("argument", argument) for argument in arguments])
         return Generate(node, call(self.name, *arguments), self.columns, self.is_outer)

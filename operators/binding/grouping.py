@@ -9,10 +9,11 @@ from sqlglot import exp
 
 from streamer.operators import functions, types
 from streamer.operators.binding import map_keys
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.distinct_calls import aggregate
 from streamer.operators.binding.grouping_sets import Keys, check_left_out, grouping_sets, set_numbers
 from streamer.operators.binding.ordering import ordinal, refuse_inherited_order
-from streamer.operators.binding.scope import Context, allow_only
+from streamer.operators.binding.scope import allow_only
 from streamer.operators.expressions import Column, call, cast, columns_of, sql
 from streamer.operators.tree import Expand, Mask, Node
 from streamer.operators.types import Kind

@@ -8,11 +8,12 @@ from dataclasses import replace
 from sqlglot import exp
 
 from streamer.operators import types
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.decorrelation import decorrelate
 from streamer.operators.binding.padding import padded
 from streamer.operators.binding.pulled import extended
 from streamer.operators.binding.scalars import bind_scalar
-from streamer.operators.binding.scope import Bound, Context, Entry, Scope
+from streamer.operators.binding.scope import Bound, Entry, Scope
 from streamer.operators.binding.subqueries import calls_in
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import Item, all_of, call, columns_of, split
@@ -44,18 +45,15 @@ def bind_join(left: Bound, right: Bound, join: exp.Join, context: Context, argum
         return Bound(Filter(MarkJoin(left_node, right_node, condition, mark), keep), scope)
     if arguments:
         rows = decorrelate(right_node, left_node, arguments, binder)
-        node = extended(
-            *(
-                rows.left_join(left_node, condition, binder.names)
-                if join.side
-                else rows.inner_join(left_node, condition)
-            )
-        )
+        if join.side:
+            node = extended(*rows.left_join(left_node, condition, binder.names))
+        else:
+            node = extended(*rows.inner_join(left_node, condition))
     elif join.side == "RIGHT":
         node = OuterJoin(right_node, left_node, condition, is_full=False)
     elif join.side:
         node = OuterJoin(left_node, right_node, condition, is_full=join.side == "FULL")
-    joined = Bound(binder.subqueries.filter(node, all_of(later)), both)
+    joined = Bound(context.subqueries.filter(node, all_of(later)), both)
     return _merged(joined, pairs, join.side, context) if pairs else joined
 
 
@@ -69,9 +67,9 @@ def _with_subqueries(
         if used & left.names and used & right.names:
             raise Unsupported("a subquery in ON that reads both sides of an outer join is not maintained incrementally")
         if used & right.names:
-            right, lift = context.binder.subqueries.attach(right, [found])
+            right, lift = context.subqueries.attach(right, [found])
         else:
-            left, lift = context.binder.subqueries.attach(left, [found])
+            left, lift = context.subqueries.attach(left, [found])
         condition = lift(condition)
     return left, right, condition
 

@@ -9,7 +9,8 @@ from fractions import Fraction
 
 from sqlglot import exp
 
-from streamer.operators.binding.scope import Context, allow_only
+from streamer.operators.binding.context import Context
+from streamer.operators.binding.scope import allow_only
 from streamer.operators.errors import Unsupported
 from streamer.operators.tree import Aggregate, Node, SortKey, TopK, Unary
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.generators import Generator, bind_generator, is_generator
 from streamer.operators.binding.grouping import aggregate_calls
 from streamer.operators.binding.scalars import bind_scalar, output_name
-from streamer.operators.binding.scope import Context, Scope
+from streamer.operators.binding.scope import Scope
 from streamer.operators.binding.stars import star_of
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import cast, columns_of, struct_field

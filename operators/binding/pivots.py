@@ -13,9 +13,10 @@ from functools import reduce
 from sqlglot import exp
 
 from streamer.operators import functions, types
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.grouping import Grouping, aggregate_calls, bind_grouping
 from streamer.operators.binding.scalars import bind_scalar
-from streamer.operators.binding.scope import Bound, Context, Entry, Scope
+from streamer.operators.binding.scope import Bound, Entry, Scope
 from streamer.operators.binding.set_operations import widened
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import Column, all_of, any_of, call, cast, columns_of, replace_parts, sql

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.ordering import bind_limit, sort_terms
 from streamer.operators.binding.recursion import bind_recursion
 from streamer.operators.binding.scalars import bind_scalar
-from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.binding.scope import Bound, allow_only
 from streamer.operators.binding.select import bind_select
 from streamer.operators.binding.set_operations import bind_set_operation
 from streamer.operators.binding.spellings import refuse_column_named_all

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.binding.context import Context
+from streamer.operators.binding.scope import Bound, allow_only
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import Column, as_type, passed
 from streamer.operators.text.recursion import mentions
@@ -34,7 +35,7 @@ def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
         raise Unsupported(f"the recursive query {name} is not an anchor, then UNION, then one recursive step")
     allow_only(body, "this", "expression", "distinct", "with_")
     is_distinct = bool(body.args.get("distinct"))
-    anchor = binder.query(body.this, context).aliased(alias)
+    anchor = context.query(body.this).aliased(alias)
     names = [entry.name for entry in anchor.scope.visible]
 
     def fresh() -> tuple[Column, ...]:
@@ -48,7 +49,7 @@ def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
     key = f"_st_previous_{outputs[0].name}"
     previous = Previous(key, tuple(zip(fresh(), (column.name for column in outputs), strict=True)), name)
     ctes = {**context.ctes, name.lower(): Bound.of(previous, names).aliased(alias)}
-    step: Node = _typed_as(outputs, binder.query(body.expression, replace(context, ctes=ctes)))
+    step: Node = _typed_as(outputs, replace(context, ctes=ctes).query(body.expression))
     if is_distinct:
         step = _without_distinct(step)
     for node in (fed := fed_by(step, key)):

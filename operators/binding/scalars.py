@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from sqlglot import exp
 
 from streamer.operators import functions
-from streamer.operators.binding.correlation import Resolver
+from streamer.operators.binding.context import Context
+from streamer.operators.binding.correlation import Correlation, Resolver
 from streamer.operators.binding.padding import compares, padded
-from streamer.operators.binding.scope import Context, Scope
+from streamer.operators.binding.scope import Scope
 from streamer.operators.binding.stars import star_of, struct_of
 from streamer.operators.binding.subqueries import Form
 from streamer.operators.dialect import render
@@ -129,7 +131,9 @@ class _Scalar:
         def resolve(parts: Sequence[str], in_inner_aggregate: bool) -> exp.Expr | None:
             return self.find(parts, in_aggregate or in_inner_aggregate)
 
-        return self._context.binder.subqueries.bind(form, query, operands, resolve, self._context)
+        correlation = Correlation(self._context.binder, resolve)
+        bound = replace(self._context, outer=correlation).query(query)
+        return self._context.subqueries.add(form, bound, correlation, operands)
 
     def _windowed(self, node: exp.Expr) -> exp.Expr:
         """The call under OVER, FILTER and the like is no aggregate call, though its arguments may be."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -12,10 +11,6 @@ from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import Column, struct_field
 from streamer.operators.tree import Node
 from streamer.operators.types import Kind, Type
-
-if TYPE_CHECKING:
-    from streamer.operators.binding.binder import Binder
-    from streamer.operators.binding.correlation import Correlation
 
 
 @dataclass(frozen=True)
@@ -104,15 +99,6 @@ class Bound:
         table = (alias.name or None) if alias else None
         renamed = zip(names or [entry.name for entry in entries], entries, strict=True)
         return replace(self, scope=Scope(tuple(Entry(name, entry.column, table) for name, entry in renamed)))
-
-
-@dataclass(frozen=True)
-class Context:
-    """What surrounds a query: the CTEs that it can read, and for a subquery the names of the query round it."""
-
-    binder: Binder
-    ctes: Mapping[str, Bound] = field(default_factory=dict)
-    outer: Correlation | None = None
 
 
 def allow_only(node: exp.Expr, *understood: str) -> None:

@@ -8,12 +8,13 @@ from functools import cache
 
 from sqlglot import exp
 
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.generators import Generator
 from streamer.operators.binding.grouping import aggregate_calls, bind_grouping, grouping_of
 from streamer.operators.binding.ordering import SortTerm, bind_limit, sort_terms
 from streamer.operators.binding.outputs import Outputs
 from streamer.operators.binding.scalars import bind_scalar
-from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.binding.scope import Bound, allow_only
 from streamer.operators.binding.spellings import refuse_column_named_all
 from streamer.operators.binding.tables import bind_from
 from streamer.operators.binding.time_windows import with_time_window
@@ -72,7 +73,7 @@ def bind_select(syntax: exp.Select, context: Context) -> Bound:
         raise Unsupported("LIMIT after SORT BY or CLUSTER BY is not maintained incrementally")
     syntax = inline_named_windows(syntax)
     source = bind_from(syntax, context)
-    node, subqueries = source.node, context.binder.subqueries
+    node, subqueries = source.node, context.subqueries
     if where := syntax.args.get("where"):
         node = subqueries.filter(node, bind_scalar(where.this, source.scope, context))
     syntax, source = with_time_window(syntax, Bound(node, source.scope), context)
@@ -100,7 +101,7 @@ def bind_select(syntax: exp.Select, context: Context) -> Bound:
 
 def _grouped(syntax: exp.Select, node: Node, outputs: Outputs, context: Context) -> tuple[Node, _Pending]:
     """The rows after GROUP BY and HAVING, and the later clauses in terms of them."""
-    group, subqueries = syntax.args.get("group"), context.binder.subqueries
+    group, subqueries = syntax.args.get("group"), context.subqueries
     values, bind_key = [value for _, value in outputs.items], cache(outputs.bind_source_first)
     keys = grouping_of(group, values, bind_key).keys
     pending = _Pending(

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from streamer.operators import types
-from streamer.operators.binding.scope import Bound, Context, allow_only
+from streamer.operators.binding.context import Context
+from streamer.operators.binding.scope import Bound, allow_only
 from streamer.operators.dialect import LIMITING
 from streamer.operators.expressions import Column, as_type, cast, null, passed, sql
 from streamer.operators.planner.netting import repeaters
@@ -44,12 +45,12 @@ class _Operand:
 
 def bind_set_operation(syntax: exp.SetOperation, context: Context) -> Bound:
     first, links = _chain(syntax)
-    bound = context.binder.query(first, context)
+    bound = context.query(first)
     operands = [_operand("union all", bound)]
     common = [column.type for column in operands[0].columns]
     for link in links:
         operator = link.key if link.args.get("distinct") else f"{link.key} all"
-        operand = _operand(operator, context.binder.query(link.expression, context))
+        operand = _operand(operator, context.query(link.expression))
         wider = widened(common, [column.type for column in operand.columns], context)
         # Spark widens pair by pair, so the operands so far are compared in the types that they share.
         # Under a collation, each pair also chooses the spellings that the next one sees.

@@ -7,24 +7,21 @@ windows treat it as any function. Once the rows that it is computed for are know
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from streamer.operators import types
+from streamer.operators.binding.binder import Binder
 from streamer.operators.binding.cardinality import has_at_most_one_row, has_one_row, with_duplicates, without_limit
-from streamer.operators.binding.correlation import Correlation, Resolver
+from streamer.operators.binding.correlation import Correlation
 from streamer.operators.binding.decorrelation import decorrelate
-from streamer.operators.binding.scope import Context
+from streamer.operators.binding.scope import Bound
 from streamer.operators.errors import Unsupported
-from streamer.operators.expressions import Column, Item, all_of, call, cast, null, replace_parts, split, sql, substitute
+from streamer.operators.expressions import Column, Item, all_of, call, cast, replace_parts, split, sql, substitute
 from streamer.operators.tree import Aggregate, InnerJoin, Node
 from streamer.operators.types import Kind
-
-if TYPE_CHECKING:
-    from streamer.operators.binding.binder import Binder
 
 _CALL = "_st_subquery_"
 _TOO_MANY = "[SCALAR_SUBQUERY_TOO_MANY_ROWS] More than one row returned by a subquery used as an expression: "
@@ -55,12 +52,8 @@ class Subqueries:
         self.memberships: dict[str, bool] = {}
         """The columns that say whether an IN found a row, each with whether it was bound as standing under NOT."""
 
-    def bind(
-        self, form: Form, syntax: exp.Expr, operands: Sequence[exp.Expr], resolve: Resolver, context: Context
-    ) -> exp.Expr:
-        """The call that stands for a subquery. `operands` are the bound values to the left of IN."""
-        correlation = Correlation(self._binder, resolve)
-        bound = self._binder.query(syntax, replace(context, outer=correlation))
+    def add(self, form: Form, bound: Bound, correlation: Correlation, operands: Sequence[exp.Expr]) -> exp.Expr:
+        """Record a bound subquery, and give the call that stands for it. `operands` are the values left of IN."""
         outputs = tuple(entry.column for entry in bound.scope.visible)
         if form is not Form.EXISTS and len(outputs) != max(1, len(operands)):
             raise Unsupported("a subquery that is compared as a struct is not maintained incrementally")
@@ -68,19 +61,10 @@ class Subqueries:
         node = node if form is Form.SCALAR else with_duplicates(node)
         arguments = correlation.arguments(node)
         parameters = tuple(column for column, _ in arguments)
+        name = f"{_CALL}{len(self._found)}"
         self._found.append(_Subquery(form, node, () if form is Form.EXISTS else outputs, parameters))
-        return call(f"{_CALL}{len(self._found) - 1}", *(value for _, value in arguments), *operands)
-
-    def as_nulls(self, value: exp.Expr) -> exp.Expr:
-        """An expression of the same type, with no subquery."""
-
-        def typed(node: exp.Expr) -> exp.Expr | None:
-            if not _is_call(node):
-                return None
-            subquery = self._of(node)
-            return null(subquery.outputs[0].type if subquery.form is Form.SCALAR else types.BOOLEAN)
-
-        return replace_parts(value, typed)
+        self._binder.placeholder(name, outputs[0].type if form is Form.SCALAR else types.BOOLEAN)
+        return call(name, *(value for _, value in arguments), *operands)
 
     def attach(self, node: Node, values: Sequence[exp.Expr]) -> tuple[Node, Callable[[exp.Expr], exp.Expr]]:
         """The node joined to each subquery in the values, and the rewrite of a value to read the joins."""
@@ -93,7 +77,8 @@ class Subqueries:
             subquery, given = self._of(found), [lift(value) for value in found.expressions]
             self._binder.items(node, [("argument", value) for value in given])
             count = len(subquery.parameters)
-            join = _Join(self._binder, node, list(zip(subquery.parameters, given[:count], strict=True)))
+            arguments = list(zip(subquery.parameters, given[:count], strict=True))
+            join = _Join(self._binder, node, arguments, self.memberships)
             results[found] = join.result(subquery, given[count:])
             node = join.node
         return node, lift if results else lambda value: value
@@ -123,10 +108,11 @@ def _is_call(node: exp.Expr) -> bool:
 class _Join:
     """Joins one subquery to `node`, which gains columns and keeps its rows."""
 
-    def __init__(self, binder: Binder, node: Node, arguments: Sequence[Item]) -> None:
+    def __init__(self, binder: Binder, node: Node, arguments: Sequence[Item], memberships: dict[str, bool]) -> None:
         self.node = node
         self._binder = binder
         self._arguments = arguments
+        self._memberships = memberships
 
     def result(self, subquery: _Subquery, operands: Sequence[exp.Expr]) -> exp.Expr:
         # Columns of its own let one subquery be joined in several places.
@@ -167,7 +153,7 @@ class _Join:
         if not isinstance(mark, exp.Column):
             self.node, (column,) = self._binder.extend(self.node, [("matched", mark)])
             mark = column.ref
-        self._binder.subqueries.memberships[mark.name] = is_negated
+        self._memberships[mark.name] = is_negated
         return mark
 
     def _flag(self, rows: Node, condition: exp.Expr) -> exp.Expr:

@@ -8,12 +8,13 @@ from dataclasses import replace
 from sqlglot import exp
 
 from streamer.operators.binding.cardinality import UNIT
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.correlation import Correlation
 from streamer.operators.binding.generators import bind_generator, is_generator
 from streamer.operators.binding.joins import bind_join
 from streamer.operators.binding.pivots import bind_pivots
 from streamer.operators.binding.scalars import name_resolver
-from streamer.operators.binding.scope import Bound, Context, Scope, allow_only
+from streamer.operators.binding.scope import Bound, Scope, allow_only
 from streamer.operators.errors import Unsupported
 from streamer.operators.tree import Constant, Scan
 
@@ -81,7 +82,7 @@ def _relation(syntax: exp.Expr, context: Context) -> Bound:
         query = syntax.copy()
         query.set("joins", None)
         query.set("pivots", None)
-        bound = context.binder.query(query, context).aliased(alias)
+        bound = context.query(query).aliased(alias)
     elif isinstance(syntax, exp.Lateral):
         allow_only(syntax, "this", "alias")
         is_query = isinstance(syntax.this, exp.Subquery)

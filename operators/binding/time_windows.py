@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from streamer.operators import types
+from streamer.operators.binding.context import Context
 from streamer.operators.binding.scalars import bind_scalar
-from streamer.operators.binding.scope import Bound, Context, Entry, Scope
+from streamer.operators.binding.scope import Bound, Entry, Scope
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import cast, replace_parts, sql
 from streamer.operators.functions import name_of

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from sqlglot import exp
 
 from streamer.operators import functions
-from streamer.operators.binding.scope import Context
+from streamer.operators.binding.context import Context
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import Column, replace_parts
 from streamer.operators.tree import Node, Window
