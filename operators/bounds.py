@@ -1,4 +1,4 @@
-"""Key ranges: measured while a relation is materialised, then written as literals into later scans.
+"""Key ranges for data skipping: measured while a relation is materialised, then written as literals into later scans.
 
 Delta skips files, and Parquet row groups, only on literal conditions. One pair of least and greatest keys
 is not enough, since a change often has old keys that go and new ones that come. So integers, dates and
@@ -48,7 +48,7 @@ def can_bound(target: Type, keys: Type) -> bool:
 
 
 def measures(bounds: Bounds, *, with_values: bool = False) -> dict[str, exp.Expr]:
-    """The aggregates from which `Ranges.measured` is made, and `with_values`, those that `listed` reads."""
+    """The aggregates that `Ranges.measured` reads. `with_values` adds the one that `listed` reads."""
     kind, among = bounds.column.type.kind, bounds.among or exp.true()
     value = sql("CASE WHEN among THEN v END", among=among, v=bounds.column)
     found = {
@@ -81,14 +81,14 @@ def measures(bounds: Bounds, *, with_values: bool = False) -> dict[str, exp.Expr
 
 
 def listed(values: Mapping[str, Any]) -> list[str | None] | None:
-    """Each row's value as text, in an order that all the bounds of a relation share. None unless it has them all."""
+    """Each row's value as text, or None if some are missing. All `Bounds` of a relation list rows in one order."""
     texts = (values.get("values") or "").split(",")
     is_whole = len(texts) == values["rows"] and texts != [""]
     return [None if text == _NULL else text for text in texts] if is_whole else None
 
 
 def as_text(value: exp.Expr, type: Type) -> exp.Expr:
-    """What `from_text` reads."""
+    """SQL that encodes a value as the text that `from_text` decodes."""
     return _as_text(call(_ORDINALS[type.kind][0], value) if type.kind in _TIMES else value, type.kind)
 
 
@@ -98,7 +98,7 @@ def _as_text(value: exp.Expr, kind: Kind) -> exp.Expr:
 
 
 def from_text(text: str, type: Type) -> Value | None:
-    """None for a value that no literal can be trusted to find."""
+    """Decode the text of `as_text`. None for a value that a literal filter could fail to match."""
     match type.kind:
         case Kind.STRING:
             value = bytes.fromhex(text).decode(errors="ignore")
@@ -151,7 +151,7 @@ class Ranges:
 
     @classmethod
     def of(cls, type: Type, values: Iterable[Value | None]) -> Ranges:
-        """Just these values."""
+        """Ranges that hold exactly these values."""
         distinct = dict.fromkeys(values)
         return cls(type, tuple((value, value) for value in distinct if value is not None), None in distinct)
 

@@ -28,7 +28,7 @@ _RANK = Column("_st_rank", types.INT)
 
 @dataclass(frozen=True)
 class Comparison:
-    """A plan, and the tallies in which it leaves the counts of rows that the table lacks and should not have."""
+    """A plan that compares two relations. `missing` and `extra` name the tallies of absent and surplus rows."""
 
     plan: Plan
     missing: str
@@ -47,7 +47,7 @@ def compare(check: Check) -> Comparison:
 
 
 def counting(rows: Relation) -> Materialise:
-    """A step that has a row if the relation has any."""
+    """A step that has one row if the relation has any, and else none."""
     found = rows.select([]).first([], 1)
     return Materialise("_st_found", found.query, found.columns, None)
 
@@ -61,7 +61,10 @@ def _tallied(name: str, rows: Relation) -> Materialise:
 
 
 def _distant(difference: Relation, columns: tuple[Column, ...]) -> Relation:
-    """Pair the rows that are alike but for their floats, in the order of those, and keep what is not close."""
+    """The differing rows that float rounding does not explain.
+
+    Rows that are equal apart from their floats are paired in the order of those. Pairs within `TOLERANCE` drop out.
+    """
     shapes: list[Item] = [(column.prefixed("shape"), _shape(column.ref, column.type, 0)) for column in columns]
     numbers = call("concat", *(_numbers(c.ref, c.type, 0) for c in columns if c.type.contains(Kind.FLOAT)))
     is_expected = Column("_st_is_expected", types.BOOLEAN)

@@ -18,7 +18,7 @@ _OPERANDS = (exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Boolean, exp
 
 @dataclass(frozen=True)
 class Equality:
-    """A condition `given = other`, with one side over the rows at hand and one over the rows to be read."""
+    """A join key: `given = other`, where `given` is over the rows at hand and `other` over the rows to be read."""
 
     given: exp.Expr
     other: exp.Expr
@@ -48,7 +48,7 @@ def equalities(conditions: Iterable[exp.Expr], given: set[str], other: set[str])
 
 
 def same_values(given: Iterable[Column], other: Iterable[Column]) -> list[Equality]:
-    """Each column equal to its partner as the keys of a group are, where NULL equals NULL."""
+    """Null-safe equalities between two lists of columns, pair by pair, as GROUP BY compares keys."""
     return [Equality(left.ref, right.ref, null_safe=True) for left, right in zip(given, other, strict=True)]
 
 
@@ -60,7 +60,7 @@ def is_null_without(padded: Set[str], value: exp.Expr) -> bool:
 
 
 def can_fail(*trees: exp.Expr) -> bool:
-    """Whether some values make the expression raise. Overflow is left to the recompute that follows it."""
+    """Whether some input could make an expression raise. Overflow does not count: it is left to a full recompute."""
     risky = (exp.Div, exp.IntDiv, exp.Mod, exp.Cast, exp.Bracket, exp.Anonymous)
     return any(isinstance(node, risky) and columns_of(node) for tree in trees for node in tree.walk())
 

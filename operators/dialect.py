@@ -44,7 +44,7 @@ class _Parser(SparkParser):
         return super()._parse_group(*args, **kwargs)
 
     def _parse_join(self, *args: Any, **kwargs: Any) -> exp.Join | None:
-        """sqlglot adds ON TRUE to a join that has no condition, and under LATERAL that is another plan to Spark."""
+        """Drop the ON TRUE that sqlglot adds to a LATERAL join with no condition: Spark plans the two differently."""
         join = super()._parse_join(*args, **kwargs)
         is_added = join and join.args.get("on") == exp.true() and self._prev.token_type is not TokenType.TRUE
         if join and is_added and isinstance(join.this, exp.Lateral):
@@ -61,6 +61,8 @@ class _Generator(SparkGenerator):
 
 
 class Verbatim(Spark):
+    """The Spark dialect, with function calls left exactly as written."""
+
     Parser = _Parser
     Generator = _Generator
 

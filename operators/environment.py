@@ -14,7 +14,9 @@ from streamer.operators.types import Type
 
 @dataclass(frozen=True)
 class Field:
-    """A column of a source. `obstacle` says why a query that reads it cannot be maintained.
+    """A column of a source table.
+
+    `obstacle` says why a query that reads it cannot be maintained.
 
     A CHAR(n) column has the `width` n. Plans read it as a string of that length.
     """
@@ -27,7 +29,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Source:
-    """A table. `name` is what plans call it, and `title` what people do."""
+    """A table that a query reads. `name` identifies it in plans, and `title` is shown to users."""
 
     name: str
     title: str
@@ -35,6 +37,8 @@ class Source:
 
 
 class Environment(Protocol):
+    """The engine's answers about tables and types, so that the planner needs no Spark session."""
+
     aggregates: frozenset[str]
     """The names of the user-defined aggregate functions that the query calls."""
 

@@ -1,4 +1,4 @@
-"""Trees and plans, for people."""
+"""Operator trees and plans as `explain` shows them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from streamer.operators.tree import Node
 
 @dataclass(frozen=True)
 class OperatorNote:
+    """One line of a stage's outline: an operator, and how it is maintained."""
+
     stage: int
     depth: int
     operator: str
@@ -26,7 +28,10 @@ class OperatorNote:
 
 @dataclass(frozen=True)
 class RescanNote:
-    """It is caused by some `changes`, by some steps of `time`, or by all `refreshes`."""
+    """A warning that an operator may read the whole of some sources during an incremental refresh.
+
+    `cause` says when: on some `changes`, on some steps of `time`, or on all `refreshes`.
+    """
 
     operator: str
     cause: str

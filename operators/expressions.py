@@ -152,7 +152,7 @@ def replace_parts(tree: exp.Expr, rule: Callable[[exp.Expr], exp.Expr | None]) -
                 changed[key] = parts
     if not changed:
         return tree
-    # The constructor would take the shared parts away from their parents.
+    # sqlglot's constructor would re-parent the shared subtrees.
     rebuilt = type(tree)()
     rebuilt.args = tree.args | changed
     return rebuilt
@@ -169,7 +169,11 @@ def rename(tree: exp.Expr, definitions: Mapping[str, exp.Expr]) -> exp.Expr:
 
 
 def inlined(column: Column, value: exp.Expr) -> exp.Expr:
-    """Spark types `x * 2` by the literal's digits and `x * two` by the column's type: keep the type."""
+    """A column's value in a form that can replace references to it without changing any type.
+
+    Spark types decimal arithmetic by an integer literal's digits, but by a column's declared type, so the literal is
+    cast.
+    """
     is_literal = isinstance(value.this if isinstance(value, exp.Neg) else value, exp.Literal)
     return cast(value, column.type) if is_literal and column.type.kind is Kind.INTEGER else value
 

@@ -42,7 +42,7 @@ GENERATORS = _names("""
 """)
 
 WITH_UNIT = _names("date_add date_diff dateadd datediff timediff timestampadd timestampdiff")
-"""With three arguments, the first of these is a keyword such as HOUR, and no column."""
+"""Functions whose first argument, when they have three, is a keyword such as HOUR and not a column."""
 
 _USER_DEFINED = "is_user_aggregate"
 

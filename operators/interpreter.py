@@ -42,7 +42,7 @@ _FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=FILE)
 
 @dataclass(frozen=True)
 class Effect:
-    """What a relation of changes does. `files` are those that hold a row which it updates, restates or deletes."""
+    """What a write will do: the rows of each operation, and the `files` that hold the stored rows that it changes."""
 
     inserts: int
     updates: int
@@ -52,6 +52,8 @@ class Effect:
 
 
 class Engine(Protocol):
+    """What the interpreter needs of the engine that runs a plan's queries."""
+
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
         """Compute a query as a table of this name. Give its row count, then the value of each aggregate.
 
@@ -59,7 +61,7 @@ class Engine(Protocol):
         """
 
     def narrow(self, name: str, table: str, sought: Sought) -> None:
-        """Give this name to a part of a table that has all the rows that are sought."""
+        """Define `name` as a view of the table that has at least the rows sought. It may have others too."""
 
     def fetch(self, query: exp.Expr) -> Sequence[Sequence[str | None]]:
         """The few rows of a query over one materialised relation. Its columns are text."""
@@ -70,7 +72,10 @@ class Engine(Protocol):
 
 @dataclass
 class Outcome:
-    """An update counts as one row deleted and one inserted. `counts` has every relation and tally."""
+    """What a run did, for the refresh's record.
+
+    An update counts as one row deleted and one inserted. `counts` has each relation's row count and each tally.
+    """
 
     is_written: bool = False
     rows_inserted: int = 0
@@ -98,6 +103,8 @@ def run(
 
 
 class _Run:
+    """One run of a plan, with what its steps have measured so far."""
+
     def __init__(
         self,
         plan: Plan,

@@ -18,20 +18,20 @@ MAX_LENGTH = 500_000
 MAX_NESTING = 100
 """Parentheses, brackets and CASE expressions inside each other."""
 MAX_JOINS = 256
-"""In the whole query."""
+"""Joins in the whole query."""
 MAX_JOINED_TABLES = 64
-"""In one chain of inner joins, whose plan has a term for each pair of them."""
+"""Tables in one chain of inner joins, whose plan has a term for each pair of them."""
 MAX_OPERATOR_DEPTH = 1_000
 """Operators above each other, as in a chain of CTEs."""
 MAX_PLAN_SIZE = 10_000
 """Operators of one stored table's query, with each CTE counted wherever it is read."""
 
 MAX_LEVELS = 100
-"""Of a recursion with UNION ALL, its anchor included. Spark's own default is the same."""
+"""Levels of a recursion with UNION ALL, its anchor included. Spark's own default is the same."""
 MAX_ROUNDS = 1_000
-"""Of a recursion with UNION, which ends on cyclic data, but not if its step keeps making new values."""
+"""Rounds of a recursion with UNION, which ends on cyclic data, but not if its step keeps making new values."""
 MAX_RECURSIVE_ROWS = 100_000_000
-"""That one refresh derives. Cycles that branch get here long before the last level."""
+"""Rows that a recursion derives in one refresh. Cycles that branch reach this long before `MAX_LEVELS`."""
 
 # The parser takes about 25 Python frames for a level of nesting, and printing a plan about 10 for an operator.
 _FRAMES = 15_000

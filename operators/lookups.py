@@ -1,7 +1,7 @@
-"""What a step seeks in a table: a few ranges of each key, and for a small delta the keys themselves.
+"""Turns a `Narrow` step into what the engine should look for: ranges of each key and, for a small delta, exact keys.
 
-The ranges come with the relation that asks, at no cost, and so do the keys of a few rows. More keys take another look
-at that relation, so an engine calls for them only if the ranges leave too much to read.
+The ranges are measured for free while the probing relation is materialised, and so are the keys of a few rows. More
+keys cost another query, so an engine asks for them only if the ranges leave too much to read.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _Span = tuple[Value | None, Value | None]
 
 @dataclass(frozen=True)
 class KeySet:
-    """The values of some fields that are sought together. With `along`, each has its own span of that field."""
+    """The exact key tuples that a read is looking for. With `along`, each also has a range of that further field."""
 
     fields: tuple[tuple[str, Type], ...]
     rows: tuple[tuple[tuple[Value | None, ...], _Span], ...]
@@ -43,11 +43,11 @@ class KeySet:
 
     @cached_property
     def ranges(self) -> dict[str, Ranges]:
-        """Each field's own values."""
+        """For each field alone, the values that it has in any key."""
         return {name: Ranges.of(type, (key[n] for key, _ in self.rows)) for n, (name, type) in enumerate(self.fields)}
 
     def of(self, names: Sequence[str]) -> KeySet:
-        """With only some of its fields, among which may be `along`."""
+        """The key set reduced to the named fields, which may include the `along` field."""
         kept = [self.names.index(name) for name in names if name in self.names]
         along = self.along if self.along and self.along.field in names else None
         rows = ((tuple(key[n] for n in kept), span if along else (None, None)) for key, span in self.rows)
@@ -66,7 +66,10 @@ class KeySet:
 
 @dataclass(frozen=True)
 class Sought:
-    """`fields` are those that the step reads, if it does not read them all."""
+    """The rows and fields that a narrowed read needs.
+
+    `exact` gives the keys themselves, if they are few, and may run a query. No `fields` means all of them.
+    """
 
     ranges: Keys
     exact: Callable[[], KeySet | None] = lambda: None
@@ -75,7 +78,7 @@ class Sought:
 
 @dataclass(frozen=True)
 class Measured:
-    """Some bounds, and how many rows they are of. `texts` has those rows' values, if they came with the ranges."""
+    """The result of a `Bounds` step: its ranges and row count, and in `texts` each row's value if there were few."""
 
     step: Bounds
     ranges: Ranges
@@ -106,7 +109,7 @@ def _ends(between: Between | None) -> list[End]:
 
 
 def _span(between: Between, low: object, high: object, measured: Mapping[str, Measured]) -> _Span:
-    """Where a field lies, given the values of its ends' columns."""
+    """The range of a `Between` field, given the values of the columns at its two ends."""
 
     def position(end: End | None, value: object) -> int | None:
         if end is None or not isinstance(value, (int, str)):
@@ -118,7 +121,10 @@ def _span(between: Between, low: object, high: object, measured: Mapping[str, Me
 
 
 def _exact(step: Narrow, measured: Mapping[str, Measured], fetch: Fetch) -> KeySet | None:
-    """All of a step's bounds are of the same rows. Of its spans it takes one, with two ends if there is such."""
+    """The exact keys of a step, or None if there are too many or none can be written as literals.
+
+    All the step's bounds are over the same rows. Only one `Between` is used, preferably one with both ends.
+    """
     keys = list({key.field: key for key in step.keys}.values())
     if not keys or (first := measured[keys[0].bounds]).rows > _MOST_ROWS:
         return None

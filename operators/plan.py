@@ -2,6 +2,10 @@
 
 Steps name three kinds of table: a source at its new version, `changes_of` that source, and what an earlier
 step materialised. No step reads an old version: an old state is the new one less the changes.
+
+A plan is made before any data is read, and is reused across refreshes. What depends on the data is measured as it runs,
+by two means. A *tally* is a named integer aggregate, taken while a relation is materialised. A *guard* names a relation
+or a tally, and lets the interpreter skip work that cannot have rows.
 """
 
 from __future__ import annotations
@@ -25,7 +29,7 @@ The step that finds the rows to change notes their places, so the write need not
 """
 
 NTH = Column("_st_nth", types.BIGINT)
-"""A measure can read it: a number that no other row of the relation has. Those of a few rows are mostly all low."""
+"""A row number that a step's measures can read. It is unique in the relation, and mostly small if the relation is."""
 
 CLOCK = "_st_clock"
 """Among the changed inputs, this says that the evaluation time has moved."""
@@ -39,7 +43,7 @@ RESTATE = "restate"
 """An update to helper columns alone."""
 
 Guards = frozenset[str] | None
-"""Names of relations or tallies. What they guard is empty whenever all of them are. None guards nothing."""
+"""Names of relations or tallies. The guarded relation is empty if they are all empty or zero. None: never skip."""
 
 
 def changes_of(source: str) -> str:
@@ -49,7 +53,7 @@ def changes_of(source: str) -> str:
 
 @dataclass(frozen=True)
 class Rescan:
-    """An operator reads a whole input, unless its guards are all empty."""
+    """A note that an operator reads a whole input, unless its guards are all empty."""
 
     operator: str
     guards: Guards = None
@@ -71,7 +75,10 @@ class Materialise:
 
 @dataclass(frozen=True)
 class Bounds:
-    """Collect a few ranges that cover a column of a materialised relation. They cost no pass of their own."""
+    """Collect a few ranges that cover a column of a materialised relation, in the pass that materialises it.
+
+    With `among`, only the rows that meet that condition count.
+    """
 
     name: str
     relation: str
@@ -81,7 +88,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Within:
-    """A field of a table lies in some bounds, or with `or_null`, is NULL where a value of the bounds was."""
+    """A filter of a `Narrow`: the field lies in the named bounds. With `or_null`, NULL passes if the bounds had one."""
 
     field: str
     bounds: str
@@ -90,7 +97,7 @@ class Within:
 
 @dataclass(frozen=True)
 class End:
-    """The position of the column of some bounds, and a distance from it. `operators.positions` has the units."""
+    """One end of a `Between`: the values of the named bounds, plus an offset in the units of `operators.positions`."""
 
     bounds: str
     offset: int = 0
@@ -98,7 +105,7 @@ class End:
 
 @dataclass(frozen=True)
 class Between:
-    """A field of a table lies between two ends, of which one may be open. With `or_null`, it may also be NULL."""
+    """A filter of a `Narrow`: the field lies between two ends, and one may be open. With `or_null`, NULL passes."""
 
     field: str
     type: Type
@@ -109,9 +116,9 @@ class Between:
 
 @dataclass(frozen=True)
 class Narrow:
-    """Name a part of a table: the rows that meet all the keys, and perhaps others. It is read where it is used.
+    """Define a view of a table for data skipping: the rows that pass all the filters, and perhaps others.
 
-    Only its `fields` are read.
+    The view is not materialised, and only its `fields` are read.
     """
 
     name: str
@@ -123,7 +130,7 @@ class Narrow:
 
 @dataclass(frozen=True)
 class Require:
-    """Two tallies agree, or else the stored table is not what its frontier says."""
+    """Check that two tallies are equal. If not, the stored table is wrong, and `otherwise` says how."""
 
     left: str
     right: str

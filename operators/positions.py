@@ -1,4 +1,4 @@
-"""Places along an ordered column, as integers, so that distances can be added to them.
+"""Positions: the values of an ordered column as integers, so that window frames and range joins can add distances.
 
 A position never falls as its value rises. Several values may share one: a local time counts in seconds, and a decimal
 in whole units. A date counts in days, and an instant in microseconds.
@@ -20,7 +20,7 @@ from streamer.operators.functions import name_of
 from streamer.operators.types import Kind, Type
 
 LAST = 2**61
-"""No position lies further from zero, so the sum of a few cannot overflow. A value past it has this one."""
+"""The largest magnitude of a position. Larger values are clamped to it, so that a sum of a few cannot overflow."""
 
 _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
@@ -44,7 +44,7 @@ def usual_spacing(type: Type) -> int:
 
 
 def of_column(value: exp.Expr, type: Type) -> exp.Expr:
-    """NULL for NULL."""
+    """SQL for the position of a value. NULL has none."""
     match type.kind:
         case Kind.DATE | Kind.TIMESTAMP:
             value = call("unix_date" if type.kind is Kind.DATE else "unix_micros", value)
@@ -61,7 +61,7 @@ def clamped(position: exp.Expr) -> exp.Expr:
 
 
 def of_value(value: Value, type: Type) -> int | None:
-    """None for a local time whose year has other than four digits."""
+    """The position of a measured value. None for a local time whose year does not have four digits."""
     if isinstance(value, int):
         return value
     if type.kind is Kind.DECIMAL:
@@ -71,7 +71,7 @@ def of_value(value: Value, type: Type) -> int | None:
 
 
 def span(low: int | None, high: int | None, type: Type) -> tuple[Value | None, Value | None]:
-    """Ends that hold every value of these positions. One that the type could not spell is open."""
+    """The range of values that covers two positions. An end that the type cannot express is left open."""
 
     def end(position: int | None, past: int) -> Value | None:
         if position is None or abs(position) >= LAST:
@@ -104,7 +104,10 @@ def distance(amount: exp.Expr, type: Type) -> Shift | None:
 
 
 def shifted(value: exp.Expr, known: dict[str, Type], *, is_ansi: bool) -> tuple[exp.Column, Shift] | None:
-    """An expression as one of some columns and a distance from it. Unless it `is_ansi`, an integer may wrap round."""
+    """Recognise `column ± constant` over a `known` column, and give the column and the shift.
+
+    Without ANSI mode, integer arithmetic may wrap around, so it is not recognised.
+    """
     if isinstance(value, exp.Column):
         return (value, (0, 0)) if value.name in known and has_positions(known[value.name]) else None
     signs = {"date_add": 1, "date_sub": -1}

@@ -1,4 +1,4 @@
-"""How much of a stage's work a change reaches, if each row of a join's side has about as many partners as any other."""
+"""Estimates how much of a stage's work a change affects, assuming that a join's rows have equally many partners."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from streamer.operators.tree.traversal import scans, walk
 
 
 def reached(root: Node, shares: Mapping[str, float], sizes: Mapping[str, int]) -> float:
-    """`shares` has the part of each source's rows that went or changed, and `sizes` each source's bytes.
+    """The affected fraction, from 0 to 1.
 
-    A table of at most so many rows, such as a total, is mostly compared with, and need change no row that it meets.
+    `shares` has the fraction of each source's rows that were deleted or updated, and `sizes` each source's bytes. A
+    table with a fixed row limit, such as a grand total, counts as unchanged: it is mostly just compared with.
     """
     found: dict[Node, float] = {}
     for node in walk(root):

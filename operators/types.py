@@ -8,6 +8,8 @@ from enum import Enum, auto
 
 
 class Kind(Enum):
+    """The families of types that planning treats differently."""
+
     BOOLEAN = auto()
     INTEGER = auto()
     DECIMAL = auto()

@@ -14,7 +14,7 @@ from streamer.operators.types import Type
 
 
 class _KnownNames(Names):
-    """Remembers its columns, so that an expression can be typed before it has a node to be computed over."""
+    """A name generator that remembers its columns, so that an expression can be typed before it has an input node."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class Binder:
         self._placeholders[name] = type
 
     def is_outer(self, value: exp.Expr) -> bool:
-        """Whether a value reads an outer query and nothing else, and so is the same for all rows."""
+        """Whether a value reads only columns of an enclosing query, and so is constant within the subquery."""
         return set() < columns_of(value) <= self._parameters.keys()
 
     def type_of(self, value: exp.Expr) -> Type:
@@ -74,7 +74,7 @@ class Binder:
         return items
 
     def inherit(self, items: Iterable[Item]) -> None:
-        """A column that only renames a CHAR column is one too."""
+        """Carry CHAR(n) widths over to the columns that only rename a CHAR column."""
         for column, value in items:
             if isinstance(value, exp.Column) and value.name in self.widths:
                 self.widths[column.name] = self.widths[value.name]
@@ -92,6 +92,7 @@ class Binder:
         return Filter(node, condition)
 
     def check(self, node: Node, *expressions: exp.Expr) -> None:
+        """Refuse expressions that read a column which the node lacks, or which cannot be maintained."""
         used = columns_of(*expressions)
         if stray := sorted(used - node.names - self._parameters.keys()):
             raise Unsupported(f"the planner cannot place the column {stray[0].rpartition('__')[0]}")

@@ -29,7 +29,7 @@ UNIT = Constant(exp.select("1"), ())
 
 
 def value_over_no_rows(column: Column, aggregate: exp.Expr) -> exp.Expr:
-    """The column of an aggregate call, or where an outer join found no group, what the call makes of no rows."""
+    """An aggregate call's column after an outer join, with its empty-input result (0 for COUNT) in place of NULL."""
     name = functions.name_of(aggregate)
     if name in _NULL:
         return column.ref
@@ -74,7 +74,7 @@ def with_duplicates(root: Node) -> Node:
 
 
 def without_limit(node: Node) -> Node:
-    """Rows that are empty just when these are."""
+    """Strip the projections and LIMITs that cannot change whether there are any rows, which is all that EXISTS asks."""
     while isinstance(node, Project) or (isinstance(node, TopK) and node.limit != 0 and not node.offset):
         node = node.input
     return node

@@ -1,4 +1,4 @@
-"""What a subquery reads of the query round it.
+"""Correlation: the values that a subquery reads from its enclosing query.
 
 Each outer value becomes a parameter: a column that no node of the subquery produces.
 """
@@ -19,6 +19,8 @@ Resolver = Callable[[Sequence[str], bool], exp.Expr | None]
 
 
 class Correlation:
+    """Resolves a subquery's names in the enclosing query, and makes a parameter for each value that it finds."""
+
     def __init__(self, binder: Binder, resolve: Resolver) -> None:
         self._binder = binder
         self._resolve = resolve
@@ -29,7 +31,7 @@ class Correlation:
         return None if value is None else self._parameter(parts[-1], value)
 
     def claim(self, call: exp.Expr) -> exp.Expr:
-        """An aggregate call that reads only outer values is the outer query's, and so a parameter too."""
+        """Make a parameter of an aggregate call that reads only outer values: SQL computes it in the outer query."""
         if not set() < columns_of(call) <= {column.name for column in self._parameters.values()}:
             return call
         return self._parameter("outer", substitute(call, self._items))

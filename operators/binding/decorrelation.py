@@ -1,4 +1,7 @@
-"""Taking the parameters out of a subquery, so that one join can stand for running it once for each outer row.
+"""Decorrelation: turns a correlated subquery into one join, in place of a run for each outer row.
+
+An incremental plan has delta rules for joins and none for nested loops, so every parameter (a reference to the outer
+query) has to be pulled up out of the subquery and into a join condition.
 
 Conditions on parameters rise to the top. An equality rises through an aggregate as one more key, and through
 a window or a LIMIT as one more partition key:
@@ -51,6 +54,8 @@ def decorrelate(subquery: Node, outer: Node, arguments: Sequence[Item], binder: 
 
 
 class _Puller:
+    """Pulls the parameters up through one subquery, with a rule for each kind of operator."""
+
     def __init__(self, subquery: Node, outer: Node, arguments: Sequence[Item], binder: Binder) -> None:
         self._binder = binder
         self._names = binder.names
@@ -184,11 +189,15 @@ class _Puller:
         return replace(rows, node=Filter(rows.node, all_of(local)) if local else rows.node, conditions=conditions)
 
     def _unpadded(self, node: Node) -> Pulled:
+        """Pull a node so that it has no `presence`: any row that an empty aggregate would give is really there."""
         rows = self.pull(node)
         return rows if rows.presence is None else self._closed(rows, set())[0]
 
     def _left_side(self, node: Node, value: exp.Expr, wanted: Set[str]) -> tuple[Pulled, list[Item], exp.Expr]:
-        """Rows over which a value can be computed, their column for each wanted parameter, and the value."""
+        """Pull the input of a join or a generator so that `value` can be computed over it without parameters.
+
+        Gives the rows, the columns that replace the parameters, and the value in terms of those.
+        """
         rows = self._unpadded(node)
         inlined = substitute(value, rows.deferred)
         if not wanted and not self._used(inlined):
@@ -197,7 +206,10 @@ class _Puller:
         return rows, _references(columns), substitute(value, _references(columns))
 
     def _keyed(self, rows: Pulled, calls: Sequence[Item]) -> tuple[Pulled, tuple[Column, ...], tuple[Item, ...]]:
-        """Rows of which each outer row matches one group, the keys of those groups, and the calls over them."""
+        """Turn the correlation into grouping keys, so that each outer row matches one group.
+
+        Gives the rows, the new keys, and the calls rewritten over the rows.
+        """
         wanted = self._used(*(value for _, value in calls))
         is_open = wanted or rows.deferred or rows.presence is not None
         if is_open or any(columns_of(c) != self._used(c) and not self._key(c) for c in rows.conditions):
@@ -234,7 +246,10 @@ class _Puller:
         }
 
     def _closed(self, rows: Pulled, wanted: Set[str]) -> tuple[Pulled, dict[Column, Column]]:
-        """The rows with a column for each parameter that they or the caller read, and only equalities to meet."""
+        """Replace the parameters by columns, joining to the domain if need be, so that only equalities remain.
+
+        Gives the rows, and the column for each parameter that they read or that is `wanted`.
+        """
         values = (value for _, value in rows.deferred)
         wanted = self._used(*rows.conditions, *values, rows.presence or exp.true()) | wanted or set(self._parameters)
         fixed = self._fixed(rows)
@@ -257,7 +272,7 @@ class _Puller:
 
 
 def _standing_for(node: Node, columns: dict[Column, Column]) -> Pulled:
-    """Rows that hold, in these columns, the parameters that they were computed for."""
+    """The rows with one condition for each parameter: that it is identical to its column."""
     return Pulled(node, tuple(identical(parameter, column) for parameter, column in columns.items()))
 
 

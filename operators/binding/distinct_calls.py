@@ -23,7 +23,7 @@ from streamer.operators.tree import Aggregate, Expand, Mask, Node, Project, Unio
 from streamer.operators.types import Kind
 
 _MAX_ARGUMENTS = 62
-"""Each takes a bit of a BIGINT."""
+"""Each DISTINCT argument takes one bit of a BIGINT."""
 
 
 def aggregate(node: Node, keys: Sequence[Column], calls: Sequence[Item], context: Context) -> Aggregate:

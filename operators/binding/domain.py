@@ -1,4 +1,4 @@
-"""The distinct values that the outer rows give to a subquery's parameters.
+"""A subquery's domain: the distinct values that the outer rows give to its parameters.
 
 Joined to its domain, any subquery is computed once for each of them, and reads a column in the parameter's place.
 """
@@ -17,6 +17,8 @@ from streamer.operators.types import Kind
 
 
 class Domain:
+    """Builds the domain of any subset of a subquery's parameters, once for each subset."""
+
     def __init__(self, outer: Node, arguments: Sequence[Item], names: Names) -> None:
         self._outer = outer
         self._arguments = arguments
@@ -24,7 +26,7 @@ class Domain:
         self._distinct: dict[frozenset[str], Aggregate] = {}
 
     def rows(self, parameters: Set[str]) -> tuple[Node, dict[Column, Column]]:
-        """A relation with columns of its own, and the one that stands for each of these parameters."""
+        """The domain of these parameters under fresh column names, and the column that stands for each."""
         chosen = [item for item in self._arguments if item[0].name in parameters]
         wanted = frozenset(parameters)
         if wanted not in self._distinct:
@@ -40,7 +42,7 @@ class Domain:
         if parameter.type.is_plain:
             return self._names.column(parameter.name, parameter.type), value
         if parameter.type.kind is Kind.FLOAT:
-            # Grouping takes -0.0 for 0.0, and the subquery may not. The text of a float gives it back exactly.
+            # GROUP BY merges -0.0 and 0.0, which the subquery may tell apart. A float's text is exact.
             return self._names.column(parameter.name, types.STRING), cast(value, types.STRING)
         raise Unsupported(f"this subquery would have to be stored for each outer value of type {parameter.type.sql}")
 

@@ -21,7 +21,10 @@ from streamer.operators.types import Kind
 
 @dataclass(frozen=True)
 class Grouping:
-    """A GROUP BY clause, over the input's columns. `sets` is None unless it has GROUPING SETS, ROLLUP or CUBE."""
+    """The keys of a GROUP BY clause, and its grouping sets.
+
+    The keys are over the input's columns. `sets` is None unless it has GROUPING SETS, ROLLUP or CUBE.
+    """
 
     keys: Sequence[exp.Expr] = ()
     sets: Sequence[Keys] | None = None
@@ -29,7 +32,7 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Grouped:
-    """An aggregate, and what its keys, its calls and the grouping functions have become."""
+    """A bound GROUP BY. `values` maps each key, aggregate call and grouping function to its result over `node`."""
 
     node: Node
     values: dict[exp.Expr, exp.Expr]

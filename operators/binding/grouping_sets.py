@@ -87,7 +87,11 @@ def set_numbers(keys: Sequence[exp.Expr], sets: Iterable[Keys]) -> list[int]:
 
 
 def check_left_out(key: exp.Expr, values: Iterable[exp.Expr]) -> None:
-    """Spark makes NULL of whatever means the same as a key that a set leaves out, as `b + a` does for `a + b`."""
+    """Refuse a key that some set leaves out if it is a constant, or if the query also spells it another way.
+
+    Spark turns every equivalent expression into NULL along with the key, such as `b + a` for `a + b`. The planner
+    matches only identical ones.
+    """
     if not columns_of(key):
         raise Unsupported("a constant in a grouping set is not maintained incrementally")
     if not (key.find(*_COMMUTATIVE) or any(c.name in ("greatest", "least") for c in key.find_all(exp.Anonymous))):

@@ -21,7 +21,7 @@ from streamer.operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
 
 
 def bind_join(left: Bound, right: Bound, join: exp.Join, context: Context, arguments: Sequence[Item] = ()) -> Bound:
-    """`arguments` are what a LATERAL right side reads of the left."""
+    """Join two bound relations. `arguments` are what a LATERAL right side reads of the left."""
     binder, both = context.binder, Scope(left.scope.entries + right.scope.entries)
     pairs = _shared_columns(left.scope, right.scope, join)
     named = [exp.EQ(this=of_left.column.ref, expression=of_right.column.ref) for of_left, of_right in pairs]

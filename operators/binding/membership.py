@@ -1,4 +1,4 @@
-"""The uses of an IN subquery whose result only Spark's optimiser decides.
+"""Refuses the uses of an IN subquery whose result depends on Spark's optimiser.
 
 Spark gives IN two values, not three. It is true if a row matches, and NOT IN is true if no row can, whatever
 its NULLs stand for. In a condition that is SQL's rule; as a value, it is FALSE where SQL has NULL. So when such
@@ -20,7 +20,10 @@ from streamer.operators.tree.traversal import expressions_of, walk
 
 
 def check_memberships(root: Node, marks: Mapping[str, bool]) -> None:
-    """`marks` has the column of each IN, with whether it was bound as standing under NOT."""
+    """Refuse a tree that negates or compares the result of an IN subquery after it is computed.
+
+    `marks` has the column of each IN, with whether it was bound directly under NOT.
+    """
     values = dict(marks)
     for node in walk(root) if marks else []:
         if isinstance(node, Project):
@@ -35,7 +38,7 @@ def check_memberships(root: Node, marks: Mapping[str, bool]) -> None:
 
 
 def _carries(value: exp.Expr, is_negated: bool, known: Mapping[str, bool]) -> bool:
-    """Whether the value of an IN can be the value of this expression."""
+    """Whether an IN's result can become this expression's value. Raises if it is negated or compared on the way."""
     if isinstance(value, exp.Column):
         if known.get(value.name, is_negated) != is_negated:
             raise _undecided()

@@ -18,6 +18,8 @@ from streamer.operators.types import INT
 
 
 class Outputs:
+    """A bound select list. It also binds GROUP BY, HAVING and ORDER BY, which can refer to its aliases."""
+
     def __init__(self, syntax: Sequence[exp.Expr], scope: Scope, context: Context) -> None:
         self._scope = scope
         self._context = context
@@ -51,7 +53,7 @@ class Outputs:
         return self._scope.find(parts) or self._output(parts)
 
     def bind_having(self, syntax: exp.Expr, keys: Sequence[exp.Expr]) -> exp.Expr:
-        """An input column wins inside an aggregate call or if it is a key; otherwise an output does."""
+        """Bind HAVING. A name means the input column inside an aggregate call or if that is a key, else the alias."""
 
         def resolve(parts: Sequence[str], in_aggregate: bool) -> exp.Expr | None:
             column = self._scope.find(parts)

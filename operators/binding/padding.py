@@ -25,7 +25,7 @@ def compares(syntax: exp.Expr) -> bool:
 
 
 def padded(syntax: exp.Expr, bound: exp.Expr, widths: Mapping[str, int]) -> exp.Expr:
-    """The bound form of syntax that `compares`. `widths` has n for each column that Spark sees as CHAR(n)."""
+    """A bound comparison with its CHAR operands padded. `widths` has n for each column that Spark sees as CHAR(n)."""
     if isinstance(bound, COMPARISONS):
         left, right = _pair((syntax.this, syntax.expression), (bound.this, bound.expression), widths)
         return type(bound)(this=left, expression=right)

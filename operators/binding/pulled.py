@@ -14,17 +14,20 @@ from streamer.operators.tree import Filter, InnerJoin, MarkJoin, Node, OuterJoin
 
 @dataclass(frozen=True)
 class Pulled:
-    """For one outer row, the subquery's rows are those of `node` that meet the conditions.
+    """A decorrelated subquery: for one outer row, its rows are those of `node` that meet the `conditions`.
 
-    The node reads no parameter. The conditions do, and so do the `deferred` columns, which wait for the join.
+    The node reads no parameter. The conditions do, and so may the `deferred` columns, which are computed after the
+    join.
     """
 
     node: Node
     conditions: tuple[exp.Expr, ...] = ()
     deferred: tuple[Item, ...] = ()
     presence: exp.Expr | None = None
-    """Set for an aggregate with no GROUP BY, which has a row even where the node has no match. All its columns
-    are deferred, and it is there if this is true."""
+    """Set only for an aggregate with no GROUP BY, which gives a row even to an outer row with no match in `node`.
+
+    The row exists where this condition (its HAVING) is true. All its columns are deferred.
+    """
 
     def given(self, arguments: Sequence[Item]) -> Pulled:
         """With a value in the place of each parameter."""

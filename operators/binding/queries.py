@@ -1,4 +1,4 @@
-"""A query as a whole: its CTEs, its body, and the ORDER BY and LIMIT round a body that is no plain SELECT."""
+"""A whole query: its CTEs, its body, and the ORDER BY and LIMIT of a body that is not a plain SELECT."""
 
 from __future__ import annotations
 

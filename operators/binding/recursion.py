@@ -29,7 +29,7 @@ from streamer.operators.types import Kind
 
 
 def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
-    """`context` has the CTEs of the body's own WITH already."""
+    """Bind a recursive CTE. `context` must already have the CTEs of a WITH inside its body."""
     name, alias, body, binder = cte.alias, cte.args["alias"], cte.this.unnest(), context.binder
     if not isinstance(body, exp.Union) or mentions(body.this, name):
         raise Unsupported(f"the recursive query {name} is not an anchor, then UNION, then one recursive step")
@@ -62,7 +62,7 @@ def bind_recursion(cte: exp.Expr, context: Context) -> Bound:
 
 
 def _typed_as(outputs: tuple[Column, ...], side: Bound) -> Project:
-    """Spark does not widen the two sides as in other unions: it casts the step to the types of the anchor."""
+    """Cast one side to the anchor's types. Spark does not widen the sides of a recursion as it does other unions'."""
     columns = [entry.column for entry in side.scope.visible]
     if len(columns) != len(outputs):
         raise Unsupported("the anchor and the step of a recursive query differ in their number of columns")

@@ -48,6 +48,8 @@ def output_name(syntax: exp.Expr) -> str:
 
 
 class _Scalar:
+    """Binds the expressions of one clause, by that clause's rule for resolving names."""
+
     def __init__(self, scope: Scope, resolve: Resolver, context: Context, is_plain: bool = False) -> None:
         self._scope = scope
         self._resolve = resolve
@@ -103,7 +105,7 @@ class _Scalar:
         return None
 
     def _signed(self, node: exp.Expr, is_negated: bool, in_aggregate: bool) -> exp.Expr:
-        """A condition under some NOTs. An odd number of them makes NOT IN of an IN."""
+        """Bind a condition while counting the NOTs above it: under an odd number, an IN is bound as NOT IN."""
         if isinstance(node, exp.Paren):
             return self._signed(node.this, is_negated, in_aggregate)
         if isinstance(node, (exp.Not, exp.And, exp.Or)):
@@ -136,7 +138,7 @@ class _Scalar:
         return self._context.subqueries.add(form, bound, correlation, operands)
 
     def _windowed(self, node: exp.Expr) -> exp.Expr:
-        """The call under OVER, FILTER and the like is no aggregate call, though its arguments may be."""
+        """Bind a window call. The function under OVER is no GROUP BY aggregate, though its arguments may be."""
         if isinstance(node, exp.Anonymous):
             return self._call(node, False)
         return self._children(
@@ -153,7 +155,7 @@ class _Scalar:
         return type(node)(**{key: bound(value) for key, value in node.args.items()})
 
     def _lambda(self, node: exp.Lambda, in_aggregate: bool) -> exp.Expr:
-        """The parser knows a variable only where it is spelled in the same case, and leaves the rest as columns."""
+        """Bind a lambda. sqlglot takes its variable in another letter case for a column, so that is undone first."""
         variables = {variable.name.lower() for variable in node.expressions}
         if any(GENERATED_NAME.fullmatch(name) for name in variables):
             raise Unsupported("a lambda variable is named like one of the planner's columns")
@@ -208,7 +210,10 @@ class _Scalar:
         return struct_of((name or f"col{position}", value) for position, (name, value) in enumerate(fields, 1))
 
     def _zipped(self, arguments: Sequence[exp.Expr], in_aggregate: bool) -> exp.Expr:
-        """So does arrays_zip(), which takes no aliases. It numbers those of its arguments that are computed."""
+        """Keep the field names that arrays_zip() takes from its columns, which binding renames.
+
+        It accepts no aliases, but numbers the fields of computed arguments. So all are made computed, and then renamed.
+        """
         fields = self._named(arguments, in_aggregate)
         numbered = call("arrays_zip", *(call("coalesce", value) for _, value in fields))
         named = struct_of((name or str(n), struct_field(_ZIPPED.copy(), str(n))) for n, (name, _) in enumerate(fields))
@@ -225,7 +230,7 @@ class _Scalar:
 
 
 def _named_after_key(field: exp.Expr) -> exp.Expr:
-    """In a struct, Spark calls m['a'] a."""
+    """Give `m['a']` the alias `a`, which is Spark's name for it as a struct field."""
     key = field.unnest().expressions[0] if isinstance(field.unnest(), exp.Bracket) else None
     return exp.Alias(this=field, alias=quoted(key.name)) if key is not None and key.is_string else field
 

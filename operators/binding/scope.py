@@ -34,6 +34,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Scope:
+    """The columns that a clause can refer to, in the order in which `*` lists them."""
+
     entries: tuple[Entry, ...] = ()
 
     @property
@@ -102,7 +104,7 @@ class Bound:
 
 
 def allow_only(node: exp.Expr, *understood: str) -> None:
-    """Refuse a clause that the caller would otherwise pass over in silence."""
+    """Refuse a syntax node that has any clause but the `understood` ones, so that none is silently ignored."""
     for key, value in node.args.items():
         if value and key not in understood:
             clause = _CLAUSES.get(key, key.strip("_").replace("_", " ").upper())

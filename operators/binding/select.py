@@ -44,7 +44,11 @@ _IGNORED = ("hint", "sort", "cluster", "distribute")
 
 @dataclass(frozen=True)
 class _Pending:
-    """The bound clauses that follow WHERE. Each operator that computes a part of them rewrites them all."""
+    """The bound clauses after WHERE that are still to be computed.
+
+    Each new operator (aggregate, window, subquery join) computes parts of them. `lifted` replaces those parts by its
+    columns.
+    """
 
     values: Sequence[exp.Expr]
     generators: Sequence[Generator]

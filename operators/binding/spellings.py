@@ -1,4 +1,4 @@
-"""Spellings whose meaning on Spark depends on more than the binder looks at."""
+"""Refuses queries whose meaning depends on a Spark setting or a naming rule that the binder does not model."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ def check_one_case(syntax: exp.Expr, columns: Iterable[str]) -> None:
 
 
 def check_no_ordinals(syntax: exp.Expr) -> None:
-    """For a session in which GROUP BY 1 or ORDER BY 1 means the number."""
+    """Refuse integers in GROUP BY and ORDER BY. For sessions in which Spark reads them as constants, not positions."""
     for clause in syntax.find_all(exp.Group, exp.Order):
         if any(number.is_int for number in clause.find_all(exp.Literal)):
             raise Unsupported("a number in GROUP BY or ORDER BY is not maintained incrementally when ordinals are off")
 
 
 def refuse_column_named_all(query: exp.Expr, names: Iterable[str]) -> None:
-    """In GROUP BY ALL and ORDER BY ALL, Spark prefers such a column to the keyword."""
+    """Refuse GROUP BY ALL and ORDER BY ALL beside a column named `all`, which Spark prefers to the keyword."""
     group, order = query.args.get("group"), query.args.get("order")
     keys = [term.this.unnest() for term in order.expressions] if order else []
     says_all = (group and group.args.get("all")) or any(isinstance(key, exp.Var) for key in keys)

@@ -28,6 +28,8 @@ _TOO_MANY = "[SCALAR_SUBQUERY_TOO_MANY_ROWS] More than one row returned by a sub
 
 
 class Form(Enum):
+    """How an expression uses a subquery."""
+
     SCALAR = auto()
     EXISTS = auto()
     IN = auto()
@@ -37,6 +39,8 @@ class Form(Enum):
 
 @dataclass(frozen=True)
 class _Subquery:
+    """A bound subquery that is waiting to be joined to its outer rows."""
+
     form: Form
     node: Node
     outputs: tuple[Column, ...]
@@ -84,7 +88,10 @@ class Subqueries:
         return node, lift if results else lambda value: value
 
     def filter(self, node: Node, condition: exp.Expr) -> Node:
-        """The terms with no subquery come first: they hold the join keys, and leave fewer rows to ask about."""
+        """Filter by a condition that may hold subqueries.
+
+        The terms with no subquery come first: they hold the join keys, and leave fewer rows to join to the subqueries.
+        """
         terms = split(condition)
         plain = [term for term in terms if not any(calls_in(term))]
         node = self._binder.filter(node, all_of(plain)) if plain else node
@@ -115,7 +122,7 @@ class _Join:
         self._memberships = memberships
 
     def result(self, subquery: _Subquery, operands: Sequence[exp.Expr]) -> exp.Expr:
-        # Columns of its own let one subquery be joined in several places.
+        # Fresh column names let one subquery be joined in several places.
         rows = self._binder.project(subquery.node, [(column.name, column.ref) for column in subquery.outputs])
         for column in rows.columns:
             self._binder.widths.pop(column.name, None)
@@ -130,7 +137,7 @@ class _Join:
             return self._member(rows, False, all_of(sql("x = y", x=x, y=y) for x, y in pairs))
         if self._arguments or len(pairs) > 1:
             return self._member(rows, True, all_of(sql("x = y OR x IS NULL OR y IS NULL", x=x, y=y) for x, y in pairs))
-        # With no correlation to join on, the equality must stay a key, so the NULLs are asked about apart.
+        # With no correlation, the equality is the only join key and must stay plain. NULLs get a separate check.
         x, y = pairs[0]
         matched, has_null = self._member(rows, True, sql("x = y", x=x, y=y)), self._flag(rows, sql("y IS NULL", y=y))
         return sql("matched OR (flag IS NOT NULL AND (flag OR x IS NULL))", matched=matched, flag=has_null, x=x)
@@ -176,7 +183,7 @@ class _Join:
         return self._single(Aggregate(rows, (), (count, value)), checked)
 
     def _single(self, rows: Node, value: exp.Expr) -> exp.Expr:
-        """A value over the one row that there is at most."""
+        """Join a subquery that has at most one row, and give `value` over that row."""
         if not self._arguments and has_one_row(rows):
             self.node = InnerJoin((self.node, rows), ())
             return value

@@ -36,7 +36,7 @@ _AS_MICROS = {
 
 
 def with_time_window(select: exp.Select, source: Bound, context: Context) -> tuple[exp.Select, Bound]:
-    """The select with a column named `window` in the call's place, and its filtered rows with that column."""
+    """Replace a window() call by a generated column named `window`. Gives the new SELECT and its new input."""
     clauses = [*select.expressions, *filter(None, [select.args.get("group")])]
     if any(any(_calls(clause, "session_window")) for clause in clauses):
         raise Unsupported("session_window() is not maintained incrementally, since one row can join or part sessions")

@@ -45,7 +45,7 @@ def split_order(aggregate: exp.Expr) -> tuple[list[exp.Expr], list[exp.Expr]]:
 
 
 def sorted_values(whole: exp.Expr, value: exp.Expr, terms: Sequence[exp.Expr]) -> exp.Expr:
-    """Every value, NULLs too, as an array in this order. `whole` lends its FILTER and OVER."""
+    """An array of every value, NULLs too, sorted by `terms`. It keeps the FILTER and OVER of the call `whole`."""
     is_distinct = isinstance(value, exp.Distinct)
     if is_distinct:
         value = value.expressions[0]

@@ -29,7 +29,7 @@ MAX_NODES = 20_000
 """A subquery is written out up to four times, so nested ones multiply."""
 
 EXTREME = "_quantified_extreme"
-"""The output of each scalar subquery here. Text has another order than what it is cast to, so it must not be cast."""
+"""The column name of each MIN or MAX subquery made here. If it is text, it must not be cast: that changes its order."""
 
 _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.NEQ,
@@ -43,6 +43,8 @@ _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {
 
 @dataclass(frozen=True)
 class _Comparison:
+    """`left operator ANY (rows)`, or ALL. `name` is a fresh alias for the subquery."""
+
     left: exp.Expr
     operator: type[exp.Expr]
     is_all: bool
@@ -132,7 +134,7 @@ def _by_extremes(comparison: _Comparison) -> exp.Expr:
 
 
 def _is_correlated(rows: exp.Expr) -> bool:
-    """Whether a qualified name shows it. Both forms are right either way, so a miss costs only time."""
+    """Whether a qualified name refers to an outer table. Both rewrites are correct, so a miss costs only time."""
     inner_tables = {
         source.alias_or_name.lower() for source in rows.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Values)
     }

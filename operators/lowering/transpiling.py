@@ -1,6 +1,6 @@
 """Any other dialect that sqlglot knows, in sqlglot's own translation.
 
-What sqlglot would lose without a word is lowered or refused first. It spells out the order of NULLs itself.
+What sqlglot would silently lose is lowered or refused first. It spells out the order of NULLs itself.
 """
 
 from __future__ import annotations

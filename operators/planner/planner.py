@@ -1,4 +1,8 @@
-"""The steps of one plan as they are made."""
+"""The builder of one plan, which the rules and the strategies add steps to.
+
+Rules compose relations lazily, as SQL. A relation gets a step of its own, which costs a Spark job, only where it is
+read twice, where its keys must be measured to narrow a later read, or where it must be netted before it is used.
+"""
 
 from __future__ import annotations
 
@@ -50,16 +54,19 @@ class PlanContext:
     laid_out_by: tuple[str, ...] = ()
     """The fields by which the user has partitioned or clustered the target."""
     unnetted: frozenset[str] = frozenset()
-    """The sources whose changes are taken as they are. A row that came and went again may then fail the plan."""
+    """The sources whose changes are not netted first. A row that was inserted and deleted again may then fail the plan.
+    """
     is_direct: bool = False
-    """Whether all changes go as they are into the one step that reads them, which nets them itself."""
+    """Whether the change feeds are read straight into the one step that uses them, which nets them itself."""
     only_inserts: bool = False
-    """Whether the changes are direct, and no row went."""
+    """Whether `is_direct` holds and the changes delete no row."""
     is_ansi: bool = False
-    """Whether an overflow fails the plan, so that no step need look for the NULL that it would else leave."""
+    """Whether ANSI mode is on. Overflow then raises, so no step has to check for the NULL that it would leave."""
 
 
 class Planner:
+    """Collects the steps of one plan, and remembers each node's delta so that it is planned once."""
+
     def __init__(self, root: Node, context: PlanContext) -> None:
         self.context = context
         self.steps: list[Step] = []
@@ -85,13 +92,19 @@ class Planner:
         return replace(Relation.materialised(name, relation.columns), has_phantoms=relation.has_phantoms)
 
     def settle(self, hint: str, relation: Relation, keys: Iterable[Column] = ()) -> Relation:
-        """The relation in a form that is cheap to read again, and whose keys can be bounded."""
+        """Materialise a relation, unless it already is a plain view of a step that has these `keys` as columns.
+
+        The result is *settled*: it is cheap to read again, and the ranges of its keys can be measured.
+        """
         if relation.origin and all(key.name in relation.origin.columns for key in keys):
             return relation
         return self.materialise(hint, relation)
 
     def without_phantoms(self, delta: Relation) -> Relation:
-        """A step of its own, or the engine would push the work that follows in under the netting."""
+        """Net away any phantom rows (see `Relation.has_phantoms`).
+
+        The netting is a step of its own, or Spark would push later filters below it, where they would meet those rows.
+        """
         return self.materialise("netted", netted(delta)) if delta.has_phantoms else delta
 
     def changes(self, scan: Scan) -> Relation:
@@ -113,7 +126,7 @@ class Planner:
         return changes.project((column, fields[field].ref) for column, field in scan.fields)
 
     def _sifted(self, changes: Relation, scan: Scan, fields: Mapping[str, Column]) -> Relation:
-        """Less the rows that the source's one reader will drop, as far as finding them cannot fail."""
+        """Apply the filter above a source's only scan to its changes early, using just the terms that cannot raise."""
         readers = [
             node
             for node in self._nodes
@@ -170,9 +183,9 @@ class Planner:
     def probe(
         self, rows: Relation, pairs: Sequence[Equality], operator: str, limits: Sequence[Limit] = ()
     ) -> tuple[Relation, Probe]:
-        """The rows, settled, and a probe for the rows that they match."""
+        """Settle the rows, and build a probe for the rows that match them on `pairs`. Gives both."""
         known = {column.name: column for column in rows.columns}
-        # A computed key is only ever compared, so its type matters only as far as it must not be bounded.
+        # A computed key is only compared, so it needs no real type. The unknown type keeps it from being bounded.
         values = [
             known[pair.given.name] if isinstance(pair.given, exp.Column) else self.names.column("key", _UNKNOWN)
             for pair in pairs
@@ -181,7 +194,7 @@ class Planner:
         computed = [(value, pair.given) for value, pair in zip(values, pairs, strict=False) if value.name not in known]
         plain = [value for value in values if value.name in known]
         settled = self.settle("rows", rows, plain)
-        # Columns of its own let the probe be joined to anything, the rows that it came from included.
+        # Fresh column names let the probe be joined to anything, the rows that it came from included.
         copies = [self.names.column(value.name, value.type) for value in values]
         sources = {**dict(passed(plain)), **dict(computed)}
         asking = settled.select((copy, sources[value]) for copy, value in zip(copies, values, strict=True))

@@ -1,4 +1,8 @@
-"""The keys by which one relation narrows the read of another."""
+"""Probes: requests for the rows of one relation that match the keys of another.
+
+A small delta has to find its partners in a large table without scanning it. A probe carries the delta's keys down
+through the operators to a scan, where their ranges become literal filters that let Delta skip files.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from streamer.operators.tree import Node
 
 @dataclass(frozen=True)
 class Key:
-    """An expression over the rows to be read, which must equal a column of the rows that ask."""
+    """One equality of a probe: `target`, over the rows to be read, must equal `value`, a column of the probing rows."""
 
     target: exp.Expr
     value: Column
@@ -29,7 +33,10 @@ class Key:
 
 @dataclass(frozen=True)
 class Limit:
-    """The position of a column of the rows to be read is at least, or at most, an offset from that of one that asks."""
+    """One inequality of a probe: `target >= value + offset` if it `is_low`, and else `target <= value + offset`.
+
+    `target` is over the rows to be read, and `value` is a column of the probing rows. Units are those of `positions`.
+    """
 
     target: exp.Expr
     value: Column
@@ -42,8 +49,8 @@ class Limit:
 class Probe:
     """A request for the rows that match some row of `asking` on all the keys.
 
-    `operator` is who asks: it is named in `rescanned` if no key can narrow the read. Rows past the `limits` may be
-    left out. `among` tells the rows that ask from the others of the relation that they were materialised in.
+    Rows outside the `limits` may be left out. `operator` is reported as rescanning if no key can narrow the read. If
+    `asking` is only a part of a materialised relation, `among` is the condition that selects it.
     """
 
     asking: Relation
@@ -63,7 +70,7 @@ class Probe:
 def limits_of(
     conditions: Iterable[exp.Expr], at_hand: Sequence[Column], other: Sequence[Column], *, is_ansi: bool
 ) -> list[Limit]:
-    """What some inequalities say of the columns of the rows to be read, given those of the rows at hand."""
+    """The limits that a join's inequalities put on the `other` columns, in terms of the columns `at_hand`."""
     found, types = [], [{column.name: column.type for column in side} for side in (at_hand, other)]
     for less, more in (pair for condition in conditions for pair in _ordered(condition)):
         for asking, sought, is_low in ((less, more, True), (more, less, False)):

@@ -36,9 +36,13 @@ class Relation:
     rescans: tuple[Rescan, ...] = ()
     origin: Origin | None = None
     has_phantoms: bool = False
-    """Whether it may hold rows that never existed. Each comes with a twin of the opposite weight."""
+    """Whether the delta may hold *phantoms*: rows that are in neither the old state nor the new one.
+
+    A join's delta makes them when it pairs a new row of one side with an old row of the other. Each has a twin of the
+    opposite weight, so netting removes them. Until then, an expression could raise on one.
+    """
     is_open: bool = False
-    """Whether the SELECT only lists what its FROM has, so that more clauses can join it and need not nest."""
+    """Whether the SELECT only passes its FROM's columns on, so that clauses can be added without a subquery."""
 
     @classmethod
     def table(cls, name: str, fields: Iterable[tuple[Column, str]]) -> Relation:
@@ -118,7 +122,7 @@ class Relation:
         return replace(self, query=exp.Select(expressions=_listed(passed(self.columns)), **clauses), is_open=True)
 
     def only_if(self, guards: Guards) -> Relation:
-        """These rows if any of the guards has rows, and else none, without a read."""
+        """These rows if any guard has rows. Otherwise none, and nothing is read."""
         if guards is None:
             return self
         rescans = tuple(replace(rescan, guards=guards) if rescan.guards is None else rescan for rescan in self.rescans)

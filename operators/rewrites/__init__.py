@@ -20,7 +20,7 @@ FIRST_REWRITES: tuple[Rewrite, ...] = (
     prune_columns,
     reduce_groups,
 )
-"""Those of release 0.1. It recorded no layouts, so what its tables hold is found by planning as it did."""
+"""The passes of release 0.1. It recorded no layouts, so its tables are recognised by planning as it did."""
 
 REWRITES: tuple[Rewrite, ...] = (*FIRST_REWRITES, delay_failures)
 

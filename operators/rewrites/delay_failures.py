@@ -36,7 +36,7 @@ def _is_lifted(was: Node, now: Node, twice: Set[Node]) -> bool:
 
 
 def _delayed(node: Node, twice: Set[Node], names: Names) -> Node:
-    """The operator, under a projection of what it need not be given."""
+    """The operator with the inputs' fallible values that it does not read moved into a projection above it."""
     is_one_sided = isinstance(node, (Filter, MarkJoin)) or (isinstance(node, OuterJoin) and not node.is_full)
     count = len(node.inputs) if isinstance(node, InnerJoin) else int(is_one_sided)
     inputs, late = list(node.inputs), list[Item]()
@@ -63,5 +63,5 @@ def _split(side: Project, needed: Set[str], names: Names) -> tuple[Node, list[It
 
 
 def _can_wait(value: exp.Expr) -> bool:
-    """The clock's rule looks for what changes right above a table."""
+    """Whether a value should be delayed. One that reads the clock stays by its table, where `rules.clock` needs it."""
     return can_fail(value) and not has_clock(value)

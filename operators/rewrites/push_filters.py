@@ -39,6 +39,8 @@ def push_filters(root: Node) -> Node:
 
 
 class _Pusher:
+    """Pushes conditions down one tree, rewriting each shared node once."""
+
     def __init__(self, shared_nodes: set[Node]) -> None:
         self._shared = shared_nodes
         self._done: dict[Node, Node] = {}
@@ -46,7 +48,7 @@ class _Pusher:
     def push(self, node: Node, conditions: Conditions) -> Node:
         if node not in self._shared:
             return self._through(node, conditions)
-        # One parent's condition is not another's.
+        # A shared node has other parents, so one parent's conditions cannot be pushed into it.
         if node not in self._done:
             self._done[node] = self._through(node, [])
         return _filtered(self._done[node], conditions)

@@ -4,7 +4,7 @@ SELECT * FROM p JOIN (SELECT k, SUM(x) FROM t GROUP BY k) USING (k) WHERE p.name
     ->  ... (SELECT k, SUM(x) FROM t WHERE k IN (SELECT k FROM p WHERE name = 'a') GROUP BY k) ...
 
 The chosen rows are stored too, so that a change to t reads neither p nor a large state. In return, a key that comes
-to be chosen reads its own rows of t. So this is done only for a condition that picks values by name.
+to be chosen reads its own rows of t. So this is done only for a condition that picks literal values (=, IN, LIKE 'a%').
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _joined_on(conditions: tuple[exp.Expr, ...], one: Node, other: Node) -> Iter
 
 
 def _has_few(side: Node, column: Column) -> bool:
-    """Whether a table's rows are chosen, by their own condition or by a semi join on this column."""
+    """Whether a side is one table, filtered to literal values directly or through a semi join on this column."""
     if not (isinstance(side, Filter) and isinstance(semi := side.input, MarkJoin)):
         return _is_chosen(side)
     is_on_it = any(key == column for key, _ in _joined_on(tuple(split(semi.condition)), semi.left, semi.right))
@@ -67,7 +67,7 @@ def _has_few(side: Node, column: Column) -> bool:
 
 
 def _can_be_stored(side: Node) -> bool:
-    """Once stored, it is computed even for the rows that the join drops, and must not fail on those."""
+    """Whether a side is safe to store. It is then computed even for rows that the join drops, so it must not raise."""
     nodes = walk(side)
     is_safe = not any(is_timed(node) or can_fail(*expressions_of(node)) for node in nodes)
     return is_safe and all(column.type.is_storable for column in side.columns)

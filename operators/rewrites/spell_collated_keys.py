@@ -1,6 +1,7 @@
-"""A group's key under a collation may be shown in any spelling that one of its rows has, but in no other.
+"""Show a collated group key in a spelling that one of the group's rows still has.
 
-The stored key would stay 'a' after only 'A' is left. So it stays hidden, and the least spelling is shown.
+Under a case-insensitive collation, a stored key would stay 'a' after only 'A' is left. So the stored key is hidden, and
+the least of the current spellings is shown.
 """
 
 from __future__ import annotations

@@ -1,9 +1,9 @@
-"""An operator that reads the clock, as that moves from t0 to t1:
+"""The delta of an operator that reads the clock, when the clock moves from t0 to t1:
 
     Δ f(R, t) = [f(new R, t0) - f(old R, t0)] + [f(new R, t1) - f(new R, t0)]
 
 The first bracket is the operator's own rule. The second is the drift. Where the clock is only compared with
-columns, just the rows for which some comparison turns can drift, and literals on those columns find them:
+columns, just the rows for which some comparison flips can drift, and literals on those columns find them:
 
     ts > t - 1 hour    ->    (ts > t1 - 1 hour AND NOT ts > t0 - 1 hour) OR (the same with t0 and t1 swapped)
 """
@@ -27,7 +27,7 @@ from streamer.operators.tree.traversal import expressions_of
 
 _ORDERINGS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {exp.GT: exp.LT, exp.GTE: exp.LTE, exp.LT: exp.GT, exp.LTE: exp.GTE}
-# These give one value for a stretch of time, while nothing needs to be read.
+# Functions that stay constant for a while. As long as their value has not changed, nothing needs to be read.
 _COARSE = {"date", "date_format", "date_trunc", "day", "dayofweek", "hour", "month", "to_date", "trunc", "year"}
 
 
@@ -83,7 +83,7 @@ def _as_comparisons(value: exp.Expr) -> list[exp.Expr]:
 
 
 def _turns(test: exp.Expr) -> exp.Expr:
-    """True for every row whose comparison has another value than it had. The last arm is a constant."""
+    """A condition that holds for every row whose comparison flipped. The last arm covers a time that is NULL."""
     new, old = test, before(test)
     unknown = [sql("t IS NULL", t=side.expression) for side in (new, old)]
     crossings = [sql("a AND NOT b", a=a, b=b) for a, b in ((new, old), (old, new))]

@@ -1,4 +1,4 @@
-"""The three questions that each operator's file answers for its own nodes."""
+"""The entry points `whole`, `lookup` and `delta`. Each operator's file registers its rules here, by node type."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def _(node: InnerJoin, planner: Planner) -> Relation | None:
 
 
 def _deferrable(node: InnerJoin) -> list[exp.Expr]:
-    """Conditions that a phantom row could make fail, if they can wait until the terms are netted."""
+    """The conditions that could raise on a phantom row, if the join can do without them until its terms are netted."""
     risky = [condition for condition in node.conditions if can_fail(condition)]
     rest = replace(node, conditions=tuple(condition for condition in node.conditions if condition not in risky))
     return risky if risky and JoinGraph(rest, lambda _: 1).is_self_contained(node.sides) else []
@@ -95,7 +95,7 @@ def _joined(
 def partners_of(
     rows: Relation, side: Node, conditions: Sequence[exp.Expr], operator: str, planner: Planner
 ) -> tuple[Relation, Relation]:
-    """The rows, settled if that was worth a step, and the side's new rows that they may join to."""
+    """The rows, materialised if a probe needed that, and a superset of the side's new rows that join to them."""
     pairs = equalities(conditions, {column.name for column in rows.columns}, side.names)
     scan = plain_scan(side)
     if is_trivial(side):

@@ -16,11 +16,13 @@ from streamer.operators.conditions import equalities
 from streamer.operators.expressions import columns_of
 from streamer.operators.tree import InnerJoin, Node
 
-# The most rows that one row is expected to join to, along an edge that is no detour.
+# The largest estimated fan-out at which two sides still count as joining well without the others.
 _MODEST_FAN_OUT = 12
 
 
 class JoinGraph:
+    """The sides of an inner join and the conditions that link them, with an estimate of each link's fan-out."""
+
     def __init__(self, join: InnerJoin, size: Callable[[Node], int]) -> None:
         self.join = join
         self._sizes = {side: max(1, size(side)) for side in join.sides}

@@ -26,7 +26,10 @@ _HUGE_TABLE_BYTES = 128 << 20
 
 
 def safe_for(change: Relation, planner: Planner, *expressions: exp.Expr) -> Relation:
-    """A row that never existed, such as a new order beside an old zero divisor, must not fail a refresh."""
+    """The delta, netted first if the expressions could raise on a phantom row.
+
+    A row that never existed, such as a new order joined to an old zero divisor, must not fail a refresh.
+    """
     return planner.without_phantoms(change) if can_fail(*expressions) else change
 
 

@@ -1,4 +1,4 @@
-"""Whether a left row has a match: the ground of semi, anti and outer joins.
+"""The mark join, which says whether a left row has a match. Semi, anti and outer joins are built on it.
 
 A row's mark depends only on its count of matches, and the old count is the new one less the matches in ΔR:
 
@@ -56,7 +56,7 @@ def marks_delta(node: MarkJoin, operator: str, planner: Planner) -> Relation | N
         return marked and marked.project([*passed(node.left.columns), (node.mark, _HAS.ref)])
     right = planner.settle("delta", right)
     right, candidates = partners_of(right, node.left, split(node.condition), operator, planner)
-    # A weight of zero tells a row that did not itself change.
+    # A weight of zero marks a row that did not itself change.
     touched = candidates.join(right, node.condition, "SEMI").extend((WEIGHT, sql("0")))
     rows = _marked(union([touched, left] if left else [touched]), node, right, operator, planner)
     rows = planner.materialise("marks", rows.where(sql("w <> 0 OR has <> had", w=WEIGHT, has=_HAS, had=_HAD)))

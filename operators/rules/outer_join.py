@@ -106,7 +106,7 @@ class _MergedKey(Key):
 
 
 def _rejects_padding(probe: Probe) -> bool:
-    """Whether a probe of one side has no use for a row in which that side is all NULL."""
+    """Whether a probe of one side can never match a row in which that side is NULL padding."""
     plain_keys = (key for key in probe.keys if not isinstance(key, _MergedKey))
     return any(isinstance(key.target, exp.Column) and not key.null_safe for key in plain_keys)
 

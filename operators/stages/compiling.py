@@ -24,7 +24,7 @@ from streamer.operators.tree import Node, Scan
 
 @dataclass(frozen=True)
 class Program:
-    """`stages` are in the order in which they are refreshed. `tree` is the query before it was cut up."""
+    """A compiled query: its `stages` in the order in which they are refreshed, and its `tree` before it was cut up."""
 
     tree: Node
     stages: tuple[Stage, ...]
@@ -35,7 +35,7 @@ class Program:
     environment: Environment
 
     def named(self, naming: Naming, rewrites: Sequence[Rewrite] | None = None) -> Program:
-        """With other names for what it stores, and perhaps as other passes would have made it."""
+        """The program with other names for its stored columns and, given `rewrites`, planned with those passes."""
         tree = self.tree if rewrites is None else _rewritten(self.bound, rewrites)[0]
         names = self.stages[-1].names[: len(tree.columns)]
         return replace(self, tree=tree, stages=cut_into_stages(tree, names, self.environment, naming))

@@ -19,7 +19,7 @@ _COPIED_OPERATORS = 64
 
 
 Naming = Callable[[Stage, Callable[[Sequence[str]], Stage]], Stage]
-"""Is given a stage, and a way to make it with other names for its stored columns. Gives the one to use."""
+"""Chooses a stage's stored column names. It gets the stage and a function that rebuilds it with other names."""
 
 
 def cut_into_stages(
@@ -30,6 +30,8 @@ def cut_into_stages(
 
 
 class _Cutter:
+    """Replaces each operator that must be stored by a scan of a new stage, from the leaves up."""
+
     def __init__(self, environment: Environment, naming: Naming) -> None:
         self._environment = environment
         self._naming = naming
@@ -84,7 +86,7 @@ class _Cutter:
 
 
 def _refuse_early_stop(node: Node) -> None:
-    """Spark ends a recursion once a LIMIT over it is met, so the recursion need have no end of its own."""
+    """Refuse a bare LIMIT over a recursion. Spark stops at the limit, so the recursion itself may never end."""
     if isinstance(node, TopK) and not node.order:
         below = node.input
         while isinstance(below, Project):

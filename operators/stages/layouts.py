@@ -1,4 +1,6 @@
-"""What a stage's table holds, as a hash that does not depend on how the planner computes it.
+"""Layout hashes, which let a stored table be kept when a new release plans the same query differently.
+
+A layout describes what a stage's table holds, and does not depend on how the planner computes it.
 
 Each column is described by what it is made of, down to the tables' fields, and the rows by the tables and conditions
 that choose them. The planner's names, its projections, the place of a condition within the stage, the order of a
@@ -61,6 +63,8 @@ def contents(root: Node, states: States) -> str:
 
 @dataclass(frozen=True)
 class _Contents:
+    """A relation described by hashes: of what selects its rows, and of each column's value."""
+
     rows: tuple[str, ...]
     """What chooses the rows, in no order."""
     columns: Mapping[str, str]
@@ -91,24 +95,26 @@ class _Contents:
         return [self.columns[column.name] for column in columns]
 
     def under(self, *operator: object) -> _Contents:
-        """After an operator that no condition or value can be moved through."""
+        """The description above an operator that no condition or value can be moved through."""
         rows = hashed(sorted(self.rows), *operator)
         return _Contents((rows,), {name: hashed(rows, value) for name, value in self.columns.items()})
 
 
 def _is_meant(key: str, part: object) -> bool:
-    """Other flags are the parser's notes, and come and go with its version."""
+    """Whether a syntax node's attribute belongs in the hash. Flags outside `_FLAGS` vary with sqlglot's version."""
     is_scalar = part is not None and not isinstance(part, (exp.Expr, list))
     return is_scalar and (not isinstance(part, bool) or (part and key in _FLAGS))
 
 
 def _place(parent: exp.Expr, part: exp.Expr) -> str:
-    """Trees are shared, so a part's own note of its place cannot be trusted."""
+    """The argument of `parent` that holds a part. Subtrees are shared, so the part's `arg_key` cannot be trusted."""
     holders = ((key, argument if isinstance(argument, list) else [argument]) for key, argument in parent.args.items())
     return next(key for key, parts in holders if any(each is part for each in parts))
 
 
 class _Describer:
+    """Computes the `_Contents` of each node of a tree, with a rule for each kind of operator."""
+
     def __init__(self, states: States) -> None:
         self._states = states
         self._scans: Counter[str] = Counter()

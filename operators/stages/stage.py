@@ -24,7 +24,10 @@ _PLANS_KEPT = 32
 
 
 class Stage:
-    """`earlier` are the stages before it. Only the last one `is_result`."""
+    """One stored table of a query: its columns, the hashes that identify it, and the plans that fill and refresh it.
+
+    `earlier` are the stages before it. Only the last stage, the stream table itself, `is_result`.
+    """
 
     def __init__(self, strategy: Strategy, earlier: Iterable[Stage] = (), *, is_result: bool = True) -> None:
         self.strategy = strategy
@@ -34,13 +37,13 @@ class Stage:
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever what is stored, or how it is computed, does."""
+        """A hash that changes whenever what is stored, or how it is computed, changes."""
         later_layouts = range(2, self.strategy.layout_version + 1)
         return hashlib.sha256("\n".join([self.meaning, *self.names, *map(str, later_layouts)]).encode()).hexdigest()
 
     @cached_property
     def layout(self) -> str:
-        """Changes only when what is stored does. It tells apart the plans of one query, and not two queries."""
+        """A hash that changes only when what is stored does. It compares plans of one query, not different queries."""
         states = {stage.name: (stage.layout, stage.names) for stage in self._earlier if stage.name in self.inputs}
         strategy = self.strategy
         kind = strategy.layout_version, [column.type.sql for column, _ in strategy.fields]
@@ -51,7 +54,7 @@ class Stage:
 
     @cached_property
     def names(self) -> list[str]:
-        """Those of the stored table's columns."""
+        """The names of the stored table's columns."""
         return [name for _, name in self.strategy.fields]
 
     @property
@@ -60,7 +63,7 @@ class Stage:
 
     @cached_property
     def meaning(self) -> str:
-        """The same for two stages that differ only in the names that the planner gave their columns."""
+        """The stage's definition as text, the same for two stages that differ only in generated column names."""
         numbers: dict[str, exp.Expr] = {}
 
         def number(name: exp.Expr) -> exp.Expr | None:
@@ -69,7 +72,7 @@ class Stage:
             return None
 
         def numbered(node: exp.Expr) -> exp.Expr | None:
-            """The user's own names stand elsewhere, as after a dot or in a type, or are quoted."""
+            """Renumber the generated names. A user's names are quoted, or stand elsewhere: after a dot or in a type."""
             if isinstance(node, exp.Alias):
                 return exp.Alias(
                     this=replace_parts(node.this, numbered), alias=replace_parts(node.args["alias"], number)
@@ -103,7 +106,7 @@ class Stage:
 
     @property
     def is_iterative(self) -> bool:
-        """Whether no one query gives the table. `initial` then has no rows, and `reconciliation` fills it."""
+        """Whether the table takes a loop to compute. `initial` then has no rows, and `reconciliation` fills it."""
         return self.strategy.is_iterative
 
     def initial(self, sequence: int, now: int | None = None) -> exp.Expr:

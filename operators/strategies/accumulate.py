@@ -36,6 +36,11 @@ _UNSURE, _TOUCHED = Column("_st_unsure", types.BOOLEAN), Column("_st_touched", t
 
 
 class Accumulate(Strategy):
+    """Maintains an aggregate by folding each delta into the stored state of the groups that it touches.
+
+    A group is *unsure* if its new value does not follow from its state, as when it loses its MIN. It is then rescanned.
+    """
+
     def __init__(self, node: Aggregate, output: Project, names: Sequence[str], environment: Environment) -> None:
         self._node = node
         arguments, self._calls, self._accumulators = accumulated(node, environment)
@@ -96,7 +101,7 @@ class Accumulate(Strategy):
         folded = planner.materialise("groups", folded, unsure=sql("count(CASE WHEN u THEN 1 END)", u=_UNSURE))
         any_unsure = frozenset([folded.tally("unsure")])
         unsure = folded.where(_UNSURE.ref).only_if(any_unsure)
-        # A step of their own gives the unsure groups bounds of their own, and is skipped when there are none.
+        # A separate step measures the key ranges of the unsure groups alone, and is skipped if there are none.
         keys = planner.materialise("unsure", unsure.keep(self._node.keys))
         _, probe = planner.probe(keys, same_values(self._node.keys, self._node.keys), self._node.label)
         rows = matching(lookup(self._input, probe, planner), probe)
@@ -124,7 +129,10 @@ class Accumulate(Strategy):
 
     @property
     def _before(self) -> list[Column]:
-        """The stored row's old values. A key of text that stood here twice would make Spark sort to aggregate."""
+        """The columns for a stored row's old values.
+
+        Plain keys are not copied: carrying a second copy of a string key would make Spark use a sort aggregate.
+        """
         same = {key for key in self.keys if key.type.is_plain}
         return [column if column in same else column.prefixed("old") for column in self.layout.columns]
 
@@ -188,12 +196,12 @@ class Accumulate(Strategy):
         return replace(self._with_doubts(groups), guards=parts.guards)
 
     def _steps(self) -> list[list[Item]]:
-        """The steps of all the accumulators, side by side. Those that share a state share its items."""
+        """The accumulators' `steps`, merged round by round. An item that several share is computed once."""
         steps = zip_longest(*(accumulator.steps for accumulator in self._accumulators.values()), fillvalue=())
         return [list({column: value for part in step for column, value in part}.items()) for step in steps] or [[]]
 
     def _with_doubts(self, groups: Relation) -> Relation:
-        """The groups without what only the steps needed, and unsure where the last step says so."""
+        """Drop the steps' temporary columns, and mark a group unsure if any accumulator's `doubts` hold."""
         doubts = list(dict.fromkeys(d for accumulator in self._accumulators.values() for d in accumulator.doubts))
         if not doubts:
             return groups

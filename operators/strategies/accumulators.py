@@ -22,7 +22,11 @@ INFINITY, NAN = cast("Infinity", types.DOUBLE), cast("NaN", types.DOUBLE)
 
 @dataclass(frozen=True)
 class State:
-    """A stored column. It has no `fold` if one of its accumulator's steps computes it."""
+    """One stored column of a group's state.
+
+    `of_rows` is the aggregate that computes it from input rows, and `fold` the one that merges the tagged states. There
+    is no `fold` if the accumulator's `steps` compute it.
+    """
 
     column: Column
     of_rows: exp.Expr
@@ -31,10 +35,13 @@ class State:
 
 @dataclass(frozen=True)
 class Accumulator:
-    """`value` is over the folded state. `unsure` is a fold that is true where only a rescan can answer.
+    """How one aggregate call is maintained: the `states` that it stores, and its `value` over them.
 
-    A state that is too involved for one fold is computed in `steps`. The first step's items are folds, and each
-    later one's are over what came before. `doubts` are like `unsure`, but over the last step.
+    `unsure` is a fold that is true where only a rescan can give the value. With `needs_real_rows`, the delta is netted
+    first.
+
+    A state too involved for one fold is computed in `steps`. The first step's items are folds, and each later step
+    reads the ones before. `doubts` are like `unsure`, but over the last step.
     """
 
     states: tuple[State, ...]
@@ -44,7 +51,7 @@ class Accumulator:
     steps: tuple[tuple[Item, ...], ...] = ()
     doubts: tuple[exp.Expr, ...] = ()
     doubts_only_overflow: bool = False
-    """Whether `unsure` is never true where an overflow is an error."""
+    """Whether `unsure` only detects overflow, and so is not needed in ANSI mode."""
 
 
 def counter(column: Column, counted: exp.Expr) -> State:

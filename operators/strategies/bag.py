@@ -31,6 +31,8 @@ _BOUNDED_COLUMNS = 3
 
 
 class Bag(Strategy):
+    """Maintains a table as a multiset of rows. Strategies for windows, top-K and recursion write through it too."""
+
     def __init__(self, output: Project, names: Sequence[str], kept: Iterable[Column] = ()) -> None:
         super().__init__(output, Layout(output, names, kept))
 
@@ -76,7 +78,10 @@ class Bag(Strategy):
         self.write(union([self._recomputed().signed(+1), self.layout.stored().signed(-1)]), planner)
 
     def write(self, change: Relation, planner: Planner, found: Relation | None = None) -> None:
-        """Apply a delta of the layout's columns. If the rows that go were `found` already, it has `placed_fields`."""
+        """Plan the write of a delta in the layout's columns.
+
+        `found` saves a search: it has the stored rows to delete, and perhaps others, with their `placed_fields`.
+        """
         went = sql("n < 0", n=COPIES)
         lost = sql("sum(CASE WHEN went THEN -n END)", went=went, n=COPIES)
         net = planner.materialise("delta", counted(change), lost=lost)
@@ -99,7 +104,7 @@ class Bag(Strategy):
         return rows.select([*passed(self.layout.columns), *_new_identity(), *nowhere, (OPERATION, exp.convert(INSERT))])
 
     def _candidates(self, net: Relation, went: exp.Expr, planner: Planner) -> Relation:
-        """Some stored rows, among them those that went."""
+        """A superset of the stored rows that the delta deletes."""
         sought = {*self.keys}
         keys = [
             Within(field, planner.bounds(net, column, went).name, or_null=True)

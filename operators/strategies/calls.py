@@ -50,7 +50,7 @@ _OF_TWO: dict[str, Callable[[Column, Column, Type], Accumulator | None]] = {
 
 @dataclass(frozen=True)
 class Parts:
-    """`name([DISTINCT] arguments) FILTER (WHERE condition)`."""
+    """An aggregate call taken apart: `name([DISTINCT] arguments) FILTER (WHERE condition)`."""
 
     name: str
     arguments: tuple[exp.Expr, ...]

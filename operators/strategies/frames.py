@@ -1,4 +1,4 @@
-"""How far along their order some window calls read, from the rows that they give a value to."""
+"""Analyses window frames: how far before and after a row the calls read. `stretches` limits its work by this."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _MOST_ROWS, _MOST_DISTANCE = 500, 2**55
 
 @dataclass(frozen=True)
 class Reach:
+    """How far a frame extends on one side: a number of `rows`, and a `distance` in the units of `positions`."""
+
     rows: int = 0
     distance: int = 0
 
@@ -30,7 +32,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class Frames:
-    """The calls of one operator. They have one `order`, whose first term is the column `along`."""
+    """The combined frames of a window operator's calls. They share an `order`, whose first column is `along`."""
 
     along: Column
     order: tuple[exp.Ordered, ...]
@@ -55,7 +57,7 @@ class Frames:
 
 
 def frames_of(node: Window) -> Frames | None:
-    """None if some call may read its partition to the end, or if the order has no positions."""
+    """The operator's frames. None if a call may read to the partition's end, or the order has no usable positions."""
     orders = {tuple(order.expressions) if (order := call.args.get("order")) else () for _, call in node.calls}
     if len(orders) != 1 or not (order := orders.pop()) or not node.partition:
         return None

@@ -18,9 +18,10 @@ PLACE_FIELDS = tuple((column, column.name) for column in PLACE)
 
 
 class Layout:
-    """`kept` are columns of the output's input that must be read back. One that is an output is stored once.
+    """Maps a stage's outputs, and the helper columns that it needs, to the fields of its stored table.
 
-    `names` are the outputs'. Any more are those that a stored table already has for its helpers.
+    `kept` are columns of the output's input that must be read back. One that is also an output is stored only once.
+    `names` are the outputs' names, followed by any that an existing table already has for its helpers.
     """
 
     def __init__(self, output: Project, names: Sequence[str], kept: Iterable[Column] = ()) -> None:

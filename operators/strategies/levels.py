@@ -21,6 +21,8 @@ from streamer.operators.strategies.rounds import LEVEL, Rounds, pending
 
 
 class FollowLevels(Rounds):
+    """Maintains a recursive CTE with UNION ALL, by propagating its delta one level at a time."""
+
     @property
     def description(self) -> str:
         return "follow the rows that came and went through the step, level by level"

@@ -143,7 +143,10 @@ class _Variable:
         return tuple(item for column in picked for item in self.picks(column)), self._comparisons(), totals
 
     def doubt(self) -> exp.Expr:
-        """Beside 1e-11 of the result, the error may be a few times what Spark's own loses to a large mean."""
+        """True where the error bound is too large, so that the group must be rescanned.
+
+        It allows 1e-11 of the result, plus a few times what Spark's own variance loses to a large mean.
+        """
         return sql(
             "NOT (t <= least(1e5 * xx + 64 * sqrt(abs(xx) * n) * abs(m), 1e10 * xx) AND t < inf)",
             xx=self.squares,

@@ -32,6 +32,8 @@ _POSITIONAL = {"row_number", "ntile", "lag", "lead", "nth_value"} | functions.OR
 
 
 class RedoPartitions(Bag):
+    """Maintains window functions by recomputing the partitions that a delta touches, or stretches of them."""
+
     def __init__(self, node: Window, output: Project, names: Sequence[str]) -> None:
         super().__init__(output, names, node.partition)
         self._node = node
@@ -74,7 +76,7 @@ class RedoPartitions(Bag):
         self.write(change.only_if(new.guards), planner, old if old.origin else None)
 
     def _redone(self, net: Relation, planner: Planner) -> tuple[Relation, Relation]:
-        """The touched partitions' new rows, and their stored ones. A large table's are kept, for the write to use."""
+        """The touched partitions' new and stored rows. A large table's stored rows are materialised for the write."""
         node = self._node
         touched = net.group([key.ref for key in node.partition], passed(node.partition)) if node.partition else net
         touched = planner.materialise("partitions", touched.keep(node.partition))
@@ -97,7 +99,7 @@ class RedoPartitions(Bag):
         return found
 
     def checks(self) -> list[Check]:
-        """What does not depend on ties is the same in every right answer."""
+        """Compare only what does not depend on the order of ties, since that is the same in every right answer."""
         node = self._node
         firm = [(column, value) for column, value in self.output.items if not columns_of(value) & self._loose.keys()]
         actual = self.layout.stored().keep(column for column, _ in firm)

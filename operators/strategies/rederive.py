@@ -25,6 +25,8 @@ from streamer.operators.strategies.rounds import LEVEL, PENDING, Rounds, pending
 
 
 class Rederive(Rounds):
+    """Maintains a recursive CTE with UNION by the delete-and-rederive (DRed) algorithm."""
+
     @property
     def description(self) -> str:
         return "extend the rows that came; delete what rested on those that went, and rederive it"
@@ -55,9 +57,10 @@ class Rederive(Rounds):
         return self.loop("deleted", pending(first), advance, planner).keep(self.columns)
 
     def _still_derived(self, seeds: Relation, deleted: Relation, planner: Planner) -> Relation:
-        """Derivations from all the stored rows, less those from the deleted ones.
+        """The new and the deleted rows that have a derivation which uses no deleted row.
 
-        A row that was not stored had none before, so the seeds count all that it has.
+        It counts derivations from all stored rows, less those from the deleted ones. A row that was not stored had none
+        before, so the seeds hold all that it has.
         """
         columns = self.node.columns
         _, probe = planner.probe(deleted, same_values(columns, columns), self.node.label)
@@ -67,7 +70,7 @@ class Rederive(Rounds):
         return counted(total).where(sql("n > 0", n=COPIES)).keep(self.columns)
 
     def _added(self, first: Relation, deleted: Relation | None, planner: Planner) -> Relation:
-        """The rows and all that follows from them, but for the stored rows that stay. With no `deleted`, none do."""
+        """`first` and all that follows from it, less the stored rows that remain. With no `deleted`, none remain."""
         columns = self.node.columns
 
         def fresh(derivations: Relation) -> Relation:
@@ -89,7 +92,7 @@ class Rederive(Rounds):
         return planner.without_phantoms(made).select(passed(self.columns))
 
     def _beside_stored(self, rows: Relation, planner: Planner) -> tuple[Relation, Relation]:
-        """The rows, settled if that was worth a step, and the stored rows that may equal them."""
+        """The rows, materialised if a probe needed that, and the stored rows that may equal them."""
         if planner.is_small(TARGET):
             return rows, self.stored()
         rows, probe = planner.probe(rows, same_values(self.node.columns, self.node.columns), self.node.label)

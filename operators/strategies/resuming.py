@@ -1,6 +1,6 @@
-"""Running window calls that go on from the stored row before, and so need none of the rows before that.
+"""Resumes running window calls, such as a cumulative sum, from the last stored row before a change.
 
-That row is put ahead of the others as a *seed*, whose argument is its stored value. A float sum then adds in the very
+That row is put first as a *seed*, with its stored result as its argument. A float sum then adds in the same
 order that a recompute does.
 """
 

@@ -32,6 +32,8 @@ _PREMISE = Column("_st_premise", types.INT)
 
 
 class Rounds(Bag):
+    """The base of the strategies for recursive CTEs. It stores each row's level, and plans the loop."""
+
     is_iterative = True
     nets_its_input = False
 
@@ -68,7 +70,7 @@ class Rounds(Bag):
         return self.layout.recovered(self.columns)
 
     def seeds(self, planner: Planner) -> Relation | None:
-        """How the anchor changed, and what the step makes of the stored rows."""
+        """The first round's delta: the change in the anchor, and in what the step makes of the stored rows."""
         changes = [change for part in (self.anchor, self.step) if (change := delta(part, planner))]
         return union(changes) if changes else None
 

@@ -37,14 +37,17 @@ class Check:
 
 
 class Strategy(ABC):
+    """A way to maintain one stored table: it decides the columns, and plans the first fill and each refresh."""
+
     is_iterative: ClassVar[bool] = False
     """Whether it takes a loop to compute the table, so that `initial` has no rows and `reconcile` fills it."""
     layout_version: ClassVar[int] = 1
     """Raise it when what is stored comes to mean something else. Each table's state is then built again."""
     learns_spacing = False
-    """Whether its plans go by the spacing that earlier refreshes found."""
+    """Whether its plans use the row spacing that earlier refreshes measured (see `stretches`)."""
     nets_its_input = True
-    """Whether it reads its input's delta once, and does no more for rows that cancel than to cancel them."""
+    """Whether it reads its input's delta once and nets it itself, so that the changes need no netting step before it.
+    """
 
     def __init__(self, output: Project, layout: Layout) -> None:
         self.output = output
@@ -86,7 +89,7 @@ class Strategy(ABC):
         return None
 
     def open_choices(self) -> list[Relation] | None:
-        """Relations that are all empty if the `ambiguity` leaves no choice on today's rows. None if it always may."""
+        """Relations that are all empty if the `ambiguity` does not arise in this data. None if there is no test."""
         return None
 
     def definition(self) -> list[exp.Expr]:

@@ -9,6 +9,13 @@ and all of it is computed again. Rows are counted by their distinct positions, s
 
 Among tied rows, a positional call could take another order than it did for the stored rows around them. So a partition
 with a tie is short on both sides.
+
+The terms, for each side of the change:
+
+- EDGE is the position of the outermost changed row, moved out by the distance of any RANGE frame.
+- END bounds the *stretch*: the rows whose values can change. READ bounds the first read, which adds their context.
+- The *spacing* is the usual distance between the positions of neighbouring rows. Each refresh measures it for the next.
+- A *mark* is an extra row that carries a touched partition's bounds, since the partition may have no rows left.
 """
 
 from __future__ import annotations
@@ -45,11 +52,11 @@ def _sided(name: str, type: types.Type = types.BIGINT) -> dict[int, Column]:
 
 
 _EDGE, _NEAR, _READ, _END, _OLD = map(_sided, ("edge", "near", "read", "end", "old"))
-"""Context is counted as far as NEAR. Stored rows are read as far as OLD, which is past END only for a seed."""
+"""Context rows are counted as far as NEAR. Stored rows are read as far as OLD, which is past END only for a seed."""
 _IS_SHORT = _sided("is_short", types.BOOLEAN)
 _AT, _ZONE, _DEPTH = Column("_st_at", types.BIGINT), Column("_st_zone", types.INT), Column("_st_depth", types.INT)
 _IS_MARK, _IS_TIED = Column("_st_is_mark", types.BOOLEAN), Column("_st_is_tied", types.BOOLEAN)
-"""A mark is a row that stands for a touched partition, which may have no other."""
+"""Whether a row is a mark, and whether it ties with another in the window's order."""
 
 
 def next_spacing(counts: Mapping[str, int], last: int | None) -> int | None:
@@ -73,11 +80,13 @@ def next_spacing(counts: Mapping[str, int], last: int | None) -> int | None:
 
 @dataclass(frozen=True)
 class Stretches:
+    """Plans the recompute of only the affected stretch of each partition that a delta touches."""
+
     node: Window
     frames: Frames
     layout: Layout
     fields: list[tuple[Column, str]]
-    """Those of the stored rows, with their identities and places."""
+    """The stored table's fields, with each row's identity and place."""
     has_loose_calls: bool
 
     @property
@@ -112,7 +121,7 @@ class Stretches:
         return rows.where(*node.conditions).select(self.layout.items).only_if(near.guards), old.where(is_within)
 
     def _is_open(self, side: int) -> bool:
-        """Whether a side is always read whole: that which a top rank starts at, or a running call runs to."""
+        """Whether a side is always read to its end: where a top-N rank starts, or where a running call is heading."""
         frames = self.frames
         return side == frames.start if frames.top else bool(frames.running) and side != frames.start
 
@@ -120,7 +129,7 @@ class Stretches:
         return bool(self.frames.running) and not self.frames.top and side == self.frames.start
 
     def _needed(self, side: int) -> int:
-        """The positions that must be found past the edge: those of the rows that read the change, and their context."""
+        """How many positions to find past the edge: those of the rows that read the change, and their context."""
         frames = self.frames
         if self._is_open(side):
             return 0
@@ -149,7 +158,7 @@ class Stretches:
     def _asked(
         self, marks: Relation, keys: list[Column], limits: list[Limit], among: exp.Expr | None, planner: Planner
     ) -> tuple[Probe, Relation, exp.Expr]:
-        """A probe for some marks' rows; those marks under other keys; and the condition on which the two join."""
+        """A probe for the marks' partitions, the marks with renamed keys, and the condition that joins the two."""
         node, marks = self.node, marks.where(among) if among else marks
         _, probe = planner.probe(marks, same_values(node.partition, keys), node.label, limits)
         ends = [
@@ -173,7 +182,7 @@ class Stretches:
         )
 
     def _near(self, touched: Relation, planner: Planner) -> Relation:
-        """The first read, and a mark for each partition. All its rows say where its stretch ends."""
+        """The first read, plus a mark for each partition. Every row carries the ends of its partition's stretch."""
         node, frames, keys = self.node, self.frames, [key.ref for key in self.node.partition]
         limits = [Limit(frames.along.ref, _READ[side], 0, side == DOWN, or_null=True) for side in SIDES]
         found = self._input(touched, limits, None, planner).where(
@@ -244,7 +253,7 @@ class Stretches:
         return rows.where(is_far).only_if(frozenset([near.tally(_IS_SHORT[side].name)]))
 
     def _stored(self, near: Relation, planner: Planner) -> Relation:
-        """A top rank's few rows are all computed again, and need not have their order's column."""
+        """The stretches' stored rows. For a top-N rank, all of a partition's: its sort column may not be stored."""
         along = None if self.frames.top else self.layout.carrier(self.frames.along)
         limits = [Limit(along.ref, _OLD[side], 0, side == DOWN, or_null=True) for side in SIDES] if along else []
         keys = list(map(self.layout.carrier, self.node.partition))

@@ -26,6 +26,8 @@ _IS_BOUNDARY = Column("_st_is_boundary", types.BOOLEAN)
 
 
 class KeepTop(Bag):
+    """Maintains ORDER BY ... LIMIT by merging each delta into the stored rows."""
+
     def __init__(self, node: TopK, output: Project, names: Sequence[str]) -> None:
         super().__init__(output, names, node.columns)
         self._node = node
@@ -90,7 +92,7 @@ class KeepTop(Bag):
         return [left_out.join(kept, all_of(sql("a <=> b", a=key, b=key.prefixed("kept")) for key in keys), "SEMI")]
 
     def checks(self) -> list[Check]:
-        """Ties leave the rows open, but not their sort keys, and each must be a row of the input."""
+        """Ties leave open which rows are kept. So check their sort keys, and that each is a row of the input."""
         stored = self.layout.recovered(self._node.columns)
         keys = self._sorted_on
         return [

@@ -1,1 +1,1 @@
-"""What is found or changed in a query's text, with no operator tree. So it serves a table that is FULL too."""
+"""Checks and edits on a query's text. They need no operator tree, so they also serve tables in FULL mode."""

@@ -37,7 +37,7 @@ _OPERAND_ENDS = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.NUMBER, Token
 
 @dataclass(frozen=True)
 class _Reading:
-    """Some tokens, and what they mean in terms of the instant. With no `template`, they may mean a column."""
+    """A run of tokens that reads the clock. `template` is its replacement, or None if it may name a column."""
 
     first: Token
     last: Token

@@ -1,4 +1,4 @@
-"""Whether more rows in some tables can only give a query more rows."""
+"""Whether a query is monotone: inserts into some tables can add rows to its result, but never remove any."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def why_not_monotone(query: str, tables: Collection[str], aggregates: Set[str] =
 
 
 def _own_clause(node: exp.Expr) -> str | None:
-    """What a relation does to all the rows that it has."""
+    """The clause or call of this node that makes it non-monotone in its input, if any."""
     if clause := next((clause for key, clause in _NARROWING.items() if node.args.get(key)), None):
         return clause
     if not isinstance(node, exp.Select):
@@ -47,7 +47,7 @@ def _own_clause(node: exp.Expr) -> str | None:
 
 
 def _obstacle(parent: exp.Expr, child: exp.Expr) -> str | None:
-    """What a node does to one that lies directly within it."""
+    """What makes `parent` non-monotone in its direct `child`, if anything."""
     key = child.arg_key
     later = _joins_after(parent, child) if key in ("from_", "joins", "this") else []
     if any(join.side in ("RIGHT", "FULL") for join in later):

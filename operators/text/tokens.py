@@ -13,7 +13,7 @@ _QUOTED = (TokenType.STRING, TokenType.RAW_STRING, TokenType.IDENTIFIER)
 
 
 def tokens_of(query: str) -> list[Token]:
-    """The tokens of the text. One that has none, such as with a quote left open, is for Spark to refuse."""
+    """The tokens of the text. None are given for text that cannot be tokenized: Spark will report its error."""
     try:
         return Verbatim().tokenize(query)
     except TokenError:

@@ -98,6 +98,8 @@ class Constant(Node):
 
 @dataclass(frozen=True, eq=False)
 class Unary(Node):
+    """An operator with one input."""
+
     input: Node
 
     @property
@@ -223,6 +225,8 @@ class InnerJoin(Node):
 
 @dataclass(frozen=True, eq=False)
 class BinaryJoin(Node):
+    """A join whose two sides have different roles, so that it cannot be reordered as an inner join can."""
+
     left: Node
     right: Node
     condition: exp.Expr
@@ -329,6 +333,8 @@ class Window(Unary):
 
 @dataclass(frozen=True)
 class SortKey:
+    """One term of an ORDER BY."""
+
     column: Column
     descending: bool
     nulls_first: bool

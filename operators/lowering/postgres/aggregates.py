@@ -36,7 +36,7 @@ from streamer.operators.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRI
 
 @dataclass(frozen=True)
 class _Call:
-    """`clauses` is the translated FILTER and OVER, round a placeholder."""
+    """An aggregate or window call to translate. `clauses` is its translated FILTER and OVER, around a placeholder."""
 
     name: str
     arguments: Sequence[Value]
@@ -63,7 +63,7 @@ class _Call:
 
 
 def read_aggregate(syntax: exp.Expr, name: str, scope: Scope) -> Value:
-    """`name` is what the call is named in the result, if it is a user's aggregate."""
+    """Translate an aggregate or window call. A `name` with no translation is kept, as a user's function."""
     parts: dict[type[exp.Expr], exp.Expr] = {}
     while not isinstance(syntax, exp.Anonymous):
         parts[type(syntax)], syntax = syntax, syntax.this

@@ -1,4 +1,4 @@
-"""Casts: those that the query writes, and those that PostgreSQL makes unasked."""
+"""Casts: the explicit ones in a query, and PostgreSQL's implicit ones."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def convert(value: Value, to: Type) -> Value:
     if source == NULL:
         return plain_cast(value, to)
     if source == UNKNOWN:
-        # Whether to round depends on the type. Read from text, a fraction is an error instead of a wrong answer.
+        # PostgreSQL rounds by the source type, unknown here. Via text, a fraction raises and is never cut off.
         return convert(plain_cast(value, STRING), to) if to.kind is Kind.INTEGER else plain_cast(value, to)
     if source.kind is Kind.VARIANT:
         return convert(apply(JSON, "to_json", value), to)

@@ -37,7 +37,7 @@ class VerbatimPostgres(Postgres):
 
 
 def name_of(identifier: exp.Expr) -> str:
-    """A name as PostgreSQL keeps it: without quotes, its ASCII letters are made small."""
+    """A name as PostgreSQL stores it: unless it is quoted, its ASCII letters are folded to lower case."""
     return identifier.name if identifier.args.get("quoted") else identifier.name.encode().lower().decode()
 
 

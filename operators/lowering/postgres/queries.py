@@ -86,7 +86,7 @@ def _combined(syntax: exp.Expr, left: Rows, right: Rows) -> Rows:
 
 
 def _recursive(cte: exp.Expr, name: str, scope: Scope) -> Rows:
-    """Spark wants exactly the same types from both terms, where PostgreSQL lets a numeric grow."""
+    """Translate a recursive CTE. Spark needs the same types in both terms, where PostgreSQL lets a numeric grow."""
     union = cte.this.unnest()
     if not isinstance(union, exp.Union):
         raise Untranslatable(f"the recursive query {name} is not a UNION")

@@ -21,9 +21,10 @@ from streamer.operators.types import STRING, Kind
 
 @dataclass(frozen=True)
 class Named:
-    """A column. A stored one is found in any case, since Delta does not tell cases apart.
+    """A column under the name that the query knows it by.
 
-    The lone column of a function in FROM `is_whole`: the function's alias means it too.
+    One that `is_stored` matches in any letter case, as in Delta. `is_whole` marks the only column of a function in
+    FROM, which the function's alias also refers to.
     """
 
     name: str
@@ -54,6 +55,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Statement:
+    """What all scopes of one statement share: table lookup, the two recursive readers, and the aliases in use."""
+
     fields_of: FieldsOf
     read_value: Callable[[exp.Expr, Scope], Value]
     read_query: Callable[[exp.Expr, Scope], Rows]
@@ -65,7 +68,10 @@ class Statement:
 
 @dataclass(frozen=True)
 class Scope:
-    """`known` holds the expressions that the FROM clause computes: the set-returning calls of the select list."""
+    """The tables, columns, CTEs and windows that are visible at one place in a query.
+
+    `known` has the expressions that FROM already computes: the set-returning calls of the select list.
+    """
 
     statement: Statement
     outer: Scope | None = None

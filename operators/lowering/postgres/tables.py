@@ -35,7 +35,7 @@ class Joined:
         return exp.Subquery(this=self.first)
 
     def cross(self, other: Joined) -> Joined:
-        """A comma binds less tightly than JOIN. That shows only if a join keeps the rows of its right side."""
+        """Join two items that a comma separates. A comma binds looser than JOIN, which matters for RIGHT and FULL."""
         if any(join.side in ("RIGHT", "FULL") for join in other.joins):
             other = Joined(other.as_one(), [], other.scope)
         joins = [*self.joins, exp.Join(this=other.first, kind="CROSS"), *other.joins]
@@ -43,7 +43,7 @@ class Joined:
 
 
 def read_from(first: exp.Expr, joins: Sequence[exp.Join], empty: Scope, before: Scope) -> Joined:
-    """`empty` sees only the enclosing queries, and `before` also the tables to the left, as LATERAL does."""
+    """Translate FROM. `empty` sees only enclosing queries; `before` also the tables to the left, for LATERAL."""
     done: Joined | None = None
     current = _item(first, empty, before)
     for join in joins:

@@ -65,7 +65,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Value:
-    """`constant` is the text, the whole number or the interval that the query spells out here, if it does."""
+    """A translated expression with its PostgreSQL type. `constant` is its value, if it is a literal."""
 
     tree: exp.Expr
     type: Type

@@ -15,7 +15,7 @@ from streamer.operators.types import Kind
 
 
 def ordered(term: exp.Expr, key: exp.Expr) -> exp.Expr:
-    """The parser has settled where NULLs go, and Spark's SQL says so wherever its own rule differs."""
+    """An ORDER BY term over another key, with the NULL ordering that the parser took from PostgreSQL's rules."""
     return exp.Ordered(this=key, desc=term.args.get("desc") or None, nulls_first=bool(term.args.get("nulls_first")))
 
 
