@@ -68,7 +68,10 @@ def wrappers(row: T.StructType, key: Sequence[str]) -> tuple[str, str]:
 
 
 def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: str, generation: int) -> DataFrame:
-    """Kafka's `key` and `value`. The changes have `op`, `before`, `after`, `version`, `committed_at` and `snapshot`."""
+    """Encode changes as Kafka's `key` and `value`.
+
+    `changes` has the columns `op`, `before`, `after`, `version`, `committed_at` and `snapshot`.
+    """
     either = "coalesce(after, before)"
     key_fields = ", ".join(f"{literal(name)}, {_sent(f'{either}.{quote(name)}', row[name].dataType)}" for name in key)
     source = (
@@ -88,7 +91,7 @@ def messages(changes: DataFrame, row: T.StructType, key: Sequence[str], table: s
 
 
 def _unscaled(value: str, type: T.DecimalType) -> str:
-    """Its digits in big-endian two's complement. As a JSON number, a small one would be read as a float."""
+    """The unscaled value in big-endian two's complement. As a JSON number, a small one would be read as a float."""
     digits = f"CAST(replace(CAST({value} AS STRING), '.') AS DECIMAL(38))"
     if type.precision <= DIGITS_IN_A_LONG:
         return f"unhex(lpad(hex(CAST({digits} AS BIGINT)), 16, '0'))"

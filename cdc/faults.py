@@ -1,4 +1,4 @@
-"""What stops a source."""
+"""The errors that stop a source."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ def message_at(topic: str, partition: int, offset: int) -> str:
 
 
 class Fault(Exception):
-    """It has the parts of the error that the user will see, and the column that it is about, if there is one."""
+    """An error that stops a source, with the code, message and hint to show, and the `column` concerned, if any."""
 
     def __init__(self, code: str, message: str, hint: str, column: str | None = None) -> None:
         super().__init__(message)

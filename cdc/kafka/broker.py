@@ -25,22 +25,22 @@ _USUAL_TOMBSTONE_MS = 86_400_000
 
 @dataclass(frozen=True)
 class Extent:
-    """The messages that a topic has."""
+    """The offsets that a topic holds now: in each partition, from `first` up to but not including `end`."""
 
     first: Offsets
     end: Offsets
     id: str | None = None
-    """What tells it from an earlier topic of its name."""
+    """Kafka's topic id, which differs from that of an earlier topic of the same name."""
 
     def start(self, read: Offsets) -> Offsets:
-        """Where a reader goes on. A partition that it has not met starts at its first message."""
+        """The offsets at which a reader resumes. A partition that it has not read starts at its first message."""
         return {partition: read.get(partition, first) for partition, first in self.first.items()}
 
     def lag(self, read: Offsets) -> int:
         return sum(max(0, self.end[partition] - offset) for partition, offset in self.start(read).items())
 
     def loss(self, read: Offsets, id: str | None = None) -> str | None:
-        """Why a reader of the topic that had this id cannot go on, if it cannot."""
+        """Why a reader cannot resume from these offsets, if it cannot. `id` is that of the topic which it read."""
         if id and self.id and id != self.id and any(read.values()):
             return "the topic was made anew"
         for partition, offset in read.items():
@@ -52,6 +52,8 @@ class Extent:
 
 
 class Broker:
+    """Answers questions about a cluster's topics through an admin client."""
+
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -60,7 +62,7 @@ class Broker:
         return {name: [part["partition_index"] for part in t["partitions"]] for name, t in self._described.items()}
 
     def extents(self, topics: Collection[str]) -> dict[str, Extent]:
-        """Those of the topics that exist."""
+        """The extent of each of these topics that exists."""
         found = {topic: Extent({}, {}, self._id(topic)) for topic in topics if self.topics.get(topic)}
         for part, answer in self._ask(found, OffsetSpec.EARLIEST).items():
             found[part.topic].first[part.partition] = answer.offset
@@ -91,7 +93,7 @@ class Broker:
         return {topic["name"]: topic for topic in self._client.describe_topics() if not topic["is_internal"]}
 
     def _id(self, topic: str) -> str | None:
-        """A broker that keeps none gives zeros."""
+        """A topic's id. None if the broker has no topic ids, which it shows by all zeros."""
         id = str(self._described[topic].get("topic_id") or "")
         return id if id.strip("0-") else None
 
@@ -129,7 +131,7 @@ def connected(connection: Connection) -> Iterator[Broker]:
 
 
 def send(connection: Connection, topic: str, messages: Iterable[tuple[bytes | None, bytes]]) -> None:
-    """Each is a key and a value. Those with no key go to one partition, which keeps their order."""
+    """Produce (key, value) pairs and wait for them. Those with no key go to one partition, which keeps their order."""
     with reaching(connection):
         waits = {"bootstrap_timeout_ms": PATIENCE_MS, "max_block_ms": 4 * PATIENCE_MS}
         producer = KafkaProducer(**connection.for_python(), **waits, linger_ms=20, batch_size=1 << 18)

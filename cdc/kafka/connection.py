@@ -36,6 +36,8 @@ def _is_above_debug(record: logging.LogRecord) -> bool:
 
 @dataclass(frozen=True)
 class Connection:
+    """A cluster's address and options, which it translates for Spark and for kafka-python."""
+
     servers: str
     options: tuple[tuple[str, str], ...] = ()
 

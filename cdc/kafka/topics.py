@@ -30,6 +30,8 @@ _MESSAGES_IN_A_TASK = 20_000
 
 @dataclass(frozen=True)
 class Topic:
+    """One topic, read in batches through Spark."""
+
     spark: SparkSession
     connection: Connection
     name: str

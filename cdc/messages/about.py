@@ -1,4 +1,4 @@
-"""What a message says besides its row, as SQL over its parsed `body`."""
+"""A message's metadata, such as its operation, log position and transaction, as SQL over its parsed `body`."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ _CLOCKS = {"ts_ns": 1, "ts_us": 1000, "ts_ms": 1_000_000}
 
 
 def transaction_of(id: str) -> str:
-    """PostgreSQL's has the event's own LSN after its colon."""
+    """SQL for a transaction's id, without the event's LSN that PostgreSQL adds after a colon."""
     return f"IF({id} RLIKE '^[0-9]+:[0-9]+$', substring_index({id}, ':', 1), {id})"
 
 
 @dataclass(frozen=True)
 class About:
-    """Where `is_keyless`, it also has what tells two equal events apart."""
+    """Builds the SQL for the metadata of one layout's messages. `is_keyless` adds what tells equal events apart."""
 
     layout: Layout
     is_keyless: bool = False
@@ -83,7 +83,7 @@ class About:
         return found
 
     def outline(self, framed: DataFrame) -> DataFrame:
-        """Events with no rows. One `is_anew` if its connector has seen no commit so far."""
+        """The events' metadata alone, without their rows. `is_anew` says that the connector had seen no commit yet."""
         rows = framed.selectExpr("partition", "offset", "sent_at", "value_frame", f"{self.parsed({})} AS body")
         columns = self.columns | {
             "said": self.op,
@@ -101,7 +101,7 @@ class About:
 
     @property
     def _table(self) -> list[str]:
-        """The parts of its name. SQL Server and Oracle put the database before the schema."""
+        """SQL for the parts of the source table's name. SQL Server and Oracle put the database before the schema."""
         source = self._source
         database = f"IF(coalesce({source('commit_lsn')}, {source('scn')}) IS NULL, NULL, {source('db')})"
         return [database, f"coalesce({source('schema')}, {source('db')})", source("table")]
@@ -120,6 +120,6 @@ class About:
         type = (_SOURCE | _DETAILS)[name]
         if self.layout.is_envelope:
             return self._get(type, "source", name) if self._has(name) else f"CAST(NULL AS {ddl(type)})"
-        # A flattened record's own __ts_ms is the connector's.
+        # In a flattened record, __ts_ms is the connector's time and not the database's.
         spellings = [f"__source_{name}", *([] if name == "ts_ms" else [f"__{name}"])]
         return f"coalesce({', '.join(self._get(type, spelling) for spelling in spellings)})"

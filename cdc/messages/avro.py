@@ -29,13 +29,15 @@ _PATIENCE_SECONDS = 10
 
 @dataclass(frozen=True)
 class AvroSchema:
+    """A registry's schema in two forms: Avro `text` to parse messages with, and the equivalent `connect` schema."""
+
     text: str
     """Without logical types, so that each value comes as it does in JSON."""
     connect: dict[str, Any]
 
 
 def fetch(registry: str, number: int) -> AvroSchema | None:
-    """None if the registry has no Avro schema of this number."""
+    """Fetch a schema by its id. None if the registry has no Avro schema with that id."""
     url = urlsplit(secrets.resolved(registry))
     referred: dict[str, Any] = {}
 
@@ -60,7 +62,7 @@ def fetch(registry: str, number: int) -> AvroSchema | None:
         schema = get(f"schemas/ids/{number}")
         return schema and parse(json.dumps(_inlined(schema, referred, "")))
     except (OSError, ValueError, KeyError) as error:
-        # A registry has a code of its own for this. A plain 404 means a wrong address.
+        # 40403 is the registry's code for an unknown schema. A plain 404 means a wrong address.
         if isinstance(error, HTTPError) and error.code == 404 and b"40403" in error.read():
             return None
         message = secrets.hidden(f"The registry at {registry} did not give schema {number}: {error}", [registry])
@@ -101,7 +103,7 @@ def _as_connect(schema: Any, named: dict[str, Any]) -> dict[str, Any]:
 
 
 def _inlined(schema: Any, referred: dict[str, Any], namespace: str) -> Any:
-    """With each schema that is referred to in the place of its first use, which takes it from `referred`."""
+    """The schema with each referenced schema written out at its first use, and removed from `referred`."""
     if isinstance(schema, list):
         return [_inlined(part, referred, namespace) for part in schema]
     if isinstance(schema, str):

@@ -1,4 +1,4 @@
-"""How one field travels, and the SQL that gives its value. That SQL is NULL for what it cannot decode."""
+"""Codecs: how a field is encoded in a message, and the SQL that decodes it. That SQL is NULL where it cannot."""
 
 from __future__ import annotations
 
@@ -23,10 +23,15 @@ _LAST_DAY, _FIRST_DAY, _MOST_DAYS = -622_191_234, -625_821_272, 2_000_000_000
 
 @dataclass(frozen=True)
 class Codec:
+    """Decodes one field, from the `wire` type that it is parsed as to the column's `type`.
+
+    Each function takes the SQL of the wire value, and gives SQL.
+    """
+
     wire: T.DataType
     type: T.DataType
     decode: Sql | None = None
-    """None if the value travels as it is."""
+    """The decoded value. None if the wire value needs no decoding."""
     exact: Sql | None = None
     """A number as text, with all its digits."""
     rounds: Sql | None = None
@@ -138,7 +143,7 @@ def from_days(days: str) -> str:
 
 
 def from_epoch(count: str, unit: str, type: T.DataType) -> str:
-    """The session's zone must be UTC."""
+    """SQL for a timestamp from a count of `unit`s since 1970. The session's zone must be UTC."""
     ends = f"WHEN {count} > {_INFINITE} THEN {_LAST_MICROS} WHEN {count} < -{_INFINITE} THEN {_FIRST_MICROS}"
     return cast(f"timestamp_micros(CASE {ends} ELSE CAST({MICROS[unit].format(count)} AS BIGINT) END)", type)
 
@@ -153,7 +158,7 @@ def has_nanoseconds(text: str) -> str:
 
 
 def is_rounded(text: str, type: T.DataType) -> str:
-    """Whether a number, given as text, is another in a type. Each is compared by its significant digits."""
+    """SQL for whether a number, given as text, loses significant digits when it is cast to a type."""
 
     def digits(number: str) -> str:
         return f"trim(BOTH '0' FROM regexp_replace(CAST({number} AS STRING), '[eE].*|[^0-9]', ''))"
@@ -162,12 +167,12 @@ def is_rounded(text: str, type: T.DataType) -> str:
 
 
 def is_vague(variant: str, scale: int) -> str:
-    """Spark reads a JSON number with an exponent as a float, which may have lost digits that a decimal would keep."""
+    """SQL for whether a JSON number may have lost digits: Spark reads one with an exponent as a double."""
     return f"schema_of_variant({variant}) = 'DOUBLE' AND abs(CAST({variant} AS DOUBLE)) >= 1E{_FLOAT_DIGITS - scale}"
 
 
 def time_of_day(count: str, unit: str) -> str:
-    """Delta has no type for it. MySQL's may be negative, or past 24 hours."""
+    """SQL for a time of day as text, since Delta has no such type. MySQL's may be negative, or past 24 hours."""
     size = f"abs(CAST({MICROS[unit].format(count)} AS BIGINT))"
     parts = f"{size} DIV 3600000000, {size} DIV 60000000 % 60, {size} DIV 1000000 % 60, {size} % 1000000"
     text = f"format_string('%s%02d:%02d:%02d.%06d', IF({count} < 0, '-', ''), {parts})"

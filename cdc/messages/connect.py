@@ -40,7 +40,7 @@ _UNCONSTRAINED = T.DecimalType(38, 18)
 
 
 def codec_of(schema: Schema, *, is_json: bool) -> Codec:
-    """Raises KeyError, TypeError or ValueError if it is no Connect schema."""
+    """The codec for a Connect schema. Raises KeyError, TypeError or ValueError if the schema is malformed."""
     kind, name = schema["type"], str(schema.get("name") or "")
     logical = name.rpartition(".")[2] if name.startswith(("io.debezium.", "org.apache.kafka.connect.data.")) else ""
     parameters = schema.get("parameters") or {}
@@ -123,7 +123,7 @@ def _decimal(scale: int, precision: int, is_json: bool) -> Codec:
 
 
 def _variable_decimal() -> Codec:
-    """A value with more places than the column would be rounded, and so is not decoded."""
+    """The codec of a VariableScaleDecimal. A value with more places than the column is refused, not rounded."""
 
     def exact(wire: str) -> str:
         return codecs.scaled(codecs.unscaled(f"{wire}.value"), f"{wire}.scale")

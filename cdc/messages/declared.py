@@ -1,4 +1,4 @@
-"""The codec of a field of which only the type is known. A value that could mean two things is not decoded."""
+"""Codecs for messages with no schema, from the types that the user declared. An ambiguous value is not decoded."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _date(text: str) -> str:
 
 
 def _timestamp(type: T.DataType, unit: str | None) -> Codec:
-    """A count's size does not tell its unit, since a time near 1970 is small in all."""
+    """The codec of ISO text or an epoch count. A count needs a `unit`, unless it is zero or can only be nanoseconds."""
 
     def decode(text: str) -> str:
         count = f"try_cast({text} AS BIGINT)"

@@ -1,4 +1,9 @@
-"""A topic's frames, and the layouts that they turn out to have."""
+"""Decodes a topic's messages, whose schemas are not known in advance and can change within a batch.
+
+Spark needs a schema before it can parse. So a first pass, the *survey*, finds the batch's frames, the driver builds a
+layout for each, and a second pass parses each frame's messages. When a batch has one frame, the next is expected to
+have the same, and skips the survey (see `foresight`).
+"""
 
 from __future__ import annotations
 
@@ -23,7 +28,7 @@ from streamer.cdc.messages.reading import Reading
 from streamer.cdc.messages.shape import Shape
 
 _MOST_FRAMES, _MOST_RECENT = 200, 2000
-# A frame of JSON is its schema's hash, so what one decoder has fetched serves the next.
+# Schema texts by frame. A JSON frame is its schema's hash, so all decoders can share this cache.
 _RECENT: dict[str, bytes] = {}
 _FLAT_AND_KEYLESS = (
     "it is a flattened record with no key, so an update could not find its row: "
@@ -33,7 +38,7 @@ _FLAT_AND_KEYLESS = (
 
 @dataclass(frozen=True)
 class Frames:
-    """The frames of some messages, in the order in which they first come."""
+    """The result of a survey: the layouts of a batch's value and key frames, in order of first appearance."""
 
     values: dict[str, Layout] = field(default_factory=dict)
     keys: dict[str, Layout] = field(default_factory=dict)
@@ -43,24 +48,25 @@ class Frames:
     has_unkeyed: bool = False
     """Whether some message has no key."""
     is_expected: bool = False
-    """Whether they are those of earlier messages, which each event has yet to confirm."""
+    """Whether these frames were assumed from an earlier batch, so that each event must still be checked against them.
+    """
 
 
 class Decoder:
-    """`types` are the columns that the user has declared."""
+    """Turns one topic's messages into events, and caches their layouts. `types` are the user's declared columns."""
 
     def __init__(self, topic: Topic, reading: Reading, types: T.StructType) -> None:
         self.topic = topic
         self.reading = reading
         self.types = types
         self.expected: Frames | None = None
-        """Those of the last messages, if all were alike."""
+        """The frames to expect next: those of the last batch, if all its messages were alike."""
         self._known: dict[tuple[str, str], Layout] = {}
         self._schemas: dict[str, bytes] = {}
         self._unforeseeable: set[tuple[str, str]] = set()
 
     def framed(self, messages: DataFrame) -> DataFrame:
-        """Without the schemas, which are most of the bytes."""
+        """The messages with their frames, and without their embedded schemas, which are most of the bytes."""
         return frames.named(self._with_schemas(messages).drop("key_schema", "value_schema"), self._optional)
 
     def as_expected(self, messages: DataFrame) -> DataFrame:
@@ -88,7 +94,11 @@ class Decoder:
         return replace(survey, has_unkeyed=survey.keys.pop(frames.NONE, None) is not None)
 
     def expect(self, survey: Frames, *, has_missed: bool = False) -> None:
-        """Take the next messages to be like these. If it `has_missed` with the very same frames, they never will."""
+        """Expect the next batch to have these frames, if there is just one pair and it has a cheap test.
+
+        `has_missed` says that the last expectation failed. If the frames are the same even so, their test does not work
+        for this topic, and they are not expected again.
+        """
         values = {frame: layout for frame, layout in survey.values.items() if frame != frames.NONE}
         last, self.expected = self.expected, None
         if len(values) != 1 or len(survey.keys) + survey.has_unkeyed != 1:
@@ -113,7 +123,7 @@ class Decoder:
         return reduce(lambda left, right: left.union(right), parts)
 
     def outline(self, framed: DataFrame, survey: Frames) -> DataFrame:
-        """What the messages say besides their rows. There must be some."""
+        """The messages' metadata, without their rows. The survey must have at least one frame."""
         parts = []
         for frame, layout in survey.values.items():
             if frames.parts_of(frame)[0] in frames.PLAIN:
@@ -122,7 +132,7 @@ class Decoder:
         return reduce(lambda left, right: left.union(right), parts)
 
     def layout(self, side: str, frame: str, partition: int = 0, offset: int = 0) -> Layout:
-        """A frame's schema, if it has one, is read from the message at the given place."""
+        """The layout of a key or value frame. An embedded schema is read from the message at the given offset."""
         plain, names = frames.parts_of(frame)
         if frame == frames.NONE:
             return Layout()
@@ -176,7 +186,7 @@ class Decoder:
             return Layout(fault="its schema is not valid JSON")
 
     def _key_layout(self, frame: str, survey: Frames, shape: Shape) -> Layout | None:
-        """None unless the keys of this frame have the whole key."""
+        """The layout of a key frame, reduced to the mirror's key. None unless it has all the key's columns."""
         layout, (plain, names) = survey.keys[frame], frames.parts_of(frame)
         if plain == frames.BARE or (frame.startswith(frames.JSON) and layout.fault):
             spelled = {name.lower(): name for name in names or ()}
@@ -187,7 +197,7 @@ class Decoder:
         return replace(layout, fields=fields) if shape.key and len(fields) == len(shape.key) else None
 
     def _key_codec(self, name: str, survey: Frames, shape: Shape) -> Codec:
-        """A key with no schema travels as its columns do in the value."""
+        """The codec of a key column with no schema: that of the same column in a value, or else by its type."""
         for layout in [*reversed(survey.values.values()), *reversed(self._known.values())]:
             if layout.schema and not layout.avro and (found := layout.find(name)):
                 return layout.fields[found]

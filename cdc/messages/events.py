@@ -1,13 +1,16 @@
-"""Framed messages as change events, with the mirror's columns as c0, c1 and so on.
+"""Decodes framed messages into change events, with the mirror's columns as c0, c1 and so on.
+
+An update that must delete its old row becomes two events: `half` 0 is the delete, and `half` 1 the new row. In the SQL,
+`said` is the op as the message gives it, and `goes` says that an event removes a row. Events have these columns:
 
 | Column | Meaning |
 |---|---|
 | `partition`, `offset`, `half`, `sent_at` | Its place in Kafka. An update may be a delete and then an insert. |
-| `op` | Debezium's; `x` for a tombstone; `o` for a replay in an older schema. An incremental read is a `u`. |
+| `op` | Debezium's op; `x` for a tombstone; `o` for a replay in an older schema. An incremental read is a `u`. |
 | `position`, `snapshot`, `committed_at`, `server`, `collection` | From the source block |
 | `origin` | A number for its connector and its table, of which a topic may have several |
 | `processed_at`, `run`, `detail` | With no key: the connector's clock, and numbers for its run and its log record |
-| `is_signalled` | With no key, of a read: whether its connector was streaming before, so that a signal asked for it |
+| `is_signalled` | With no key: whether a read is of a signalled snapshot, since its connector was already streaming |
 | `txn`, `txn_order` | Its transaction, and its number among that one's events on this table |
 | `lacking` | The numbers of the columns for which it has only a placeholder |
 | `is_rekeyed` | Whether it is the delete with which a change of key begins |
@@ -53,9 +56,10 @@ class _Column:
 
 @dataclass(frozen=True)
 class Decoding:
-    """The events of the messages of one frame. `keys` has the layouts of those key frames that hold the whole key.
+    """Builds the query that decodes the messages of one value frame into events.
 
-    With `keeps_old_rows`, a delete has all its columns, though they may be fillers.
+    `keys` has the layouts of the key frames that hold the whole key. With `keeps_old_rows`, a delete has all its
+    columns, though the database may have sent NULL or zero for those that it does not log.
     """
 
     layout: Layout
@@ -157,7 +161,7 @@ class Decoding:
         return f"(body.{side} IS NULL)" if self.layout.is_envelope and self.layout.has(side) else "TRUE"
 
     def _halves(self) -> str:
-        """An update also deletes its old row where there is no key, or where it changes a key that Kafka lacks."""
+        """SQL for `half`. An update splits in two if there is no key, or if it changes a key that Kafka's key lacks."""
         layout = self.layout
         if self.all_have_keys or layout.is_document or not layout.is_envelope or not layout.has(_BEFORE):
             return "1"
@@ -173,7 +177,7 @@ class Decoding:
         return f"(key_frame IN ({', '.join(map(literal, self.keys)) or literal('')}))"
 
     def _field(self, column: str) -> str | None:
-        """The field that gives a column its values. One of another kind gives none."""
+        """The message field that fills a column. None if it is absent, or of a kind that may not keep the values."""
         name = None if self.layout.fault else self.layout.find(field_of(column))
         kind = self.layout.kinds.get(name or "", kinds.UNSTATED)
         return name if kinds.keeps_values(kind, self.shape.kinds.get(column, kinds.UNSTATED)) else None
@@ -221,7 +225,7 @@ class Decoding:
         return f"CASE {' '.join(arms)} ELSE misreading END"
 
     def _tests(self, columns: Sequence[_Column]) -> Iterator[tuple[str, str | None]]:
-        """The first that is true gives the fault, or says that there is none."""
+        """Pairs of a condition and a fault, in order. The first true one decides, and None means no fault."""
         layout, shape, keys = self.layout, self.shape, [f"key{number}" for number in range(len(self.keys))]
         has_key = f"({' OR '.join(f'{key} IS NOT NULL' for key in keys) or 'FALSE'})"
         if layout.fault:

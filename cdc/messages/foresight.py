@@ -1,4 +1,4 @@
-"""Framing messages that are expected to be like the last ones. Checking a frame is far cheaper than finding it."""
+"""The fast path for a batch that should have the last one's frames. Testing is far cheaper than finding them."""
 
 from __future__ import annotations
 
@@ -23,14 +23,17 @@ _VALUE = rf'(?:[^",{{}}\[\]]++|{_TEXT}|{_NESTED})'
 
 @dataclass(frozen=True)
 class Expected:
-    """`schema` is the very text of a JSON frame's. `declared` is given for records that may leave fields out."""
+    """A frame that messages are expected to have, with a cheap SQL test for it.
+
+    `schema` is the exact text of a JSON frame's schema. `declared` is given for records that may leave fields out.
+    """
 
     frame: str
     schema: bytes | None = None
     declared: Sequence[str] | None = None
 
     def test(self, side: str) -> str | None:
-        """SQL that is true only of the frame's messages, and of nearly all. None if there is no cheap test."""
+        """SQL that is true of nearly all the frame's messages, and of no others. None if there is no cheap test."""
         text, (plain, names) = f"CAST({side} AS STRING)", frames.parts_of(self.frame)
         if plain == frames.NONE:
             return f"{side} IS NULL"

@@ -1,4 +1,4 @@
-"""Telling a message's body from its schema, before either is parsed.
+"""Classifies each message by its encoding and schema, and splits off the schema, without parsing either.
 
 Keys and values each get a *frame*: `none`, `bare` JSON, an `envelope` of bare JSON, `json:HASH` of the schema
 that wraps it, `avro:ID`, a `heartbeat`, or `garbled`. Messages of one frame are parsed in one way. `named` then tells
@@ -44,7 +44,7 @@ def framed(messages: DataFrame, *, has_envelopes: bool, has_op_column: bool = Fa
 
 
 def named(rows: DataFrame, declared: Sequence[str] | None) -> DataFrame:
-    """With its row's field names after each frame of bare JSON. Given `declared`, only their other spellings."""
+    """Append the row's field names to each frame of bare JSON. Given `declared`, only names in another letter case."""
 
     def names(text: str) -> str:
         found = f"json_object_keys({text})"
@@ -69,13 +69,13 @@ def named(rows: DataFrame, declared: Sequence[str] | None) -> DataFrame:
 
 
 def parts_of(frame: str) -> tuple[str, list[str] | None]:
-    """A frame without its field names, and those."""
+    """Split a frame into its base and the field names that `named` appended, if any."""
     plain, mark, rest = frame.partition("[")
     return plain, json.loads(mark + rest) if mark else None
 
 
 def _split(rows: DataFrame, side: str, plain: str) -> DataFrame:
-    """`plain` is the SQL of the frame of text that has no schema."""
+    """Add the body, schema and frame of a key or a value. `plain` is the SQL of the frame of text with no schema."""
     text, others = f"CAST({side} AS STRING)", f"* EXCEPT ({side}, cut, wrapper)"
     # Connect writes the schema first and with no blanks, so the payload is found without parsing the schema.
     is_usual = f"substring({side}, 1, 11) = X'{_OPENING.hex()}' AND substring({side}, -1) = X'7D'"

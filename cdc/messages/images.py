@@ -1,4 +1,4 @@
-"""An update's old row, as far as it can be set against the row that the mirror has.
+"""The parts of an update's old row (its before image) that can be checked against the mirror's row.
 
 A database that logs only some of the old columns leaves NULLs or zeros in the rest, so those say nothing. Floats, JSON
 and a CHAR's padding are spelled in one way by a snapshot and in another by the log, so they say nothing either.

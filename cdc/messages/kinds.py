@@ -1,4 +1,7 @@
-"""What a column's type is in its database, as far as a schema shows, and whether a change of it keeps the values."""
+"""A column's *kind*: its Spark type together with its Connect logical type, which stands in for its database type.
+
+A database sends no events when ALTER TABLE changes a type. Kinds tell whether the stored values are still right.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ _FINER = ("", "Micro", "Nano")
 
 
 def kind_of(type: T.DataType, logical: str | None) -> str:
-    """`logical` is the name of its Connect schema, or None where that is not known."""
+    """A kind, as text. `logical` is the name of the field's Connect schema, or None where that is not known."""
     return json.dumps([logical and logical.rpartition(".")[2], type.jsonValue()])
 
 
@@ -55,7 +58,7 @@ def wider(one: T.DataType, other: T.DataType) -> T.DataType | None:
 
 
 def _holds(old: T.DataType, new: T.DataType) -> bool:
-    """A database refuses a number that is too large for its new type, and rounds one that has too many places."""
+    """Whether a change of type keeps every value. A database refuses a number that is too large, but rounds places."""
     if isinstance(old, T.ArrayType) and isinstance(new, T.ArrayType):
         return _holds(old.elementType, new.elementType)
     if (was := _size(old)) and (now := _size(new)):

@@ -27,7 +27,10 @@ _OF_OTHER_LOGS = ("commit_lsn", "change_lsn", "event_serial_no", "scn", "commit_
 
 @dataclass(frozen=True)
 class Layout:
-    """`fields` are those that the mirror keeps. With a `fault`, no message of the frame can be read."""
+    """How to parse the messages of one frame.
+
+    `fields` has a codec for each field that the mirror keeps. With a `fault`, no message of the frame can be read.
+    """
 
     fields: dict[str, Codec] = field(default_factory=dict)
     is_envelope: bool = False
@@ -42,14 +45,14 @@ class Layout:
     """The fields that have a default, or cannot be NULL."""
     is_document: bool = False
     source: frozenset[str] | None = None
-    """The fields of its source block, if they are known. Decoding for every database is too long to be compiled."""
+    """The fields of its `source` block, if known. SQL that covers every database's fields is too long to compile."""
 
     @property
     def is_of_a_file(self) -> bool:
         return self.schema is not None and self.schema.get("name") == OF_A_FILE
 
     def find(self, column: str) -> str | None:
-        """Its own spelling of a kept field."""
+        """The layout's spelling of a kept field, matched in any letter case."""
         return next((name for name in self.fields if name.lower() == column.lower()), None)
 
     def parse(self, body: str, wanted: Mapping[str, T.DataType]) -> str:
@@ -66,7 +69,7 @@ class Layout:
 
 
 def from_schema(schema: Mapping[str, Any] | AvroSchema, reading: Reading, types: T.StructType) -> Layout:
-    """`types` are those that the user has given to some fields."""
+    """The layout of messages that have a schema. `types` override those of the fields that they name."""
     avro, whole = (schema.text, schema.connect) if isinstance(schema, AvroSchema) else (None, schema)
     given = {column.name.lower(): column.dataType for column in types.fields}
     try:
@@ -93,7 +96,10 @@ def from_schema(schema: Mapping[str, Any] | AvroSchema, reading: Reading, types:
 
 
 def from_types(types: T.StructType, reading: Reading, seen: Sequence[str] | None, *, is_envelope: bool) -> Layout:
-    """`seen` are the messages' own names for their fields. Debezium sends every field, and others leave out NULLs."""
+    """The layout of messages with no schema, from the declared types.
+
+    `seen` are the field names found in the messages. Debezium sends every field, but other producers omit NULLs.
+    """
     is_whole, fields = seen is not None and reading.format == "debezium", {}
     spelled = {name.lower(): name for name in seen or ()}
     for column in (stated for stated in types.fields if reading.keeps(stated.name)):

@@ -13,7 +13,7 @@ from streamer.sql_text import literal
 
 
 def is_placeholder(wire: str, type: T.DataType, text: str) -> str | None:
-    """SQL that tells, or None for a type that is never large."""
+    """SQL for whether a wire value is the placeholder `text`. None for a type that has no placeholder."""
     data = text.encode()
     if type == T.StringType():
         hstore = json.dumps({text: text}, separators=(",", ":"))

@@ -16,7 +16,7 @@ TYPE = "STRUCT<commit: BIGINT, place: BIGINT, row: BIGINT>"
 
 
 def of_event(source: Callable[[str], str]) -> str:
-    """`source` gives the SQL of a field of the event's source block."""
+    """SQL for an event's position. `source` gives the SQL of a field of the event's source block."""
 
     def sequence(part: int) -> str:
         """One of the two numbers in text such as `["7","9"]` or `[null,"9"]`."""

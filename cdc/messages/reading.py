@@ -42,7 +42,7 @@ class Choice(BaseModel):
 
     columns: Names | None = None
     exclude_columns: Names = ()
-    """A question mark follows the name of one that the source need not have."""
+    """A name that ends in `?` is optional: the source need not have that column."""
 
     def keeps(self, field: str) -> bool:
         name = field.lower()
@@ -50,7 +50,7 @@ class Choice(BaseModel):
         return is_listed and name not in (excluded.lower().removesuffix("?") for excluded in self.exclude_columns)
 
     def absent_from(self, fields: Iterable[str]) -> list[str]:
-        """The names to leave out that are none of these."""
+        """The required names of `exclude_columns` that are not among these fields."""
         known = set(map(str.lower, fields))
         return [name for name in self.exclude_columns if name.lower() not in known and not name.endswith("?")]
 
@@ -60,6 +60,8 @@ class Choice(BaseModel):
 
 
 class Reading(Choice):
+    """A source's options for decoding its messages."""
+
     format: Annotated[Literal["debezium", "json"], AnyCase] = "debezium"
     key: Names | None = None
     """None takes it from the messages. Empty says that there is none."""
@@ -75,7 +77,7 @@ class Reading(Choice):
     @model_validator(mode="before")
     @classmethod
     def _without_retired(cls, given: object) -> object:
-        """Catalogs of format 1 have an option for what now always holds."""
+        """Drop `compressed_binlog`, which catalogs of format 1 store and which is now always on."""
         return {k: v for k, v in given.items() if k != "compressed_binlog"} if isinstance(given, dict) else given
 
     def unit_of(self, column: str) -> Unit | None:

@@ -1,7 +1,8 @@
 """A mirror's columns, as events have them.
 
-A column whose value some rows lack is *held*: it has a helper's name, and an array of the value, or NULL where that is
-not known. Beside it, a column that went or changed type at the same time is kept as a *former* one, for a fill to read.
+A column whose value is unknown in some rows is *held*: hidden from readers under a helper name. It stores a one-element
+array, so that NULL (unknown) differs from `[NULL]`. A *fill* is SQL from the user for the unknown values. A column that
+was dropped or retyped in the same change is kept as a *former* column, for a fill to read.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ def field_of(column: str) -> str:
 
 
 def value_type(column: str, stored: T.DataType) -> T.DataType:
-    """That of a column's values, without the array of a held one."""
+    """The type of a column's values, without the array that wraps a held one."""
     return stored.elementType if column.startswith(HELD) and isinstance(stored, T.ArrayType) else stored
 
 
@@ -32,7 +33,7 @@ def is_hidden(column: str) -> bool:
 
 @dataclass(frozen=True)
 class Shape:
-    """The conditions are SQL over events."""
+    """The columns and key that events are decoded into. Its conditions are SQL over events."""
 
     schema: T.StructType
     key: tuple[str, ...]
@@ -42,6 +43,7 @@ class Shape:
     is_older: str = "FALSE"
     """Whether an event is from before the last change of schema."""
     was_seen: str = "FALSE"
+    """Whether the mirror has already had an event."""
 
     @property
     def values(self) -> list[str]:

@@ -24,7 +24,7 @@ from streamer.sql_text import quote
 
 
 class Misfit(Exception):
-    """The mirror cannot follow a schema. The text says why, and a fill for the column `unfilled` would help."""
+    """Raised when the mirror cannot follow a schema change. `unfilled` names a column for which a fill would help."""
 
     def __init__(self, why: str, unfilled: str | None = None) -> None:
         super().__init__(why)
@@ -33,6 +33,8 @@ class Misfit(Exception):
 
 @dataclass(frozen=True)
 class ColumnFacts:
+    """What a change of columns is planned from: the mirror as it stands, and the source's options."""
+
     stored: T.StructType
     has_rows: bool
     progress: Progress
@@ -46,7 +48,10 @@ class ColumnFacts:
 
 @dataclass
 class Evolution:
-    """`values` has the SQL of a column over the stored rows, where it is not just its own value, or NULL if new."""
+    """A planned change of a mirror's columns, and the progress to commit with it.
+
+    `values` has SQL over the stored rows for the columns that need it. Any other keeps its value, or is NULL if new.
+    """
 
     progress: Progress
     columns: dict[str, T.DataType] = field(default_factory=dict)
@@ -60,7 +65,7 @@ class Evolution:
 
 @dataclass
 class _Trace:
-    """One column through some schemas. If it `is_broken`, stored rows and events up to `since` lack its value."""
+    """One column's state across successive schemas. If it `is_broken`, stored rows and events up to `since` lack it."""
 
     kind: str | None
     type: T.DataType | None
@@ -70,20 +75,20 @@ class _Trace:
 
 
 def pending_fills(reading: Reading, progress: Progress) -> dict[str, str]:
-    """By the column's name in lower case."""
+    """The user's fills that have not been applied yet, by column name in lower case."""
     return {name.lower(): sql for name, sql in reading.fills.items() if progress.filled.get(name.lower()) != sql}
 
 
-def evolve(context: ColumnFacts, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
-    """`runs` has the frames whose schemas the source has had since the mirror's last event."""
+def evolve(facts: ColumnFacts, layouts: Mapping[str, Layout], runs: Mapping[str, Run]) -> Evolution:
+    """Plan the mirror's columns after a batch. `runs` has the frames of the schemas seen since its last event."""
     frames = sorted(runs, key=lambda frame: runs[frame].last)
-    if context.reading.format == "json" or not frames or all(layouts[frame].is_of_a_file for frame in frames):
-        return _grown(context, {frame: layouts[frame] for frame in frames})
-    return _Succession(context, [(layouts[frame], runs[frame]) for frame in frames]).follow(frames[-1])
+    if facts.reading.format == "json" or not frames or all(layouts[frame].is_of_a_file for frame in frames):
+        return _grown(facts, {frame: layouts[frame] for frame in frames})
+    return _Succession(facts, [(layouts[frame], runs[frame]) for frame in frames]).follow(frames[-1])
 
 
 def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str]) -> Evolution:
-    """With some held columns shown. `fills` has the SQL of each where it is not known, over the former columns."""
+    """Show some held columns again. `fills` has SQL for the unknown values of each, and may read former columns."""
     still = {name: held for name, held in progress.withheld.items() if name not in fills}
     evolution, kinds = Evolution(progress), dict(progress.kinds)
     for column in stored.fields:
@@ -99,7 +104,7 @@ def released(stored: T.StructType, progress: Progress, fills: Mapping[str, str])
 
 
 def held_back(stored: T.StructType, progress: Progress, names: Collection[str], held: Withheld) -> Evolution:
-    """With some shown columns held. The stored rows keep their values."""
+    """Hold some visible columns. The stored rows keep their values."""
     evolution = Evolution(progress, values={HELD + name: f"array({quote(name)})" for name in names})
     for column in stored.fields:
         is_held = column.name in names
@@ -109,19 +114,19 @@ def held_back(stored: T.StructType, progress: Progress, names: Collection[str], 
     return evolution
 
 
-def _kept(context: ColumnFacts) -> dict[str, T.DataType]:
+def _kept(facts: ColumnFacts) -> dict[str, T.DataType]:
     return {
-        column.name: column.dataType for column in context.stored.fields if context.reading.keeps(field_of(column.name))
+        column.name: column.dataType for column in facts.stored.fields if facts.reading.keeps(field_of(column.name))
     }
 
 
-def _given(context: ColumnFacts) -> dict[str, T.StructField]:
-    return {column.name.lower(): column for column in context.declared.fields if context.reading.keeps(column.name)}
+def _given(facts: ColumnFacts) -> dict[str, T.StructField]:
+    return {column.name.lower(): column for column in facts.declared.fields if facts.reading.keeps(column.name)}
 
 
-def _grown(context: ColumnFacts, layouts: Mapping[str, Layout]) -> Evolution:
-    """Where no database stands behind the records, a field that one lacks is NULL."""
-    progress, columns, given, reading = context.progress, _kept(context), _given(context), context.reading
+def _grown(facts: ColumnFacts, layouts: Mapping[str, Layout]) -> Evolution:
+    """Evolve the columns for plain records or files. With no database behind them, a missing field is just NULL."""
+    progress, columns, given, reading = facts.progress, _kept(facts), _given(facts), facts.reading
 
     def spelled(name: str) -> str:
         return next((column for column in columns if column.lower() == name.lower()), name)
@@ -146,34 +151,36 @@ def _grown(context: ColumnFacts, layouts: Mapping[str, Layout]) -> Evolution:
 
 
 class _Succession:
-    def __init__(self, context: ColumnFacts, steps: list[tuple[Layout, Run]]) -> None:
-        self._context, self._steps, self._last = context, steps, steps[-1][0]
-        self._old, self._given, self._progress = _kept(context), _given(context), context.progress
+    """Follows a database table through successive schemas, and decides which columns to keep, drop or hold."""
+
+    def __init__(self, facts: ColumnFacts, steps: list[tuple[Layout, Run]]) -> None:
+        self._facts, self._steps, self._last = facts, steps, steps[-1][0]
+        self._old, self._given, self._progress = _kept(facts), _given(facts), facts.progress
         self._evolution = Evolution(self._progress)
         self._kinds: dict[str, str] = {}
         self._withheld: dict[str, Withheld] = {}
         self._filled = dict(self._progress.filled)
         self._lost: list[str] = []
-        """The shown columns whose values go."""
+        """The visible columns that lose their values."""
         self._has_broken = False
 
     def follow(self, frame: str) -> Evolution:
-        context, last, evolution, progress = self._context, self._last, self._evolution, self._progress
+        facts, last, evolution, progress = self._facts, self._last, self._evolution, self._progress
         self._check()
         stored = {field_of(name).lower(): name for name in self._old if not name.startswith(FORMER)}
         for lower, column in stored.items():
-            if column in context.key and not last.find(lower) and lower in map(str.lower, context.key_only):
+            if column in facts.key and not last.find(lower) and lower in map(str.lower, facts.key_only):
                 evolution.columns[column] = self._old[column]
             elif last.find(lower):
                 self._place(field_of(column), column)
-            elif lower in map(str.lower, context.key):
+            elif lower in map(str.lower, facts.key):
                 raise Misfit(f"it no longer has {column}, of the key")
             elif not is_hidden(column):
                 self._lost.append(column)
         declared = {lower: stated.name for lower, stated in self._given.items() if last.schema is None}
         for name in (name for name in last.fields if name.lower() not in stored):
             self._place(declared.get(name.lower(), name), None)
-        key_columns = {name: type for name, type in context.key_only.items() if name.lower() not in stored}
+        key_columns = {name: type for name, type in facts.key_only.items() if name.lower() not in stored}
         evolution.columns = key_columns | evolution.columns
         self._keep_formers()
         evolution.progress = progress.changed(
@@ -189,10 +196,10 @@ class _Succession:
         return evolution
 
     def _is_in_key(self, name: str) -> bool:
-        return name.lower() in map(str.lower, self._context.key)
+        return name.lower() in map(str.lower, self._facts.key)
 
     def _check(self) -> None:
-        reading, names, was = self._context.reading, self._last.names or (), self._progress.fields
+        reading, names, was = self._facts.reading, self._last.names or (), self._progress.fields
         if len({name.lower() for name in self._last.fields}) < len(self._last.fields):
             raise Misfit("two of its columns differ only in letter case")
         went = [name for name in reading.absent_from(names) if name.lower() in map(str.lower, was)]
@@ -218,13 +225,13 @@ class _Succession:
         return trace
 
     def _place(self, name: str, column: str | None) -> None:
-        context, evolution, trace = self._context, self._evolution, self._trace(name, column)
+        facts, evolution, trace = self._facts, self._evolution, self._trace(name, column)
         assert trace.type is not None and trace.kind is not None
         held = self._progress.withheld.get(name) if column else None
-        is_blank = context.reading.new_columns_are_null and not column and not trace.is_retyped
-        # One that comes as another goes may be that one under a new name.
+        is_blank = facts.reading.new_columns_are_null and not column and not trace.is_retyped
+        # A column that appears as another disappears may be a rename, so its old values need not be NULL.
         is_blank = is_blank and self._last.find(name) not in self._last.preset and not self._lost
-        if trace.is_broken and (context.has_rows or trace.since) and not (is_blank and not trace.since):
+        if trace.is_broken and (facts.has_rows or trace.since) and not (is_blank and not trace.since):
             why = "its type has changed" if trace.is_retyped else "it was dropped and added" if column else "it is new"
             why += ", and no message tells what the older rows hold"
             self._has_broken = True
@@ -232,8 +239,8 @@ class _Succession:
             if self._is_in_key(name):
                 raise Misfit(f"{name} is of the key: {why}")
             since = trace.since.position if trace.since else NOWHERE
-            held = Withheld(why=why, since=since, ends=context.ends, fill="NULL" if is_blank else None)
-            if not context.key:
+            held = Withheld(why=why, since=since, ends=facts.ends, fill="NULL" if is_blank else None)
+            if not facts.key:
                 self._fill(name, held, trace)
                 held = None
             else:
@@ -247,14 +254,14 @@ class _Succession:
         self._kinds[stored_name] = trace.kind
 
     def _fill(self, name: str, held: Withheld, trace: _Trace) -> None:
-        """With no key, an event finds its row by all its values. So none can be unknown."""
-        fill = pending_fills(self._context.reading, self._progress).get(name.lower(), held.fill)
+        """Fill a column of a keyless mirror at once. Rows are matched by all their values, so it cannot be held."""
+        fill = pending_fills(self._facts.reading, self._progress).get(name.lower(), held.fill)
         if fill is None or trace.since:
             raise Misfit(f"{name} is needed to find rows, as there is no key, but {held.why}", name)
         self._evolution.values[name], self._filled[name.lower()] = f"({fill}\n)", fill
 
     def _keep_formers(self) -> None:
-        """Only those of the last change, since events have not kept earlier ones up to date."""
+        """Keep the former columns of the last change only, since events have not kept earlier ones up to date."""
         kept = {name: name for name in self._old if name.startswith(FORMER) and not self._lost}
         if self._has_broken:
             kept = {FORMER + name: name for name in self._lost}
@@ -274,5 +281,5 @@ class _Succession:
         progress, last = self._progress, self._last
         first = progress.fields or self._steps[0][0].names or ()
         chosen = {name.lower() for name in first if name not in progress.untyped}
-        unread = (name for name in last.names or () if self._context.reading.keeps(name) and not last.find(name))
+        unread = (name for name in last.names or () if self._facts.reading.keeps(name) and not last.find(name))
         return tuple(name for name in unread if name.lower() not in chosen and not self._is_in_key(name))

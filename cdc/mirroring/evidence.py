@@ -1,4 +1,7 @@
-"""What events show of a mirror that cannot follow them. Each check is made only where a cheaper one has found cause."""
+"""Checks for signs that a mirror has diverged from its source, such as a failover, a duplicate key or a lost event.
+
+Each costs a Spark job, so it runs only after a cheaper test has raised a suspicion.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from streamer.cdc.mirroring.summary import IS_LIVE
 
 
 def check_order(events: DataFrame, progress: Progress, topic: str) -> None:
-    """An event that steps back must be a replay: no later than those before it, and not another server's."""
+    """Raise if the log position went back for a new event: one later in time, or from another server."""
     names = "partition", "origin", "offset", "position", "committed_at", "server"
     rows = events.where(IS_LIVE).select(*names)
     if progress.tops:
@@ -34,7 +37,10 @@ def check_order(events: DataFrame, progress: Progress, topic: str) -> None:
 
 
 def check_one_log(judged: DataFrame, progress: Progress, topic: str) -> None:
-    """With no key, one highest position stands for all tables. An event below it must be a replay in its own too."""
+    """Raise if a keyless topic mixes the logs of several databases.
+
+    A keyless mirror judges replays by one highest position. An event below that must be a replay in its own table too.
+    """
     earlier = "OVER (PARTITION BY origin ORDER BY offset ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
     tops = [f"IF(origin = {top.origin}L, {positions.literal(top.position)}, NULL)" for top in progress.tops]
     highest = f"greatest(max(position) {earlier}, {', '.join([*tops, positions.literal(positions.NOWHERE)])})"
@@ -51,10 +57,11 @@ def unclashed(
     *,
     is_first_load: bool,
 ) -> DataFrame | None:
-    """Raise if two rows have one key. Gives other events where that lasts only within a statement.
+    """Raise if two rows share a key, unless they do so only within one statement.
 
-    Under a deferrable key, a key's new row may come before the delete of its old one. The two are then one update.
-    If it `is_first_load`, the stored rows are of the snapshot that is under way.
+    Under a deferrable key, a key's new row may come before the delete of its old one. The result is then the events
+    with each such pair merged into one update. It is None if nothing clashes. With `is_first_load`, the stored rows
+    belong to the snapshot that is under way.
     """
     window = f"OVER ({history.order})"
     lines = history.judged(events).where("counts").selectExpr("*", f"{_text(history.shape)} AS own")
@@ -63,7 +70,7 @@ def unclashed(
         f"lag(struct(op, own, position, origin)) {window} AS below",
         f"lead(struct(op, offset, position)) {window} AS next",
     )
-    # Compaction takes the delete between two inserts.
+    # In a compacted topic, the delete between two inserts may be gone.
     inserts = (
         f"op = 'c' AND position.place <> 0 AND {history.is_later('below.op')} AND {not history.progress.is_compacted}"
     )
@@ -84,7 +91,7 @@ def unclashed(
             f"({', '.join(history.shape.key)}) is not unique, or a delete or a TRUNCATE was not sent."
         )
         raise Fault("KEY_NOT_UNIQUE", message, f"Check key=, and set skipped.operations=none. {NEW_SNAPSHOT}")
-    # It stands just past the delete, so that a replay of that does not count.
+    # The update is placed just past the delete, so that a replay of the delete does not count.
     past = "named_struct('commit', next.position.commit, 'place', next.position.place, 'row', next.position.row + 1)"
     overrides = {"op": "'u'", "offset": "next.offset", "position": past}
     updates = clashes.selectExpr(*(f"{overrides.get(name, name)} AS {name}" for name in events.columns))
@@ -95,7 +102,7 @@ def unclashed(
 
 
 def check_old_rows(events: DataFrame, history: History, topic: str) -> None:
-    """One row that has changed unseen is a sign that others have."""
+    """Raise if an update's old row differs from the mirror's. If one row changed unseen, others may have too."""
     for found in _first(history.compared(events).where("differs IS NOT NULL"), "differs"):
         message = (
             f"The old row of the event at {_place(topic, found)} has another "

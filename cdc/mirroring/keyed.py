@@ -1,4 +1,4 @@
-"""The last word on each key.
+"""Works out each key's final row from a batch of events, for a table with a key.
 
 A key's history is its remembered delete, its stored row, and then its events in Kafka's order. An event counts unless
 one before it has a higher position, so a replay moves no row back and revives none. A snapshot's read has no position
@@ -25,11 +25,10 @@ _MAY_CLASH = f"counts AND (op = 'r' OR (op = 'c' AND position.place <> 0)) AND l
 
 @dataclass(frozen=True)
 class History:
-    """`stored` and `gone` have the columns c0, c1 and so on, `position` and `epoch`. `stored` also has a `place`.
+    """Merges each key's stored state and new events into one sequence of *lines*, and judges which count.
 
-    With `replaces`, a stored row lasts only if an event brings it again. If it `is_spread`, some key's events
-    are in several partitions, which are taken in the order in which the key came to them. If it `compares`, updates'
-    old rows are set against the rows before them.
+    `stored` has the mirror's rows and `gone` its remembered deletes, both with the columns c0, c1 and so on, `position`
+    and `epoch`. `stored` also has a `place`.
     """
 
     shape: Shape
@@ -38,8 +37,11 @@ class History:
     gone: DataFrame | None = None
     truncate: Truncate | None = None
     replaces: bool = False
+    """Whether a stored row survives only if an event brings it again."""
     is_spread: bool = False
+    """Whether some key has events in several partitions. Those are taken in the order in which the key reached them."""
     compares: bool = False
+    """Whether to check each update's old row against the row before it."""
 
     def over(self, last: str = "CURRENT ROW") -> str:
         return f"OVER ({self.order} ROWS BETWEEN UNBOUNDED PRECEDING AND {last})"
@@ -83,7 +85,7 @@ class History:
         return lines.selectExpr("*", f"{counts} AS counts")
 
     def is_later(self, below: str) -> str:
-        """SQL that is true of a judged event that surely came after the line below it, which has this op."""
+        """SQL for whether a judged event surely happened after the previous line, whose op is the SQL `below`."""
         state = self.progress.snapshots
         is_past = f"position.place > {state.place} AND coalesce(committed_at, sent_at) > {state.overlaps_until}"
         return f"IF(prior IS NULL OR {below} = 'r', {is_past}, position > prior AND position.place <> prior.place)"

@@ -1,8 +1,8 @@
-"""The events of a table with no key, each counted once.
+"""Removes replays from the events of a table with no key, where applying one twice would duplicate a row.
 
-They come in one partition, so an event below the highest position so far is a replay. Several can have one
-position, as the rows of a COPY do, and may even be equal. So those at the highest are numbered within each delivery,
-and a row counts the first time that it comes with its number. A row that an incremental snapshot reads is no event.
+The events come in one partition, so one below the highest position so far is a replay. But several can share a
+position, as the rows of a COPY do, and may even be equal. So equal events are numbered within each *delivery*, an
+unbroken run of the connector, and only the first with each number counts. Reads of an incremental snapshot are ignored.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from streamer.cdc.mirroring.progress import Progress
 
 # Where a connector does not name its run, a pause this long within one log record is taken for a restart.
 _PAUSE_NANOSECONDS = 1_000_000_000
-# Allowed for between the clocks of a connector and its database.
+# The skew allowed between the clocks of a connector and its database.
 _SKEW_MS = 1000
 _IS_REREAD = "snapshot <=> 'incremental'"
 _IN_ORDER = "ORDER BY offset, half"

@@ -13,7 +13,7 @@ from streamer.cdc.messages.reading import Reading
 
 
 def key_of(survey: Frames, reading: Reading, topic: str) -> tuple[str, ...]:
-    """The stated one, or that of the first messages."""
+    """The key that the user stated, or else that of the first messages."""
     if reading.key is not None or reading.format == "json" or not survey.keys:
         return reading.key or ()
     if names := next((layout.names for layout in survey.keys.values() if layout.names), None):
@@ -34,7 +34,7 @@ def only_in_keys(survey: Frames, declared: T.StructType) -> dict[str, T.DataType
 
 
 def first_other(survey: Frames, key: Sequence[str], reading: Reading, topic: str) -> tuple[Offsets, Fault] | None:
-    """Where the messages' keys stop being the mirror's, and the fault there."""
+    """The first offsets at which the messages' key disagrees with the mirror's, and the fault to raise there."""
     apart = _lowered(only_in_keys(survey, T.StructType()))
     for frame, layout in survey.keys.items() if reading.format == "debezium" else ():
         names = _lowered(layout.names or ())
@@ -54,7 +54,7 @@ def changed(topic: str, old: Sequence[str], new: Sequence[str]) -> Fault:
 
 
 def spelled(key: Sequence[str], schema: T.StructType, topic: str) -> tuple[str, ...]:
-    """As the mirror's columns are."""
+    """The key's names in the letter case of the mirror's columns."""
     spellings = {name.lower(): name for name in schema.names}
     if missing := [name for name in key if name.lower() not in spellings]:
         message = f"The key of {topic} has {', '.join(missing)}, which the mirror would lack."

@@ -1,4 +1,4 @@
-"""Putting back the large values that PostgreSQL leaves out of an update.
+"""Restores the large (TOASTed) values that PostgreSQL leaves out of an update that does not change them.
 
 An update takes each from the last line of its key's history that has it. The insert that ends a change of key takes
 it from the delete that began it, which has the same position.
@@ -21,7 +21,7 @@ _UNKNOWN = (
 
 
 def restored(events: DataFrame, history: History, freeze: Freeze) -> DataFrame:
-    """The events with real values. One that counts, and whose value is not to be found, gets a fault."""
+    """The events with real values for their placeholders. One that counts gets a fault if a value cannot be found."""
     numbers = sorted(row[0] for row in events.selectExpr("explode(lacking)").distinct().collect())
     others = events.where("op IS NULL OR op IN ('t', 'm', 'o') OR fault IS NOT NULL")
     before = None

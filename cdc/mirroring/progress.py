@@ -15,21 +15,21 @@ class Snapshots(BaseModel):
     is_loading: bool = False
     """Whether the mirror has only a part of a snapshot that it needs whole."""
     starts: int = 0
-    """Past one, the connector began again, and the mirror may have rows that went meanwhile."""
+    """How many starts the loading snapshot has had. After a restart, the mirror may hold rows deleted in between."""
     running_at: int = -1
     ended_at: int = -1
     ends: dict[int, int] | None = None
     """The topic's end when the snapshot's last row was seen. Other partitions may have rows up to there."""
     place: int = 0
-    """Where the last one stands in its database's log."""
+    """The log position of the last snapshot."""
     overlaps_until: int = -1
-    """A change from before this time may be in it, and still come as an event."""
+    """A change from before this time may be in the snapshot, and still come as an event."""
     read_through: int = -1
     """In a topic of one partition, the offset of the last read that a resync has taken."""
 
 
 class Top(BaseModel):
-    """The furthest that one table's events have come in one partition."""
+    """The highest log position that one source table's events have reached in one partition."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -41,7 +41,7 @@ class Top(BaseModel):
 
 
 class Withheld(BaseModel):
-    """A column whose value some rows lack."""
+    """The record of a held column: one that is hidden because its value is unknown in some rows."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,14 +51,16 @@ class Withheld(BaseModel):
     ends: dict[int, int] = {}
     """The topic's end when it was held. Older events may come up to there."""
     fill: str | None = None
-    """What the source's options say of all such columns."""
+    """The default fill, if the source's options give one for all new columns."""
 
 
 class Transactions(BaseModel):
+    """How far a mirror has got in its connector's transaction topic."""
+
     model_config = ConfigDict(frozen=True)
 
     offsets: dict[int, int] = {}
-    """In the transaction topic. The mirror has its part of every transaction that ended before."""
+    """The mirror has its part of every transaction that ended before these offsets."""
     topic_id: str | None = None
     last_id: str | None = None
     last_lsn: int = 0
@@ -67,6 +69,8 @@ class Transactions(BaseModel):
 
 
 class Progress(BaseModel):
+    """All that a mirror remembers between batches: its offsets, its schema, and what it needs to recognise replays."""
+
     model_config = ConfigDict(frozen=True)
 
     offsets: dict[int, int] = {}
@@ -74,13 +78,13 @@ class Progress(BaseModel):
     key: tuple[str, ...] | None = None
     is_flattened: bool = False
     frame: str | None = None
-    """That of the latest schema."""
+    """The frame of the latest schema."""
     changed_at: Position = NOWHERE
-    """Where that began. An event from before changes no column."""
+    """The position at which that schema began. An earlier event changes no column."""
     fields: tuple[str, ...] = ()
-    """Its fields, kept or not."""
+    """That schema's fields, kept or not."""
     left_out: tuple[str, ...] | None = ()
-    """The names in `exclude_columns` that the source has been seen to have. None, from format 1, is all."""
+    """The names in `exclude_columns` that the source has been seen to have. None, from format 1, means all of them."""
     kinds: dict[str, str] = {}
     withheld: dict[str, Withheld] = {}
     untyped: tuple[str, ...] = ()
@@ -92,14 +96,14 @@ class Progress(BaseModel):
     origins: tuple[int, ...] = ()
     tops: tuple[Top, ...] = ()
     whole_at: int | None = None
-    """When it last had all of its topic, or began to load it, in milliseconds."""
+    """When the mirror last caught up with its topic, or began to load it, in milliseconds."""
     is_compacted: bool = False
     epoch: int = 0
-    """Counts the resyncs. Positions from before one say nothing."""
+    """Counts the resyncs. Positions from an earlier epoch cannot be compared with new ones."""
     truncated_at: Position = NOWHERE
     last_gone: Position = NOWHERE
     last_deletes: dict[int, int] = {}
-    """Where a tombstone would only repeat the delete before it."""
+    """By partition, the offset just after the last delete. A tombstone there only repeats that delete."""
     highest: Position = NOWHERE
     look_back: int | None = None
     """With no key: the offset of the first event at the highest position."""

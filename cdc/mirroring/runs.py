@@ -16,7 +16,7 @@ from streamer.cdc.mirroring.progress import Progress
 
 
 class Order(NamedTuple):
-    """An event's place. Its time counts only among partitions."""
+    """An event's sort key: its log position, then its place in Kafka. `time` is set only with several partitions."""
 
     position: Position = NOWHERE
     time: int = 0
@@ -60,7 +60,7 @@ def was_seen(progress: Progress) -> str:
 
 
 def runs_of(outline: DataFrame, progress: Progress, after: Offsets, ops: Collection[str]) -> dict[str, Run]:
-    """Those of the frames that have new events of some kinds."""
+    """The run of each frame that has new events with one of these ops."""
     is_new = " OR ".join(f"(partition = {partition} AND offset >= {offset})" for partition, offset in after.items())
     rows = outline.where(f"({is_new}) AND NOT {is_older(progress)}").where(outline.op.isin(*ops))
     in_kafka = f"{'sent_at' if len(after) > 1 else '0L'}, offset"

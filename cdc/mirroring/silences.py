@@ -1,4 +1,8 @@
-"""Large values that an update leaves out with no placeholder, so that NULL may mean either NULL or unchanged."""
+"""Large values that an update leaves out with no placeholder, so that NULL may mean either NULL or unchanged.
+
+Debezium has no placeholder for structs and some arrays. If such a column turns NULL in an update with no old row, and
+its last value was large enough for PostgreSQL to store out of line, the new value is unknown. The column is then held.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ def _sizes(shape: Shape) -> dict[str, str]:
 def lost_columns(
     events: DataFrame, past: Callable[[], History], shape: Shape, old_rows: Callable[[], DataFrame], topic: str
 ) -> list[str]:
-    """The shown columns in which a large value has given way to such a NULL. A change of key that does so raises."""
+    """The visible columns in which an ambiguous NULL replaces a large value. Raises if that is in a change of key."""
     sizes = _sizes(shape)
     blanks = " OR ".join(f"{size} = 0" for size in sizes.values())
     is_suspect = f"(op = 'd' AND is_rekeyed) OR ({_IS_BARE_UPDATE} AND ({blanks}))"
@@ -60,7 +64,10 @@ def lost_columns(
 
 
 def unknown_where_silent(events: DataFrame, shape: Shape, newly_held: Collection[str] = ()) -> DataFrame:
-    """The events, with no word on a held column that an update may have left out. Some have only just become held."""
+    """The events, with a held column marked unknown wherever an update may have left it out.
+
+    The `newly_held` columns were decoded before they were held, so their values are not yet wrapped in arrays.
+    """
     values, sizes = {}, _sizes(shape)
     for value, name in zip(shape.values, shape.schema.names, strict=True):
         if name.startswith(HELD) and name in sizes:

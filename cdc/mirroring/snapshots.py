@@ -1,4 +1,9 @@
-"""Where a new snapshot begins among a batch's events, and the latest whole one among a topic's."""
+"""Finds snapshots in a topic: where a new one begins in a batch, and which reads make up the latest complete one.
+
+A snapshot sends no deletes, so a mirror has to replace its rows with it, and must know that it has all of it. Debezium
+marks the first and last reads, but not always, and retention may have deleted the start. So the bounds are also
+inferred from the events around the reads, and from what the connector sent to other topics.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +27,12 @@ _OPENINGS = ("first", "first_in_data_collection")
 
 @dataclass(frozen=True)
 class Stretch:
-    """A range of a topic, and what is known around it. Times are Kafka's."""
+    """A range of a topic to search for a snapshot, with what is known of its connector. Times are Kafka's."""
 
     topic: str
     first: Offsets
     has_start: bool
-    """Whether no snapshot can have begun before it, and run into it."""
+    """Whether the range is known not to begin in the middle of a snapshot."""
     heard_at: int = -1
     """When its connector last sent anything, to any topic."""
     streaming_at: int = -1
@@ -39,6 +44,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Where a complete snapshot lies in a topic, and when it was taken."""
+
     ranges: list[tuple[int, int, int]]
     """Its reads: a partition, the first offset and the last."""
     ends: Offsets
@@ -48,11 +55,11 @@ class Snapshot:
     ended_at: int
     place: int
     is_anew: bool
-    """Whether a connector took it on starting with no offsets, and so with no signal's filter."""
+    """Whether the connector took it on starting with no offsets, so that no signal can have filtered its rows."""
     has_opening: bool
 
     def repeats(self, progress: Progress) -> bool:
-        """Whether it is only some reads of the snapshot that a mirror has applied. Format 1 did not note its place."""
+        """Whether it only replays reads that the mirror has applied. Format 1 did not record their position."""
         is_same = self.place == progress.snapshots.place != 0 or not progress.origins
         is_old = self.taken_at <= (progress.committed_at or -1) and not progress.snapshots.is_loading
         return is_same and is_old and not self.has_opening
@@ -82,7 +89,7 @@ def next_start(events: DataFrame, summary: Summary, progress: Progress, after: O
 
 
 def latest(outline: DataFrame, stretch: Stretch) -> Snapshot:
-    """Of each table that the topic has."""
+    """The latest complete snapshot of each table in the topic, taken together. Raises `Fault` if there is none."""
     # One producer sends them all, so its clock orders the partitions.
     time = "sent_at" if len(stretch.first) > 1 else "0L"
     is_last = f"coalesce(snapshot IN {LAST_MARKS}, FALSE) AND {time} > 0"
@@ -118,7 +125,7 @@ def latest(outline: DataFrame, stretch: Stretch) -> Snapshot:
 
 
 def _bounds(rows: DataFrame, stretch: Stretch) -> tuple[str, str, tuple[int, ...]]:
-    """The SQL that is true of one table's reads, and where they end: as SQL and as it sorts."""
+    """For one table's last snapshot: SQL that selects its reads, and its end both as SQL and as a sort key."""
 
     def last(condition: str) -> tuple[str, str, int, tuple[int, ...]] | None:
         if (found := rows.where(condition).selectExpr("max(struct(order, snapshot, sent_at))").collect()[0][0]) is None:

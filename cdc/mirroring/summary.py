@@ -1,4 +1,4 @@
-"""What one pass over a batch's events tells, and what that does to a mirror's progress."""
+"""One aggregation over a batch's events. It advances the mirror's progress, and tells which costlier checks to run."""
 
 from __future__ import annotations
 
@@ -65,6 +65,8 @@ _COMMON = {
 
 @dataclass(frozen=True)
 class Truncate:
+    """A TRUNCATE event: its position in the log, and its place in Kafka."""
+
     position: Position
     sent_at: int
     partition: int
@@ -72,7 +74,7 @@ class Truncate:
 
     @property
     def covers(self) -> str:
-        """SQL that is true of the events that it came after."""
+        """SQL that is true of the events before the truncate, which it undoes."""
         position, place = positions.literal(self.position), self.position[1]
         is_lower = f"IF(op = 'r', position.place < {place}, position < {position})"
         is_earlier = f"IF(partition = {self.partition}, offset < {self.offset}, sent_at < {self.sent_at})"
@@ -80,7 +82,7 @@ class Truncate:
 
 
 class Summary:
-    """All its aggregates are of numbers, so Spark need not sort for them."""
+    """A batch's measures, by partition and source table. All are numeric, so Spark needs no sort to aggregate them."""
 
     def __init__(self, events: DataFrame) -> None:
         measures = [F.expr(f"{value} AS {name}") for name, value in _COMMON.items()]
@@ -118,7 +120,7 @@ class Summary:
         return is_known and (bool(self.total("reads")) or lowest <= progress.last_gone[:2])
 
     def truncate(self, progress: Progress) -> Truncate | None:
-        """The last one, unless the mirror has applied it."""
+        """The batch's last truncate, unless the mirror has already applied it."""
         if not self.total("truncates"):
             return None
         rows = self._events.where("op = 't'").select("position", "sent_at", "partition", "offset")

@@ -1,6 +1,6 @@
 """How far several mirrors can go, so that each has all of a source transaction or none of it.
 
-The transaction topic ends each with the number of its events on every table. The mirrors go up to the first whose
+Debezium's END message counts a transaction's events on every table. The mirrors stop at the first transaction whose
 events have not all been read.
 """
 
@@ -60,7 +60,7 @@ def endings(decoder: Decoder, framed: DataFrame) -> DataFrame:
 
 
 def reach(ends: DataFrame, members: Sequence[Member], topic: str, through: int) -> int:
-    """The offset of the first END that some member lacks an event of, or else `through`."""
+    """The offset of the first END whose events some member has not all read, or else `through`."""
     waits = [_unfinished(ends, member, topic) for member in members]
     found = reduce(lambda left, right: left.union(right), waits, ends.where("id IS NULL").select("offset", "id"))
     first = found.orderBy("offset").take(1)
@@ -134,8 +134,8 @@ def _unfinished(ends: DataFrame, member: Member, topic: str) -> DataFrame:
     read = rows.groupBy("txn").agg(
         F.expr("count(DISTINCT coalesce(txn_order, -1 - offset * 100000 - partition)) AS read")
     )
-    # Events that retention has taken will never come. Each partition shows that by an event of a later transaction.
-    # Clocks do not order commits, and an END may be sent twice, so only the two together tell.
+    # Events that retention deleted will never come. Stop waiting once each partition has a later transaction's event.
+    # Clocks do not order commits, and an END may be sent twice, so "later" takes both offset and time.
     lasts = rows.groupBy("partition").agg(F.expr("max_by(txn, offset) AS txn"))
     firsts = ends.groupBy("txn").agg(F.min("offset"), F.min("ts_ms"))
     passed = [(offset, time) for _, _, offset, time in lasts.join(firsts, "txn").collect()]
