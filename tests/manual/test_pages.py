@@ -1,4 +1,4 @@
-"""The code of the README and of the tutorial, as it stands there."""
+"""The code of the README, of the tutorial and of each page's opening example, as it stands there."""
 
 import os
 import re
@@ -9,7 +9,19 @@ import pytest
 
 from streamer.cli import main
 from tests.harness.delta import eventually, rows
-from tests.harness.pages import blocks, code
+from tests.harness.pages import blocks, code, opening_blocks
+
+HOW_TO = [
+    "deployment",
+    "integrations",
+    "monitoring",
+    "projects",
+    "recovery",
+    "reference",
+    "scheduling",
+    "sources",
+    "sql",
+]
 
 
 @pytest.fixture
@@ -60,3 +72,15 @@ def test_the_readmes_first_table_stays_fresh(spark, tmp_path, monkeypatch):
         eventually(lambda: rows(st, "totals") == [("north", 13.5)])
     finally:
         st.stop()
+
+
+@pytest.mark.parametrize("page", HOW_TO)
+def test_a_pages_opening_example_prints_what_it_says(page, shell, capsys):
+    (language, example, _), (_, expected, _), *_ = opening_blocks(f"docs/{page}.md")
+    if language == "sh":
+        *_, printed = map(shell, example.splitlines())
+    else:
+        exec(example, names := {})
+        names["st"].stop()
+        printed = capsys.readouterr().out
+    assert printed.strip().splitlines() == expected.splitlines()
