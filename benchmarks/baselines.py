@@ -12,7 +12,6 @@ from pyspark.sql import DataFrame, SparkSession
 from benchmarks.measure import Case
 from benchmarks.tpch_changes import link
 from streamer import Streamer
-from streamer.checkpoints.delta.direct.log import DELETION_VECTORS
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.sql_text import quote
 
@@ -80,7 +79,7 @@ class Floor:
         self._version = latest_version(self._session, folder)
         if DeltaTable.forPath(self._session, str(folder)).detail().collect()[0]["sizeInBytes"] >= SMALL_TABLE_BYTES:
             self._session.sql(
-                f"ALTER TABLE {quote('delta', str(folder))} SET TBLPROPERTIES ({DELETION_VECTORS} = true)"
+                f"ALTER TABLE {quote('delta', str(folder))} SET TBLPROPERTIES (delta.enableDeletionVectors = true)"
             )
         self._columns = [quote(name) for name in self._session.read.format("delta").load(str(folder)).columns]
 

@@ -10,8 +10,8 @@ from benchmarks.measure import Case
 from benchmarks.run import Run
 from streamer import Streamer
 from streamer.catalog.home import cache_folder
-from streamer.checkpoints.delta.properties import Storing
 from streamer.cli import terminal
+from streamer.refresh.stored import storing_of
 from streamer.spark.heads import Heads
 
 
@@ -58,8 +58,7 @@ def _identity(streamer: Streamer, name: str) -> tuple[str, ...]:
     """The columns that tell a stream table's stored rows apart."""
     if "_st_id" in streamer.spark.table(name).columns:
         return "_st_seq", "_st_id"
-    refresher = streamer._runtime.refresher
-    with refresher.workspace.working():
-        table = next(table for table in refresher.workspace.catalog.tables() if table.name == name)
-        query = refresher.compiler.query(table, Heads(refresher.workspace))
-    return Storing.of(query.stages[-1], query.options, is_internal=False).keys
+    workspace, refresher = streamer._runtime.workspace, streamer._runtime.refresher
+    with workspace.working():
+        query = refresher.compiler.query(workspace, workspace.catalog.table(name), Heads(workspace))
+    return storing_of(query.stages[-1], None).keys

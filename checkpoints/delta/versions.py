@@ -1,34 +1,38 @@
-"""One version of a Delta table, as plans read it."""
+"""One version of a Delta table: its rows, those of some keys, and the changes that led to it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 from pyspark.sql import DataFrame
 
+from streamer.checkpoints.delta.columns import as_plans_read, is_padded, types_of
+from streamer.checkpoints.delta.direct import audit, feed, upkeep
 from streamer.checkpoints.delta.direct.entries import ROW_BYTES, DataFile, live_rows, weight
+from streamer.checkpoints.delta.direct.feed import Changes
 from streamer.checkpoints.delta.direct.log import DeltaLog, Head
 from streamer.checkpoints.delta.direct.scans import read_files, with_places
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.seeking import Seeker
+from streamer.checkpoints.delta.direct.seeking import Seeker
+from streamer.checkpoints.delta.inputs import Table
 from streamer.operators.lookups import Sought
-from streamer.operators.plan import FILE, ROW
+from streamer.operators.plan import FILE, ROW, WEIGHT
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.queries.environment import as_plans_read, is_padded
-from streamer.refresh.engine import Table
+from streamer.sql_text import quote
 
-# The driver keeps a source's files to choose among them. Only a shorter list is gone through for lesser ends.
+# The driver keeps a source's files to choose among them. Only a shorter list is gone through to count rows or bytes.
 _MOST_LISTED, _MOST_WALKED = 200_000, 10_000
+_USUAL_ROW_BYTES = 50
 
 
 @dataclass(frozen=True)
 class Version:
-    """One version of a Delta table."""
+    """Reads one version of a table, with the columns of its `head`, which may be later."""
 
     title: str
-    log: DeltaLog
+    _log: DeltaLog
     head: Head
     number: int
     is_target: bool = False
@@ -36,62 +40,129 @@ class Version:
     is_state: bool = False
     """Whether it is an earlier stage of the query that reads it."""
 
-    def files(self, most: int = _MOST_WALKED) -> list[DataFile] | None:
-        """Its files, if they are few enough and can be read with the head's columns."""
-        is_listed = self.head.is_read_directly and (self.is_target or self.head.file_count <= most)
-        if is_listed and self.log.keeps_shape(self.head, self.number):
-            return self.log.data_files(self.head, self.number)
-        return None
+    @property
+    def location(self) -> str:
+        return self._log.location
 
     @cached_property
     def size(self) -> int:
         """Its bytes, as plans weigh them."""
-        files = self.files() if ROW_BYTES << 10 < self.head.size < SMALL_TABLE_BYTES else None
+        files = self._files() if ROW_BYTES << 10 < self.head.size < SMALL_TABLE_BYTES else None
         return max(self.head.size, weight(files or ()))
+
+    @property
+    def row_bytes(self) -> float:
+        rows = live_rows(self._files() or ())
+        return self.head.size / rows if rows else _USUAL_ROW_BYTES
+
+    @property
+    def sort_order(self) -> tuple[str, ...]:
+        """The fields by which it is laid out for lookups, if it is."""
+        return upkeep.sort_order(self.head, self._log.data_files(self.head, self.number))
+
+    @property
+    def is_reshaped(self) -> bool:
+        """Whether the head has other columns than this version had."""
+        if self._log.keeps_shape(self.head, self.number):
+            return False
+        then, now = self.rows_by_delta().schema, self.head.schema
+        return (then.names, types_of(then)) != (now.names, types_of(now))
+
+    def head_now(self) -> Head | None:
+        return self._log.head()
+
+    def fingerprint(self, number: int | None = None) -> str | None:
+        """What tells its commit, or another version's, from one that took its place. None if the log has lost it."""
+        return self._log.fingerprint(self.number if number is None else number)
+
+    def commit_time(self, number: int) -> datetime | None:
+        return self._log.commit_time(number)
 
     def rows(self) -> DataFrame:
         # Delta skips a large table's files by the query's own conditions, which is worth its jobs.
-        if self.head.size < SMALL_TABLE_BYTES and (files := self.files()) is not None:
-            return read_files(self.log, self.head, files)
-        return self.log.read(self.head, self.number)
+        if self.head.size < SMALL_TABLE_BYTES and (files := self._files()) is not None:
+            return read_files(self._log, self.head, files)
+        return self.rows_by_delta()
+
+    def rows_by_delta(self) -> DataFrame:
+        """Through Delta's own reader, so that Spark plans a query over them as it would for the user."""
+        return self._log.read(self.head, self.number)
+
+    def first_file(self) -> DataFrame:
+        return read_files(self._log, self.head, self._log.data_files(self.head, self.number)[:1])
 
     def count(self) -> int:
-        files = self.files()
+        files = self._files()
         known = None if files is None else live_rows(files)
         return self.rows().count() if known is None else known
 
     @property
-    def table(self) -> Table:
+    def as_input(self) -> Table:
         return Table(lambda: self._for_plans(self.rows()), self.size, part=self._part)
 
     def seeker(self, sought: Sought, rows_per_key: float | None = None) -> Seeker | None:
         """None if its files are left to Delta to choose."""
-        if (files := self.files(_MOST_LISTED)) is None:
+        if (files := self._files(_MOST_LISTED)) is None:
             return None
         # A CHAR column's statistics may lack its padding.
-        stored_as = {own.name: self.head.stored_name(own) for own in self.head.schema.fields if not is_padded(own)}
+        fields = (field for field in self.head.schema.fields if not is_padded(field))
+        stored_as = {field.name: self.head.stored_name(field) for field in fields}
         return Seeker(files, stored_as, self.head.partition_columns, self._read, sought, rows_per_key=rows_per_key)
+
+    def index_seeker(self, sought: Sought, stored_as: Mapping[str, str], rows_per_key: float | None) -> Seeker:
+        """For a table of weighted rows, which has the sought fields under other names."""
+
+        def read(files: Sequence[DataFile]) -> DataFrame:
+            named = (f"{column} AS {quote(field)}" for field, column in stored_as.items())
+            return read_files(self._log, self.head, files).selectExpr(*named, WEIGHT.name)
+
+        files = self._log.data_files(self.head, self.number)
+        return Seeker(files, stored_as, (), read, sought, is_strict=True, rows_per_key=rows_per_key)
+
+    def changes(self, after: int, through: int | None = None) -> Changes:
+        """What the log says of the versions after one, up to this or another. No rows are read."""
+        return Changes.between(self._log, after, self.number if through is None else through)
+
+    def read_changes(self, changes: Changes) -> DataFrame:
+        """Their rows, with each one's type of change. They count only once `why_untrusted` has found nothing."""
+        return feed.read_changes(self._log, self.head, changes)
+
+    def why_untrusted(self, changes: Changes) -> str | None:
+        """Why the feed of a range does not agree with the table's own files, if it does not."""
+        return audit.why_untrusted(self._log, self.head, changes)
+
+    def is_costly_to_check(self, changes: Changes) -> bool:
+        """Whether `why_untrusted` would take a Spark job."""
+        return audit.takes_a_job(changes)
+
+    def take_counts(self, changes: Changes, rows: int, counts: Sequence[int]) -> None:
+        """Spare `why_untrusted` its job, with the `AUDIT_COUNTS` that a reader has taken on its way."""
+        audit.take_counts(self._log, changes, rows, counts)
+
+    def knows_files_of(self, changes: Changes) -> bool:
+        """Whether the log names all the files of a range, and they can be read with the head's columns."""
+        return feed.has_plain_files(self._log, self.head, changes)
+
+    def has_removals(self, changes: Changes) -> bool:
+        return feed.has_removals(self._log, self.head, changes)
+
+    def changed_bytes(self, changes: Changes) -> float:
+        """The part of its bytes that the changed rows stand for. A small file is mostly its footer, so rows count."""
+        return changes.rows(per_row := self.row_bytes) * per_row
+
+    def _files(self, most: int = _MOST_WALKED) -> list[DataFile] | None:
+        """Its files, if they are few enough and can be read with the head's columns."""
+        is_listed = self.head.is_read_directly and (self.is_target or self.head.file_count <= most)
+        if is_listed and self._log.keeps_shape(self.head, self.number):
+            return self._log.data_files(self.head, self.number)
+        return None
 
     def _part(self, sought: Sought) -> Table:
         seeker = self.seeker(sought)
-        return seeker.table() if seeker else replace(self.table, part=None).within(sought)
+        return seeker.table() if seeker else replace(self.as_input, part=None).within(sought)
 
     def _read(self, files: Sequence[DataFile]) -> DataFrame:
-        return self._for_plans(read_files(self.log, self.head, files))
+        return self._for_plans(read_files(self._log, self.head, files))
 
     def _for_plans(self, rows: DataFrame) -> DataFrame:
-        return with_places(self.log, self.head, rows, FILE.name, ROW.name) if self.is_target else as_plans_read(rows)
-
-
-_USUAL_ROW_BYTES = 50
-
-
-def row_bytes(version: Version) -> float:
-    rows = live_rows(version.files() or ())
-    return version.head.size / rows if rows else _USUAL_ROW_BYTES
-
-
-def changed_bytes(version: Version, changes: Changes) -> float:
-    """The part of a table's bytes that the changed rows stand for. A small file is mostly its footer, so rows count."""
-    per_row = row_bytes(version)
-    return changes.rows(per_row) * per_row
+        return with_places(self._log, self.head, rows, FILE.name, ROW.name) if self.is_target else as_plans_read(rows)

@@ -6,23 +6,19 @@ names no file, and the tables below move up to that. Only then is all that came 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 
 from streamer import progress
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Dependency, Source, StreamTable
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.properties import restore_retention, set_properties, suspend_retention
-from streamer.checkpoints.delta.shredding import shred
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import Erasure
 from streamer.models.definitions.source_options import KafkaSource
 from streamer.monitoring.statuses import statuses
 from streamer.refresh.indexes import upkeep as indexing
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion
-from streamer.service.publishing import Publisher
+from streamer.scheduling.request import RefreshRequest
 from streamer.sources import dead_letters, ledger
 from streamer.sources.files import text_files
 from streamer.sources.mirror import Mirror
@@ -35,12 +31,17 @@ _PURGES = "streamer.purges"
 
 
 class Eraser:
-    def __init__(self, refresher: Refresher, mirroring: Workspace, publisher: Publisher) -> None:
-        self._refresher = refresher
-        self._workspace = refresher.workspace
-        self._catalog = refresher.workspace.catalog
-        self._mirroring = mirroring
-        self._publisher = publisher
+    """Purges one source. `publish` sends the waiting changes of the table with some uid, and gives the errors."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        mirroring: Workspace,
+        refresher: Refresher,
+        publish: Callable[[str], dict[str, StreamerError]],
+    ) -> None:
+        self._workspace, self._catalog, self._mirroring = workspace, workspace.catalog, mirroring
+        self._refresher, self._publish = refresher, publish
 
     def purge(self, source: Dependency) -> Erasure:
         locks, workspace = self._catalog.locks, self._workspace
@@ -50,7 +51,7 @@ class Eraser:
             graph = self._catalog.world().graph
             tables = graph.in_order({t.uid for id in graph.sources_at(source.location) for t in graph.descendants(id)})
             places = {source.location, *(table.location for table in tables)}
-            fixed = (table.name for table in graph.tables.values() if places & set(table.binding.travelled))
+            fixed = (table.name for table in graph.tables.values() if places & set(table.binding.time_travel_locations))
             _refuse(source, [f"{name} reads an earlier version" for name in fixed])
             stack.enter_context(Claims(locks)).take([table.uid for table in tables], wait=True)
             self._bring_up(tables, source, restates=False)
@@ -73,8 +74,8 @@ class Eraser:
     def _bring_up(self, tables: Sequence[StreamTable], source: Dependency, *, restates: bool) -> None:
         """Raise unless all the tables, and their publications, then have all that the source has now."""
         head, uids = Heads(self._workspace).of(source.location), [table.uid for table in tables]
-        occasion = Occasion("MANUAL", f"a purge of {source.title}", pull_all=True, restates=restates)
-        outcomes = self._refresher.refresh(uids, occasion) if uids else {}
+        request = RefreshRequest("MANUAL", f"a purge of {source.title}", pulls_all=True, restates=restates)
+        outcomes = self._refresher.refresh(uids, request).outcomes if uids else {}
         waits = {status.name: status.waiting_for for status in statuses(self._catalog, self._workspace.home)}
         blocks = []
         for table in tables:
@@ -86,35 +87,24 @@ class Eraser:
                 outcome.action == "NO_DATA" and outcome.reason
             ):
                 blocks.append(f"{table.name} is held: {outcome.reason or waits[table.name] or 'its source is'}")
-            errors = self._publisher.send_all(is_patient=False, only=table.uid)
+            errors = self._publish(table.uid)
             blocks += [f"the publication of {name} failed: {error.message}" for name, error in errors.items()]
         _refuse(source, blocks)
 
     def _locations(self, table: StreamTable) -> list[str]:
         storage, heads = self._refresher.storage, Heads(self._workspace)
-        placed = storage.placed(table, self._refresher.compiler.query(table, heads), heads)
+        placed = self._refresher.placed(self._workspace, table, heads)
         storage.drop_unused_state(self._workspace, table, placed)
         return [location for location in placed.locations.values() if heads.find(location)]
 
-    @contextmanager
-    def _rewritten(self, location: str) -> Iterator[None]:
-        """Without deleted rows. A checkpoint also remembers a removed file's partition, for a time."""
-        log, head = self._workspace.log(location), Heads(self._workspace).of(location)
-        upkeep.drop_dead_rows(self._workspace, log, head)
-        if not head.partition_columns and not any("=" in name for name in log.files.children(log.location)):
-            yield
-            return
-        suspend_retention(log, head)
-        try:
-            yield
-        finally:
-            restore_retention(log)
+    def _rewritten(self, location: str) -> AbstractContextManager[None]:
+        return self._workspace.delta(location).upkeep.without_dead_rows(Heads(self._workspace).of(location))
 
     def _seal(self, source: Dependency, mirrored: Source | None) -> int:
         """Give the source a commit that quotes no row, and say which version that is at the least."""
         head = Heads(self._workspace).of(source.location)
         if mirrored is None:
-            set_properties(self._workspace.log(source.location), {_PURGES: str(head.version)})
+            self._workspace.delta(source.location).upkeep.set_properties({_PURGES: str(head.version)})
             return Heads(self._workspace).of(source.location).version
         with mirroring(self._mirroring):
             (mirror := Mirror(self._mirroring, mirrored)).restate()
@@ -125,7 +115,7 @@ class Eraser:
         workspace, folder = self._workspace, self._workspace.home.shown(location)
         progress.report(f"Purging {folder}")
         head, fence = Heads(workspace).of(location), self._catalog.locks.fence
-        counts = shred(workspace.log(location), head, first, fence, is_sole_writer=is_sole_writer)
+        counts = workspace.delta(location).upkeep.shred(head, first, fence, is_sole_writer=is_sole_writer)
         workspace.forget_logs(location)
         report.files_deleted += counts.deleted
         if counts.young:

@@ -7,21 +7,24 @@ from collections.abc import Iterator
 
 from streamer.catalog import lineage
 from streamer.catalog.records import HALF_DONE, Publication, Source, StreamTable
-from streamer.checkpoints.delta.commits import Position
+from streamer.checkpoints.delta import Position
 from streamer.errors import SetupError
 from streamer.models import Repair
 from streamer.models.definitions.names import TableName
-from streamer.refresh.refresher import Refresher
+from streamer.refresh.stored import Storage
 from streamer.spark.copies import LABEL, Copy, Label, label_of
 from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 
 class Repairer:
-    def __init__(self, refresher: Refresher) -> None:
-        self._storage = refresher.storage
-        self._workspace = refresher.workspace
-        self._catalog = refresher.workspace.catalog
-        self._copies = refresher.workspace.copies
+    def __init__(self, workspace: Workspace, storage: Storage) -> None:
+        self._workspace, self._catalog, self._copies, self._storage = (
+            workspace,
+            workspace.catalog,
+            workspace.copies,
+            storage,
+        )
 
     def run(self) -> list[Repair]:
         """It can be repeated, and must be if it was cut off."""
@@ -128,14 +131,14 @@ class Repairer:
     def _find_frontier(self, table: StreamTable) -> Iterator[Repair]:
         workspace, name = self._workspace, TableName.parse(table.name)
         with self._catalog.locks.holding(table.uid):
-            standing = self._storage.standing(table, table.location, Heads(workspace))
-            head, frontier = standing.head, standing.frontier
+            state = self._storage.state(table, table.location, Heads(workspace))
+            head, frontier = state.head, state.frontier
             if head and not workspace.registry.is_named(name, workspace.home.resolved(table.location)):
                 workspace.registry.register(name, workspace.home.resolved(table.location))
                 yield Repair(name=table.name, action="given its name in Spark's catalog")
             if head is None or frontier is None:
                 self._catalog.update(table.uid, frontier=None)
-                yield Repair(name=table.name, action=f"to be rebuilt, since {_problem(standing.position)}")
+                yield Repair(name=table.name, action=f"to be rebuilt, since {_problem(state.position)}")
             elif (head.id, frontier) != (table.delta_id, table.frontier):
                 found = {"delta_id": head.id, "version": head.version, "frontier": frontier}
                 self._catalog.update(table.uid, **found, fresh_at=None, attempted_at=None)

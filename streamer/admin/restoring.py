@@ -6,6 +6,7 @@ from streamer.admin.controls import Controls
 from streamer.admin.dumps import Dump
 from streamer.catalog.controls import RefreshGroup, StoredSettings, WatermarkGroup
 from streamer.cdc.messages.codecs import ddl
+from streamer.checkpoints.delta import read_table
 from streamer.models.definitions.names import TableName
 from streamer.queries.resolution import without_helpers
 from streamer.sources import delta_tables
@@ -42,6 +43,6 @@ def restore(workspace: Workspace, tables: Lifecycle, sources: SourceLifecycle, d
 def seed_of(workspace: Workspace, name: str) -> str:
     """An empty query with a table's columns. A table on a cycle is restored from that."""
     columns = without_helpers(
-        workspace.spark.read.load(workspace.home.resolved(workspace.catalog.location(name)), "delta")
+        read_table(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)))
     ).schema.fields
     return f"SELECT {', '.join(f'CAST(NULL AS {ddl(c.dataType)}) AS {quote(c.name)}' for c in columns)} WHERE FALSE"

@@ -7,11 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from streamer.catalog.records import Source, StreamTable
-from streamer.checkpoints.delta.commits import recover
-from streamer.checkpoints.delta.direct import statistics
-from streamer.checkpoints.delta.direct.entries import DataFile
-from streamer.checkpoints.delta.direct.log import DeltaLog
-from streamer.checkpoints.delta.direct.transaction import Transaction
+from streamer.checkpoints.delta import MENDED, DeltaTable
 from streamer.errors import StreamerError
 from streamer.refresh.stored import Storage
 from streamer.sources import ledger
@@ -47,7 +43,7 @@ def _tried(mend: Callable[[Workspace, T], None], workspace: Workspace, each: T) 
 
 def _mend_mirror(workspace: Workspace, source: Source) -> None:
     with mirroring(workspace):
-        if _mend(workspace.log(source.location), source.name):
+        if _mend(workspace.delta(source.location), source.name):
             # Tables read a mirror at the version that the catalog has.
             ledger.succeeded(Mirror(workspace, workspace.catalog.source(source.name)), error=source.error)
 
@@ -56,23 +52,16 @@ def _mend_table(workspace: Workspace, table: StreamTable) -> None:
     with workspace.working(), workspace.catalog.locks.holding(table.uid):
         folder = workspace.home.resolved(Storage.state_folder(table))
         locations = [table.location, *(f"{folder}/{name}" for name in workspace.files.children(folder))]
-        for log in () if workspace.copies.other_owner(table) else map(workspace.log, locations):
-            frontier = (head := log.head()) and recover(log, head, Storage.app_id(table)).frontier
+        for delta in () if workspace.copies.other_owner(table) else map(workspace.delta, locations):
+            frontier = delta.position(delta.head(), Storage.app_id(table)).frontier
             if frontier and frontier.fit is None:
-                _mend(log, table.name)
+                _mend(delta, table.name)
 
 
-def _mend(log: DeltaLog, name: str) -> bool:
+def _mend(delta: DeltaTable, name: str) -> bool:
     """True if the table is marked as mended. What was computed from it is then computed again."""
-    head = log.head()
-    if head is None or head.has(statistics.MENDED) or "deletionVectors" not in head.protocol.get("readerFeatures", ()):
-        return head is not None and head.has(statistics.MENDED)
-    # A file whose bounds were rounded may have been compacted since, and have left its mark on the tables below.
-    wide = [(file, text) for file in log.data_files(head, head.version) if (text := statistics.widened(head, file))]
-    if wide:
-        transaction = Transaction(log, head)
-        transaction.set_property(statistics.MENDED, "true")
-        transaction.restate([DataFile(file.action | {"stats": text}) for file, text in wide if file.dead_rows])
-        log.recache()
+    if (head := delta.head()) is None or head.has(MENDED):
+        return head is not None
+    if is_mended := delta.upkeep.mend_statistics(head):
         logger.warning("The decimal statistics of %s may have been rounded, and are mended.", name)
-    return bool(wide)
+    return is_mended

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from streamer.api.monitoring import MonitoringCalls
+from streamer.api.recovery import RecoveryCalls
+from streamer.api.scheduling import SchedulingCalls
 from streamer.api.sources import SourceCalls
+from streamer.api.tables import TableCalls
 from streamer.catalog.configuration.project import no_project
 from streamer.models import Change, RefreshResult
+from streamer.models.definitions.names import TableName
 from streamer.models.tabular import tabular
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from streamer.admin.projects.declarations import Declared
+    from streamer.admin.projects.planning import Planner
 
-class Streamer(MonitoringCalls, SourceCalls):
+
+class Streamer(TableCalls, SourceCalls, SchedulingCalls, MonitoringCalls, RecoveryCalls):
     """Stream tables under one home.
 
     `spark` is a session with Delta Lake, or None for a tuned local one. `home` is a folder or a URI, by default
@@ -45,18 +53,20 @@ class Streamer(MonitoringCalls, SourceCalls):
     @tabular
     def plan(self, *, prune: bool = False) -> list[Change]:
         """What `apply` would do, and each table's strategy. Nothing is changed."""
-        return self._follow_project(prune=prune, applies=False)
+        return [step.change for step in self._project()[1].plan(prune=prune)]
 
     @tabular
     def apply(self, *, prune: bool = False) -> list[Change]:
         """Make the home agree with its project. Only with `prune` is anything dropped."""
-        return self._follow_project(prune=prune, applies=True)
+        declared, planner = self._project()
+        return self._runtime.apply(declared, partial(planner.plan, prune=prune))
 
     @tabular
     def run(self, once: bool = False) -> list[RefreshResult]:
         """Run the pipelines until `stop`. With `once`, catch up, and give the refreshes that it took."""
         if once:
-            return self._runtime.catch_up()
+            with self._runtime.housekeeping.around_catch_up():
+                return self._runtime.catch_up().run()
         service = self._runtime.service
         service.start()
         try:
@@ -82,10 +92,10 @@ class Streamer(MonitoringCalls, SourceCalls):
             self._started.service.stop(timeout)
             self._started.refresher.indexer.wait(timeout)
 
-    def _follow_project(self, *, prune: bool, applies: bool) -> list[Change]:
+    def _project(self) -> tuple[dict[TableName, Declared], Planner]:
         from streamer.admin.projects import declarations
 
         if (project := self._configuration.project) is None:
             raise no_project()
         declared = declarations.read(project)
-        return self._runtime.follow_project(declared, project.spark, prune=prune, applies=applies)
+        return declared, self._runtime.planner(declared, project.spark)

@@ -11,7 +11,10 @@ from streamer.admin.controls import Controls
 from streamer.catalog import lineage
 from streamer.catalog.configuration.origins import Configuration
 from streamer.catalog.records import StreamTable
+from streamer.models import RefreshResult, TableStatus
 from streamer.models.definitions.names import DEFAULT_NAMESPACE, TableName
+from streamer.monitoring.statuses import statuses
+from streamer.service import handover
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -23,6 +26,8 @@ logger = logging.getLogger("streamer")
 
 
 class Base:
+    """Opens a home for the calls of each subject, and starts Spark at the first that needs it."""
+
     def __init__(
         self,
         spark: SparkSession | None = None,
@@ -57,8 +62,16 @@ class Base:
             self._started = self._started or Runtime(spark, self._home, self._catalog, self._configuration.project)
         return self._started
 
+    def _statuses(self, name: str | None = None) -> list[TableStatus]:
+        return statuses(self._catalog, self._home, None if name is None else self._table(name).name)
+
+    def _refresh(self, name: str, force_full: bool = False, ignore_gates: bool = False) -> RefreshResult:
+        table = self._table(name)
+        result = handover.ask(self._catalog.services, table.name, force_full=force_full, ignore_gates=ignore_gates)
+        return result or self._runtime.refresher.refresh_by_name(table.name, force_full, ignore_gates)
+
     def _table(self, name: str) -> StreamTable:
         return self._catalog.table(str(self._name(name)))
 
     def _name(self, name: str) -> TableName:
-        return TableName.parse(name, self._started.namespace if self._started else DEFAULT_NAMESPACE)
+        return TableName.parse(name, self._started.namespace() if self._started else DEFAULT_NAMESPACE)

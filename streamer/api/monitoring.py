@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
-from streamer.api.recovery import RecoveryCalls
+from streamer.api.base import Base
 from streamer.catalog.records import StreamTable, Survey
 from streamer.errors import StreamerError, invalid_option, nearest
 from streamer.models import (
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from streamer.monitoring.endpoints import Endpoints
 
 
-class MonitoringCalls(RecoveryCalls):
+class MonitoringCalls(Base):
     @tabular
     def health_check(self, *, quick: bool = False) -> list[HealthCheck]:
         """What is wrong, or soon will be, with a remedy each.
@@ -45,26 +45,27 @@ class MonitoringCalls(RecoveryCalls):
         survey: Survey | StreamerError | None = watch.recent_survey(self._catalog)
         if survey is None and not quick and self._catalog.world().graph.tables:
             try:
-                survey = self._runtime.survey()
+                survey = self._runtime.housekeeping.survey()
             except StreamerError as error:
                 survey = error
-        return health.checks(self._catalog, self.status(), survey)
+        return health.checks(self._catalog, self._statuses(), survey)
 
     def health_summary(self) -> HealthSummary:
-        return health.summary(self._catalog, self.status())
+        return health.summary(self._catalog, self._statuses())
 
     def get_staleness(self, name: str) -> float | None:
         """In seconds. None if the table was never filled."""
-        return self.status(name)[0].staleness_seconds
+        return self._statuses(name)[0].staleness_seconds
 
+    @tabular
     def refresh_timeline(self, max_rows: int = 50) -> list[RefreshRecord]:
         """The latest refreshes of all tables, newest first."""
-        return self.get_refresh_history(None, max_rows)
+        return self._catalog.refreshes.latest(None, row_count(max_rows))
 
     @tabular
     def refresh_stats(self, name: str | None = None) -> list[RefreshStatistics]:
         """Each table's totals since it was made."""
-        return statistics.refresh_statistics(self._catalog, self.status(name))
+        return statistics.refresh_statistics(self._catalog, self._statuses(name))
 
     @tabular
     def refresh_efficiency(self) -> list[Efficiency]:
@@ -92,7 +93,7 @@ class MonitoringCalls(RecoveryCalls):
         """What each table has yet to read of each source. If no service has looked lately, this starts Spark."""
         names = {table.name for table in self._chosen(name)}
         survey = None if self._started and not quick else watch.recent_survey(self._catalog)
-        survey = survey or (self._runtime.survey() if names and not quick else None)
+        survey = survey or (self._runtime.housekeeping.survey() if names and not quick else None)
         return [own for own in survey.pending if own.stream_table in names] if survey else []
 
     @tabular
@@ -130,7 +131,7 @@ class MonitoringCalls(RecoveryCalls):
         def trouble() -> str | None:
             return self._started.service.trouble() if self._started else None
 
-        own = self.settings()
+        own = self._catalog.world().settings()
         address = host or own.metrics_host, own.metrics_port if port is None else port
         return Endpoints(self._catalog, self._home, trouble, *address)
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from streamer.admin import dumps
-from streamer.api.scheduling import SchedulingCalls
+from streamer.api.base import Base
 from streamer.errors import DefinitionError
 from streamer.models import Erasure, RefreshResult, Repair, ServiceStatus, TableStatus, Versions
 from streamer.models.tabular import tabular
 from streamer.release import VERSION
 
 
-class RecoveryCalls(SchedulingCalls):
+class RecoveryCalls(Base):
     def export_definition(self, name: str) -> str:
         """The statement that makes a table as it is defined now."""
         return dumps.statement(self._table(name), self._home)
 
     def dump_definitions(self) -> str:
         """All that is defined in the home, upstream first, as JSON. It has no rows."""
-        found = dumps.dump(self._catalog, self._home, lambda table: self._runtime.seed_of(table))
+        found = dumps.dump(self._catalog, self._home, lambda table: self._runtime.seed_of(table.name))
         return found.model_dump_json(indent=2)
 
     @tabular
@@ -25,7 +25,7 @@ class RecoveryCalls(SchedulingCalls):
         """Make what a dump has and the home lacks. The stream tables are made all or none."""
         found = dumps.Dump.parse(dump)
         made = self._runtime.restore(found)
-        return [status for status in self.status() if status.name in made]
+        return [status for status in self._statuses() if status.name in made]
 
     def approve_rebuild(self, name: str) -> TableStatus:
         """Let a table with on_rebuild="wait" have the rebuild that it waits for, at its next refresh."""
@@ -34,21 +34,24 @@ class RecoveryCalls(SchedulingCalls):
             message = f"{table.name} is not waiting for a rebuild."
             raise DefinitionError("NOT_WAITING", message, f"`streamer refresh {table.name} --full` forces one.")
         self._controls.approve_rebuild(table)
-        return self.status(name)[0]
+        return self._statuses(name)[0]
 
     @tabular
     def repair(self) -> list[Repair]:
         """Make the catalog agree with the home, after it was lost or restored from a backup."""
-        return self._start_runtime(None).repair()
+        done = (runtime := self._start_runtime(None)).repairer.run()
+        runtime.upgrade.cache_clear()
+        return done
 
     def repair_stream_table(self, name: str) -> RefreshResult:
         """Forget a table's errors, and recompute it."""
         self._controls.set_status(self._table(name), "ACTIVE")
-        return self.refresh_stream_table(name, force_full=True)
+        return self._refresh(name, force_full=True)
 
     def purge(self, source: str) -> Erasure:
         """Make the rows that were deleted from a source physically gone from the home. Earlier versions go too."""
-        return self._runtime.purge(source)
+        self._runtime.lifecycle.tidy()
+        return self._runtime.eraser.purge(self._runtime.base_source(source)[0])
 
     @tabular
     def services(self) -> list[ServiceStatus]:

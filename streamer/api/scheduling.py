@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from streamer.api.tables import TableCalls
+from streamer.api.base import Base
 from streamer.catalog.controls import HOME, RefreshGroup, WatermarkGroup
 from streamer.errors import DefinitionError, invalid_option
 from streamer.models import (
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-class SchedulingCalls(TableCalls):
+class SchedulingCalls(Base):
     def settings(self, database: str | None = None) -> Settings:
         """Those that hold in this process, for the home or for one database."""
         return self._catalog.world().settings(_database(database))
@@ -52,13 +52,15 @@ class SchedulingCalls(TableCalls):
 
     def suspend_stream_table(self, name: str) -> TableStatus:
         """Stop refreshing a table."""
-        return self.alter_stream_table(name, status="SUSPENDED")
+        self._controls.set_status(self._table(name), "SUSPENDED")
+        return self._statuses(name)[0]
 
     def resume_stream_table(self, name: str) -> TableStatus:
         """Refresh a suspended table again, and forget its errors."""
-        if self.status(name)[0].status != "SUSPENDED":
+        if self._statuses(name)[0].status != "SUSPENDED":
             raise DefinitionError("NOT_SUSPENDED", f"{name} is not suspended.", f"See `streamer status {name}`.")
-        return self.alter_stream_table(name, status="ACTIVE")
+        self._controls.set_status(self._table(name), "ACTIVE")
+        return self._statuses(name)[0]
 
     def cancel_refresh(self, name: str) -> bool:
         """Cancel a table's refresh, in whichever process. False if none is under way."""
@@ -70,12 +72,12 @@ class SchedulingCalls(TableCalls):
     def wait_for(self, name: str, timeout: float | None = None) -> RefreshResult:
         """Return when a table shows all that its sources hold now. If need be, it is refreshed."""
         table = self._table(name)
-        return self._runtime.together.wait_for(table, timeout)
+        return self._runtime.consistent.wait_for(table, timeout)
 
     def read_consistent(self, names: Sequence[str], *, refresh: bool = True) -> dict[str, DataFrame]:
         """Several tables, pinned at one cut. If they stand at different ones, they are first refreshed together."""
         tables = {name: self._table(name) for name in _listed(names)}
-        return dict(zip(tables, self._runtime.together.read(list(tables.values()), refresh=refresh), strict=True))
+        return dict(zip(tables, self._runtime.consistent.read(list(tables.values()), refresh=refresh), strict=True))
 
     def gate_source(self, source: str) -> None:
         """Hold the tables below a source, as for a bulk load."""
@@ -141,7 +143,7 @@ class SchedulingCalls(TableCalls):
         if table.blown_at is None:
             raise DefinitionError("FUSE_NOT_BLOWN", f"The fuse of {table.name} has not blown.", "See `streamer fuses`.")
         skips = chosen == "skip_changes"
-        return self._runtime.refresh(
+        return self._runtime.refresher.refresh_by_name(
             table.name, force_full=chosen == "reinitialize", fuse="skip_changes" if skips else "apply"
         )
 

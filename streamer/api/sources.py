@@ -16,7 +16,7 @@ from streamer.models import (
     SourceVerification,
 )
 from streamer.models.definitions.source_options import (
-    DeltaTable,
+    DeltaSource,
     Destination,
     KafkaSource,
     PolledSource,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class SourceCalls(Base):
     def add_source(self, name: str, path: str | os.PathLike[str], *, enable_change_feed: bool = False) -> None:
         """Give an existing Delta table a name that queries can use."""
-        own = stated(DeltaTable, {"location": path, "enable_change_feed": enable_change_feed})
+        own = stated(DeltaSource, {"location": path, "enable_change_feed": enable_change_feed})
         self._runtime.add_delta_table(self._name(name), own)
 
     @tabular
@@ -76,7 +76,7 @@ class SourceCalls(Base):
         """Add a source of whichever kind its options describe. A Delta table's `location` needs no mirror."""
         if if_not_exists and self._catalog.find_source(str(self._name(name))):
             return self.sources(name)
-        if not isinstance(own := source_of(options), DeltaTable):
+        if not isinstance(own := source_of(options), DeltaSource):
             return self._add_mirror(name, own)
         self._runtime.add_delta_table(self._name(name), own, if_not_exists=if_not_exists)
         return []
@@ -156,7 +156,7 @@ class SourceCalls(Base):
 
     def changes(self, name: str, since: int | datetime | str | None = None) -> DataFrame:
         """A table's changes after a version or a time, with the columns that Delta's change feed adds."""
-        return self._runtime.changes(self._name(name), since)
+        return self._runtime.changes(str(self._name(name)), since)
 
     def _add_mirror(self, name: str, definition: KafkaSource | PolledSource) -> list[SourceStatus]:
         table = self._name(name)

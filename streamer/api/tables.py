@@ -18,8 +18,6 @@ from streamer.models.definitions.names import TableName
 from streamer.models.definitions.options import OptionArguments, TableOptions
 from streamer.models.definitions.values import row_count
 from streamer.models.tabular import tabular
-from streamer.monitoring.statuses import statuses
-from streamer.service import handover
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -43,7 +41,7 @@ class TableCalls(Base):
         table, lifecycle = self._name(name), self._runtime.lifecycle
         definition = lifecycle.definer.define(query, schedule, refresh_mode, dialect, TableOptions().changed(options))
         lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
-        return self.status(name)[0]
+        return self._statuses(name)[0]
 
     def create_stream_table_if_not_exists(
         self,
@@ -59,7 +57,7 @@ class TableCalls(Base):
     ) -> TableStatus:
         """Make a stream table, unless there is one of this name."""
         if self._exists(self._name(name)):
-            return self.status(name)[0]
+            return self._statuses(name)[0]
         return self.create_stream_table(
             name,
             query,
@@ -90,20 +88,20 @@ class TableCalls(Base):
             lifecycle.redefine(table, definition, enable_change_feed=enable_change_feed)
         else:
             lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
-        return self.status(name)[0]
+        return self._statuses(name)[0]
 
     @tabular
     def bulk_create(self, definitions: Sequence[Mapping[str, Any]]) -> list[TableStatus]:
         """Make several stream tables, all or none. Each has the arguments of `create_stream_table`, in any order."""
         names = self._runtime.bulk_create(definitions)
-        found = {status.name: status for status in self.status()}
+        found = {status.name: status for status in self._statuses()}
         return [found[name] for name in names]
 
     def rename_stream_table(self, name: str, new_name: str) -> TableStatus:
         """Give a table another name. The queries of the tables that read it are changed to match."""
         old = TableName.parse(self._table(name).name)
         self._runtime.rename(old, new := TableName.parse(new_name, (old.catalog, old.database)))
-        return statuses(self._catalog, self._home, str(new))[0]
+        return self._statuses(new.sql)[0]
 
     def alter_stream_table(
         self,
@@ -123,7 +121,7 @@ class TableCalls(Base):
             self._runtime.lifecycle.alter(self._name(name), changes, options, enable_change_feed=enable_change_feed)
         if status is not None:
             self._controls.set_status(self._table(name), status)
-        return self.status(name)[0]
+        return self._statuses(name)[0]
 
     def drop_stream_table(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
         """Delete a stream table, with `cascade` the tables below it too, and give their names."""
@@ -135,13 +133,11 @@ class TableCalls(Base):
 
     def refresh_stream_table(self, name: str, force_full: bool = False, *, ignore_gates: bool = False) -> RefreshResult:
         """Bring a table, and first its ancestors, to the latest versions that gates and watermarks allow."""
-        table = self._table(name)
-        result = handover.ask(self._catalog.services, table.name, force_full=force_full, ignore_gates=ignore_gates)
-        return result or self._runtime.refresh(table.name, force_full=force_full, ignore_gates=ignore_gates)
+        return self._refresh(name, force_full, ignore_gates)
 
     def read(self, name: str) -> DataFrame:
         """A stream table's rows, with exactly its query's columns; or a mirror's, with exactly its source's."""
-        return self._runtime.read(self._name(name))
+        return self._runtime.read(str(self._name(name)))
 
     def location(self, name: str) -> str:
         """The path of a stream table, for any Delta reader."""
@@ -159,12 +155,12 @@ class TableCalls(Base):
     def explain(self, name: str, *, analyze: bool = False) -> Explanation:
         """A table's strategies, and the plans of its next refresh. With `analyze`, that is run, and its steps timed."""
         table = self._table(name)
-        return self._runtime.explain(table, analyze=analyze)
+        return (self._runtime.analyze if analyze else self._runtime.explain)(table)
 
     @tabular
     def status(self, name: str | None = None) -> list[TableStatus]:
         """How every stream table stands, or one."""
-        return statuses(self._catalog, self._home, None if name is None else self._table(name).name)
+        return self._statuses(name)
 
     @tabular
     def get_refresh_history(self, name: str | None = None, max_rows: int = 20) -> list[RefreshRecord]:
@@ -173,7 +169,7 @@ class TableCalls(Base):
         return self._catalog.refreshes.latest(uid, row_count(max_rows))
 
     def _exists(self, name: TableName) -> bool:
-        """One of an unfinished bulk may yet go."""
+        """A table that a dead `bulk_create` left behind does not count, and is removed first."""
         if (table := self._catalog.find(str(name))) and table.bulk:
             self._runtime.lifecycle.tidy()
         return self._catalog.find(str(name)) is not None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from streamer.cdc.mirroring.progress import Progress
 from streamer.checkpoints.frontier import Frontier
@@ -49,16 +49,16 @@ class Dependency(BaseModel):
 class Binding(BaseModel):
     """What the definition came to when its names were last resolved."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
     mode: Mode
     reason: str | None
     dependencies: tuple[Dependency, ...]
     moves_alone: bool
     """Whether the result can change while no source does."""
-    meanings: dict[str, str] = {}
+    name_hashes: Annotated[dict[str, str], Field(alias="meanings")] = {}
     """A hash of what each name of a table, a view or a stored function stood for."""
-    travelled: tuple[str, ...] = ()
+    time_travel_locations: Annotated[tuple[str, ...], Field(alias="travelled")] = ()
     """The locations of the tables that it reads at a fixed earlier version."""
 
 

@@ -38,6 +38,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[tuple[str, str]]:
     )
     yield textwrap.indent(explanation.query, "  "), ""
     yield f"\nRewrites: {', '.join(explanation.rewrites) or 'none'}\n{explanation.last_refresh}", ""
+    yield explanation.next_refresh or "", ""
     for index in explanation.indexes:
         yield f"Index: {index}", ""
     for plan in explanation.plans:

@@ -58,4 +58,6 @@ class Explanation(Validation):
     indexes: list[IndexStatus] = []
     last_refresh: str | None = None
     """Which way the last refresh took, and why."""
+    next_refresh: str | None = None
+    """What a refresh would do with its inputs as they are now, and why."""
     analysis: list[StepTiming] = []

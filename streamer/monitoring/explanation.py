@@ -5,26 +5,31 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta.direct.log import Head
-from streamer.checkpoints.delta.properties import Storing
-from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta.columns import type_of
 from streamer.models import Explanation, OperatorStrategy, StagePlan, Validation
+from streamer.models.definitions.options import TableOptions
 from streamer.monitoring import statistics, statuses
 from streamer.operators.explanation import describe, operators_of
 from streamer.operators.lowering import forms_in
 from streamer.operators.plan import CLOCK, TARGET
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.environment import type_of
 from streamer.queries.rescans import rescans
 from streamer.queries.resolution import is_helper
-from streamer.refresh import manual
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion
+from streamer.refresh.stored import storing_of
+from streamer.scheduling.request import RefreshRequest
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
+from streamer.tables.defining import Definer
 
 
-def validation(query: CompiledQuery, heads: Heads) -> Validation:
+def validate(workspace: Workspace, definer: Definer, query: str, dialect: str) -> Validation:
+    definition = definer.define(query, None, "AUTO", dialect, TableOptions())
+    with workspace.working():
+        return _validation(definer.compile(definition), Heads(workspace))
+
+
+def _validation(query: CompiledQuery, heads: Heads) -> Validation:
     notes, found = operators_of(query.program) if query.program and query.is_differential else [], rescans(query, heads)
     for own in found:
         worse = f"; but it {own.cost} {own.when}"
@@ -44,26 +49,24 @@ def validation(query: CompiledQuery, heads: Heads) -> Validation:
     )
 
 
-def explain(refresher: Refresher, table: StreamTable) -> Explanation:
+def explain(workspace: Workspace, refresher: Refresher, table: StreamTable) -> Explanation:
     """The plans that the next refresh would run."""
-    workspace = refresher.workspace
     with workspace.working():
         heads = Heads(workspace)
-        placed = refresher.storage.placed(table, refresher.compiler.query(table, heads), heads)
+        placed = refresher.placed(workspace, table, heads)
         query = placed.query
-        frontier = refresher.storage.standing(table, table.location, heads).frontier
+        frontier = refresher.storage.state(table, table.location, heads).frontier
         latest = {source.view: heads.of(source.dependency.location) for source in query.sources}
         waiting = {name for name, head in latest.items() if frontier and frontier.inputs.get(head.id) != head.version}
         changed = waiting or set(latest)
         titles = [source.dependency.title for source in query.sources if source.view in changed]
-        places = {source.view: source.dependency.location for source in query.sources}
-        sizes = {name: _size(workspace, places[name], head) for name, head in latest.items()}
+        sizes = {source.view: heads.version(source.dependency.location).size for source in query.sources}
         plans = []
         for number, (stage, location) in enumerate(placed.locations.items(), 1):
             head = heads.find(location)
-            sizes[stage.name] = sizes[TARGET] = _size(workspace, location, head) if head else 0
+            sizes[stage.name] = sizes[TARGET] = heads.version(location).size if head else 0
             if query.is_differential:
-                laid_out_by = Storing.of(stage, query.options, is_internal=location != table.location).laid_out_by
+                laid_out_by = storing_of(stage, query.options if location == table.location else None).laid_out_by
                 moved = [*changed.intersection(stage.inputs), CLOCK]
                 is_ansi = query.definition.is_ansi
                 steps = describe(
@@ -80,23 +83,19 @@ def explain(refresher: Refresher, table: StreamTable) -> Explanation:
             plans.append(
                 StagePlan(stage=number, table=workspace.home.shown(location), helper_columns=helpers, steps=steps)
             )
-        facts = dict(validation(query, heads))
+        facts = dict(_validation(query, heads))
         facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
+        facts["next_refresh"] = str(refresher.next_decision(table, query, heads))
         facts["indexes"] = statuses.indexes_of(table, workspace.catalog.indexes.all())
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
 
 
-def analyze(refresher: Refresher, table: StreamTable) -> Explanation:
+def analyze(workspace: Workspace, refresher: Refresher, table: StreamTable) -> Explanation:
     """The plans of the next refresh, which is then run and timed."""
-    workspace = refresher.workspace
     with workspace.working(), workspace.steps.recording(table.name) as steps:
         for parent in workspace.catalog.world().graph.parents(table.uid):
-            refresher.refresh([parent.uid], Occasion("MANUAL", pull_all=True))
-        found = explain(refresher, table)
-        manual.refresh(refresher, table.name)
+            refresher.refresh([parent.uid], RefreshRequest("MANUAL", pulls_all=True))
+        found = explain(workspace, refresher, table)
+        refresher.refresh_by_name(table.name)
     last = statistics.explain_mode(workspace.catalog, table).explanation
     return found.model_copy(update={"analysis": steps, "last_refresh": last})
-
-
-def _size(workspace: Workspace, location: str, head: Head) -> int:
-    return Version("", workspace.log(location), head, head.version).size

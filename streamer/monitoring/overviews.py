@@ -144,7 +144,7 @@ def scans(catalog: Catalog) -> list[ScanStatistics]:
 def dispatch_order(world: World) -> list[PlannedRefresh]:
     """The order in which workers would take the tables, if all were due at once and took equally long."""
     board, tables, now = Board(), world.graph.tables, _now()
-    plan = planning.plan(world, tables, planning.Circumstances({}), holds.Manner(), now)
+    plan = planning.plan(world, tables, planning.Observations({}), holds.Manner(), now)
     board.add(world, plan, now)
     waves: dict[str, tuple[int | None, UnitKind | None]] = {}
     for wave in count(1):

@@ -14,7 +14,7 @@ from streamer.catalog.world import World
 from streamer.models import IndexStatus, PublicationStatus, TableStatus
 from streamer.models.definitions import schedule
 from streamer.scheduling.agenda import is_current
-from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.holds import Holds
 from streamer.scheduling.timing import ALWAYS, Timing, timing_of
 
 
@@ -103,7 +103,7 @@ def data_timestamps(world: World, beat: Beat | None) -> dict[str, datetime | Non
 
 def waiting(world: World, beat: Beat | None, now: datetime) -> dict[str, str | None]:
     """What holds each table back: something of its own, a table above it that cannot move, or a watermark."""
-    graph, holds, found = world.graph, Holds(world, now, Manner()), dict[str, str | None]()
+    graph, holds, found = world.graph, Holds(world, now), dict[str, str | None]()
     blockers: dict[str, str | None] = {}
     for table in graph.in_order(graph.tables):
         own, latest = holds.of(table.uid), beat.latest if beat else {}

@@ -8,9 +8,7 @@ from datetime import datetime, timedelta, timezone
 from functools import cache, partial
 
 from streamer.catalog.records import Dependency, StreamTable, Survey
-from streamer.checkpoints.delta.direct.log import DeltaLog, Head
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.versions import Version, row_bytes
+from streamer.checkpoints.delta import Version
 from streamer.models import PendingChanges
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
@@ -35,20 +33,19 @@ def survey(workspace: Workspace) -> Survey:
 
 
 class _Source:
-    def __init__(self, title: str, log: DeltaLog, head: Head) -> None:
-        self._title, self._log, self.head = title, log, head
-        self._kept = min(head.retention, head.log_retention)
+    def __init__(self, latest: Version) -> None:
+        self._latest, self._title, self.head = latest, latest.title, latest.head
+        self._kept = min(self.head.retention, self.head.log_retention)
 
     @classmethod
     def find(cls, heads: Heads, source: Dependency) -> _Source | None:
-        head = heads.find(source.location)
-        return cls(source.title, heads.workspace.log(source.location), head) if head else None
+        return cls(heads.version(source.location, title=source.title)) if heads.find(source.location) else None
 
     def pending(self, table: StreamTable, read: int) -> PendingChanges:
-        changes = Changes.between(self._log, min(read, self.head.version), self.head.version)
+        changes = self._latest.changes(min(read, self.head.version))
         versions = range(read + 1, self.head.version + 1) if changes.commits is None else list(changes.commits)
-        made = self._made(versions[0]) if versions else None
-        per_row = row_bytes(Version(self._title, self._log, self.head, self.head.version)) if versions else 1
+        made = self._latest.commit_time(versions[0]) if versions else None
+        per_row = self._latest.row_bytes if versions else 1
         return PendingChanges(
             stream_table=table.name,
             source_table=self._title,
@@ -62,15 +59,11 @@ class _Source:
         """They come at half the time for which the source keeps its changes."""
         if table.binding.mode == "FULL":
             return
-        made = self._made(read + 1) if read < self.head.version else None
-        if read < self.head.version and not self._log.has_commit(read + 1):
+        made = self._latest.commit_time(read + 1) if read < self.head.version else None
+        if read < self.head.version and self._latest.fingerprint(read + 1) is None:
             yield f"{self._title} has lost changes that {table.name} has not read, so that will be recomputed."
         elif made and datetime.now(timezone.utc) > made + self._kept / 2:
             until = f"{made + self._kept:%Y-%m-%d %H:%M} UTC"
             yield f"{self._title} keeps the changes that {table.name} has not read until {until}."
         elif interval > self._kept / 2:
             yield f"{table.name} is refreshed every {interval}, and {self._title} keeps changes for only {self._kept}."
-
-    def _made(self, version: int) -> datetime | None:
-        time = self._log.entry(version).info.get("timestamp") if self._log.has_commit(version) else None
-        return datetime.fromtimestamp(time / 1000, timezone.utc) if time else None

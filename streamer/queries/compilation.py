@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from streamer.catalog.records import Binding, Definition
-from streamer.checkpoints.delta.direct.log import physical_names
+from streamer.checkpoints.delta.columns import declared_type, physical_names, type_of, types_of
 from streamer.checkpoints.frontier import Fit, Frontier
 from streamer.errors import QueryError, invalid_option
 from streamer.models.definitions.options import TableOptions
@@ -22,7 +22,7 @@ from streamer.operators.stages import Program, Stage, snapshot_stage
 from streamer.operators.text.clock import pin_clock
 from streamer.operators.text.recursion import for_analysis
 from streamer.operators.types import Kind
-from streamer.queries.environment import SparkEnvironment, as_source, declared_type, type_of, types_of
+from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.outputs import check_outputs
 from streamer.queries.planning import check_reading, check_settings, checked_program
 from streamer.queries.resolution import (
@@ -107,8 +107,8 @@ class CompiledQuery:
             reason="its refresh mode is FULL" if self.definition.refresh_mode == "FULL" else self.obstacle,
             dependencies=tuple(source.dependency for source in self.sources),
             moves_alone=self.is_volatile or self.is_timed,
-            meanings=self.resolution.meanings,
-            travelled=self.resolution.travelled,
+            name_hashes=self.resolution.name_hashes,
+            time_travel_locations=self.resolution.time_travel_locations,
         )
 
     def recomputed(self, why: str) -> CompiledQuery:
@@ -157,7 +157,7 @@ class CompiledQuery:
         }
         return _hashed(
             [definition.query, definition.dialect, definition.settings, definition.refresh_mode == "FULL"],
-            [resolution.views, resolution.meanings, resolution.python, self.is_volatile],
+            [resolution.views, resolution.name_hashes, resolution.python, self.is_volatile],
             [list(read), read, self.schema.simpleString()],
             [mate.stated for mate in self.cycle],
         )[:32]
@@ -196,7 +196,9 @@ def compile_definition(
     resolution.note_functions(workspace, analysed)
     leaves = plans.leaves(analysed)
     unpinned = tuple(resolver.source(leaf) for leaf in leaves if not leaf.is_time_travel)
-    resolution.travelled = tuple(workspace.home.portable(o.location) for o in leaves if o.is_time_travel and o.location)
+    resolution.time_travel_locations = tuple(
+        workspace.home.portable(o.location) for o in leaves if o.is_time_travel and o.location
+    )
     check_outputs(analysed.schema)
     if EXTREME in resolution.text and plans.casts_text_subquery(analysed, EXTREME):
         message = "ANY or ALL compares a subquery of text with a value of another type."

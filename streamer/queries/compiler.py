@@ -12,6 +12,7 @@ from streamer.operators.text.monotony import why_not_monotone
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.spark import failures
 from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 
 _ON_A_CYCLE = "it is on a cycle, which is run to its fixed point"
 
@@ -20,16 +21,18 @@ class Compiler:
     def __init__(self) -> None:
         self._known: dict[str, CompiledQuery] = {}
 
-    def query(self, table: StreamTable, heads: Heads, graph: Graph | None = None) -> CompiledQuery:
-        """The query as the table is stored. The session of `heads` is given its surroundings."""
-        graph = graph or heads.workspace.catalog.world().graph
+    def query(
+        self, workspace: Workspace, table: StreamTable, heads: Heads, graph: Graph | None = None
+    ) -> CompiledQuery:
+        """The query as the table is stored. The workspace's session is given its surroundings."""
+        graph = graph or workspace.catalog.world().graph
         if table.uid not in graph.tables or not graph.is_on_cycle(table.uid):
-            return self.alone(table, heads)
-        mates = tuple(self.alone(mate, heads) for mate in graph.in_order(graph.unit(table.uid)))
-        return replace(self.alone(table, heads).recomputed(_ON_A_CYCLE), cycle=mates)
+            return self._alone(workspace, table, heads)
+        mates = tuple(self._alone(workspace, mate, heads) for mate in graph.in_order(graph.unit(table.uid)))
+        return replace(self._alone(workspace, table, heads).recomputed(_ON_A_CYCLE), cycle=mates)
 
-    def alone(self, table: StreamTable, heads: Heads) -> CompiledQuery:
-        known, workspace = self._known.get(table.uid), heads.workspace
+    def _alone(self, workspace: Workspace, table: StreamTable, heads: Heads) -> CompiledQuery:
+        known = self._known.get(table.uid)
         if known and known.definition == table.definition and known.resolution.is_current(workspace, heads):
             workspace.enter(table.definition)
             return known
@@ -43,18 +46,18 @@ class Compiler:
     def forget(self, uid: str) -> None:
         self._known.pop(uid, None)
 
-    def check_cycle(self, graph: Graph, uid: str, heads: Heads, settings: Settings) -> None:
+    def check_cycle(self, workspace: Workspace, graph: Graph, uid: str, heads: Heads, settings: Settings) -> None:
         """Refuse a table's cycle, if it is on one, unless that is allowed and has a least fixed point."""
         if not graph.is_on_cycle(uid):
             return
         if not settings.allow_circular:
             raise cycle_error(graph.cycle_through(uid))
         for table in graph.in_order(graph.unit(uid)):
-            if why := self._obstacle(graph, table, heads):
+            if why := self._obstacle(workspace, graph, table, heads):
                 raise cycle_error(graph.cycle_through(table.uid), f"{table.name} cannot be on a cycle: {why}.")
 
-    def _obstacle(self, graph: Graph, table: StreamTable, heads: Heads) -> str | None:
-        query, stored = self.alone(table, heads), heads.of(table.location).schema
+    def _obstacle(self, workspace: Workspace, graph: Graph, table: StreamTable, heads: Heads) -> str | None:
+        query, stored = self._alone(workspace, table, heads), heads.of(table.location).schema
         if query.obstacle or not query.runs_on_spark:
             return query.obstacle or "it has a recursive UNION"
         if not query.shows(stored):

@@ -6,9 +6,8 @@ from collections import Counter
 
 from pyspark.sql.types import StructType
 
-from streamer.checkpoints.delta.feed import FEED_COLUMNS
+from streamer.checkpoints.delta.columns import FEED_COLUMNS, type_of
 from streamer.errors import QueryError
-from streamer.queries.environment import type_of
 from streamer.queries.resolution import is_helper
 
 # Delta adds the last of these to the files that it writes.

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
+from streamer.checkpoints.delta.columns import types_of
 from streamer.operators import types
 from streamer.operators.binding.spellings import check_no_ordinals, check_one_case
 from streamer.operators.dialect import parse, render, written_back
 from streamer.operators.environment import Source
 from streamer.operators.errors import Unsupported
 from streamer.operators.stages import Program, compile_query
-from streamer.queries.environment import SparkEnvironment, rejected, types_of
+from streamer.queries.environment import SparkEnvironment, rejected
 from streamer.spark import failures, plans
 
 

@@ -73,20 +73,20 @@ class Resolution:
     signatures: dict[str, str | None] = field(default_factory=dict)
     """How each table and view of the session's catalog stood."""
     functions: dict[str, Entry] = field(default_factory=dict)
-    meanings: dict[str, str] = field(default_factory=dict)
+    name_hashes: dict[str, str] = field(default_factory=dict)
     python: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each Python function."""
     registrations: dict[str, int | None] = field(default_factory=dict)
     views: list[str] = field(default_factory=list)
     """The text of each view that was opened."""
-    travelled: tuple[str, ...] = ()
+    time_travel_locations: tuple[str, ...] = ()
 
     def note_functions(self, workspace: Workspace, analysed: DataFrame) -> None:
         self.functions = workspace.registry.metastore.functions_named_in(self.text)
         self.python = functions.fingerprints(analysed)
         self.registrations = {name: functions.registration(workspace.session, name) for name in self.python}
         names = [*(f"table {name}" for name in self.signatures), *(f"function {name}" for name in self.functions)]
-        self.meanings = {name: workspace.registry.meaning(name) for name in names}
+        self.name_hashes = {name: workspace.registry.name_hash(name) for name in names}
 
     def is_current(self, workspace: Workspace, heads: Heads) -> bool:
         """Whether the same names still mean the same tables, with the same columns."""

@@ -20,7 +20,7 @@ from streamer.operators.lowering import Untranslatable, lower
 from streamer.queries.environment import as_source
 from streamer.queries.resolution import Preview, without_helpers
 from streamer.spark import plans
-from streamer.spark.workspace import Workspace
+from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
 
@@ -40,7 +40,7 @@ def refuse_too_complex(query: str) -> None:
         check_set_count(parse(query))
 
 
-def spark_text(workspace: Workspace, definition: Definition, preview: Preview | None = None) -> str:
+def spark_text(workspace: WorkSession, definition: Definition, preview: Preview | None = None) -> str:
     def columns_of(parts: tuple[str, ...]) -> Sequence[Field] | None:
         if isinstance(coming := preview and preview(TableName.of(parts, definition.namespace)), StructType):
             return as_source("", "", coming).fields

@@ -8,10 +8,10 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql.types import StructType
 
+from streamer.checkpoints.delta.columns import is_padded, type_of
 from streamer.operators.errors import Unsupported
 from streamer.operators.strategies.layout import HELPER_PREFIX
 from streamer.operators.text.tables import ViewColumn, replace_tables, view_relation
-from streamer.queries.environment import is_padded, type_of
 from streamer.spark import plans
 
 

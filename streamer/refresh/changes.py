@@ -9,27 +9,19 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import TimestampType
 
 from streamer.catalog.records import Scans
 from streamer.cdc.stream import Batch
-from streamer.checkpoints.delta import feed
-from streamer.checkpoints.delta.direct.log import Head
-from streamer.checkpoints.delta.feed import CHANGE_TYPE, Changes
-from streamer.checkpoints.delta.versions import Version
-from streamer.checkpoints.delta.writes import with_feed
+from streamer.checkpoints.delta import Changes, Head, Table, Version, with_feed
+from streamer.checkpoints.delta.columns import CHANGE_TYPE, as_delta
 from streamer.operators.plan import Apply
-from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine, Table
-from streamer.refresh.recent import signed
+from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine
 from streamer.spark import jvm
 
 # What waits in memory for the tables below. Past it, they read the feed.
 _HANDED_BYTES = 4 * BROADCAST_BYTES
 # A range past this is read by each table itself, which then reads only its own columns.
 _SHARED_BYTES = 4 * BROADCAST_BYTES
-
-Readers = Counter[tuple[str, int]]
-"""How many tables stand at each version of each of their inputs."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +30,8 @@ class _Written:
     changes: Materialised
 
     def feed(self, session: SparkSession) -> DataFrame:
-        own = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
-        return with_feed(self.step, own.rows()).where(f"{CHANGE_TYPE} IS NOT NULL")
+        adopted = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
+        return with_feed(self.step, adopted.rows()).where(f"{CHANGE_TYPE} IS NOT NULL")
 
 
 @dataclass
@@ -57,26 +49,29 @@ class _Scan:
 
 
 class ChangeReader:
-    """It serves the workers of one round of refreshes, and must be closed after it."""
+    """Gives the workers of one round their inputs' changes, and must be closed after it.
 
-    def __init__(self, batch: Batch | None, readers: Readers) -> None:
+    `readers` counts the tables that stand at each version of each input, and so could share a scan.
+    """
+
+    def __init__(self, batch: Batch | None = None, readers: Counter[tuple[str, int]] | None = None) -> None:
         self._batch = batch
-        self._readers = readers
+        self._readers = readers or Counter()
         self._lock = threading.Lock()
         self._handed: dict[tuple[str, int], _Written] = {}
         self._scans: dict[object, _Scan] = defaultdict(_Scan)
         self._counted: set[object] = set()
         self.counts: dict[str, Scans] = defaultdict(Scans)
 
-    def table(self, version: Version, changes: Changes, kept: DataFrame | None = None) -> Table:
+    def table(self, session: SparkSession, version: Version, changes: Changes, kept: DataFrame | None = None) -> Table:
         """`kept` are the signed rows, if they are in memory."""
-        made, session = list(changes.commits or ()), version.log.spark
+        made = list(changes.commits or ())
         if kept is not None:
             self._count(version.head.id, changes, (version.head.id, changes.after, changes.through))
             return Table(lambda: kept, changes.size, is_changes=True)
         if len(made) == 1 and (written := self._handed.get((version.head.id, made[0]))):
-            return Table(lambda: signed(written.feed(session)), written.changes.size, is_changes=True)
-        return Table(cache(lambda: signed(self._feed(version, changes))), changes.size, is_changes=True)
+            return Table(lambda: as_delta(written.feed(session)), written.changes.size, is_changes=True)
+        return Table(cache(lambda: as_delta(self._feed(session, version, changes))), changes.size, is_changes=True)
 
     def hand_down(self, head: Head, version: int, step: Apply, engine: SparkEngine) -> None:
         """Keep the changes that made a version, for the tables that read it."""
@@ -98,11 +93,10 @@ class ChangeReader:
             if (rows := self._scans.popitem()[1].rows) is not None:
                 jvm.release(rows)
 
-    def _feed(self, version: Version, changes: Changes) -> DataFrame:
-        head, session, batch = version.head, version.log.spark, self._batch
+    def _feed(self, session: SparkSession, version: Version, changes: Changes) -> DataFrame:
+        head, batch = version.head, self._batch
         key = head.id, head.schema_json, changes.after, changes.through
-        # Each reader takes a partition's timestamp to be in its own session's time zone.
-        can_share = not any(head.schema[name].dataType == TimestampType() for name in head.partition_columns)
+        can_share = not head.timed_partitions
         is_small = changes.size is not None and changes.size <= _SHARED_BYTES
         if can_share and batch and batch.holds(head.id, changes.after, changes.through):
             # Tables that run side by side must find it computed. A lone one computes it on its way.
@@ -110,11 +104,11 @@ class ChangeReader:
             rows = self._scan(None).get(lambda: jvm.adopt(session, batch.rows).localCheckpoint(eager=is_shared))
             rows = batch.feed(jvm.adopt(session, rows), head.id)
         elif can_share and is_small and self._readers[head.id, changes.after] > 1:
-            rows = self._scan(key).get(lambda: feed.read_changes(version.log, head, changes).localCheckpoint())
+            rows = self._scan(key).get(lambda: version.read_changes(changes).localCheckpoint())
             rows = jvm.adopt(session, rows)
         else:
             self._count(head.id, changes, object())
-            return feed.read_changes(version.log, head, changes)
+            return version.read_changes(changes)
         self._count(head.id, changes, key)
         return rows
 

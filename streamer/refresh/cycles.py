@@ -10,32 +10,32 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame
 
-from streamer.catalog.graph import Graph
-from streamer.checkpoints.delta.versions import Version
+from streamer.catalog.world import World
+from streamer.checkpoints.delta import Version, tuning
 from streamer.errors import RefreshError
 from streamer.operators.text.monotony import why_not_monotone
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.resolution import without_helpers
-from streamer.spark import jvm, plans, settings
-from streamer.spark.workspace import Workspace
+from streamer.spark import jvm, plans
+from streamer.spark.session import WorkSession
 
 MOST_ROWS = 100_000_000
 _FEW_ROWS = 10_000
 
 
 class FixedPoint:
-    """`queries` are by uid, and `inputs` has what they read from outside. It is computed when first asked for."""
+    """Computes a cycle's tables when first asked. `queries` are by uid, and `inputs` has what they read outside."""
 
     def __init__(
         self,
-        workspace: Workspace,
-        graph: Graph,
+        work: WorkSession,
+        world: World,
         queries: Mapping[str, CompiledQuery],
         inputs: Mapping[str, Version],
         micros: int,
     ) -> None:
-        self._workspace = workspace
-        self._graph = graph
+        self._work, self._graph = work, world.graph
+        self._most_iterations = world.settings().max_fixpoint_iterations
         self._queries = queries
         self._inputs = inputs
         self._micros = micros
@@ -60,16 +60,15 @@ class FixedPoint:
     def rows(self, uid: str) -> DataFrame:
         if self.iterations is None:
             self.iterations = self._iterate()
-            self._workspace.enter(self._queries[uid].definition)
+            self._work.enter(self._queries[uid].definition)
         return self._rows[uid]
 
     def _iterate(self) -> int:
-        session, counts = self._workspace.session, {uid: version.count() for uid, version in self._start.items()}
+        session, counts = self._work.session, {uid: version.count() for uid, version in self._start.items()}
         for uid, query in self._queries.items():
             empty = plans.stand_in(session, query.schema).limit(0)
             self._rows[uid] = without_helpers(self._start[uid].rows()) if self._start else empty
-        most = self._workspace.catalog.world().settings().max_fixpoint_iterations
-        for iteration in range(1, most + 1):
+        for iteration in range(1, self._most_iterations + 1):
             before = {uid: counts.get(uid, 0) for uid in self._queries}
             for uid in self._queries:
                 counts[uid] = self._evaluate(uid, is_small=sum(counts.values()) <= _FEW_ROWS)
@@ -85,18 +84,18 @@ class FixedPoint:
         )
 
     def _evaluate(self, uid: str, *, is_small: bool) -> int:
-        workspace, query = self._workspace, self._queries[uid]
-        workspace.enter(query.definition)
-        is_light = is_small and all(version.size <= settings.LIGHT_BYTES for version in self._inputs.values())
-        workspace.tune(settings.for_light() if is_light else {})
+        work, query = self._work, self._queries[uid]
+        work.enter(query.definition)
+        is_light = is_small and all(version.size <= tuning.LIGHT_BYTES for version in self._inputs.values())
+        work.tune(tuning.for_light() if is_light else {})
         for source in query.sources:
             mate = self._graph.stream_table(source.dependency)
             rows = self._rows.get(mate.uid) if mate else None
             rows = without_helpers(self._inputs[source.view].rows()) if rows is None else rows
             (rows.coalesce(1) if is_light else rows).createOrReplaceTempView(source.view)
-        result = plans.analyse_query(workspace.session, query.text_at(self._micros)).toDF(*query.schema.names)
+        result = plans.analyse_query(work.session, query.text_at(self._micros)).toDF(*query.schema.names)
         # A UNION ALL adds up its partitions at each pass.
-        made, (count,) = jvm.checkpoint(result.coalesce(1 if is_light else 8 * workspace.parallelism), ["count(1)"])
+        made, (count,) = jvm.checkpoint(result.coalesce(1 if is_light else 8 * work.parallelism), ["count(1)"])
         if uid in self._made:
             jvm.release(self._made[uid])
         self._made[uid] = made

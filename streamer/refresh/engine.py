@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
-from streamer.checkpoints.delta.writes import Write
+from streamer.checkpoints.delta import Table, Write, tuning
 from streamer.operators.dialect import render
-from streamer.operators.expressions import all_of
 from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import NTH, Apply
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.spark import jvm, plans, settings
-from streamer.spark.workspace import Workspace
+from streamer.spark import jvm, plans
+from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
 BROADCAST_BYTES = 64 << 20
@@ -26,25 +25,6 @@ BROADCAST_BYTES = 64 << 20
 
 ONE_TASK_BYTES = 16 << 20
 _BULK_CHANGE_BYTES = 16 << 20
-
-
-@dataclass(frozen=True)
-class Table:
-    """Something that a plan may read. `size` is its bytes on disk, or None if they are not known."""
-
-    rows: Callable[[], DataFrame]
-    size: int | None
-    is_changes: bool = False
-    part: Callable[[Sought], Table] | None = None
-    """Gives a part that has the rows that are sought, if it knows better than to test them all."""
-    pages: Literal["keys", "arms"] | None = None
-    """Whether Parquet is to pick its pages: by a list of keys, or by a condition with an arm for each."""
-
-    def within(self, sought: Sought) -> Table:
-        if self.part:
-            return self.part(sought)
-        condition = all_of(ranges.condition(field) for field, ranges in sought.ranges)
-        return replace(self, rows=lambda: self.rows().where(render(condition)))
 
 
 @dataclass(frozen=True)
@@ -60,13 +40,13 @@ class Materialised:
 
 
 class SparkEngine:
-    """With `reads_whole`, the plan reads its tables whole, and no delta bounds the work."""
+    """Runs one plan's steps over some tables. With `reads_whole`, the plan reads them whole."""
 
     def __init__(
-        self, workspace: Workspace, tables: Mapping[str, Table], write: Write | None = None, *, reads_whole: bool
+        self, session: WorkSession, tables: Mapping[str, Table], write: Write | None = None, *, reads_whole: bool
     ) -> None:
-        self._workspace = workspace
-        self._session = workspace.session
+        self._work = session
+        self._session = session.session
         self._tables = dict(tables)
         self._write = write
         self._reads_whole = reads_whole
@@ -101,7 +81,7 @@ class SparkEngine:
         return plans.analyse_query(self._session, render(query))
 
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
-        with self._workspace.steps.running(name) as step:
+        with self._work.steps.running(name) as step:
             rows = self.frame(query)
             texts = [_bytes_of(rows), "count(1)", *map(render, measures)]
             checkpoint, (size, *values) = jvm.checkpoint(
@@ -119,7 +99,7 @@ class SparkEngine:
         self._parts[name] = table, sought
 
     def fetch(self, query: exp.Expr) -> Sequence[Sequence[str | None]]:
-        with self._workspace.steps.running("keys") as step:
+        with self._work.steps.running("keys") as step:
             step.rows = len(rows := self.frame(query).collect())
         return rows
 
@@ -129,7 +109,7 @@ class SparkEngine:
         is_light = self._tune([Table(changes.rows, copied, is_changes=True)], [changes])
         broadcasts = changes.size <= BROADCAST_BYTES and not is_light
         is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES
-        with self._workspace.steps.running("commit") as timing:
+        with self._work.steps.running("commit") as timing:
             self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
             timing.rows = effect.inserts + effect.updates + effect.deletes + effect.restates
 
@@ -147,17 +127,17 @@ class SparkEngine:
         """Tune the session for the amount that a step reads, and say whether the step is light."""
         largest = max((relation.size for relation in made), default=0)
         large = [table for table in tables if table.size is None or table.size >= SMALL_TABLE_BYTES]
-        is_light = not large and max([largest, *(table.size or 0 for table in tables)]) <= settings.LIGHT_BYTES
+        is_light = not large and max([largest, *(table.size or 0 for table in tables)]) <= tuning.LIGHT_BYTES
         if is_light:
-            values = settings.for_light()
+            values = tuning.for_light()
         elif largest > BROADCAST_BYTES or any(self._reads_whole or _is_bulk_change(table) for table in large):
             values = {}
         else:
             is_one_task = largest <= ONE_TASK_BYTES and all(t.pages and (t.size or 0) <= ONE_TASK_BYTES for t in large)
-            values = settings.for_small(1 if is_one_task else self._workspace.parallelism)
+            values = tuning.for_small(1 if is_one_task else self._work.parallelism)
         if ways := {table.pages for table in tables if table.pages}:
-            values |= settings.for_pages(has_arms="arms" in ways)
-        self._workspace.tune(values)
+            values |= tuning.for_pages(has_arms="arms" in ways)
+        self._work.tune(values)
         return is_light
 
     def _rows(self, name: str, *, is_light: bool) -> DataFrame:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.versions import Version, row_bytes
+from streamer.checkpoints.delta import Version
 from streamer.checkpoints.frontier import Frontier
 from streamer.models.definitions.options import TableOptions
 from streamer.models.definitions.settings import Settings
@@ -20,10 +19,10 @@ def overload(options: TableOptions, settings: Settings, old: Frontier, inputs: I
         return None
     changed = total = 0.0
     for version in inputs:
-        per_row = row_bytes(version)
+        per_row = version.row_bytes
         total += version.head.size / per_row
         if old.inputs.get(version.head.id, version.number) < version.number:
-            changed += Changes.between(version.log, old.inputs[version.head.id], version.number).rows(per_row)
+            changed += version.changes(old.inputs[version.head.id]).rows(per_row)
     if changed <= ceiling:
         return None
     if options.fuse == "on":

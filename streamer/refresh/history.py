@@ -10,14 +10,14 @@ from datetime import datetime, timedelta, timezone
 from streamer.catalog.records import StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
-from streamer.checkpoints.delta.direct.log import Head
+from streamer.checkpoints.delta import Head
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshRecord, RefreshResult
 from streamer.refresh.inputs import UPSTREAM_FAILED
-from streamer.refresh.rounds import Occasion
 from streamer.refresh.watchdog import CANCELLED
 from streamer.scheduling import setbacks
 from streamer.scheduling.holds import rebuild_wait
+from streamer.scheduling.request import RefreshRequest
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
 
@@ -48,14 +48,13 @@ def skipped(catalog: Catalog, table: StreamTable, why: str, now: datetime) -> No
 
 
 @dataclass(frozen=True)
-class Scribe:
-    """For one refresh of one table, which began at `start` and has taken so many `seconds`."""
+class Recorder:
+    """Records one refresh of one table, which began at `start`: in the history, the table's row, and alerts."""
 
     catalog: Catalog
     world: World
     table: StreamTable
-    occasion: Occasion
-    cause: str | None
+    request: RefreshRequest
     start: datetime
     seconds: float
 
@@ -66,7 +65,7 @@ class Scribe:
         table, is_populated = self.table, result.frontier.is_populated
         result.duration_ms = self._line.duration_ms
         # A timer that finds nothing to do every second would push all else out of the history.
-        if is_populated and (result.action != "NO_DATA" or self.occasion.initiated_by == "MANUAL"):
+        if is_populated and (result.action != "NO_DATA" or self.request.initiated_by == "MANUAL"):
             delay = oldest and round(max(0, (datetime.now(timezone.utc) - oldest).total_seconds()) * 1000, 1)
             self.catalog.refreshes.add(table.uid, self._line.model_copy(update=dict(result) | {"delay_ms": delay}))
         times = {"fresh_at": fresh_at, "attempted_at": self.start}
@@ -75,8 +74,8 @@ class Scribe:
         changes |= times if is_populated else dict.fromkeys(times)
         changes |= {"delta_id": head.id} if head.id != table.delta_id else {}
         changes |= {"iterations": iterations} if iterations else {}
-        changes |= {"blown_at": None, "blow_reason": None} if self.occasion.fuse and self.cause is None else {}
-        if self.occasion.is_scheduled and self.world.settings().auto_backoff:
+        changes |= {"blown_at": None, "blow_reason": None} if self.request.fuse else {}
+        if self.request.is_scheduled and self.world.settings().auto_backoff:
             changes["backoff"] = factor = setbacks.backoff(self._interval, self.seconds, table.backoff)
             if factor > table.backoff and not self.catalog.alerts.was_sent(_BEHIND, table.name, _NOT_AGAIN):
                 message = f"{table.name} took {self.seconds:.1f} s, so its interval of {self._interval} s is now "
@@ -101,7 +100,7 @@ class Scribe:
                 self._interval,
                 self._end,
                 is_passing=failures.is_passing(error),
-                is_scheduled=self.occasion.is_scheduled,
+                is_scheduled=self.request.is_scheduled,
                 jitter=random.random(),
             )
         self.catalog.update(table.uid, attempted_at=self.start, last_error=message, **changes)
@@ -149,6 +148,6 @@ class Scribe:
             name=self.table.name,
             start_time=self.start,
             duration_ms=round(self.seconds * 1000, 1),
-            initiated_by=self.occasion.initiated_by,
-            cause=self.cause,
+            initiated_by=self.request.initiated_by,
+            cause=self.request.cause,
         )

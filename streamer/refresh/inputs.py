@@ -9,16 +9,16 @@ from datetime import datetime, timezone
 
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta.versions import Version
+from streamer.catalog.store import Catalog
+from streamer.checkpoints.delta import Version
 from streamer.checkpoints.frontier import Frontier
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.environment import types_of
 from streamer.queries.resolution import SourceTable
 from streamer.refresh.rounds import Outcome, Pin, Postponed, Round
 from streamer.refresh.stored import Storage
-from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.holds import Holds
 from streamer.scheduling.planning import RoundPlan
 from streamer.spark import failures
 from streamer.spark.heads import Heads
@@ -35,6 +35,8 @@ class NotNow(Exception):
 
 @dataclass
 class Inputs:
+    """What one job reads."""
+
     versions: dict[str, Version] = field(default_factory=dict)
     """By the name that plans give each."""
     cut: dict[str, int] = field(default_factory=dict)
@@ -51,19 +53,16 @@ class Inputs:
     def check_shapes(self, plan: RoundPlan) -> None:
         """A query is compiled against the latest columns, so a rebuild needs versions that have them, and no steps."""
         for version in self.versions.values():
-            if not version.log.keeps_shape(version.head, version.number):
-                then, now = version.log.read(version.head, version.number).schema, version.head.schema
-                if (then.names, types_of(then)) != (now.names, types_of(now)):
-                    floor = plan.whole if plan.is_partial else {}
-                    raise NotNow(Postponed(f"{version.title} had changed shape since the cut", floor=floor))
+            if version.is_reshaped:
+                floor = plan.whole if plan.is_partial else {}
+                raise NotNow(Postponed(f"{version.title} had changed shape since the cut", floor=floor))
 
 
 class InputFinder:
-    def __init__(self, round: Round, graph: Graph, storage: Storage, heads: Heads) -> None:
-        self._round = round
-        self._graph = graph
-        self._storage = storage
-        self._heads = heads
+    """Chooses the version of each input that agrees with the round's cut, or finds that there is none."""
+
+    def __init__(self, round: Round, catalog: Catalog, graph: Graph, storage: Storage, heads: Heads) -> None:
+        self._round, self._catalog, self._graph, self._storage, self._heads = round, catalog, graph, storage, heads
 
     def find(self, unit: Unit, queries: Iterable[CompiledQuery]) -> Inputs:
         found, name = Inputs(), self._graph.tables[unit[0]].name
@@ -72,7 +71,7 @@ class InputFinder:
             if isinstance(held := self._round.outcomes.get(arm.uid), RefreshResult):
                 raise NotNow(f"it waits for {arm.name}, which cannot move: {held.reason}")
         met_twice = set().union(*arms.values())
-        linked = met_twice & set().union(*self._graph.linked) if self._round.occasion.populate else set()
+        linked = met_twice & set().union(*self._graph.linked) if self._round.request.populate else set()
         for query in queries:
             found.is_volatile |= query.is_volatile
             for source in query.sources:
@@ -86,9 +85,8 @@ class InputFinder:
         location = self._graph.sources[source].location if source in self._graph.sources else None
         head = self._heads.find(location) if location else None
         if location and head and head.id == source and version <= head.version:
-            with suppress(*failures.SPARK_FAILURES, KeyError):
-                time = self._heads.workspace.log(location).entry(version).info["timestamp"]
-                return datetime.fromtimestamp(time / 1000, timezone.utc)
+            with suppress(*failures.SPARK_FAILURES):
+                return self._heads.delta(location).commit_time(version)
         return None
 
     def _add(
@@ -103,12 +101,12 @@ class InputFinder:
     ) -> None:
         dependency, plan = source.dependency, self._round.plan
         head = self._heads.of(dependency.location)
-        if parent is None and head.id not in plan.cut and self._round.occasion.populate:
+        if parent is None and head.id not in plan.cut and self._round.request.populate:
             raise NotNow(Postponed(f"{dependency.title} could not be looked at"))
         number = min(plan.cut.get(head.id, head.version), head.version)
         number = head.version if parent or (must_be_latest and self._is_free(head.id)) else number
         bases = {head.id: number}
-        if parent and self._round.occasion.populate:
+        if parent and self._round.request.populate:
             pin = self._pin(name, parent)
             number, bases = pin.version, pin.frontier.cut
             found.is_volatile |= pin.frontier.is_volatile
@@ -116,13 +114,11 @@ class InputFinder:
         is_apart = any(bases[source] != plan.cut.get(source) for source in linked & bases.keys())
         if is_apart or any(found.cut.setdefault(base, version) != version for base, version in bases.items()):
             raise NotNow(Postponed(f"{dependency.title} held other versions of a source than its other inputs did"))
-        log = self._heads.workspace.log(dependency.location)
-        found.versions[source.view] = Version(dependency.title, log, head, number)
+        found.versions[source.view] = self._heads.version(dependency.location, number, dependency.title)
 
     def _is_free(self, source: str) -> bool:
         """Whether nothing keeps tables from a source's latest version."""
-        manner = Manner(ignores_gates=self._round.occasion.ignore_gates)
-        holds = Holds(self._heads.workspace.catalog.world(), datetime.now(timezone.utc), manner)
+        holds = Holds(self._catalog.world(), datetime.now(timezone.utc), self._round.request)
         return source not in holds.closed and source not in holds.fixed
 
     def _pin(self, name: str, parent: StreamTable) -> Pin:
@@ -132,10 +128,10 @@ class InputFinder:
             raise NotNow(RefreshError(UPSTREAM_FAILED, message, f"See `streamer status {parent.name}`."))
         if isinstance(outcome, Postponed):
             raise NotNow(Postponed(f"{parent.name} was put off, since {outcome.why}"))
-        standing = self._storage.standing(parent, parent.location, self._heads)
-        if standing.head is None or standing.frontier is None or not standing.frontier.is_populated:
+        state = self._storage.state(parent, parent.location, self._heads)
+        if state.head is None or state.frontier is None or not state.frontier.is_populated:
             raise NotNow(Postponed(f"{parent.name} was not fit to be read", frozenset([parent.uid])))
-        pin = self._round.pins.get(parent.uid) or Pin(standing.head.version, standing.frontier, standing.head.id)
-        if pin.frontier.definition != standing.frontier.definition or pin.version > standing.head.version:
+        pin = self._round.pins.get(parent.uid) or Pin(state.head.version, state.frontier, state.head.id)
+        if pin.frontier.definition != state.frontier.definition or pin.version > state.head.version:
             raise NotNow(Postponed(f"{parent.name} was rebuilt meanwhile"))
         return pin

@@ -8,62 +8,55 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta import feed, upkeep
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.properties import Storing, conform
-from streamer.checkpoints.delta.versions import Version
+from streamer.catalog.store import Catalog
+from streamer.checkpoints.delta import VACUUM_EVERY, Changes, Storing, Version
 from streamer.spark import failures
 from streamer.spark.heads import Heads
-from streamer.spark.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
 
 class Maintenance:
-    def __init__(self, workspace: Workspace, heads: Heads, table: StreamTable) -> None:
-        self._workspace = workspace
-        self._heads = heads
-        self._table = table
+    """Does the upkeep after one table's refresh. A failure here is only logged, since the rows are committed."""
+
+    def __init__(self, catalog: Catalog, heads: Heads, table: StreamTable) -> None:
+        self._catalog, self._heads, self._table = catalog, heads, table
 
     def after_commit(self, location: str, storing: Storing, sorted_by: Sequence[str], *, is_sought: bool) -> None:
         """`sorted_by` is the order in which the table has just been written whole, if it has."""
-        log = self._workspace.log(location)
+        upkeep = self._heads.delta(location).upkeep
         with self._sparing_the_refresh("note the order of", location):
             if sorted_by:
-                upkeep.note_order(log, self._heads.of(location), sorted_by)
+                upkeep.note_order(self._heads.of(location), sorted_by)
                 self._heads.reload(location)
         with self._sparing_the_refresh("set the properties of", location):
-            if conform(log, self._heads.of(location), storing):
+            if upkeep.conform(self._heads.of(location), storing):
                 self._heads.reload(location)
         with self._sparing_the_refresh("compact", location):
-            if upkeep.compact(self._workspace, log, self._heads.of(location), storing, is_sought=is_sought):
+            if upkeep.compact(self._heads.of(location), storing, is_sought=is_sought):
                 self._heads.reload(location)
 
     def vacuum_if_due(self, locations: Sequence[str], now: datetime) -> None:
-        table, catalog = self._table, self._workspace.catalog
-        if table.vacuumed_at is not None and now - table.vacuumed_at < upkeep.VACUUM_EVERY:
+        table, catalog = self._table, self._catalog
+        if table.vacuumed_at is not None and now - table.vacuumed_at < VACUUM_EVERY:
             return
         catalog.update(table.uid, vacuumed_at=now)
         for location in locations if table.vacuumed_at else ():
-            log, head = self._workspace.log(location), self._heads.of(location)
-            inputs = {
-                other.name: other.frontier.inputs
-                for other in catalog.tables()
-                if other.frontier and other.uid != table.uid
-            }
+            upkeep, head = self._heads.delta(location).upkeep, self._heads.of(location)
+            inputs = {t.name: t.frontier.inputs for t in catalog.tables() if t.frontier and t.uid != table.uid}
             stands = {name: versions[head.id] for name, versions in inputs.items() if head.id in versions}
             with self._sparing_the_refresh("vacuum", location):
-                if upkeep.is_held(log, head, stands.values()):
+                if upkeep.is_held(head, stands.values()):
                     slowest = min(stands, key=stands.__getitem__)
                     logger.warning("%s keeps its old files, which %s has yet to read.", table.name, slowest)
                 else:
-                    upkeep.vacuum(self._workspace, log)
+                    upkeep.vacuum()
 
     def check_append_only(self, source: Version, changes: Changes) -> bool:
         """Clear the flag if a row of this source went, and say whether it still holds."""
         has_removals = False
         with self._sparing_the_refresh("look for deletes above", self._table.location):
-            has_removals = feed.has_removals(source.log, source.head, changes)
+            has_removals = source.has_removals(changes)
         if has_removals:
             self._clear_append_only(source.title)
         return not has_removals
@@ -71,7 +64,7 @@ class Maintenance:
     def _clear_append_only(self, source: str) -> None:
         definition = self._table.definition
         options = definition.options.model_copy(update={"append_only": False})
-        self._workspace.catalog.update(self._table.uid, definition=definition.model_copy(update={"options": options}))
+        self._catalog.update(self._table.uid, definition=definition.model_copy(update={"options": options}))
         logger.warning(
             "%s is no longer append_only: rows of %s were updated or deleted. The changes were applied.",
             self._table.name,
@@ -80,7 +73,6 @@ class Maintenance:
 
     @contextmanager
     def _sparing_the_refresh(self, verb: str, location: str) -> Iterator[None]:
-        """The rows are committed, and the next refresh will try this again."""
         try:
             yield
         except failures.SPARK_FAILURES as error:

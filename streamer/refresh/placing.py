@@ -10,18 +10,20 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from streamer.checkpoints.delta.direct.log import Head
+from streamer.checkpoints.delta import Head
+from streamer.checkpoints.delta.columns import types_of
 from streamer.checkpoints.frontier import Frontier
 from streamer.operators.rewrites import FIRST_REWRITES, Rewrite
 from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
-from streamer.queries.environment import types_of
 
 _Named = Callable[[Sequence[str]], Stage]
 
 
 @dataclass(frozen=True)
 class Stored:
+    """An existing table that a stage may take over."""
+
     location: str
     head: Head
     frontier: Frontier
@@ -40,14 +42,14 @@ def place(query: CompiledQuery, location: str, state_folder: str, stored: Sequen
     search = _Search(query, location, stored)
     found = search.as_planned()
     if query.is_differential and len(found) < len(query.stages) and stored:
-        if any(own.frontier.fit is None for own in stored):
+        if any(table.frontier.fit is None for table in stored):
             _, first = search.renamed(FIRST_REWRITES)
-            layouts = {own.frontier.definition: stage.layout for stage, own in first.items()}
+            layouts = {table.frontier.definition: stage.layout for stage, table in first.items()}
             search = _Search(replace(query, first_layouts=layouts), location, stored)
         query, found = search.renamed()
     # A folder whose name starts with an underscore is hidden from Spark.
     new = {stage: f"{state_folder}/{stage.name.lstrip('_')}" for stage in query.stages} | {query.stages[-1]: location}
-    return Placed(query, new | {stage: own.location for stage, own in found.items()})
+    return Placed(query, new | {stage: table.location for stage, table in found.items()})
 
 
 class _Search:
@@ -71,17 +73,21 @@ class _Search:
     def _choose(self, found: dict[Stage, Stored], stage: Stage, named: _Named | None = None) -> Stage:
         shown = len(stage.strategy.layout.visible) if stage.is_result else 0
         options = [
-            (own, named(own.head.schema.names) if named and own.head.schema.names != stage.names else stage)
-            for own in self._stored
-            if (own.location == self._location) == stage.is_result
-            and all(own is not taken for taken in found.values())
-            and own.head.schema.names[:shown] == stage.names[:shown]
-            and types_of(own.head.schema) == stage.stored_types
-            and _stems(own.head.schema.names) == _stems(stage.names)
+            (table, named(table.head.schema.names) if named and table.head.schema.names != stage.names else stage)
+            for table in self._stored
+            if (table.location == self._location) == stage.is_result
+            and all(table is not taken for taken in found.values())
+            and table.head.schema.names[:shown] == stage.names[:shown]
+            and types_of(table.head.schema) == stage.stored_types
+            and _stems(table.head.schema.names) == _stems(stage.names)
         ]
-        options = [(own, each) for own, each in options if each.names == own.head.schema.names]
-        kept = [(own, each) for own, each in options if self._query.keeps(own.frontier, each)]
-        exact = [(own, each) for own, each in kept if not own.frontier.fit or own.frontier.fit == self._query.fit(each)]
+        options = [(table, each) for table, each in options if each.names == table.head.schema.names]
+        kept = [(table, each) for table, each in options if self._query.keeps(table.frontier, each)]
+        exact = [
+            (table, each)
+            for table, each in kept
+            if not table.frontier.fit or table.frontier.fit == self._query.fit(each)
+        ]
         if len(chosen := exact or kept) == 1:
             found[chosen[0][1]] = chosen[0][0]
             return chosen[0][1]

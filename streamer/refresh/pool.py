@@ -8,16 +8,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
+from streamer.catalog.graph import Unit
 from streamer.catalog.locks import Claims
+from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.checkpoints.frontier import Cut
 from streamer.models.definitions.settings import MOST_WORKERS
 from streamer.refresh import job_records
-from streamer.refresh.job import run_job
-from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion, Postponed, Round
+from streamer.refresh.rounds import Postponed, Round
 from streamer.scheduling.board import Board, Job
-from streamer.scheduling.planning import RoundPlan
 from streamer.spark import failures, jvm
 from streamer.spark.workspace import Workspace
 
@@ -25,12 +24,16 @@ logger = logging.getLogger("streamer")
 
 
 class Pool:
-    """`on_end` hears of each job that has run, while its tables still count as busy."""
+    """Runs jobs side by side, in the board's order. `on_end` hears of each, while its tables still count as busy."""
 
-    def __init__(self, refresher: Refresher, on_end: Callable[[Round, Job], None] = lambda *_: None) -> None:
-        self._refresher = refresher
-        self._catalog = refresher.workspace.catalog
-        self._on_end = on_end
+    def __init__(
+        self,
+        catalog: Catalog,
+        new_workspace: Callable[[], Workspace],
+        run_job: Callable[[Workspace, Round, Unit, str], None],
+        on_end: Callable[[Round, Unit], None],
+    ) -> None:
+        self._catalog, self._new_workspace, self._run_job, self._on_end = catalog, new_workspace, run_job, on_end
         self._board = Board()
         self._jobs: dict[Job, tuple[Round, str]] = {}
         self._idle: list[Workspace] = []
@@ -43,15 +46,16 @@ class Pool:
     def queued(self) -> dict[str, Cut]:
         return self._board.queued
 
-    def submit(self, world: World, plan: RoundPlan, occasion: Occasion) -> Round | None:
+    def submit(self, world: World, round: Round) -> bool:
+        """False if there is nothing to run, or the pool is stopping."""
         with self.lock:
-            if self._is_stopping or not plan.units:
-                return None
-            round, ids = Round(world.graph, plan, occasion), job_records.queue(self._catalog, world, plan.units)
-            for job, id in zip(self._board.add(world, plan, datetime.now(timezone.utc)), ids, strict=True):
+            if self._is_stopping or not round.plan.units:
+                return False
+            ids = job_records.queue(self._catalog, world, round.plan.units)
+            for job, id in zip(self._board.add(world, round.plan, datetime.now(timezone.utc)), ids, strict=True):
                 self._jobs[job] = round, id
             self.dispatch()
-            return round
+            return True
 
     def dispatch(self) -> None:
         with self.lock:
@@ -71,36 +75,33 @@ class Pool:
 
     def _work(self, job: Job) -> None:
         round, id = self._jobs[job]
+        with self.lock:
+            workspace = self._idle.pop() if self._idle else None
         try:
-            self._run(round, job, id)
+            self._run(workspace := workspace or self._new_workspace(), round, job, id)
         except Exception as error:
-            if failures.is_alive(self._refresher.workspace.spark):
+            if workspace and failures.is_alive(workspace.spark):
                 logger.warning("A refresh will be planned again: %s", failures.describe(error))
                 logger.debug("It failed here:", exc_info=error)
         finally:
             with self.lock:
+                self._idle += filter(None, [workspace])
                 for uid in job.unit:
                     round.outcomes.setdefault(uid, Postponed("its worker could not run it"))
-                self._on_end(round, job)
+                self._on_end(round, job.unit)
                 self._finish(job)
                 self.dispatch()
         jvm.sweep()
 
-    def _run(self, round: Round, job: Job, id: str) -> None:
+    def _run(self, workspace: Workspace, round: Round, job: Job, id: str) -> None:
         with Claims(self._catalog.locks) as claims:
             if not claims.take(job.unit, wait=False):
                 round.outcomes |= dict.fromkeys(job.unit, Postponed("someone else was writing it"))
                 self._catalog.activity.update_jobs([id], status="SKIPPED", finished_at=datetime.now(timezone.utc))
                 return
-            with self.lock:
-                workspace = self._idle.pop() if self._idle else None
-            workspace = workspace or self._refresher.workspace.twin()
-            try:
-                workspace.spark.sparkContext.setLocalProperty("spark.scheduler.pool", threading.current_thread().name)
-                with workspace.working():
-                    run_job(self._refresher.context(workspace), round, job.unit, id)
-            finally:
-                self._idle.append(workspace)
+            workspace.spark.sparkContext.setLocalProperty("spark.scheduler.pool", threading.current_thread().name)
+            with workspace.working():
+                self._run_job(workspace, round, job.unit, id)
 
     def _finish(self, job: Job) -> None:
         round, _ = self._jobs.pop(job)

@@ -8,32 +8,17 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass
-from functools import partial
 
 from pyspark.sql import DataFrame
 
-from streamer.checkpoints.delta import audit, feed
-from streamer.checkpoints.delta.direct import zones
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.versions import Version
-from streamer.operators.plan import WEIGHT
-from streamer.queries.environment import as_plans_read
-from streamer.spark import jvm, settings
-from streamer.spark.workspace import Workspace
+from streamer.checkpoints.delta import AUDIT_COUNTS, Changes, Version, tuning
+from streamer.checkpoints.delta.columns import CHANGE_TYPE, as_delta
+from streamer.spark import jvm
+from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
 MOST_BYTES = 16 << 20
 _MOST_RANGES = 256
-
-
-def signed(rows: DataFrame) -> DataFrame:
-    """A feed's rows as plans read them."""
-    return feed.signed(as_plans_read(rows), WEIGHT.name)
-
-
-def why_untrusted(workspace: Workspace, version: Version, changes: Changes) -> str | None:
-    tune = partial(workspace.tune, settings.for_small(1))
-    return audit.why_untrusted(version.log, version.head, changes, tune)
 
 
 @dataclass(frozen=True)
@@ -44,7 +29,7 @@ class _Kept:
 
 
 class Recent:
-    """All workers share it. What it lets go of is freed by Spark, once no plan holds it."""
+    """Keeps ranges of changes for all workers. What it lets go of is freed by Spark, once no plan holds it."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[object, int, str | None], _Kept] = {}
@@ -53,42 +38,42 @@ class Recent:
 
     @staticmethod
     def takes(version: Version, changes: Changes) -> bool:
-        return feed.has_plain_files(version.log, version.head, changes) and (changes.size or 0) <= MOST_BYTES
+        return version.knows_files_of(changes) and (changes.size or 0) <= MOST_BYTES
 
-    def rows(self, workspace: Workspace, version: Version, after: int, through: int) -> list[DataFrame] | None:
+    def rows(self, work: WorkSession, version: Version, after: int, through: int) -> list[DataFrame] | None:
         """The signed changes of a range, if it has any. None if it does not take some, or they cannot be trusted."""
         found = []
-        for changes in (Changes.between(version.log, *own) for own in self._ranges(version, after, through)):
-            if changes.is_empty and not why_untrusted(workspace, version, changes):
+        for changes in (version.changes(*ends) for ends in self._ranges(_identity(work, version), after, through)):
+            if changes.is_empty and not version.why_untrusted(changes):
                 continue
-            if not self.takes(version, changes) or (rows := self._read(workspace, version, changes)) is None:
+            if not self.takes(version, changes) or (rows := self._read(work, version, changes)) is None:
                 return None
             found.append(rows)
-        return [signed(jvm.stacked(workspace.session, found))] if found else []
+        return [as_delta(jvm.stacked(work.session, found))] if found else []
 
-    def _read(self, workspace: Workspace, version: Version, changes: Changes) -> DataFrame | None:
-        key = _identity(version), changes.after, version.log.fingerprint(changes.through)
+    def _read(self, work: WorkSession, version: Version, changes: Changes) -> DataFrame | None:
+        key = _identity(work, version), changes.after, version.fingerprint(changes.through)
         with self._reading.setdefault(version.head.id, threading.Lock()):
             if kept := self._kept.get(key):
                 return kept.rows
-            workspace.tune(settings.for_small(1))
-            with workspace.steps.running("changes") as step:
-                rows = feed.read_changes(version.log, version.head, changes)
-                rows = rows.select(*map(quote, version.head.schema.names), feed.CHANGE_TYPE)
-                rows, (count, *counts) = jvm.checkpoint(rows, ["count(1)", *audit.COUNTS])
+            work.tune(tuning.for_small(1))
+            with work.steps.running("changes") as step:
+                rows = version.read_changes(changes)
+                rows = rows.select(*map(quote, version.head.schema.names), CHANGE_TYPE)
+                rows, (count, *counts) = jvm.checkpoint(rows, ["count(1)", *AUDIT_COUNTS])
                 step.rows = count or 0
-            audit.take_counts(version.log, changes, step.rows, [own or 0 for own in counts])
-            if why_untrusted(workspace, version, changes):
+            version.take_counts(changes, step.rows, [each or 0 for each in counts])
+            if version.why_untrusted(changes):
                 return None
             self._keep(key, _Kept(changes.through, rows, changes.size or 0))
             return rows
 
-    def _ranges(self, version: Version, after: int, through: int) -> list[tuple[int, int]]:
+    def _ranges(self, identity: object, after: int, through: int) -> list[tuple[int, int]]:
         """A range cut into those that it has, and the gaps between them."""
-        identity, found = _identity(version), []
+        found = []
         with self._lock:
-            own = sorted((key[1], kept.through) for key, kept in self._kept.items() if key[0] == identity)
-        for start, end in own:
+            ranges = sorted((key[1], kept.through) for key, kept in self._kept.items() if key[0] == identity)
+        for start, end in ranges:
             if after <= start and end <= through:
                 found += [(after, start)] * (after < start) + [(start, end)]
                 after = end
@@ -104,12 +89,15 @@ class Recent:
     def _keep(self, key: tuple[object, int, str | None], kept: _Kept) -> None:
         with self._lock:
             self._kept[key] = kept
-            while len(self._kept) > _MOST_RANGES or sum(own.size for own in self._kept.values()) > 4 * MOST_BYTES:
+            while len(self._kept) > _MOST_RANGES or sum(each.size for each in self._kept.values()) > 4 * MOST_BYTES:
                 del self._kept[next(iter(self._kept))]
 
 
-def _identity(version: Version) -> object:
+def _identity(work: WorkSession, version: Version) -> object:
     """Each reader takes a partition's timestamp to be in its own session's time zone."""
     head = version.head
-    is_timed = zones.has_timed_partitions(head.schema, head.partition_columns)
-    return head.id, head.schema_json, is_timed and version.log.spark.conf.get("spark.sql.session.timeZone")
+    return (
+        head.id,
+        head.schema_json,
+        bool(head.timed_partitions) and work.session.conf.get("spark.sql.session.timeZone"),
+    )

@@ -6,17 +6,15 @@ from collections.abc import Callable, Mapping
 
 from pyspark.sql import DataFrame
 
-from streamer.checkpoints.delta.commits import LostRace
-from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta import LostRace, Table, Version
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.resolution import without_helpers
-from streamer.refresh.engine import Table
 from streamer.spark import jvm, plans
-from streamer.spark.workspace import Workspace
+from streamer.spark.session import WorkSession
 
 
 def result_table(
-    workspace: Workspace,
+    work: WorkSession,
     query: CompiledQuery,
     versions: Mapping[str, Version],
     micros: int,
@@ -26,17 +24,17 @@ def result_table(
 
     def rows() -> DataFrame:
         for source in query.sources:
-            own = versions[source.view]
-            read = own.log.read(own.head, own.number) if query.runs_as_typed else own.rows()
+            version = versions[source.view]
+            read = version.rows_by_delta() if query.runs_as_typed else version.rows()
             without_helpers(read).createOrReplaceTempView(source.view)
-        result = plans.analyse_query(workspace.session, query.text_at(micros)).toDF(*query.schema.names)
+        result = plans.analyse_query(work.session, query.text_at(micros)).toDF(*query.schema.names)
         if not (query.unpinned or query.runs_as_typed):
             return result
-        workspace.tune({})
+        work.tune({})
         result = result.localCheckpoint()
         # Where the text reads tables at their latest, the result counts only if they stood still throughout.
         for version in (versions[source.view] for source in query.unpinned):
-            head = version.log.head()
+            head = version.head_now()
             if head is None or (head.id, head.version) != (version.head.id, version.number):
                 raise LostRace(f"{version.title} changed while the query, which cannot be pinned to a version, ran")
         return result
@@ -45,7 +43,7 @@ def result_table(
     return {query.snapshot.inputs[0]: Table(given or rows, size)}
 
 
-def check_runs(workspace: Workspace, query: CompiledQuery, versions: Mapping[str, Version], micros: int) -> None:
+def check_runs(work: WorkSession, query: CompiledQuery, versions: Mapping[str, Version], micros: int) -> None:
     """Raise the error of a query that `runs_as_typed`, if it has one on these versions. Nothing is written."""
-    (table,) = result_table(workspace, query, versions, micros).values()
+    (table,) = result_table(work, query, versions, micros).values()
     jvm.release(table.rows())

@@ -4,39 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.store import Catalog
 from streamer.cdc.stream import Batch
 from streamer.checkpoints.frontier import Cut, Frontier
 from streamer.errors import StreamerError
-from streamer.models import Initiator, RefreshResult
+from streamer.models import RefreshResult
 from streamer.refresh.changes import ChangeReader
 from streamer.scheduling.planning import RoundPlan
-
-
-@dataclass(frozen=True)
-class Occasion:
-    """Why some tables are refreshed, and how. A source that `cut` leaves out goes to its latest version.
-
-    `force_full` and `fuse` are for the targets, not for the tables that they pull.
-    """
-
-    initiated_by: Initiator
-    cause: str | None = None
-    cut: Cut = field(default_factory=dict)
-    batch: Batch | None = None
-    is_scheduled: bool = False
-    """Whether the service runs it, so that nobody is there to see an error."""
-    pull_all: bool = False
-    force_full: bool = False
-    populate: bool = True
-    ignore_gates: bool = False
-    restates: bool = False
-    """Whether a stored table that nothing changes is given a commit all the same."""
-    fuse: Literal["apply", "skip_changes"] | None = None
+from streamer.scheduling.request import RefreshRequest
 
 
 @dataclass(frozen=True)
@@ -64,26 +42,30 @@ class Pin:
 
 
 class Round:
-    def __init__(self, graph: Graph, plan: RoundPlan, occasion: Occasion) -> None:
+    """Some tables on their way to one cut. `batch` is the micro-batch that set it off, if one did."""
+
+    def __init__(self, graph: Graph, plan: RoundPlan, request: RefreshRequest, batch: Batch | None = None) -> None:
         self.graph = graph
         self.plan = plan
-        self.occasion = occasion
+        self.request = request
         self.outcomes: dict[str, Outcome] = {}
         self.pins: dict[str, Pin] = {}
         """A table reads these versions of its parents, however far those have moved since."""
         self.has_ended = threading.Event()
         frontiers = (graph.tables[unit[0]].frontier for unit in plan.units)
         stands = Counter(stand for frontier in frontiers if frontier for stand in frontier.inputs.items())
-        self.reader = ChangeReader(occasion.batch, stands)
+        self.reader = ChangeReader(batch, stands)
         self._left = set(plan.tables)
 
     @property
     def is_over(self) -> bool:
         return not self._left
 
-    def cause(self, uid: str) -> str | None:
-        puller = self.plan.pulled_by.get(uid)
-        return self.occasion.cause if puller is None else f"pulled by {self.graph.tables[puller].name}"
+    def request_for(self, uid: str) -> RefreshRequest:
+        """A table that is only pulled gets a plain refresh."""
+        if (puller := self.plan.pulled_by.get(uid)) is None:
+            return self.request
+        return replace(self.request, cause=f"pulled by {self.graph.tables[puller].name}", force_full=False, fuse=None)
 
     def finish(self, unit: Unit) -> None:
         self._left -= set(unit)

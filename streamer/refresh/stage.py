@@ -1,387 +1,317 @@
-"""Taking one stored table to new versions of its inputs, by the cheapest way that is exact."""
+"""Carrying out the decision for one stored table, in one commit.
+
+A decision to follow the changes can still fail: the feed may be untrustworthy, its files gone, or a row in it may raise
+an error that no version of the table ever would. The table is then recomputed at the same cut, and the history says
+why. So the only error that a user sees is one that the query itself has.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 from pyspark.sql import DataFrame
 
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta import audit, upkeep
-from streamer.checkpoints.delta.commits import Commit, LostRace, Position
-from streamer.checkpoints.delta.direct import layout
-from streamer.checkpoints.delta.direct.entries import live_rows
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.properties import Storing
-from streamer.checkpoints.delta.versions import Version
-from streamer.checkpoints.delta.writes import Write
+from streamer.checkpoints.delta import Position, Table, Version
 from streamer.checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
-from streamer.models import Action
+from streamer.models import Action, RefreshResult
 from streamer.operators import interpreter
 from streamer.operators.errors import StateMismatch, TooComplex, Unsupported
 from streamer.operators.lookups import Sought
-from streamer.operators.plan import CLOCK, TARGET, Apply, Plan, changes_of
+from streamer.operators.plan import TARGET, Apply, Plan, changes_of
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.operators.stages import Stage
-from streamer.queries.compilation import CompiledQuery
-from streamer.refresh import costs, fitness, recent
-from streamer.refresh.changes import ChangeReader, Readers
-from streamer.refresh.engine import SparkEngine, Table
-from streamer.refresh.indexes.reading import Lookups
+from streamer.refresh import costs, decision
+from streamer.refresh.changes import ChangeReader
+from streamer.refresh.engine import SparkEngine
+from streamer.refresh.examination import Examination, TableTask
 from streamer.refresh.recent import Recent
 from streamer.refresh.results import result_table
-from streamer.refresh.stored import Standing, Storage
-from streamer.refresh.weighing import BetterRecomputed, Weighing
+from streamer.refresh.stored import Storage, StoredState, storing_of
+from streamer.refresh.weighing import BetterRecomputed
 from streamer.spark import failures, jvm
 from streamer.spark.heads import Heads
-from streamer.spark.workspace import Workspace
 
 _NOTED = ("cut", "inputs", "commits", "follows_skipped")
 
 
 class RebuildForbidden(Exception):
-    """The changes cannot bring a table up to date, and nobody has given leave to compute it anew."""
+    """The changes cannot bring a table up to date, and nobody has approved computing it anew."""
 
     def __init__(self, table: StreamTable, reason: str) -> None:
         self.table = table
         self.reason = reason
 
 
-@dataclass(frozen=True)
-class Request:
-    """What is asked of every stage of one table."""
-
-    table: StreamTable
-    query: CompiledQuery
-    cut: dict[str, int]
-    evaluated_at: datetime
-    is_volatile: bool
-    is_read: bool
-    """Whether a stream table reads this one."""
-    reader: ChangeReader
-    recent: Recent
-    change_ratio: float | None
-    """The `differential_max_change_ratio` of the table or of the service, if either has one."""
-    force_full: bool = False
-    populate: bool = True
-    skips: bool = False
-    """Whether the changes are to be passed over."""
-    follows_skipped: bool = False
-    restates: bool = False
-    may_rebuild: bool = True
-    is_redefined: bool = False
-    """Whether the user has just given the table this definition."""
-    result: Callable[[], DataFrame] | None = None
-    """The rows of a table on a cycle."""
-
-
-@dataclass
-class StageResult:
-    action: Action
-    frontier: Frontier
-    reason: str | None = None
-    rescanned: list[str] = field(default_factory=list)
-    rows_inserted: int = 0
-    rows_deleted: int = 0
-    change_ratio: float | None = None
-
-
 class StageRefresh:
-    """`versions` has every table that the query reads so far, by the name that plans give it."""
+    """Takes one examined table to its inputs' versions."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        heads: Heads,
-        request: Request,
-        stage: Stage,
-        location: str,
-        standing: Standing,
-        versions: Mapping[str, Version],
-    ) -> None:
-        self._workspace = workspace
-        self._heads = heads
-        self._request = request
-        self._stage = stage
-        self._location = location
-        self._standing = standing
-        self._versions = versions
-        self._log = workspace.log(location)
-        self.storing = Storing.of(stage, request.query.options, is_internal=location != request.table.location)
-        self._is_snapshot = stage is request.query.snapshot
-        self._inputs = dict(versions) if self._is_snapshot else {name: versions[name] for name in stage.inputs}
-        self._unfit = fitness.why_unfit(
-            request.query,
-            stage,
-            standing,
-            self._inputs.values(),
-            has_existed=not self.storing.is_internal and request.table.delta_id is not None,
-            is_redefined=request.is_redefined,
+    def __init__(self, found: Examination) -> None:
+        self._found, self._task, self._stage, self._state = found, found.task, found.stage, found.state
+        self._workspace, self._heads, self._request = found.task.workspace, found.task.heads, found.task.request
+        self._delta = self._workspace.delta(found.location)
+        self.storing = storing_of(found.stage, None if found.is_internal else found.task.query.options)
+        self._frontier = self._next_frontier()
+        app_id, fence = Storage.app_id(found.task.table), self._workspace.catalog.locks.fence
+        self._write = self._delta.write(
+            found.state.head, self.storing, app_id, found.state.position, self._frontier, fence
         )
-        read, fit = versions.values() if request.populate else (), request.query.fit(stage)
-        old = None if self._unfit and not self._unfit.keeps_rows else standing.frontier
-        self._frontier = Frontier(
-            sequence=standing.position.sequence + 1,
-            cut=request.cut if request.populate else {},
-            inputs={version.head.id: version.number for version in read},
-            commits={own.head.id: found for own in read if (found := own.log.fingerprint(own.number))},
-            evaluated_at=request.evaluated_at,
-            definition=old.definition if old else fit.plan,
-            fit=fit,
-            is_populated=request.populate,
-            is_volatile=request.is_volatile,
-            has_skipped=bool(old and not (request.force_full or self._unfit) and (request.skips or old.has_skipped)),
-            follows_skipped=request.follows_skipped,
-        )
-        fence = workspace.catalog.locks.fence
-        self._commit = Commit(self._log, Storage.app_id(request.table), standing.position, self._frontier, fence)
-        self._write = Write(self._log, standing.head, self._commit, self.storing)
-        self._is_followed = request.is_read or self.storing.is_internal
-        self._ranges: dict[str, Changes] = {}
-        self.changes: dict[str, Changes] = {}
-        """After `run`, those of each input whose rows had changed."""
+        self._kept: dict[str, DataFrame] = {}
         self.is_sought = False
         """After `run`, whether it has looked for its own rows by exact keys."""
         self.sorted_by: tuple[str, ...] = ()
         """After `run`, the order in which it has written a large table whole."""
-        self.lookups = Lookups(workspace, request.recent, request.table.uid)
-        self._kept: dict[str, DataFrame] = {}
-        has_choice = request.query.definition.refresh_mode == "AUTO" and not self._is_snapshot and request.populate
-        facts = request.table.uid, stage, standing.head, self._inputs, self.changes, self.lookups
-        self._weighing = Weighing(workspace.catalog, *facts, has_choice, self._is_followed, request.change_ratio)
 
-    def run(self) -> StageResult:
-        request, old, start = self._request, self._standing.frontier, time.monotonic()
-        if unfit := self._unfit:
-            self._check_leave(unfit.reason)
-            if unfit.keeps_rows:
-                return self._run(self._stage.reconciliation(self._sizes), {}, unfit.action, unfit.reason)
-            return self._timed(self._overwrite(unfit.action, unfit.reason, sort=True), "LOAD", start)
-        assert old is not None
-        if request.skips:
-            self._write.repeat_frontier()
-            self._commit.confirm(self._heads.reload(self._location))
-            return StageResult("NO_DATA", self._frontier, "reset_fuse skipped its changes")
-        for name, version in self._inputs.items():
-            self._ranges[name] = found = Changes.between(version.log, old.inputs[version.head.id], version.number)
-            if not found.is_empty:
-                self.changes[name] = found
-                if (now := version.log.head()) is None or now.id != version.head.id:
-                    raise LostRace(f"{version.title} was replaced while its log was read")
-        if request.force_full:
-            return self._timed(self._recompute("a full refresh was asked for"), "FULL", start)
-        for version in self._inputs.values():
-            if reason := fitness.why_unrelated(old, version, request.evaluated_at):
-                self.changes.clear()
-                return self._recompute(self._check_leave(reason))
-        reads_clock = request.query.is_timed if self._is_snapshot else self._stage.reads_clock
-        clock = [CLOCK] if reads_clock and old.evaluated_at != request.evaluated_at else []
-        is_quiet = not (self.changes or clock or request.query.is_volatile)
-        if self._is_snapshot and not is_quiet:
-            return self._recompute(request.query.binding.reason or "")
-        if not is_quiet and (reason := self._weighing.why_full()):
-            return self._timed(self._recompute(reason), "FULL", start)
+    def run(self) -> RefreshResult:
+        start, chosen = time.monotonic(), decision.decide(self._found.facts())
+        if chosen.needs_approval:
+            self._check_approved(chosen.reason)
+        match chosen.way:
+            case "rebuild":
+                return self._timed(self._overwrite(chosen.action, chosen.reason, sort=True), "LOAD", start)
+            case "reconcile":
+                return self._reconcile(chosen.action, chosen.reason)
+            case "recompute":
+                result = self._recompute(chosen.reason)
+                return result if chosen.needs_approval else self._timed(result, "FULL", start)
+            case "skip":
+                return self._result(chosen.action, chosen.reason, self._repeat_frontier())
+        return self._follow_or_recompute(start, is_quiet=chosen.way == "nothing")
+
+    def _next_frontier(self) -> Frontier:
+        task, request, unfit = self._task, self._request, self._found.unfit
+        read, fit = self._found.versions.values() if request.populate else (), task.query.fit(self._stage)
+        old = None if unfit and unfit.way == "rebuild" else self._state.frontier
+        return Frontier(
+            sequence=self._state.position.sequence + 1,
+            cut=task.inputs.cut if request.populate else {},
+            inputs={version.head.id: version.number for version in read},
+            commits={version.head.id: found for version in read if (found := version.fingerprint())},
+            evaluated_at=task.evaluated_at,
+            definition=old.definition if old else fit.plan,
+            fit=fit,
+            is_populated=request.populate,
+            is_volatile=task.inputs.is_volatile,
+            has_skipped=bool(old and not (request.force_full or unfit) and (task.skips or old.has_skipped)),
+            follows_skipped=task.inputs.follows_skipped,
+        )
+
+    def _follow_or_recompute(self, start: float, *, is_quiet: bool) -> RefreshResult:
+        """Even commits that claim to change no row are checked first."""
         try:
             if not (reason := self._why_untrusted()):
                 if is_quiet:
-                    return StageResult("NO_DATA", self._unchanged(old, is_new=request.query.is_timed))
-                return self._timed(self._follow([*self.changes, *clock]), "DIFFERENTIAL", start)
+                    return self._result("NO_DATA", None, self._unchanged(is_new=self._task.query.is_timed))
+                return self._timed(self._follow(), "DIFFERENTIAL", start)
         except BetterRecomputed as better:
             return self._timed(self._recompute(str(better)), "FULL", time.monotonic())
         except StateMismatch as error:
-            return self._overwrite("REINITIALIZE", self._check_leave(str(error)), sort=True)
+            return self._overwrite("REINITIALIZE", self._check_approved(str(error)), sort=True)
         except (Unsupported, TooComplex, *failures.SPARK_FAILURES) as error:
-            if failures.is_interruption(error) or (not request.may_rebuild and failures.may_pass(error)):
+            if failures.is_interruption(error) or (not self._task.may_rebuild and failures.may_pass(error)):
                 raise
-            # The changes may be gone, or hold a row that no version ever had. Only a recompute's error is the user's.
             reason = f"the changes could not give the answer: {failures.describe(error)}"
-        return self._recompute(self._check_leave(reason))
+        return self._recompute(self._check_approved(reason))
 
     def _why_untrusted(self) -> str | None:
-        for name, version in self._inputs.items():
-            changes = self._ranges[name]
+        for name, version in self._found.inputs.items():
+            changes = self._found.ranges[name]
             # Where its rows would be read more than once, they are kept, and the check counts them on the way.
-            is_reread = audit.takes_a_job(changes) or self.lookups.built_on(version)
+            is_reread = version.is_costly_to_check(changes) or self._found.lookups.built_on(version)
             if is_reread and Recent.takes(version, changes):
-                for rows in self._request.recent.rows(self._workspace, version, changes.after, changes.through) or ():
+                for rows in self._task.recent.rows(self._workspace, version, changes.after, changes.through) or ():
                     self._kept[name] = rows
-            if why := recent.why_untrusted(self._workspace, version, changes):
+            if why := version.why_untrusted(changes):
                 return f"the change feed of {version.title} cannot be trusted: {why}"
         return None
 
-    def _check_leave(self, reason: str) -> str:
-        if not self._request.may_rebuild:
-            raise RebuildForbidden(self._request.table, reason)
+    def _check_approved(self, reason: str) -> str:
+        if not self._task.may_rebuild:
+            raise RebuildForbidden(self._task.table, reason)
         return reason
 
-    def _follow(self, changed: list[str]) -> StageResult:
+    def _follow(self) -> RefreshResult:
         """Nothing is committed before the last step. So what fails with an index, or kept rows, is tried without."""
+        lookups = self._found.lookups
         try:
-            return self._follow_by_plan(changed)
+            return self._follow_by_plan()
         except (StateMismatch, *failures.SPARK_FAILURES) as error:
             is_lost = self._kept and "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND" in failures.describe(error)
-            if not (self.lookups.used or is_lost) or failures.is_conflict(error) or failures.is_cancellation(error):
+            if not (lookups.used or is_lost) or failures.is_conflict(error) or failures.is_cancellation(error):
                 raise
-            used, why = self.lookups.do_without(), failures.describe(error)
-        self._request.recent.forget()
+            used, why = lookups.do_without(), failures.describe(error)
+        self._task.recent.forget()
         self._kept.clear()
-        result = self._follow_by_plan(changed)
-        self.lookups.give_up(used, why)
+        result = self._follow_by_plan()
+        lookups.give_up(used, why)
         return result
 
-    def _follow_by_plan(self, changed: list[str]) -> StageResult:
-        reader, head = self._request.reader, self._standing.head
+    def _follow_by_plan(self) -> RefreshResult:
+        changes, inputs, reader = self._found.changes, self._found.inputs, self._task.reader
+        session, kept = self._workspace.session, self._kept
         tables = {
-            changes_of(name): reader.table(self._inputs[name], found, self._kept.get(name))
-            for name, found in self.changes.items()
+            changes_of(name): reader.table(session, inputs[name], changes[name], kept.get(name)) for name in changes
         }
-        laid_out_by, is_ansi = self.storing.laid_out_by, self._request.query.definition.is_ansi
-        if head and head.size >= SMALL_TABLE_BYTES:
-            laid_out_by += upkeep.sort_order(head, self._log.data_files(head, head.version))
-        plan = partial(self._stage.differential, changed, self._sizes, laid_out_by=laid_out_by, is_ansi=is_ansi)
+        laid_out_by, is_ansi = self.storing.laid_out_by, self._task.query.definition.is_ansi
+        if (target := self._target) and target.head.size >= SMALL_TABLE_BYTES:
+            laid_out_by += target.sort_order
+        plan = partial(
+            self._stage.differential, self._found.moved, self._sizes, laid_out_by=laid_out_by, is_ansi=is_ansi
+        )
         # Netting the changes first takes time. It is worth that where they may cancel, or fail the plan without it.
-        unnetted = [name for name, found in self.changes.items() if not found.may_cancel]
+        unnetted = [name for name, found in changes.items() if not found.may_cancel]
         if unnetted or self._stage.can_be_direct:
-            only_inserts = all(found.only_inserts for found in self.changes.values())
+            only_inserts = all(found.only_inserts for found in changes.values())
             try:
-                quick = plan(unnetted=unnetted, direct=True, only_inserts=only_inserts)
-                return self._run(quick, tables, "DIFFERENTIAL")
+                return self._run(plan(unnetted=unnetted, direct=True, only_inserts=only_inserts), tables)
             except failures.SPARK_FAILURES as error:
                 if only_inserts or failures.is_interruption(error):
                     raise
-        return self._run(plan(), tables, "DIFFERENTIAL")
+        return self._run(plan(), tables)
 
-    def _timed(self, result: StageResult, way: costs.Way, start: float) -> StageResult:
-        result.change_ratio = self._weighing.note_time(way, start, self._heads.of(self._location))
+    def _timed(self, result: RefreshResult, way: costs.Way, start: float) -> RefreshResult:
+        result.change_ratio = self._found.weighing.note_time(way, start, self._heads.of(self._found.location))
         return result
 
-    def _recompute(self, reason: str) -> StageResult:
+    def _recompute(self, reason: str) -> RefreshResult:
         """Where another table follows this one's changes, write only the rows that differ."""
-        if not (self._is_followed or self._stage.is_iterative):
-            return self._overwrite("FULL", reason, sort=bool(self.storing.laid_out_by))
-        return self._run(self._stage.reconciliation(self._sizes), {}, "FULL", reason)
+        if self._found.is_followed or self._stage.is_iterative:
+            return self._reconcile("FULL", reason)
+        return self._overwrite("FULL", reason, sort=bool(self.storing.laid_out_by))
 
-    def _run(self, plan: Plan, changes: Mapping[str, Table], action: Action, reason: str | None = None) -> StageResult:
-        old = self._standing.frontier
+    def _reconcile(self, action: Action, reason: str) -> RefreshResult:
+        return self._run(self._stage.reconciliation(self._sizes), {}, action, reason)
+
+    def _run(
+        self, plan: Plan, changes: Mapping[str, Table], action: Action = "DIFFERENTIAL", reason: str | None = None
+    ) -> RefreshResult:
+        old, new, weighing = self._state.frontier, self._frontier, self._found.weighing
         assert old is not None
-        with SparkEngine(
-            self._workspace, self._tables | dict(changes), self._write, reads_whole=action != "DIFFERENTIAL"
-        ) as engine:
-            weighing, frontier = self._weighing, self._frontier
+        tables, reads_whole = self._tables | dict(changes), action != "DIFFERENTIAL"
+        with SparkEngine(self._workspace, tables, self._write, reads_whole=reads_whole) as engine:
             outcome = interpreter.run(
                 plan,
                 engine,
-                frontier.sequence,
-                now=frontier.micros,
+                new.sequence,
+                now=new.micros,
                 before=old.micros,
                 spacing=weighing.spacing,
                 watch=weighing.watch,
             )
             weighing.note_spacing(outcome.counts)
             if outcome.is_written:
-                version = self._commit.confirm(head := self._heads.reload(self._location))
-                if self._is_followed and isinstance(plan[-1], Apply):
-                    self._request.reader.hand_down(head, version, plan[-1], engine)
-        frontier = self._frontier if outcome.is_written else self._unchanged(old, is_new=True)
-        return StageResult(action, frontier, reason, outcome.rescanned, outcome.rows_inserted, outcome.rows_deleted)
+                version = self._confirm()
+                if self._found.is_followed and isinstance(plan[-1], Apply):
+                    self._task.reader.hand_down(self._heads.of(self._found.location), version, plan[-1], engine)
+        frontier = new if outcome.is_written else self._unchanged(is_new=True)
+        return self._result(action, reason, frontier, outcome.rows_inserted, outcome.rows_deleted, outcome.rescanned)
 
-    def _overwrite(self, action: Action, reason: str, *, sort: bool) -> StageResult:
+    def _overwrite(self, action: Action, reason: str, *, sort: bool) -> RefreshResult:
         if self._stage.is_iterative and self._request.populate:
             return self._empty_and_fill(action, reason) if self._target is None else self._swap(action, reason)
-        deleted = self._target.count() if self._target else 0
+        deleted, order = self._target.count() if self._target else 0, tuple[str, ...]()
         recomputing = self._workspace.steps.running("recompute")
         with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine, recomputing as step:
             rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
-            order: tuple[str, ...] = ()
             if not self._request.populate:
                 rows = rows.limit(0)
-            elif sort and sum(version.head.size for version in self._inputs.values()) >= SMALL_TABLE_BYTES:
+            elif sort and sum(version.head.size for version in self._found.inputs.values()) >= SMALL_TABLE_BYTES:
                 rows = jvm.pinned(rows) if self.storing.possible_keys else rows
-                rows = layout.arranged(rows, order := self.storing.order_for(rows))
-            with layout.in_small_pages(self._workspace.session, is_needed=bool(order)):
-                self._write.overwrite(rows)
-        entry = self._log.entry(self._commit.confirm(head := self._heads.reload(self._location)))
-        self.sorted_by = order if head.size >= SMALL_TABLE_BYTES else ()
-        step.rows = inserted = entry.metrics.get("numOutputRows", live_rows(entry.added) or 0)
-        return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
+                order = self.storing.order_for(rows)
+            self._write.overwrite(rows, order)
+        step.rows = self._delta.rows_written(self._confirm())
+        self.sorted_by = order if self._heads.of(self._found.location).size >= SMALL_TABLE_BYTES else ()
+        return self._result(action, reason, self._frontier, step.rows, deleted)
 
-    def _swap(self, action: Action, reason: str) -> StageResult:
+    def _swap(self, action: Action, reason: str) -> RefreshResult:
         """Build a recursion beside its table, so that no reader finds that empty. Its rows get this sequence number."""
         assert self._target is not None
-        beside, deleted = f"{Storage.state_folder(self._request.table)}/beside", self._target.count()
+        beside, deleted = f"{Storage.state_folder(self._task.table)}/beside", self._target.count()
         self._workspace.delete(beside)
-        heads, start = Heads(self._workspace), Standing(None, Position(-1, self._frontier.sequence - 2, None), None)
+        task = replace(self._task, heads=Heads(self._workspace), reader=ChangeReader())
+        start = StoredState(None, Position(-1, self._frontier.sequence - 2, None), None)
         try:
-            request = replace(self._request, reader=ChangeReader(None, Readers()))
-            twin = StageRefresh(self._workspace, heads, request, self._stage, beside, start, self._versions)
-            inserted = twin._empty_and_fill(action, reason).rows_inserted
-            request.reader.close()
-            head = heads.of(beside)
+            inserted = self._another(task, start, beside)._empty_and_fill(action, reason).rows_inserted
+            task.reader.close()
             self._workspace.tune({})
-            self._write.overwrite(self._workspace.log(beside).read(head, head.version))
-            self._commit.confirm(self._heads.reload(self._location))
+            self._write.overwrite(task.heads.version(beside).rows_by_delta())
+            self._confirm()
         finally:
             self._workspace.delete(beside)
-        return StageResult(action, self._frontier, reason, rows_inserted=inserted, rows_deleted=deleted)
+        return self._result(action, reason, self._frontier, inserted, deleted)
 
-    def _empty_and_fill(self, action: Action, reason: str) -> StageResult:
+    def _empty_and_fill(self, action: Action, reason: str) -> RefreshResult:
         """No one query gives a recursion's rows. So a new table is first committed empty, and marked unpopulated."""
-        emptying = self._again(replace(self._request, populate=False), self._standing)
-        emptied = emptying._overwrite(action, reason, sort=False)
-        head, frontier = self._heads.of(self._location), emptied.frontier
-        filling = self._again(
-            self._request, Standing(head, Position(head.version, frontier.sequence, frontier), frontier)
+        location, unpopulated = (
+            self._found.location,
+            replace(self._task, request=replace(self._request, populate=False)),
         )
-        result = filling._run(self._stage.reconciliation(filling._sizes), {}, action, reason)
-        return replace(result, rows_deleted=emptied.rows_deleted)
+        emptied = self._another(unpopulated, self._state, location)._overwrite(action, reason, sort=False)
+        head, frontier = self._heads.of(location), emptied.frontier
+        empty = StoredState(head, Position(head.version, frontier.sequence, frontier), frontier)
+        filled = self._another(self._task, empty, location)._reconcile(action, reason)
+        return filled.model_copy(update={"rows_deleted": emptied.rows_deleted})
 
-    def _again(self, request: Request, standing: Standing) -> StageRefresh:
-        return StageRefresh(
-            self._workspace, self._heads, request, self._stage, self._location, standing, self._versions
-        )
+    def _another(self, task: TableTask, state: StoredState, location: str) -> StageRefresh:
+        return StageRefresh(Examination(task, self._stage, location, state, self._found.versions))
 
-    def _unchanged(self, old: Frontier, *, is_new: bool = False) -> Frontier:
+    def _unchanged(self, *, is_new: bool) -> Frontier:
         """Record that the rows also hold at the new frontier. Losing the note costs only a reread."""
-        head, committed = self._standing.head, self._standing.position.frontier
-        assert head is not None and committed is not None
-        is_due = self._request.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER
+        head, old, committed = self._state.head, self._state.frontier, self._state.position.frontier
+        assert head is not None and old is not None and committed is not None
+        is_due = self._task.evaluated_at - committed.evaluated_at >= REPEAT_FRONTIER_AFTER
         if self._request.restates or is_due or committed.fit != self._frontier.fit:
-            self._write.repeat_frontier()
-            self._commit.confirm(self._heads.reload(self._location))
-            return self._frontier
+            return self._repeat_frontier()
         if not is_new and all(getattr(old, part) == getattr(self._frontier, part) for part in _NOTED):
             return old
         noted = self._frontier.model_copy(update={"sequence": old.sequence})
-        self._workspace.catalog.put_note(self._request.table.uid, head.id, noted)
+        self._workspace.catalog.put_note(self._task.table.uid, head.id, noted)
         return noted
+
+    def _repeat_frontier(self) -> Frontier:
+        self._write.repeat_frontier()
+        self._confirm()
+        return self._frontier
+
+    def _confirm(self) -> int:
+        return self._write.confirm(self._heads.reload(self._found.location))
+
+    def _result(
+        self,
+        action: Action,
+        reason: str | None,
+        frontier: Frontier,
+        came: int = 0,
+        went: int = 0,
+        rescanned: Sequence[str] = (),
+    ) -> RefreshResult:
+        result = RefreshResult(name=self._task.table.name, action=action, frontier=frontier, reason=reason)
+        result.rows_inserted, result.rows_deleted, result.rescanned = came, went, list(rescanned)
+        return result
 
     @property
     def _target(self) -> Version | None:
-        head = self._standing.head
-        return Version("", self._log, head, head.version, is_target=True) if head else None
+        return replace(self._delta.at(head), is_target=True) if (head := self._state.head) else None
 
     @cached_property
     def _tables(self) -> dict[str, Table]:
-        if self._is_snapshot:
-            tables = result_table(
-                self._workspace, self._request.query, self._inputs, self._frontier.micros, self._request.result
-            )
+        task, inputs = self._task, self._found.inputs
+        if self._found.is_snapshot:
+            tables = result_table(self._workspace, task.query, inputs, self._frontier.micros, task.result)
         else:
-            tables = {name: self.lookups.table(version) for name, version in self._inputs.items()}
-        return tables | (
-            {TARGET: replace(own.table, part=partial(self._own_rows, own))} if (own := self._target) else {}
-        )
+            tables = {name: self._found.lookups.table(version) for name, version in inputs.items()}
+        if target := self._target:
+            tables[TARGET] = replace(target.as_input, part=partial(self._stored_rows, target))
+        return tables
 
-    def _own_rows(self, target: Version, sought: Sought) -> Table:
+    def _stored_rows(self, target: Version, sought: Sought) -> Table:
         # A window's partition may be long. Any other stored row is sought by what tells it apart.
         is_one_row = self.storing.possible_keys or self.storing.identity == self.storing.keys
         seeker = target.seeker(sought, rows_per_key=1 if is_one_row else None)
         self.is_sought |= bool(seeker and seeker.exact)
-        return seeker.table() if seeker else target.table.within(sought)
+        return seeker.table() if seeker else target.as_input.within(sought)
 
     @property
     def _sizes(self) -> dict[str, int]:

@@ -5,18 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta.commits import Position, recover
-from streamer.checkpoints.delta.direct.log import Head
+from streamer.catalog.store import Catalog
+from streamer.checkpoints.delta import Head, Position, Storing
 from streamer.checkpoints.frontier import Frontier
+from streamer.models.definitions.options import TableOptions
+from streamer.operators.bounds import can_bound
 from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.refresh.placing import Placed, Stored, place
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 
+_COLUMNS_WITH_STATISTICS = 32
+
 
 @dataclass(frozen=True)
-class Standing:
+class StoredState:
     """Where a stored table stands. `frontier` is that of its last commit, or a later one at which it also holds."""
 
     head: Head | None
@@ -24,8 +28,23 @@ class Standing:
     frontier: Frontier | None
 
 
+def storing_of(stage: Stage, options: TableOptions | None) -> Storing:
+    """How a stage's table is stored. Only the user's own table has `options`."""
+    strategy, names = stage.strategy, dict(stage.strategy.fields)
+    keys = tuple(names[column] for column in strategy.keys if can_bound(column.type, column.type))
+    identity = tuple(names[column] for column in strategy.identity)
+    possible = tuple(names[column] for column in strategy.possible_keys[:_COLUMNS_WITH_STATISTICS])
+    chosen = (
+        options.model_dump(include={"partition_by", "cluster_by", "table_properties", "comment"}) if options else {}
+    )
+    return Storing(keys, options is None, identity, possible, **chosen)
+
+
 class Storage:
-    def __init__(self) -> None:
+    """Finds the stored tables of a query and where each stands, and remembers that while they stay the same."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         self._positions: dict[str, tuple[object, Position]] = {}
         self._placed: dict[str, tuple[CompiledQuery, Placed]] = {}
 
@@ -41,26 +60,26 @@ class Storage:
         """The search is repeated only for another query, or if some stage's table is not as it was found."""
         known, found = self._placed.get(table.uid, (None, None))
         if found is None or known is not query or not all(_has(heads, *each) for each in found.locations.items()):
-            folder, workspace = self.state_folder(table), heads.workspace
-            names = workspace.files.children(workspace.home.resolved(folder)) if len(query.stages) > 1 else []
-            standings = {
-                location: self.standing(table, location, heads)
+            folder = self.state_folder(table)
+            names = heads.folders_in(folder) if len(query.stages) > 1 else []
+            states = {
+                location: self.state(table, location, heads)
                 for location in (table.location, *(f"{folder}/{name}" for name in names if name.startswith("st_")))
             }
-            stored = [Stored(at, own.head, own.frontier) for at, own in standings.items() if own.head and own.frontier]
+            stored = [Stored(at, its.head, its.frontier) for at, its in states.items() if its.head and its.frontier]
             self._placed[table.uid] = query, (found := place(query, table.location, folder, stored))
         return found
 
-    def standing(self, table: StreamTable, location: str, heads: Heads) -> Standing:
+    def state(self, table: StreamTable, location: str, heads: Heads) -> StoredState:
         head = heads.find(location)
         if head is None:
-            return Standing(None, Position(-1, 0, None), None)
-        log, (seen, position) = heads.workspace.log(location), self._positions.get(location, (None, None))
-        latest = head.id, head.version, log.fingerprint(head.version)
+            return StoredState(None, Position(-1, 0, None), None)
+        delta, (seen, position) = heads.delta(location), self._positions.get(location, (None, None))
+        latest = head.id, head.version, delta.at(head).fingerprint()
         if position is None or seen != latest:
-            position = recover(log, head, self.app_id(table))
+            position = delta.position(head, self.app_id(table))
             self._positions[location] = latest, position
-        committed, noted = position.frontier, heads.workspace.catalog.note(head.id)
+        committed, noted = position.frontier, self._catalog.note(head.id)
         holds = (
             committed
             and noted
@@ -68,7 +87,7 @@ class Storage:
             # A table that came back from a backup uses its sequence numbers again.
             and noted.evaluated_at >= committed.evaluated_at
         )
-        return Standing(head, position, noted if holds else committed)
+        return StoredState(head, position, noted if holds else committed)
 
     def drop_unused_state(self, workspace: Workspace, table: StreamTable, placed: Placed) -> None:
         folder = workspace.home.resolved(self.state_folder(table))

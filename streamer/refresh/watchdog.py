@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from streamer.catalog.activity import Activity
 from streamer.errors import RefreshError
 from streamer.spark import jvm
-from streamer.spark.workspace import Workspace
+from streamer.spark.session import WorkSession
 
 CANCELLED = "REFRESH_CANCELLED"
 
@@ -24,7 +25,7 @@ class Watchdog:
 
 
 @contextmanager
-def watching(workspace: Workspace, job_id: str, name: str, seconds: int) -> Iterator[Watchdog]:
+def watching(work: WorkSession, activity: Activity, job_id: str, name: str, seconds: int) -> Iterator[Watchdog]:
     """The Spark jobs that this thread starts meanwhile are one group."""
     watchdog, has_ended, start = Watchdog(), threading.Event(), time.monotonic()
 
@@ -35,12 +36,12 @@ def watching(workspace: Workspace, job_id: str, name: str, seconds: int) -> Iter
             if seconds and time.monotonic() - start > seconds:
                 message = f"The refresh of {name} was stopped after {seconds} s."
                 watchdog.error = RefreshError("REFRESH_TIMEOUT", message, "Raise refresh_timeout_seconds.")
-            elif workspace.catalog.activity.is_cancelled(job_id):
+            elif activity.is_cancelled(job_id):
                 hint = "It is tried again by its schedule, unless you suspend it."
                 watchdog.error = RefreshError(CANCELLED, f"The refresh of {name} was cancelled.", hint)
-        jvm.cancel_group(workspace.spark, job_id)
+        jvm.cancel_group(work.spark, job_id)
 
-    with jvm.job_group(workspace.spark, job_id, f"Refresh of {name}"), workspace.steps.of(name):
+    with jvm.job_group(work.spark, job_id, f"Refresh of {name}"), work.steps.of(name):
         threading.Thread(target=watch, name="streamer-watchdog", daemon=True).start()
         try:
             yield watchdog

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from streamer.catalog.store import Catalog
-from streamer.checkpoints.delta.direct.log import Head
-from streamer.checkpoints.delta.feed import Changes
-from streamer.checkpoints.delta.versions import Version, changed_bytes, row_bytes
+from streamer.checkpoints.delta import Changes, Head, Version
 from streamer.operators.planner.planner import went_from
 from streamer.operators.reach import reached
 from streamer.operators.stages import Stage
@@ -25,7 +23,7 @@ class BetterRecomputed(Exception):
 
 @dataclass
 class Weighing:
-    """`head` is that of the stage's table, and `changes` must be filled in before anything is weighed."""
+    """Sizes a change, and times the way that was taken. `head` is the stage's, and `changes` is filled in later."""
 
     catalog: Catalog
     uid: str
@@ -48,7 +46,7 @@ class Weighing:
         if went == self._went or not went or self._work is None:
             return
         self._went, sizes = went, {name: version.head.size for name, version in self.inputs.items()}
-        shares = {name: n * row_bytes(self.inputs[name]) / max(1, sizes[name]) for name, n in went.items()}
+        shares = {name: n * self.inputs[name].row_bytes / max(1, sizes[name]) for name, n in went.items()}
         if (share := reached(self.stage.strategy.output, shares, sizes)) > 2 * self._work.share:
             self._work = self._work.model_copy(update={"share": share})
             if reason := self.why_full():
@@ -76,7 +74,7 @@ class Weighing:
         size = sum(version.head.size for version in self.inputs.values())
         if not self.has_choice or (size < costs.WEIGHED_BYTES and self.ratio is None):
             return None
-        share = sum(changed_bytes(self.inputs[name], found) for name, found in self.changes.items()) / max(1, size)
+        share = sum(self.inputs[name].changed_bytes(found) for name, found in self.changes.items()) / max(1, size)
         indexes = sum(len(self.lookups.built_on(version)) for version in self.inputs.values())
         return costs.Work(
             share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self.is_followed, indexes=indexes

@@ -11,12 +11,15 @@ from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.checkpoints.frontier import REPEAT_FRONTIER_AFTER, Cut
-from streamer.scheduling.holds import SCHEDULED, Holds
+from streamer.scheduling.holds import Holds
 from streamer.scheduling.planning import arms_of, pulled
+from streamer.scheduling.request import SCHEDULED
 from streamer.scheduling.timing import ALWAYS, Timing, timing_of
 
 
 class Work(IntEnum):
+    """What a refresh of a table would have to take in."""
+
     NONE = 0
     CLOCK = 1
     """Only the time has moved."""
@@ -34,7 +37,9 @@ class Stream:
 
 @dataclass
 class Agenda:
-    riders: list[str] = field(default_factory=list)
+    """What the scheduler is to do at one moment."""
+
+    with_stream: list[str] = field(default_factory=list)
     """The tables whose schedule is that of their stream. They go as far as it has read."""
     others: list[str] = field(default_factory=list)
     """These go to the latest versions."""
@@ -57,9 +62,9 @@ def work(world: World, cut: Cut, holds: Holds, now: datetime) -> dict[str, Work]
         return not (holds.of(uid) or any(found.get(arm) and holds.of(arm) for arm in arms_of(world, uid)))
 
     for unit in graph.units:
-        own = max(_own_work(world, graph.tables[uid], cut, now) for uid in unit)
+        direct = max(_own_work(world, graph.tables[uid], cut, now) for uid in unit)
         above = (found[other] for other in pulled(world, unit[0]) if found.get(other) and can_move(other))
-        found |= dict.fromkeys(unit, own if own is Work.DATA else max([own, *above]))
+        found |= dict.fromkeys(unit, direct if direct is Work.DATA else max([direct, *above]))
     return found
 
 
@@ -74,32 +79,34 @@ def agenda(
 ) -> Agenda:
     """An `urgent` table has not reached what it was last due for."""
     graph, timing, holds, found = world.graph, timing_of(world), Holds(world, now, SCHEDULED), Agenda()
-    read = {**latest, **{s: own.version for s, own in streams.items() if own.version is not None and s in latest}}
+    read = {**latest, **{s: each.version for s, each in streams.items() if each.version is not None and s in latest}}
     to_latest = work(world, latest, holds, now)
     to_read = to_latest if read == latest else work(world, read, holds, now)
     found.urgent = urgent = {uid for uid in urgent if to_latest.get(uid)}
     wakes, ready = [], dict[str, list[str]]()
     for uid, table in graph.tables.items():
-        own = [streams[source] for source in graph.base_sources(uid) if source in streams]
-        rides = uid not in urgent and any(timing.intervals[uid] == stream.trigger for stream in own)
-        if uid in busy or (rides and any(stream.version is None for stream in own)):
+        feeding = [streams[source] for source in graph.base_sources(uid) if source in streams]
+        goes_with_stream = uid not in urgent and any(timing.intervals[uid] == stream.trigger for stream in feeding)
+        if uid in busy or (goes_with_stream and any(stream.version is None for stream in feeding)):
             continue
-        to_do = (to_read if rides else to_latest)[uid]
-        due_at = _due_at(world, timing, table, to_do, max(stream.arrived_at for stream in own) if rides else None)
+        to_do = (to_read if goes_with_stream else to_latest)[uid]
+        due_at = _due_at(
+            world, timing, table, to_do, max(stream.arrived_at for stream in feeding) if goes_with_stream else None
+        )
         due_at = ALWAYS if uid in urgent and not table.retry_at else due_at
         is_due = due_at is not None and due_at <= now
         is_cron = timing.intervals[uid] is None and uid in timing.crons
         wakes += [due_at] if due_at and not is_due and (to_do or is_cron) else []
         if to_do and not holds.of(uid):
-            ready[uid] = found.riders if rides else found.others
+            ready[uid] = found.with_stream if goes_with_stream else found.others
             ready[uid] += [uid] if is_due else []
         elif is_due and is_cron and not to_do:
             found.passed.append(uid)
         elif is_due and to_do and (why := holds.on_sources(uid)):
             found.held[uid] = why
-    for due in (found.riders, found.others):
+    for due in (found.with_stream, found.others):
         # A diamond goes as one, less a table that is backing off.
-        mates = {mate for uid in due for mate in timing.companions.get(uid, ())} - {*found.riders, *found.others}
+        mates = {mate for uid in due for mate in timing.companions.get(uid, ())} - {*found.with_stream, *found.others}
         due += sorted(mate for mate in mates if mate in ready and graph.tables[mate].backoff == 1)
     found.wake_at = min(wakes, default=None)
     return found

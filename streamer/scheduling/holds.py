@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 import networkx as nx
@@ -11,33 +10,11 @@ import networkx as nx
 from streamer.catalog.controls import Gate, Watermark, WatermarkGroup
 from streamer.catalog.records import LOADING, StreamTable
 from streamer.catalog.world import World
-
-
-@dataclass(frozen=True)
-class Manner:
-    """How much a refresh may override."""
-
-    named: Collection[str] = ()
-    """The tables that a user has asked for. They move even if they are frozen, or their database is off."""
-    forced: Collection[str] = ()
-    """Those that move even if they are suspended, or their fuse has blown."""
-    is_patient: bool = False
-    """Whether a table that has failed is left until its next try."""
-    pulls_all: bool = False
-    ignores_gates: bool = False
-
-
-SCHEDULED = Manner(is_patient=True)
+from streamer.scheduling.request import CATCH_UP, RefreshRequest
 
 
 def rebuild_wait(reason: str) -> str:
     return f"it waits for approval of a rebuild, since {reason}"
-
-
-def forced(world: World, mates: Collection[str], redefined: Collection[str]) -> set[str]:
-    """Those that go with a fuse's reset or a new query. Only a new query in its own unit moves a suspended table."""
-    own = {uid for each in redefined for uid in world.graph.unit(each)}
-    return {uid for uid in mates if uid in own or not world.graph.tables[uid].suspension}
 
 
 def lag_of(marks: Collection[Watermark]) -> float:
@@ -52,7 +29,7 @@ def is_aligned(group: WatermarkGroup, marks: Collection[Watermark]) -> bool:
 def aligned(world: World, groups: Sequence[WatermarkGroup]) -> list[WatermarkGroup]:
     """Each at its watermarks' versions, if those agree. Groups that share a source move only all together."""
     places = {group.name: [source.location for source in group.sources] for group in groups}
-    links: nx.Graph[str] = nx.Graph((own[0], place) for own in places.values() for place in own)
+    links: nx.Graph[str] = nx.Graph((linked[0], place) for linked in places.values() for place in linked)
     apart = [places[group.name][0] for group in groups if not is_aligned(group, world.watermarks(group))]
     held = set().union(*(nx.node_connected_component(links, place) for place in apart))
     return [
@@ -72,15 +49,25 @@ def stuck(world: World, group: WatermarkGroup, now: datetime) -> list[str]:
 
 
 class Holds:
-    """`closed` says why no table below a base source can move. `fixed` has the only version of one that is read.
+    """Says why a table cannot move, for a request that has these `targets`.
 
+    `closed` says why no table below a base source can move. `fixed` has the only version of a source that may be read.
     `now` must be from before the sources were looked at. A gate that was opened since may have had more loaded.
     """
 
-    def __init__(self, world: World, now: datetime, manner: Manner) -> None:
+    def __init__(
+        self, world: World, now: datetime, request: RefreshRequest = CATCH_UP, targets: Collection[str] = ()
+    ) -> None:
         self._world = world
         self._now = now
-        self._manner = manner
+        self._waits_for_retries = request.is_scheduled
+        mates = {mate for uid in targets if uid in world.graph.tables for mate in world.mates(uid)}
+        # A table that a user names moves even if it is frozen, or its database is off.
+        self._named = mates if request.is_by_user else set()
+        # A reset or a new query moves a table whose fuse has blown. Only its own new query moves a suspended one.
+        redefined = world.graph.unit(request.draft.uid) if request.draft and mates else ()
+        forced = mates if request.fuse or request.draft else set()
+        self._forced = {uid for uid in forced if uid in redefined or not world.graph.tables[uid].suspension}
         self.closed: dict[str, str] = {}
         self.fixed: dict[str, int] = {}
         self.watermarked: dict[str, str] = {}
@@ -93,16 +80,16 @@ class Holds:
                 self.closed[source.delta_id or ""] = f"it waits for {source.name}, which lacks some source transactions"
             else:
                 self.fixed[source.delta_id or ""] = source.released
-        if not manner.ignores_gates:
+        if not request.ignore_gates:
             self._add_controls()
 
     def of(self, uid: str) -> str | None:
         """Why a table cannot move, if it cannot. Those of a cycle or of a refresh group wait for each other."""
         graph = self._world.graph
-        if why := self._own(graph.tables[uid]):
+        if why := self._on_table(graph.tables[uid]):
             return why
         for mate in (graph.tables[other] for other in self._world.mates(uid)):
-            if mate.uid != uid and (why := self._own(mate)):
+            if mate.uid != uid and (why := self._on_table(mate)):
                 return f"it goes with {mate.name}, which cannot move: {why}"
         return None
 
@@ -112,13 +99,13 @@ class Holds:
 
     def stoppage(self, table: StreamTable) -> str | None:
         """What holds a table until someone changes that."""
-        manner, settings = self._manner, self._world.settings(table.database)
-        if table.uid not in manner.forced:
+        settings = self._world.settings(table.database)
+        if table.uid not in self._forced:
             if table.blown_at:
                 return f"its fuse has blown: {table.blow_reason}"
             if table.suspension:
                 return f"it is suspended: {table.suspension}"
-        if table.uid not in manner.named:
+        if table.uid not in self._named:
             if table.rebuild_reason:
                 return rebuild_wait(table.rebuild_reason)
             if table.definition.options.tier == "frozen" and settings.tiered_scheduling:
@@ -127,10 +114,10 @@ class Holds:
                 return f"the database {table.database} is not enabled"
         return None
 
-    def _own(self, table: StreamTable) -> str | None:
+    def _on_table(self, table: StreamTable) -> str | None:
         if why := self.stoppage(table):
             return why
-        if self._manner.is_patient and table.retry_at and table.retry_at > self._now:
+        if self._waits_for_retries and table.retry_at and table.retry_at > self._now:
             return "its changes are over its fuse's ceiling" if table.strikes else "its last refresh failed"
         for source, version in table.frontier.cut.items() if table.frontier and self.watermarked else ():
             if source in self.watermarked and version > self.fixed[source]:

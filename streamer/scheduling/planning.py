@@ -1,4 +1,8 @@
-"""The one choice of a cut, and of the tables that go there."""
+"""The one choice of a cut, and of the tables that go there.
+
+A table cannot always move alone: the arms of a diamond, a cycle and a refresh group must hold one cut. So the targets
+pull others, and one that cannot move keeps back those that need it. It is pure, and goes by the catalog alone.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +16,13 @@ from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.checkpoints.frontier import Cut, choose_cut
 from streamer.models.definitions import schedule
-from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.holds import Holds
+from streamer.scheduling.request import RefreshRequest
 
 
 @dataclass(frozen=True)
-class Circumstances:
-    """What the catalog does not know. A source that `wanted` leaves out goes to its `latest` version."""
+class Observations:
+    """What a plan needs beyond the catalog. A source that `wanted` leaves out goes to its `latest` version."""
 
     latest: Cut
     wanted: Cut = field(default_factory=dict)
@@ -65,8 +70,18 @@ def in_batches(world: World, targets: Iterable[str]) -> list[list[str]]:
     return list(batches.values())
 
 
-def plan(world: World, targets: Collection[str], known: Circumstances, manner: Manner, now: datetime) -> RoundPlan:
-    return _Planner(world, known, manner, Holds(world, now, manner)).plan(targets)
+def plan(
+    world: World, targets: Collection[str], known: Observations, request: RefreshRequest, now: datetime
+) -> RoundPlan:
+    return _Planner(world, known, request, Holds(world, now, request, targets)).plan(targets)
+
+
+def may_move(
+    world: World, targets: Collection[str], known: Observations, request: RefreshRequest, now: datetime
+) -> list[str]:
+    """The tables that a plan can have, whatever its cut."""
+    pulled_by = _Planner(world, known, request, Holds(world, now, request, targets)).closure(targets)
+    return [table.uid for table in world.graph.in_order(pulled_by)]
 
 
 def pulled(world: World, uid: str, unfit: Collection[str] = (), *, pulls_all: bool = False) -> Iterator[str]:
@@ -90,26 +105,26 @@ def pulled(world: World, uid: str, unfit: Collection[str] = (), *, pulls_all: bo
 def arms_of(world: World, uid: str) -> Mapping[str, set[str]]:
     """The tables that must hold this one's cut, each with the sources that count."""
     graph, group = world.graph, world.refresh_groups.get(uid)
-    own = graph.arms(graph.inputs(uid))
+    arms = graph.arms(graph.inputs(uid))
     if group is None:
-        return own
+        return arms
     shared = graph.arms(group.members)
-    return {arm: own.get(arm, set()) | shared.get(arm, set()) for arm in {*own, *shared}}
+    return {arm: arms.get(arm, set()) | shared.get(arm, set()) for arm in {*arms, *shared}}
 
 
 class _Planner:
-    def __init__(self, world: World, known: Circumstances, manner: Manner, holds: Holds) -> None:
+    def __init__(self, world: World, known: Observations, request: RefreshRequest, holds: Holds) -> None:
         self._world = world
         self._graph = world.graph
         self._known = known
-        self._manner = manner
+        self._pulls_all = request.pulls_all
         self._holds = holds
         self._still: dict[str, str | None] = {}
 
     def plan(self, targets: Collection[str]) -> RoundPlan:
         targets = [uid for uid in targets if uid in self._graph.tables]
         while True:
-            pulled_by = self._closure(uid for uid in targets if not self._why_still(uid))
+            pulled_by = self.closure(targets)
             moving = self._graph.in_order(pulled_by)
             whole = self._cut(moving)
             cut = self._first_step(moving, whole)
@@ -132,12 +147,13 @@ class _Planner:
             self._still[uid] = self._holds.of(uid)
         return self._still[uid]
 
-    def _closure(self, targets: Iterable[str]) -> dict[str, str]:
-        found = {uid: uid for uid in targets}
+    def closure(self, targets: Iterable[str]) -> dict[str, str]:
+        """The tables that can move, each with the target that pulls it."""
+        found = {uid: uid for uid in targets if uid in self._graph.tables and not self._why_still(uid)}
         pending = list(found)
         while pending:
             uid = pending.pop()
-            for other in pulled(self._world, uid, self._known.unfit, pulls_all=self._manner.pulls_all):
+            for other in pulled(self._world, uid, self._known.unfit, pulls_all=self._pulls_all):
                 if other not in found and not self._why_still(other):
                     found[other] = found[uid]
                     pending.append(other)
@@ -173,7 +189,9 @@ class _Planner:
         committed, stepped = self._committed(moving), dict(cut)
         # Between the versions that were released, a source may not be whole.
         for source in cut.keys() - self._holds.fixed.keys() - self._loaded(moving):
-            if (after := max((own[source] for own in committed if source in own), default=cut[source])) < cut[source]:
+            if (after := max((each[source] for each in committed if source in each), default=cut[source])) < cut[
+                source
+            ]:
                 stepped[source] = step(source, after, cut[source], limit)
         return stepped
 

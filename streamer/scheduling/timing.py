@@ -14,7 +14,7 @@ from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
 from streamer.models.definitions import schedule
-from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.holds import Holds
 
 TIERS = {"hot": 1, "warm": 2, "cold": 10, "frozen": None}
 ALWAYS = datetime.fromtimestamp(0, timezone.utc)
@@ -116,7 +116,7 @@ class Timing:
             return
         # A tip that is held pulls nothing, so its arms keep their own schedules.
         opened = max((gate.ungated_at or ALWAYS for gate in self._world.all(Gate)), default=ALWAYS)
-        holds = Holds(self._world, opened, Manner())
+        holds = Holds(self._world, opened)
         tips = [table for table in members if table.uid in diamond.tips and not holds.of(table.uid)]
         crons = [cron for table in members for cron in self.crons.get(table.uid, ())]
         self.crons |= {tip.uid: crons for tip in tips if crons}

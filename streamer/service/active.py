@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from streamer.catalog.world import World
-from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion
+from streamer.cdc.stream import Batch
+from streamer.refresh.job import RefreshContext
 from streamer.scheduling.agenda import Stream
+from streamer.scheduling.request import RefreshRequest
 from streamer.scheduling.timing import timing_of
 from streamer.service.pipeline import Pipeline, pipelines_of, report_failure
 from streamer.service.scheduler import Scheduler
@@ -26,26 +27,26 @@ TICK_SECONDS, _IMMEDIATE_TICK_SECONDS = 0.5, 0.1
 _REVIEW_SECONDS = 10
 
 
-class Term:
-    """`workspace` is the service's own, and no refresh holds it up. Each of the `chores` is done once a tick."""
+class ActiveService:
+    """Runs the streams, the scheduler and the `chores`, each on a thread. No refresh may hold up its `workspace`."""
 
     def __init__(
-        self, refresher: Refresher, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
+        self, context: RefreshContext, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
     ) -> None:
         self._keeper = keeper
         self._chores = chores
         self._workspace = workspace
         self._catalog = workspace.catalog
-        self._scheduler = Scheduler(refresher, workspace)
+        self._scheduler = Scheduler(context, workspace)
         self._running: dict[str, Pipeline] = {}
         self._stopping = threading.Event()
         self._reviewed: tuple[World | None, object, float] = None, None, 0
 
     def begin(self) -> None:
         try:
-            self._keep_streams(self._scheduler)
+            self._keep_streams()
         except BaseException:
-            self._shut_down(self._scheduler)
+            self._shut_down()
             raise
 
     def end(self) -> None:
@@ -53,15 +54,13 @@ class Term:
         self._stopping.set()
 
     def run(self) -> None:
-        scheduler = self._scheduler
-
         def tick() -> None:
             has_immediate = 0 in timing_of(self._catalog.world()).intervals.values()
-            scheduler.changed.wait(_IMMEDIATE_TICK_SECONDS if has_immediate else TICK_SECONDS)
-            scheduler.tick(is_pressing=has_immediate)
+            self._scheduler.changed.wait(_IMMEDIATE_TICK_SECONDS if has_immediate else TICK_SECONDS)
+            self._scheduler.tick(is_pressing=has_immediate)
 
         # A broker that does not answer, or a query that is slow to stop, must not hold up the timer.
-        jobs = (self._keeper.tick, partial(self._keep_streams, scheduler), *self._chores)
+        jobs = (self._keeper.tick, self._keep_streams, *self._chores)
         others = [threading.Thread(target=self._repeat, args=[job], name="streamer-chore", daemon=True) for job in jobs]
         try:
             for thread in others:
@@ -70,14 +69,14 @@ class Term:
         finally:
             self.end()
             try:
-                scheduler.pool.stop()
+                self._scheduler.pool.stop()
             finally:
                 for thread in others:
                     thread.join()
-                self._shut_down(scheduler)
+                self._shut_down()
 
     def _repeat(self, job: Callable[[], object], pause: float = TICK_SECONDS) -> None:
-        """Until the term ends, or Spark stops."""
+        """Until the service stops or loses its lease, or Spark stops."""
         looked = 0.0
         while not self._stopping.wait(pause):
             if time.monotonic() - looked >= _REVIEW_SECONDS / 2:
@@ -96,20 +95,20 @@ class Term:
                 logger.debug("It failed here:", exc_info=error)
                 self._stopping.wait(_REVIEW_SECONDS)
 
-    def _keep_streams(self, scheduler: Scheduler) -> None:
+    def _keep_streams(self) -> None:
         (seen, shape, reviewed), world = self._reviewed, self._catalog.world()
         now = shape if world is seen else (world.graph.units, world.graph.sources, timing_of(world).intervals)
         if now != shape or time.monotonic() - reviewed >= _REVIEW_SECONDS:
-            self._review(scheduler)
+            self._review()
             reviewed = time.monotonic()
         self._reviewed = world, now, reviewed
         for pipeline in self._running.values():
-            with scheduler.pool.lock:
+            with self._scheduler.pool.lock:
                 if not pipeline.has_begun and pipeline.is_waiting:
                     pipeline.has_begun = True
-                    scheduler.note_streams({id: Stream(pipeline.trigger, n) for id, n in pipeline.cut.items()})
+                    self._scheduler.note_streams({id: Stream(pipeline.trigger, n) for id, n in pipeline.cut.items()})
 
-    def _review(self, scheduler: Scheduler) -> None:
+    def _review(self) -> None:
         """Start, stop and restart queries until they are the ones that the catalog calls for."""
         found, failed = pipelines_of(self._workspace, spare=self._running), set()
         # Tables that go by cron, or at every commit, need no stream.
@@ -120,30 +119,30 @@ class Term:
                     report_failure(pipeline, failure)
                     failed.add(name)
                 self._running.pop(name).stop()
-                scheduler.note_streams(dict.fromkeys(pipeline.cut))
+                self._scheduler.note_streams(dict.fromkeys(pipeline.cut))
         for name in wanted.keys() - self._running.keys():
             pipeline = wanted[name]
             try:
                 # After a failure, the tables do not wait for a stream that may fail again.
-                scheduler.note_streams(
+                self._scheduler.note_streams(
                     dict.fromkeys(pipeline.cut, None if name in failed else Stream(pipeline.trigger))
                 )
-                pipeline.start(partial(self._take, scheduler, pipeline), once=False, afresh=name in failed)
+                pipeline.start(partial(self._take, pipeline), once=False, afresh=name in failed)
                 self._running[name] = pipeline
             except failures.SPARK_FAILURES as error:
-                scheduler.note_streams(dict.fromkeys(pipeline.cut))
+                self._scheduler.note_streams(dict.fromkeys(pipeline.cut))
                 report_failure(pipeline, failures.describe(error))
 
-    def _take(self, scheduler: Scheduler, pipeline: Pipeline, occasion: Occasion) -> None:
-        """It waits no longer than its trigger's interval, so that a slow table does not hold up the next batch."""
+    def _take(self, pipeline: Pipeline, request: RefreshRequest, batch: Batch | None) -> None:
+        """The handler of a micro-batch. It waits no longer than the trigger, so that a slow table holds up no other."""
         deadline = time.monotonic() + pipeline.trigger
-        for round in scheduler.take_batch(occasion, pipeline.trigger):
+        for round in self._scheduler.take_batch(request, batch, pipeline.trigger):
             while not (round.has_ended.wait(0.1) or time.monotonic() >= deadline or pipeline.is_stopping):
                 pass
 
-    def _shut_down(self, scheduler: Scheduler) -> None:
+    def _shut_down(self) -> None:
         try:
-            scheduler.pool.stop()
+            self._scheduler.pool.stop()
             if failures.is_alive(self._workspace.spark):
                 self._keeper.stop()
             while self._running and failures.is_alive(self._workspace.spark):

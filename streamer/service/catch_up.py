@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from functools import partial
 
 from streamer import progress
+from streamer.cdc.stream import Batch
 from streamer.errors import RefreshError, SourceError, StreamerError
 from streamer.models import RefreshResult
-from streamer.refresh.pool import Pool
-from streamer.refresh.refresher import Outcomes, Refresher, latest_versions, step
-from streamer.refresh.rounds import Occasion
+from streamer.refresh.driver import Driver, latest_versions
+from streamer.refresh.refresher import Refresher
 from streamer.scheduling import agenda, planning
-from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.holds import Holds
+from streamer.scheduling.request import CATCH_UP, RefreshRequest
 from streamer.service.pipeline import Pipeline, pipelines_of, report_failure
 from streamer.service.publishing import Publisher
 from streamer.sources.keeper import Keeper
@@ -22,7 +24,7 @@ from streamer.spark.workspace import Workspace
 
 
 class CatchUp:
-    """`workspace` is one that no refresh holds up."""
+    """One `run(once=True)`. No refresh may hold up its `workspace`."""
 
     def __init__(self, refresher: Refresher, workspace: Workspace, keeper: Keeper, publisher: Publisher) -> None:
         self._refresher = refresher
@@ -34,58 +36,59 @@ class CatchUp:
 
     def run(self) -> list[RefreshResult]:
         # Beside a running service, which owns the checkpoints, the tables read their own ranges.
-        owns_streams, pool = self._catalog.services.lead(), Pool(self._refresher)
+        owns_streams, driver = self._catalog.services.lead(), Driver(self._refresher, self._workspace)
         try:
             stopped = self._keeper.catch_up(owns_streams=owns_streams)
             for pipeline in pipelines_of(self._workspace).values() if owns_streams else ():
-                self._drain(pipeline, pool)
+                self._drain(pipeline, driver)
         finally:
-            pool.stop()
+            driver.pool.stop()
             if owns_streams:
                 self._catalog.services.resign()
         # Spark calls no handler when nothing is new, and a table may be behind all the same.
         done, tables = dict(self._results), self._catalog.world().graph.tables
         uids = [uid for uid, table in tables.items() if not (table.binding.moves_alone and uid in done)]
-        last = self._refresher.refresh(uids, Occasion("CATCH_UP"))
+        last = self._refresher.refresh(uids, CATCH_UP).outcomes
         self._raise_errors(stopped | self._publisher.send_all(is_patient=False), last)
         results = [*(result for _, result in self._results), *last.values()]
         return [result for result in results if isinstance(result, RefreshResult) and result.action != "NO_DATA"]
 
-    def _drain(self, pipeline: Pipeline, pool: Pool) -> None:
+    def _drain(self, pipeline: Pipeline, driver: Driver) -> None:
         for afresh in (False, True):
             progress.report(f"Catching up pipeline {pipeline.name}")
             try:
-                pipeline.start(partial(self._take, pool), once=True, afresh=afresh)
+                pipeline.start(partial(self._take, driver), once=True, afresh=afresh)
                 pipeline.wait()
                 return
             except failures.SPARK_FAILURES as error:
                 report_failure(pipeline, failures.describe(error))
             except BaseException:
                 # The handler returns only when the pool has no more to do.
-                pool.stop()
+                driver.pool.stop()
                 raise
             finally:
                 pipeline.stop()
 
-    def _take(self, pool: Pool, occasion: Occasion) -> None:
+    def _take(self, driver: Driver, request: RefreshRequest, batch: Batch | None) -> None:
         with self._workspace.working():
             graph, now = self._catalog.world().graph, datetime.now(timezone.utc)
             latest = latest_versions(graph, graph.sources, Heads(self._workspace))
             world = self._catalog.world()
-            work = agenda.work(world, {**latest, **occasion.cut}, Holds(world, now, Manner()), now)
-            due = [uid for uid in work if work[uid] and world.graph.base_sources(uid) & occasion.cut.keys()]
+            work = agenda.work(world, {**latest, **request.cut}, Holds(world, now), now)
+            due = [uid for uid in work if work[uid] and world.graph.base_sources(uid) & request.cut.keys()]
             # A backlog's steps are left to the end.
             due = [uid for uid in due if not planning.step_bytes(world, world.graph.tables[uid])]
-            known = planning.Circumstances(latest, occasion.cut, step=partial(step, self._workspace, world.graph))
-            plan = planning.plan(world, due, known, Manner(), now)
-        if round := pool.submit(world, plan, occasion):
+            rounds = driver.submit(world, due, request, latest, now, batch)
+        for round in rounds:
             round.has_ended.wait()
-            self._results += [(uid, own) for uid, own in round.outcomes.items() if isinstance(own, RefreshResult)]
+            self._results += [(uid, each) for uid, each in round.outcomes.items() if isinstance(each, RefreshResult)]
 
-    def _raise_errors(self, stopped: dict[str, StreamerError], last: Outcomes) -> None:
+    def _raise_errors(
+        self, stopped: dict[str, StreamerError], last: Mapping[str, RefreshResult | StreamerError]
+    ) -> None:
         """A table that the service has suspended for its errors, or whose fuse has blown, is behind too."""
         tables = self._catalog.world().graph.tables
-        errors = {uid: f"[{own.code}] {own.message}" for uid, own in last.items() if isinstance(own, StreamerError)}
+        errors = {uid: f"[{each.code}] {each.message}" for uid, each in last.items() if isinstance(each, StreamerError)}
         for uid, table in tables.items():
             if table.blown_at or (table.suspension and table.consecutive_errors):
                 errors[uid] = f"it is suspended: {table.blow_reason or table.last_error}"

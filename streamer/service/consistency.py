@@ -14,16 +14,18 @@ from streamer.catalog.controls import WatermarkGroup
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
+from streamer.checkpoints.delta import read_table
 from streamer.checkpoints.frontier import Cut, Frontier
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.monitoring.statuses import statuses
 from streamer.queries.resolution import without_helpers
-from streamer.refresh.fitness import has_lost_input
+from streamer.refresh.decision import has_lost_input
 from streamer.refresh.refresher import Refresher
-from streamer.refresh.rounds import Occasion, Pin
+from streamer.refresh.rounds import Pin
 from streamer.scheduling.agenda import is_current
-from streamer.scheduling.holds import Holds, Manner
+from streamer.scheduling.holds import Holds
+from streamer.scheduling.request import RefreshRequest
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 
@@ -31,17 +33,17 @@ logger = logging.getLogger("streamer")
 
 _LOOK_SECONDS = 0.5
 
-Mark = tuple[str, int] | None
+Latest = tuple[str, int] | None
 """A Delta table's id and version, if there is one."""
 
 
-class Together:
-    """`lookout` is a workspace that no refresh holds up."""
+class ConsistentReads:
+    """Refreshes tables where a reader or a writer must see them up to date. No refresh may hold up its `workspace`."""
 
-    def __init__(self, refresher: Refresher, lookout: Workspace) -> None:
+    def __init__(self, refresher: Refresher, workspace: Workspace) -> None:
         self._refresher = refresher
-        self._lookout = lookout
-        self._catalog = lookout.catalog
+        self._workspace = workspace
+        self._catalog = workspace.catalog
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -53,7 +55,7 @@ class Together:
         after = self._heads(graph, tables)
         moved = {source for source in after if after[source] != before[source]}
         if uids := [table.uid for table in tables if graph.base_sources(table.uid) & moved]:
-            outcomes = self._refresher.refresh(uids, Occasion("IMMEDIATE", "a write", pull_all=True))
+            outcomes = self._refresher.refresh(uids, RefreshRequest("IMMEDIATE", "a write", pulls_all=True)).outcomes
             for uid, outcome in ((uid, outcomes[uid]) for uid in uids if uid in outcomes):
                 if isinstance(outcome, StreamerError):
                     message = f"The write was committed, but an IMMEDIATE table does not show it: {outcome.message}"
@@ -67,7 +69,8 @@ class Together:
             return RefreshResult(name=table.name, action="NO_DATA", frontier=table.frontier)
         while True:
             table = self._catalog.table(table.name)
-            outcome = self._refresher.refresh([table.uid], Occasion("IMMEDIATE", "wait_for", pull_all=True))[table.uid]
+            request = RefreshRequest("IMMEDIATE", "wait_for", pulls_all=True)
+            outcome = self._refresher.refresh([table.uid], request).outcomes[table.uid]
             if isinstance(outcome, StreamerError):
                 raise outcome
             # A source may have been replaced since the goal was set.
@@ -82,11 +85,8 @@ class Together:
             time.sleep(_LOOK_SECONDS)
 
     def read(self, tables: Sequence[StreamTable], *, refresh: bool) -> list[DataFrame]:
-        pins, reader, home = self._pins(tables, refresh=refresh), self._lookout.spark.read, self._lookout.home
-        return [
-            without_helpers(reader.load(home.resolved(t.location), "delta", versionAsOf=pins[t.uid].version))
-            for t in tables
-        ]
+        pins, spark, home = self._pins(tables, refresh=refresh), self._workspace.spark, self._workspace.home
+        return [without_helpers(read_table(spark, home.resolved(t.location), pins[t.uid].version)) for t in tables]
 
     def shown_versions(self, uid: str) -> dict[str, int]:
         """For the members of a table's refresh group, the versions of the last cut that all of them reached."""
@@ -94,69 +94,70 @@ class Together:
         if (group := world.refresh_groups.get(uid)) is None:
             return {}
         tables, known = world.graph.in_order(group.members), self._catalog.group_cut(group.name)
-        with self._lookout.working():
-            heads = Heads(self._lookout)
-            found = {table.uid: self._still(table, *known[table.uid], heads) for table in tables if table.uid in known}
-        if len(versions := {uid: own for uid, own in found.items() if own is not None}) == len(tables):
+        with self._workspace.working():
+            heads = Heads(self._workspace)
+            found = {
+                table.uid: self._same_rows(table, *known[table.uid], heads) for table in tables if table.uid in known
+            }
+        if len(versions := {uid: each for uid, each in found.items() if each is not None}) == len(tables):
             return versions
         is_populated = all(table.is_populated for table in tables)
         return {uid: pin.version for uid, pin in self._pins(tables, refresh=True).items()} if is_populated else {}
 
-    def _still(self, table: StreamTable, delta_id: str, version: int, heads: Heads) -> int | None:
+    def _same_rows(self, table: StreamTable, delta_id: str, version: int, heads: Heads) -> int | None:
         """The latest version if it has the same rows, since Delta travels back only so far."""
         head = heads.find(table.location)
         if head is None or head.id != delta_id or head.version < version:
             return None
-        since = self._lookout.log(table.location).entries(version, head.version)
-        return version if since is None or any(entry.changes_rows for entry in since) else head.version
+        return head.version if heads.version(table.location).changes(version).is_empty else version
 
     def _pins(self, tables: Sequence[StreamTable], *, refresh: bool) -> dict[str, Pin]:
-        with self._lookout.working():
-            heads, storage = Heads(self._lookout), self._refresher.storage
-            found = {table.uid: storage.standing(table, table.location, heads) for table in tables}
+        with self._workspace.working():
+            heads, storage = Heads(self._workspace), self._refresher.storage
+            found = {table.uid: storage.state(table, table.location, heads) for table in tables}
         pins = {uid: Pin(o.head.version, o.frontier, o.head.id) for uid, o in found.items() if o.head and o.frontier}
         why = _disagreement(world := self._catalog.world(), tables, pins)
         if why and refresh:
-            occasion = Occasion("IMMEDIATE", "read_consistent", pull_all=True)
-            outcomes, moved = self._refresher.pinned([table.uid for table in tables], occasion)
-            for failure in (own for own in outcomes.values() if isinstance(own, StreamerError)):
+            request = RefreshRequest("IMMEDIATE", "read_consistent", pulls_all=True)
+            report = self._refresher.refresh([table.uid for table in tables], request)
+            for failure in (each for each in report.outcomes.values() if isinstance(each, StreamerError)):
                 raise failure
-            why = _disagreement(world, tables, pins := pins | moved)
+            why = _disagreement(world, tables, pins := pins | report.pins)
         if why:
             hint = "See `streamer status`. A refresh group keeps tables at one cut."
             raise RefreshError("NO_COMMON_CUT", f"The tables do not hold one cut: {why}.", hint)
         return {table.uid: pins[table.uid] for table in tables}
 
-    def _heads(self, graph: Graph, tables: Sequence[StreamTable]) -> dict[str, Mark]:
+    def _heads(self, graph: Graph, tables: Sequence[StreamTable]) -> dict[str, Latest]:
         """What lies now where each base source of some tables did."""
         if not tables:
             return {}
-        with self._lookout.working():
-            heads, sources = Heads(self._lookout), set().union(*(graph.base_sources(table.uid) for table in tables))
+        with self._workspace.working():
+            heads, sources = Heads(self._workspace), set().union(*(graph.base_sources(table.uid) for table in tables))
             found = {source: heads.find(graph.sources[source].location) for source in sources}
             return {source: (head.id, head.version) if head else None for source, head in found.items()}
 
     def _was_overwritten(self, table: StreamTable) -> bool:
         """Whether a version that it, or a table above it, has read has come to be another commit."""
         graph = self._catalog.world().graph
-        with self._lookout.working():
-            return any(has_lost_input(own, Heads(self._lookout)) for own in [table, *graph.ancestors(table.uid)])
+        with self._workspace.working():
+            return any(has_lost_input(each, Heads(self._workspace)) for each in [table, *graph.ancestors(table.uid)])
 
     def _check_can_move(self, table: StreamTable, goal: Cut) -> None:
         world = self._catalog.world()
-        graph, holds = world.graph, Holds(world, datetime.now(timezone.utc), Manner())
-        behind = [own for own in graph.ancestors(table.uid) if not is_current(graph, own, goal)]
-        for own in [*behind, *graph.in_order(world.mates(table.uid))]:
-            if why := holds.stoppage(own):
-                message = f"{table.name} will not catch up, since {own.name} cannot move: {why}."
-                raise RefreshError("TABLE_HELD", message, f"See `streamer status {own.name}`.")
+        graph, holds = world.graph, Holds(world, datetime.now(timezone.utc))
+        behind = [each for each in graph.ancestors(table.uid) if not is_current(graph, each, goal)]
+        for each in [*behind, *graph.in_order(world.mates(table.uid))]:
+            if why := holds.stoppage(each):
+                message = f"{table.name} will not catch up, since {each.name} cannot move: {why}."
+                raise RefreshError("TABLE_HELD", message, f"See `streamer status {each.name}`.")
 
     def _why_behind(self, result: RefreshResult) -> str:
-        (status,) = statuses(self._catalog, self._lookout.home, result.name)
+        (status,) = statuses(self._catalog, self._workspace.home, result.name)
         return status.waiting_for or result.reason or "it is behind"
 
 
-def _holds(frontier: Frontier, marks: Iterable[Mark]) -> bool:
+def _holds(frontier: Frontier, marks: Iterable[Latest]) -> bool:
     return frontier.is_populated and all(mark and frontier.cut.get(mark[0], -1) >= mark[1] for mark in marks)
 
 

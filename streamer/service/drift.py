@@ -9,16 +9,19 @@ import time
 from datetime import datetime, timezone
 
 from streamer.catalog.records import StreamTable
-from streamer.refresh.fitness import has_lost_input
+from streamer.refresh.decision import has_lost_input
 from streamer.refresh.stored import Storage
-from streamer.scheduling.holds import SCHEDULED, Holds
+from streamer.scheduling.holds import Holds
+from streamer.scheduling.request import SCHEDULED
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 
 _ROUND_SECONDS, _STEP_SECONDS = 5, 2
 
 
-class Patrol:
+class DriftDetector:
+    """Looks at each table in turn, and makes one that has drifted due at once."""
+
     def __init__(self, workspace: Workspace, storage: Storage) -> None:
         self._workspace = workspace
         self._catalog = workspace.catalog
@@ -42,17 +45,17 @@ class Patrol:
             self._catalog.update([table.uid] if is_unmoved else [], retry_at=now)
 
     def _is_disturbed(self, table: StreamTable) -> bool:
-        workspace, log = self._workspace, self._workspace.log(table.location)
+        workspace, delta = self._workspace, self._workspace.delta(table.location)
         workspace.registry.restore()
-        if any(workspace.registry.meaning(name) != seen for name, seen in table.binding.meanings.items()):
+        if any(workspace.registry.name_hash(name) != seen for name, seen in table.binding.name_hashes.items()):
             return True
         if table.frontier and table.frontier.fit is None:
-            # Its next refresh records what it holds in today's terms.
+            # Release 0.1 wrote it. Its next refresh records the hashes that later releases know it by.
             return True
         with workspace.working():
             if has_lost_input(table, Heads(workspace)):
                 return True
-            if log.has_commit(table.version) and not log.has_commit(table.version + 1):
+            if delta.has_commit(table.version) and not delta.has_commit(table.version + 1):
                 return False
-            found = self._storage.standing(table, table.location, Heads(workspace)).frontier
+            found = self._storage.state(table, table.location, Heads(workspace)).frontier
         return found is None or table.frontier is None or found.sequence != table.frontier.sequence

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from streamer import progress
-from streamer.catalog.services import Handover, Services
+from streamer.catalog.services import Services
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 
@@ -32,13 +32,15 @@ def ask(services: Services, name: str, *, force_full: bool, ignore_gates: bool) 
         services.withdraw(id)
 
 
-def serve(services: Services, refresh: Callable[[Handover], RefreshResult], is_alive: Callable[[], bool]) -> None:
+def serve(
+    services: Services, refresh: Callable[[str, bool, bool], RefreshResult], is_alive: Callable[[], bool]
+) -> None:
     """Do the oldest that is waiting. One that this service cannot finish is left to the next, or to its caller."""
     if (request := services.next_request()) is None:
         return
     outcome: RefreshResult | StreamerError
     try:
-        outcome = refresh(request)
+        outcome = refresh(request.name, request.force_full, request.ignore_gates)
     except StreamerError as error:
         outcome = error
     except Exception as error:

@@ -17,20 +17,24 @@ from pyspark.sql.streaming.query import StreamingQuery
 from streamer.catalog.graph import Component
 from streamer.cdc.stream import Batch, open_stream
 from streamer.checkpoints.generations import Generation, Start
-from streamer.refresh.rounds import Occasion
+from streamer.scheduling.request import RefreshRequest
 from streamer.scheduling.timing import timing_of
 from streamer.spark import failures
 from streamer.spark.heads import Heads
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
+Take = Callable[[RefreshRequest, Batch | None], None]
+"""Starts the refreshes that a micro-batch calls for."""
+
 
 class Pipeline:
-    """Sources with no change feed are not streamed: the timer looks at their latest versions."""
+    """The stream of one connected part of the graph. A source with no change feed is left to the scheduler's timer."""
 
-    def __init__(self, component: Component, heads: Heads, trigger: int) -> None:
-        self._workspace = heads.workspace
+    def __init__(self, work: WorkSession, component: Component, heads: Heads, trigger: int) -> None:
+        self._work = work
         self._component = component
         self._heads = {
             source.delta_id: head
@@ -67,10 +71,10 @@ class Pipeline:
         error = self._query.exception() if self._query else None
         return failures.describe(error) if error else None
 
-    def start(self, take: Callable[[Occasion], None], *, once: bool, afresh: bool) -> None:
+    def start(self, take: Take, *, once: bool, afresh: bool) -> None:
         """Resume from the checkpoint, or `afresh` from the sources' latest versions on a new one."""
         self.is_stopping = False
-        files, home = self._workspace.files, self._workspace.home
+        files, home = self._work.files, self._work.home
         folder = home.location("checkpoints", self.name)
         generation = None if afresh else Generation.resume(files, folder)
         generation = generation or Generation.begin(
@@ -82,9 +86,9 @@ class Pipeline:
             with self._handling:
                 if not self.is_stopping:
                     self.has_begun = True
-                    take(_occasion(generation, rows, batch_id, self.name, is_scheduled=not once))
+                    take(*_request(generation, rows, batch_id, self.name, is_scheduled=not once))
 
-        writer = open_stream(self._workspace.spark, generation, locations).writeStream.foreachBatch(handle)
+        writer = open_stream(self._work.spark, generation, locations).writeStream.foreachBatch(handle)
         writer = writer.queryName(f"streamer-{self.name}-{generation.name}").option(
             "checkpointLocation", generation.location
         )
@@ -119,7 +123,9 @@ def pipelines_of(workspace: Workspace, spare: Collection[str] = ()) -> dict[str,
         world, heads = workspace.catalog.world(), Heads(workspace)
         intervals = timing_of(world).intervals
         found = (
-            Pipeline(component, heads, min(filter(None, (intervals[t.uid] for t in component.tables)), default=0))
+            Pipeline(
+                workspace, component, heads, min(filter(None, (intervals[t.uid] for t in component.tables)), default=0)
+            )
             for component in world.graph.components()
         )
         wanted = {pipeline.name: pipeline for pipeline in found if pipeline.is_streamed}
@@ -133,12 +139,14 @@ def report_failure(pipeline: Pipeline, why: str) -> None:
     logger.warning("The stream of pipeline %s stopped, and starts again on a new checkpoint: %s", pipeline.name, why)
 
 
-def _occasion(generation: Generation, rows: DataFrame, batch_id: int, name: str, *, is_scheduled: bool) -> Occasion:
-    """Without the batch's rows, each table's range is read from the feed."""
+def _request(
+    generation: Generation, rows: DataFrame, batch_id: int, name: str, *, is_scheduled: bool
+) -> tuple[RefreshRequest, Batch | None]:
+    """The request that a micro-batch stands for. If its rows cannot be used, the tables read the feed."""
     after, through = generation.read_through(batch_id - 1), generation.read_through(batch_id)
     conf = rows.sparkSession.conf
     may_lose_rows = any(conf.get(f"spark.sql.files.ignore{kind}Files") == "true" for kind in ("Missing", "Corrupt"))
     # A rewound source's first commit may be a whole table that nobody needs.
     is_usable = not (may_lose_rows or (batch_id == 0 and any(start.is_rewound for start in generation.starts)))
     batch = Batch(rows, after, through) if is_usable else None
-    return Occasion("STREAM", f"batch {batch_id} of pipeline {name}", through, batch, is_scheduled)
+    return RefreshRequest("STREAM", f"batch {batch_id} of pipeline {name}", through, is_scheduled), batch

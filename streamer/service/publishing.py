@@ -20,14 +20,12 @@ from streamer.cdc import envelopes
 from streamer.cdc.faults import Fault
 from streamer.cdc.kafka import broker
 from streamer.cdc.kafka.broker import Offsets
-from streamer.checkpoints.delta import audit
-from streamer.checkpoints.delta.feed import FEED_COLUMNS, Changes
-from streamer.checkpoints.delta.properties import Storing
-from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta.columns import FEED_COLUMNS
 from streamer.errors import DefinitionError, NotFoundError, SourceError, StreamerError
 from streamer.models.definitions.source_options import Destination, reporting_faults
 from streamer.queries.resolution import is_helper
-from streamer.refresh.refresher import Refresher
+from streamer.refresh.job import RefreshContext
+from streamer.refresh.stored import storing_of
 from streamer.sources import ledger
 from streamer.sources.frozen import Frozen
 from streamer.sources.session import mirroring
@@ -46,10 +44,10 @@ _WAITS = {"kafka.max.block.ms": "30000", "kafka.delivery.timeout.ms": "60000"}
 
 
 class Publisher:
-    def __init__(self, refresher: Refresher, workspace: Workspace) -> None:
-        self._refresher = refresher
+    def __init__(self, context: RefreshContext, workspace: Workspace) -> None:
+        self._context = context
         self._workspace = workspace
-        self._catalog = refresher.workspace.catalog
+        self._catalog = workspace.catalog
         self._failed_at: dict[str, float] = {}
 
     def add(self, table: StreamTable, destination: Destination) -> None:
@@ -123,11 +121,8 @@ class Publisher:
         return {}
 
     def _send(self, publication: Publication, table: StreamTable) -> None:
-        heads, log = Heads(self._workspace), self._workspace.log(table.location)
-        head, frontier = (
-            heads.of(table.location),
-            self._refresher.storage.standing(table, table.location, heads).frontier,
-        )
+        latest = (heads := Heads(self._workspace)).version(table.location)
+        head, frontier = latest.head, self._context.storage.state(table, table.location, heads).frontier
         if frontier is None or not frontier.is_populated:
             return
         if publication.home not in (None, (home := self._workspace.home).root):
@@ -137,11 +132,10 @@ class Publisher:
         progress.report(f"Publishing {table.name}")
         ends, known = _ends(publication.destination), publication.ends
         self._catalog.put_publication(publication := publication.model_copy(update={"ends": None, "home": home.root}))
-        query = self._refresher.storage.placed(table, self._refresher.compiler.query(table, heads), heads).query
+        query = self._context.placed(self._workspace, table, heads).query
         stage = query.snapshot if "_st_id" in head.schema.names else query.stages[-1]
-        identity = list(Storing.of(stage, query.options, is_internal=False).identity)
-        self._workspace.tune({})
-        rows, after = Version(table.name, log, head, head.version).rows(), publication.version
+        identity = list(storing_of(stage, None).identity)
+        rows, after = latest.rows(), publication.version
         why = None
         if publication.is_restarting:
             why = "its last sending of every row did not end"
@@ -151,13 +145,14 @@ class Publisher:
             why = "its topic has messages that this home did not send, as after a restore"
         elif publication.delta_id != head.id or publication.definition != frontier.definition:
             why = "its query or its Delta table was replaced"
-        elif not (changed := Changes.between(log, after, head.version)).is_empty and not (
-            why := audit.why_untrusted(log, head, changed, lambda: None)
-        ):
+        elif not (changed := latest.changes(after)).is_empty and not (why := latest.why_untrusted(changed)):
+            self._workspace.tune({})
             try:
                 with Frozen() as frozen:
                     found = frozen.keep(
-                        _paired(_keyed(changes.feed(log, after, head.version), identity)).localCheckpoint()
+                        _paired(
+                            _keyed(heads.delta(table.location).dated_changes(after, head.version), identity)
+                        ).localCheckpoint()
                     )
                     self._write(publication, table, found, in_order=True)
             except failures.SPARK_FAILURES as error:
@@ -165,6 +160,7 @@ class Publisher:
                     raise
                 why = f"its changes could not be read: {failures.describe(error)}"
         if why is not None:
+            self._workspace.tune({})
             publication = publication.model_copy(
                 update={"generation": max(publication.generation + 1, int(time.time() * 1000)), "is_restarting": True}
             )

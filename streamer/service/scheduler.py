@@ -3,44 +3,44 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
-from functools import partial
 
 from streamer.catalog.controls import Gate, WatermarkGroup
-from streamer.catalog.records import StreamTable
+from streamer.catalog.graph import Unit
 from streamer.catalog.world import World
+from streamer.cdc.stream import Batch
 from streamer.checkpoints.frontier import Cut
 from streamer.models import RefreshResult
 from streamer.refresh import history
-from streamer.refresh.pool import Pool
-from streamer.refresh.refresher import Refresher, step
-from streamer.refresh.rounds import Occasion, Postponed, Round
-from streamer.scheduling import holds, planning
+from streamer.refresh.driver import Driver
+from streamer.refresh.job import RefreshContext
+from streamer.refresh.rounds import Postponed, Round
+from streamer.scheduling import holds
 from streamer.scheduling.agenda import Agenda, Stream, agenda
-from streamer.scheduling.board import Job
-from streamer.service.watcher import Lookout
+from streamer.scheduling.request import SCHEDULED, RefreshRequest
+from streamer.service.watcher import SourceWatcher
 from streamer.spark.workspace import Workspace
 
-# How long a table that was put off is left alone, and how long the scheduler may go without a thought.
+# How long a table that was put off is left alone, and how long the scheduler may go without planning.
 _REST, _LONGEST_SLEEP = timedelta(seconds=1), timedelta(seconds=10)
 
 
 class Scheduler:
-    """`workspace` is its own. `changed` is set whenever there may be something new to do."""
+    """Decides which tables are due. No refresh may hold up its `workspace`.
 
-    def __init__(self, refresher: Refresher, workspace: Workspace) -> None:
-        self._workspace = workspace
+    `changed` is set whenever there may be something new to do.
+    """
+
+    def __init__(self, context: RefreshContext, workspace: Workspace) -> None:
         self._catalog = workspace.catalog
-        self.pool = Pool(refresher, self._ended)
+        self._driver = Driver(context, workspace, self._ended)
+        self.pool = self._driver.pool
         self.changed = threading.Event()
-        self._lookout = Lookout(workspace)
+        self._watcher = SourceWatcher(workspace)
         self._streams: dict[str, Stream] = {}
         self._urgent: set[str] = set()
-        self._unfit: dict[str, object] = {}
-        """The tables that could not be read, each as it stood then."""
-        self._floors: dict[str, Cut] = {}
         self._resting: dict[str, datetime] = {}
         self._stuck = self._catalog.alerts.unended("watermark_stuck", "watermark_resumed")
         self._held: dict[str, str] = {}
@@ -53,36 +53,36 @@ class Scheduler:
             self._streams = {id: stream for id, stream in {**self._streams, **streams}.items() if stream}
             self._seen = None
 
-    def take_batch(self, occasion: Occasion, trigger: int) -> list[Round]:
+    def take_batch(self, request: RefreshRequest, batch: Batch | None, trigger: int) -> list[Round]:
         """Start the tables that go with a stream's batches."""
         with self.pool.lock:
             now = datetime.now(timezone.utc)
-            self.note_streams({id: Stream(trigger, version, now) for id, version in occasion.cut.items()})
+            self.note_streams({id: Stream(trigger, version, now) for id, version in request.cut.items()})
             world = self._world(is_pressing=True)
-            riders = self._agenda(world, now).riders
-            own = [uid for uid in riders if world.graph.base_sources(uid) & occasion.cut.keys()]
-            return self._submit(world, own, replace(occasion, cut=self._read), now)
+            due = self._agenda(world, now).with_stream
+            fed = [uid for uid in due if world.graph.base_sources(uid) & request.cut.keys()]
+            return self._driver.submit(world, fed, replace(request, cut=self._read), self._watcher.latest, now, batch)
 
     def tick(self, *, is_pressing: bool) -> None:
-        """If it `is_pressing`, the sources are looked at however lately that was done."""
+        """Start what is due. If it `is_pressing`, the sources are looked at now, and not just once a second."""
         with self.pool.lock:
             is_changed, now = self.changed.is_set(), datetime.now(timezone.utc)
             self.changed.clear()
             world = self._world(is_pressing=is_pressing)
-            if not is_changed and (world, self._lookout.latest) == self._seen and now < self._wake_at:
+            if not is_changed and (world, self._watcher.latest) == self._seen and now < self._wake_at:
                 return
             # A cron table must find every commit from before its time.
-            world = self._world(is_pressing=True) if self._lookout.time < now else world
+            world = self._world(is_pressing=True) if self._watcher.time < now else world
             due = self._agenda(world, now)
-            self._submit(world, due.riders, Occasion("SCHEDULER", cut=self._read, is_scheduled=True), now)
-            self._submit(world, due.others, Occasion("SCHEDULER", is_scheduled=True), now)
+            self._driver.submit(world, due.with_stream, replace(SCHEDULED, cut=self._read), self._watcher.latest, now)
+            self._driver.submit(world, due.others, SCHEDULED, self._watcher.latest, now)
             if due.passed:
                 self._catalog.update(due.passed, attempted_at=now)
             self._report_holds(world, due.held, now)
             self._report_watermarks(world, now)
             self.pool.dispatch()
             is_opening = any(gate.ungated_at and gate.ungated_at > now for gate in world.all(Gate))
-            self._seen = None if is_opening else (world, self._lookout.latest)
+            self._seen = None if is_opening else (world, self._watcher.latest)
             self._wake_at = min([now + _LONGEST_SLEEP, *filter(None, [due.wake_at]), *self._resting.values()])
 
     @property
@@ -92,44 +92,29 @@ class Scheduler:
     def _world(self, *, is_pressing: bool) -> World:
         """A gate is set before its load. So the catalog is read after the sources."""
         while True:
-            self._lookout.look(self._catalog.world(), now=is_pressing)
-            if self._lookout.knows(world := self._catalog.world()):
+            self._watcher.look(self._catalog.world(), now=is_pressing)
+            if self._watcher.knows(world := self._catalog.world()):
                 return world
 
     def _agenda(self, world: World, now: datetime) -> Agenda:
         self._resting = {uid: until for uid, until in self._resting.items() if until > now}
-        self._unfit = {uid: seen for uid, seen in self._unfit.items() if seen == _state(world.graph.tables.get(uid))}
         busy = {*self.pool.queued, *self._resting}
-        found = agenda(world, self._lookout.latest, self._streams, now, busy=busy, urgent=self._urgent)
+        found = agenda(world, self._watcher.latest, self._streams, now, busy=busy, urgent=self._urgent)
         self._urgent = found.urgent
         return found
 
-    def _submit(self, world: World, targets: Collection[str], occasion: Occasion, now: datetime) -> list[Round]:
-        rounds, stepping = [], partial(step, self._workspace, world.graph)
-        for batch in planning.in_batches(world, targets):
-            queued = self.pool.queued
-            known = planning.Circumstances(
-                self._lookout.latest, occasion.cut, self._floors | queued, self._unfit, stepping
-            )
-            plan = planning.plan(world, [uid for uid in batch if uid not in queued], known, holds.SCHEDULED, now)
-            rounds.append(self.pool.submit(world, plan, occasion))
-        return [round for round in rounds if round]
-
-    def _ended(self, round: Round, job: Job) -> None:
-        for uid in job.unit:
+    def _ended(self, round: Round, unit: Unit) -> None:
+        """A table that a new plan could not help yet rests, and one that has further to go is urgent."""
+        for uid in unit:
             outcome, is_target = round.outcomes[uid], uid not in round.plan.pulled_by
             self._urgent.discard(uid)
             if isinstance(outcome, Postponed):
-                self._unfit |= {own: _state(round.graph.tables.get(own)) for own in outcome.unfit}
-                self._floors |= {uid: outcome.floor} if outcome.floor else {}
-                if not (outcome.is_rebound or outcome.unfit - round.plan.pulled_by.keys()):
-                    self._resting[uid] = datetime.now(timezone.utc) + _REST
+                rests = not (outcome.is_rebound or outcome.unfit - round.plan.pulled_by.keys())
             elif isinstance(outcome, RefreshResult) and uid in round.pins:
-                self._unfit.pop(uid, None)
-                self._floors.pop(uid, None)
-                if is_target and outcome.frontier == round.graph.tables[uid].frontier:
-                    self._resting[uid] = datetime.now(timezone.utc) + _REST
+                rests = is_target and outcome.frontier == round.graph.tables[uid].frontier
             else:
+                rests = True
+            if rests:
                 self._resting[uid] = datetime.now(timezone.utc) + _REST
             if is_target and (isinstance(outcome, Postponed) or (round.plan.is_partial and uid in round.pins)):
                 self._urgent.add(uid)
@@ -150,7 +135,3 @@ class Scheduler:
         for source in sorted(self._stuck - stuck.keys()):
             self._catalog.alerts.send("watermark_resumed", source, f"The watermark of {source} is no longer stuck.")
         self._stuck = set(stuck)
-
-
-def _state(table: StreamTable | None) -> object:
-    return table and (table.delta_id, table.version)

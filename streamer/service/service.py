@@ -12,8 +12,8 @@ from functools import cache, partial
 from streamer.checkpoints.delta.log_stores import takes_one_driver
 from streamer.errors import SetupError
 from streamer.monitoring.workers import live_jobs
-from streamer.refresh.refresher import Refresher
-from streamer.service.active import TICK_SECONDS, Term
+from streamer.refresh.job import RefreshContext
+from streamer.service.active import TICK_SECONDS, ActiveService
 from streamer.sources.keeper import Keeper
 from streamer.spark import failures
 from streamer.spark.workspace import Workspace
@@ -24,18 +24,18 @@ _RETRY_SECONDS, _HUNG_SECONDS = 5, 60
 
 
 class Service:
-    """`workspace` is its own, and no refresh holds it up. While it is active, each of the `chores` is done often."""
+    """Competes for the home's lease, and is its `ActiveService` for as long as it holds that."""
 
     def __init__(
-        self, refresher: Refresher, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
+        self, context: RefreshContext, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
     ) -> None:
-        self._new_term = partial(Term, refresher, workspace, keeper, chores)
+        self._new_active = partial(ActiveService, context, workspace, keeper, chores)
         self._workspace = workspace
         self._catalog = workspace.catalog
         self._spark_settings = cache(lambda: dict(workspace.spark.sparkContext.getConf().getAll()))
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
-        self._term: Term | None = None
+        self._active: ActiveService | None = None
         self._refusal: SetupError | None = None
 
     def start(self) -> None:
@@ -54,19 +54,21 @@ class Service:
             raise
         self._thread = threading.Thread(target=self._serve, name="streamer-service", daemon=True)
         self._thread.start()
-        threading.Thread(target=self._feel_pulse, args=[self._thread], name="streamer-pulse", daemon=True).start()
+        threading.Thread(target=self._watch_spark, args=[self._thread], name="streamer-pulse", daemon=True).start()
 
     def stop(self, timeout: float | None = None) -> None:
         """The refreshes that have not ended after `timeout` seconds are cancelled."""
         if (thread := self._thread) is None:
             return
         self._stopping.set()
-        if term := self._term:
-            term.end()
+        if active := self._active:
+            active.end()
         thread.join(timeout)
         while thread.is_alive():
-            own = [job.job_id for job in live_jobs(self._catalog) if job.pid == os.getpid() and job.status == "RUNNING"]
-            self._catalog.activity.update_jobs(own, is_cancelled=True)
+            ours = [
+                job.job_id for job in live_jobs(self._catalog) if job.pid == os.getpid() and job.status == "RUNNING"
+            ]
+            self._catalog.activity.update_jobs(ours, is_cancelled=True)
             thread.join(TICK_SECONDS)
         self._thread = None
 
@@ -88,7 +90,7 @@ class Service:
             return "The service has ended."
         return "Spark does not answer." if self._catalog.services.silence() > _HUNG_SECONDS else None
 
-    def _feel_pulse(self, thread: threading.Thread) -> None:
+    def _watch_spark(self, thread: threading.Thread) -> None:
         while thread.is_alive() and failures.is_alive(self._workspace.spark):
             self._catalog.services.note_answer(time.time())
             thread.join(TICK_SECONDS)
@@ -97,9 +99,9 @@ class Service:
     def _try_to_lead(self) -> bool:
         self._catalog.services.join()
         if self._catalog.services.lead():
-            (term := self._new_term()).begin()
-            self._term = term
-        return self._term is not None
+            (active := self._new_active()).begin()
+            self._active = active
+        return self._active is not None
 
     def _why_not_stand_by(self) -> SetupError | None:
         """An active service that froze in the middle of a commit would overwrite that of its successor."""
@@ -116,7 +118,7 @@ class Service:
 
     def _serve(self) -> None:
         try:
-            while self._term or (not self._stopping.wait(TICK_SECONDS) and failures.is_alive(self._workspace.spark)):
+            while self._active or (not self._stopping.wait(TICK_SECONDS) and failures.is_alive(self._workspace.spark)):
                 try:
                     self._take_turn()
                     if self._refusal:
@@ -130,16 +132,16 @@ class Service:
 
     def _take_turn(self) -> None:
         home = self._workspace.home.root
-        if self._term is None and self._try_to_lead():
+        if self._active is None and self._try_to_lead():
             self._catalog.alerts.send("service_took_over", home, "This service has taken over the pipelines.")
-        if (term := self._term) is None:
+        if (active := self._active) is None:
             self._refusal = self._why_not_stand_by()
             return
         try:
             if self._stopping.is_set():
-                term.end()
-            term.run()
+                active.end()
+            active.run()
         finally:
-            self._term = None
+            self._active = None
         if not self._stopping.is_set() and failures.is_alive(self._workspace.spark):
             self._catalog.alerts.send("service_lost_lease", home, "This service has lost its lease, and now stands by.")

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 from streamer.catalog.records import Beat
 from streamer.catalog.world import World
-from streamer.refresh.refresher import latest_versions
+from streamer.refresh.driver import latest_versions
 from streamer.scheduling.agenda import is_current
 from streamer.spark import failures
 from streamer.spark.heads import Heads
@@ -18,7 +18,9 @@ _LOOK_SECONDS = 1
 _THOROUGH_SECONDS = 10
 
 
-class Lookout:
+class SourceWatcher:
+    """Keeps the sources' latest versions, and when they were seen, in one row of the catalog."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._catalog = workspace.catalog
@@ -67,6 +69,6 @@ class Lookout:
 
     def _has_moved(self, location: str, version: int) -> bool:
         try:
-            return self._workspace.log(location).has_commit(version + 1)
+            return self._workspace.delta(location).has_commit(version + 1)
         except failures.SPARK_FAILURES:
             return True

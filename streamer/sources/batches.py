@@ -22,13 +22,13 @@ from streamer.cdc.messages.decoder import Decoder
 from streamer.cdc.messages.reading import Reading
 from streamer.cdc.mirroring import transactions
 from streamer.cdc.mirroring.progress import Progress
+from streamer.checkpoints.delta import tuning
 from streamer.errors import StreamerError
 from streamer.sources import ledger, losses, topics
 from streamer.sources.frozen import Frozen
 from streamer.sources.intake import SMALL_BATCH, Intake
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import declared_types
-from streamer.spark import settings
 from streamer.spark.workspace import Workspace
 
 # The longest that a connector is taken to spend between an event and the end of its transaction.
@@ -215,7 +215,7 @@ class Ingestion:
         count = sum(intake.through.values()) - sum(intake.after.values())
         is_small = count <= SMALL_BATCH
         self.workspace.tune(
-            settings.for_small(1 if is_small else self.workspace.parallelism) if count <= 50 * SMALL_BATCH else {}
+            tuning.for_small(1 if is_small else self.workspace.parallelism) if count <= 50 * SMALL_BATCH else {}
         )
 
     def _topic(self, name: str) -> Topic:

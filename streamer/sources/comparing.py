@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
@@ -16,6 +17,7 @@ from streamer.cdc import secrets
 from streamer.cdc.faults import NEW_SNAPSHOT, Fault
 from streamer.cdc.kafka import broker
 from streamer.cdc.kafka.broker import Extent
+from streamer.cdc.kafka.connection import Connection
 from streamer.cdc.messages.codecs import ddl
 from streamer.cdc.messages.shape import is_hidden
 from streamer.errors import SourceError
@@ -49,12 +51,18 @@ class Original:
 
 
 def verify(
-    workspace: Workspace, name: str, original: Original, patience: float, catch_up: Callable[[], object]
+    workspace: Workspace,
+    read_topics: Callable[[Connection], object],
+    source: Source,
+    original: Original,
+    patience: float,
 ) -> SourceVerification:
     """A mirror that differs, though its connector has been heard since, is stopped until a snapshot mends it."""
     try:
         with Frozen() as frozen:
-            return _Comparison(workspace, name, original, frozen).run(patience, catch_up)
+            return _Comparison(workspace, source.name, original, frozen).run(
+                patience, partial(read_topics, source.kafka.connection)
+            )
     except ledger.FAILURES as failure:
         error = ledger.translated(failure)
         message = secrets.masked(error.message, {"url": original.url, **original.options})

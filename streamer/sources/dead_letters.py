@@ -9,8 +9,10 @@ from pyspark.sql import DataFrame, SparkSession
 from streamer.catalog.records import Source
 from streamer.cdc.messages import frames
 from streamer.cdc.messages.reading import Reading
+from streamer.checkpoints.delta import read_table
 from streamer.sources.mirror import folder_of
-from streamer.spark.workspace import Workspace
+from streamer.spark import failures
+from streamer.spark.session import WorkSession
 from streamer.sql_text import literal
 
 logger = logging.getLogger("streamer")
@@ -18,7 +20,7 @@ logger = logging.getLogger("streamer")
 _SCHEMA = "topic STRING, partition INT, offset BIGINT, timestamp TIMESTAMP, cause STRING, key BINARY, value BINARY"
 
 
-def add(workspace: Workspace, source: Source, messages: DataFrame, events: DataFrame, count: int) -> None:
+def add(workspace: WorkSession, source: Source, messages: DataFrame, events: DataFrame, count: int) -> None:
     """Keep the messages whose events have faults. A batch that fails after this keeps them again."""
     causes = events.where("fault IS NOT NULL").selectExpr("partition", "offset", "fault AS cause")
     rows = messages.join(causes.dropDuplicates(["partition", "offset"]), ["partition", "offset"])
@@ -28,15 +30,16 @@ def add(workspace: Workspace, source: Source, messages: DataFrame, events: DataF
         )
         rows = rows.drop("key", "value").join(bodies, ["partition", "offset"])
     rows = rows.select(*(part.split()[0] for part in _SCHEMA.split(",")))
-    rows.write.format("delta").mode("append").save(_location(workspace, source))
+    workspace.delta(_location(workspace, source)).append(rows)
     logger.warning("%d messages of %s went to its dead letters.", count, source.name)
 
 
-def read(workspace: Workspace, spark: SparkSession, source: Source) -> DataFrame:
+def read(workspace: WorkSession, spark: SparkSession, source: Source) -> DataFrame:
     location = _location(workspace, source)
-    if not workspace.files.exists(f"{location}/_delta_log"):
-        return spark.createDataFrame([], _SCHEMA)
-    rows = spark.read.format("delta").load(location)
+    with failures.translating():
+        if not workspace.files.exists(f"{location}/_delta_log"):
+            return spark.createDataFrame([], _SCHEMA)
+        rows = read_table(spark, location)
     return rows.dropDuplicates(["partition", "offset", "timestamp"]).orderBy("partition", "offset")
 
 
@@ -66,5 +69,5 @@ def _sifted(side: str, reading: Reading) -> str:
     return f"CAST(to_json(IF({is_envelope}, {envelope}, {others})) AS BINARY)"
 
 
-def _location(workspace: Workspace, source: Source) -> str:
+def _location(workspace: WorkSession, source: Source) -> str:
     return workspace.home.resolved(f"{folder_of(source)}/dead_letters")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from streamer.catalog.records import Dependency
 from streamer.errors import DefinitionError, SourceError
 from streamer.models.definitions.names import TableName
-from streamer.models.definitions.source_options import DeltaTable
+from streamer.models.definitions.source_options import DeltaSource
 from streamer.spark import jvm, locations, plans
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 from streamer.tables.checks import Checks
 
 
-def add(workspace: Workspace, name: TableName, table: DeltaTable, *, if_not_exists: bool = False) -> None:
+def add(workspace: Workspace, name: TableName, table: DeltaSource, *, if_not_exists: bool = False) -> None:
     with workspace.working():
         if if_not_exists and workspace.spark.catalog.tableExists(name.sql):
             return

@@ -14,10 +14,7 @@ from streamer.cdc.kafka.broker import Offsets
 from streamer.cdc.messages.codecs import ddl, struct_type
 from streamer.cdc.messages.shape import Shape
 from streamer.cdc.mirroring.transactions import before
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.properties import Storing
-from streamer.checkpoints.delta.versions import Version
-from streamer.models.definitions.options import TableOptions
+from streamer.checkpoints.delta import Storing
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import literal, quote
 
@@ -32,12 +29,12 @@ class Gone:
 
     def __init__(self, workspace: Workspace, location: str) -> None:
         self._workspace = workspace
-        self._log = workspace.log(location)
+        self._delta = workspace.delta(location)
 
     def rows(self, shape: Shape, passed: Offsets) -> DataFrame | None:
-        if not passed or (head := self._log.head()) is None:
+        if not passed or (head := self._delta.head()) is None:
             return None
-        stored = before(Version("", self._log, head, head.version).rows(), passed)
+        stored = before(self._delta.at(head).rows(), passed)
         type = struct_type([(own.name, own.dataType) for own in _kept(shape)])
         parsed = stored.selectExpr("*", f"from_json(row, {literal(ddl(type))}, {_FORMATS}) AS own")
         values = (f"own.{quote(name)} AS c{shape.schema.names.index(name)}" for name in type.names)
@@ -57,18 +54,17 @@ class Gone:
             "offset",
             "now() AS deleted_at",
         )
-        rows.write.format("delta").mode("append").save(self._log.location)
-        if head := self._log.head():
-            upkeep.compact(self._workspace, self._log, head, Storing(TableOptions(), (), is_internal=True))
+        self._delta.append(rows)
+        if head := self._delta.head():
+            self._delta.upkeep.compact(head, Storing())
 
     def forget_all(self) -> None:
-        self._workspace.delete(self._log.location)
+        self._workspace.delete(self._delta.location)
 
     def forget_old(self) -> None:
-        if self._log.head():
-            oldest = f"now() - INTERVAL {KEPT.days} DAYS"
-            self._log.spark.sql(f"DELETE FROM {quote('delta', self._log.location)} WHERE deleted_at < {oldest}")
-            upkeep.vacuum(self._workspace, self._log)
+        if self._delta.head():
+            self._delta.delete(f"deleted_at < now() - INTERVAL {KEPT.days} DAYS")
+            self._delta.upkeep.vacuum()
 
 
 def _kept(shape: Shape) -> list[T.StructField]:

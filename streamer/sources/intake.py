@@ -16,8 +16,8 @@ from streamer.cdc.mirroring import evidence, keyless, keys, large_values, silenc
 from streamer.cdc.mirroring.keyed import History
 from streamer.cdc.mirroring.progress import Snapshots
 from streamer.cdc.mirroring.summary import Summary, has_reached
+from streamer.checkpoints.delta import Table
 from streamer.operators.plan import WEIGHT
-from streamer.refresh.engine import Table
 from streamer.sources import dead_letters, losses, upserts
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror

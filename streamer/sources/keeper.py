@@ -57,6 +57,14 @@ class Keeper:
             return self._fail(sources, failure)
         return errors
 
+    def read_unless_served(self, connection: Connection) -> None:
+        """Read all that a cluster has now, unless a running service does that."""
+        if not (services := self._catalog.services).is_leading() and services.lead():
+            try:
+                self.read_topics(connection)
+            finally:
+                services.resign()
+
     def tick(self) -> None:
         revision, now = self._catalog.revision(), datetime.now(timezone.utc)
         is_outdated = any(feed.ingestion.is_outdated for feed, _ in self._feeds.values())

@@ -8,8 +8,7 @@ from datetime import datetime, timezone
 from streamer.catalog.records import Source
 from streamer.cdc import secrets
 from streamer.cdc.faults import Fault
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.commits import LostRace
+from streamer.checkpoints.delta import VACUUM_EVERY, LostRace
 from streamer.errors import SourceError, StreamerError
 from streamer.models.definitions.names import TableName
 from streamer.models.definitions.source_options import KafkaSource
@@ -30,7 +29,7 @@ def succeeded(mirror: Mirror, **state: object) -> Source:
         if source.delta_id is None:
             workspace.registry.register(TableName.parse(source.name), workspace.home.resolved(source.location))
         changes["delta_id"] = mirror.head.id
-    if mirror.head and (source.vacuumed_at is None or now - source.vacuumed_at >= upkeep.VACUUM_EVERY):
+    if mirror.head and (source.vacuumed_at is None or now - source.vacuumed_at >= VACUUM_EVERY):
         changes["vacuumed_at"] = now
         if source.vacuumed_at:
             _vacuum(mirror)
@@ -83,8 +82,8 @@ def failed(workspace: Workspace, source: Source, failure: BaseException) -> Stre
 def _vacuum(mirror: Mirror) -> None:
     assert mirror.head is not None
     frontiers = (table.frontier for table in mirror.workspace.catalog.tables() if table.frontier)
-    if not upkeep.is_held(
-        mirror.log, mirror.head, [f.inputs[mirror.head.id] for f in frontiers if mirror.head.id in f.inputs]
+    if not mirror.delta.upkeep.is_held(
+        mirror.head, [f.inputs[mirror.head.id] for f in frontiers if mirror.head.id in f.inputs]
     ):
-        upkeep.vacuum(mirror.workspace, mirror.log)
+        mirror.delta.upkeep.vacuum()
     gone_of(mirror).forget_old()

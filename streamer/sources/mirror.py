@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
 
@@ -16,24 +17,19 @@ from streamer.cdc.messages import positions
 from streamer.cdc.messages.codecs import ddl
 from streamer.cdc.messages.shape import FORMER, field_of, is_hidden
 from streamer.cdc.mirroring.progress import Progress
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.commits import Commit, Position, recover
-from streamer.checkpoints.delta.direct.log import Head
-from streamer.checkpoints.delta.properties import Storing, conform
-from streamer.checkpoints.delta.versions import Version
-from streamer.checkpoints.delta.writes import Write
+from streamer.checkpoints.delta import Head, Storing, Table, Version, Write, tuning
+from streamer.checkpoints.delta.columns import type_of, types_of
 from streamer.checkpoints.frontier import Frontier
-from streamer.models.definitions.options import TableOptions
 from streamer.operators import interpreter
 from streamer.operators.bounds import can_bound
 from streamer.operators.errors import StateMismatch
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import TARGET, Plan, changes_of
 from streamer.operators.stages import Stage, snapshot_stage
-from streamer.queries.environment import SparkEnvironment, as_source, type_of, types_of
+from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.outputs import check_outputs
-from streamer.refresh.engine import SparkEngine, Table
-from streamer.spark import plans, settings
+from streamer.refresh.engine import SparkEngine
+from streamer.spark import plans
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote
 
@@ -55,15 +51,14 @@ class Mirror:
     def __init__(self, workspace: Workspace, source: Source) -> None:
         self.workspace = workspace
         self.source = source
-        self.log = workspace.log(source.location)
+        self.delta = workspace.delta(source.location)
         self._is_sought = False
         self._app_id = f"streamer-{source.uid}"
         self._look()
 
     def _look(self) -> None:
-        self.head = self.log.head()
-        found = self.head and recover(self.log, self.head, self._app_id, may_grow=True)
-        self._position = found or Position(-1, 0, None)
+        self.head = self.delta.head()
+        self._position = self.delta.position(self.head, self._app_id, may_grow=True)
         # A batch that changes no row commits nothing, and the catalog notes how far it went.
         is_noted = self.source.sequence == self._position.sequence or self._position.progress is None
         self.progress = self.source.progress if is_noted else Progress.model_validate(self._position.progress)
@@ -98,14 +93,14 @@ class Mirror:
     @property
     def stored(self) -> Version:
         assert self.head is not None
-        return Version(self.source.name, self.log, self.head, self.head.version, is_target=True)
+        return replace(self.delta.at(self.head, title=self.source.name), is_target=True)
 
     def part(self, sought: Sought) -> Table:
         """Some stored rows, with the session tuned to read them."""
-        table = self.stored.table.within(sought)
+        table = self.stored.as_input.within(sought)
         if table.pages:
             self._is_sought = True
-            self.workspace.configure(settings.for_pages(has_arms=table.pages == "arms"))
+            self.workspace.configure(tuning.for_pages(has_arms=table.pages == "arms"))
         return table
 
     def shape(self, schema: T.StructType, progress: Progress, values: Mapping[str, str] | None) -> None:
@@ -130,8 +125,7 @@ class Mirror:
             rows = plans.stand_in(self.workspace.session, T.StructType([*schema.fields, *helpers.fields])).limit(0)
         elif old.items() <= new.items() and not values and all(map(_can_be_added, added)):
             listed = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in added)
-            after = f"ALTER TABLE {quote('delta', self.log.location)} ADD COLUMNS ({listed})"
-            self.workspace.session.sql(after)
+            self.delta.upkeep.add_columns(listed)
             self._look()
             if any(is_hidden(field.name) for field in added):
                 self.progress = progress
@@ -176,19 +170,21 @@ class Mirror:
         frontier = Frontier(
             sequence=self.sequence + 1, cut={}, inputs={}, evaluated_at=datetime.now(timezone.utc), definition="mirror"
         )
-        fence = self.workspace.catalog.locks.fence
-        commit = Commit(self.log, self._app_id, self._position, frontier, fence, progress.model_dump(mode="json"))
-        storing = self._storing(progress)
-        write = Write(self.log, self.head, commit, storing)
+        fence, storing, noted = (
+            self.workspace.catalog.locks.fence,
+            self._storing(progress),
+            progress.model_dump(mode="json"),
+        )
+        write = self.delta.write(self.head, storing, self._app_id, self._position, frontier, fence, noted)
         if not writing(write):
             if not self._position.problem:
                 self.progress = progress
                 return
             write.repeat_frontier()
-        commit.confirm(head := self._reload())
-        if conform(self.log, head, storing):
+        write.confirm(head := self._reload())
+        if self.delta.upkeep.conform(head, storing):
             head = self._reload()
-        upkeep.compact(self.workspace, self.log, head, storing, is_sought=self._is_sought)
+        self.delta.upkeep.compact(head, storing, is_sought=self._is_sought)
         self._look()
 
     def restate(self) -> None:
@@ -204,7 +200,7 @@ class Mirror:
     def _run(self, plan: Plan, tables: dict[str, Table], progress: Progress, *, reads_whole: bool) -> None:
         def writing(write: Write) -> bool:
             with SparkEngine(
-                self.workspace, tables | {TARGET: self.stored.table}, write, reads_whole=reads_whole
+                self.workspace, tables | {TARGET: self.stored.as_input}, write, reads_whole=reads_whole
             ) as engine:
                 return interpreter.run(plan, engine, self.sequence + 1).is_written
 
@@ -218,10 +214,10 @@ class Mirror:
     def _storing(self, progress: Progress) -> Storing:
         types = {field.name: type_of(field.dataType) for field in self.schema.fields}
         keys = tuple(name for name in progress.key or () if name in types and can_bound(types[name], types[name]))
-        return Storing(TableOptions(), keys, is_internal=False, identity=tuple(progress.key or ("_st_seq", "_st_id")))
+        return Storing(keys, is_internal=False, identity=tuple(progress.key or ("_st_seq", "_st_id")))
 
     def _reload(self) -> Head:
-        head = self.log.head()
+        head = self.delta.head()
         assert head is not None
         return head
 

@@ -17,7 +17,7 @@ from streamer.cdc.messages.positions import NOWHERE
 from streamer.cdc.messages.reading import Choice
 from streamer.cdc.messages.shape import HELD, Shape, is_hidden
 from streamer.cdc.mirroring import columns, keys, runs
-from streamer.cdc.mirroring.columns import Evolution, Misfit, PlanContext
+from streamer.cdc.mirroring.columns import ColumnFacts, Evolution, Misfit
 from streamer.cdc.mirroring.progress import Progress, Withheld
 from streamer.cdc.mirroring.runs import Order, Run
 from streamer.cdc.mirroring.summary import has_reached
@@ -172,10 +172,10 @@ class Shaper:
             message = f"{mirror.source.name} no longer has {', '.join(dropped)}, since its messages have not."
             mirror.workspace.catalog.alerts.send("column_dropped", mirror.source.name, message)
 
-    def _situation(self, survey: Frames, key: tuple[str, ...], has_rows: bool) -> PlanContext:
+    def _situation(self, survey: Frames, key: tuple[str, ...], has_rows: bool) -> ColumnFacts:
         apart = keys.only_in_keys(survey, self._decoder.types)
         own = {name: type for name, type in apart.items() if name.lower() in map(str.lower, key)}
-        return PlanContext(
+        return ColumnFacts(
             self._mirror.schema, has_rows, self.progress, self._reading, self._decoder.types, key, own, self._ends
         )
 

@@ -12,7 +12,8 @@ from streamer.cdc.messages.shape import Shape
 from streamer.cdc.mirroring.keyed import History
 from streamer.cdc.mirroring.progress import Progress
 from streamer.cdc.mirroring.summary import Summary
-from streamer.checkpoints.delta.writes import Write
+from streamer.checkpoints.delta import Write
+from streamer.checkpoints.delta.columns import type_of
 from streamer.operators import bounds, lookups
 from streamer.operators.bounds import can_bound
 from streamer.operators.dialect import render
@@ -22,7 +23,6 @@ from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Measured, Sought
 from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds, Narrow, Within
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.queries.environment import type_of
 from streamer.sources.frozen import Frozen
 from streamer.sources.gone import Gone
 from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
@@ -55,7 +55,7 @@ def history_of(
     mirror: Mirror, shape: Shape, events: DataFrame, summary: Summary, progress: Progress, *, replaces: bool = False
 ) -> History:
     """What is known of the events' keys. A truncate or a resync concerns every row."""
-    truncate, table = summary.truncate(progress), mirror.stored.table
+    truncate, table = summary.truncate(progress), mirror.stored.as_input
     is_narrowed = not (truncate or replaces)
     # The ranges take a pass over the events, which pays only if the stored rows are more.
     if is_narrowed and mirror.stored.size >= SMALL_TABLE_BYTES and mirror.stored.count() > summary.total("events"):

@@ -119,7 +119,7 @@ class Registry:
         found = facts.get("Location", "").rstrip("/").replace("file:///", "file:/")
         return location in (found, unquote(found))
 
-    def meaning(self, name: str) -> str:
+    def name_hash(self, name: str) -> str:
         """A hash of what `table db.name` or `function db.name` stands for. It is the same in every process."""
         kind, _, key = name.partition(" ")
         entry = self._portable(self.metastore.get((kind, key)) or {})

@@ -17,7 +17,7 @@ from streamer.catalog.home import Home
 from streamer.errors import SetupError
 from streamer.spark import jars, launch
 
-_APPLICATION = Path(__file__).parents[1] / "cli" / "submitted" / "main.py"
+_APPLICATION = Path(__file__).parents[1] / "submitted" / "main.py"
 # Where each cluster manager that can run a Python driver takes that driver's environment.
 _DRIVER_ENVIRONMENTS = {"yarn": "spark.yarn.appMasterEnv.", "k8s://": "spark.kubernetes.driverEnv."}
 _DEFAULTS = {

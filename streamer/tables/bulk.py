@@ -10,6 +10,7 @@ from streamer.catalog.records import Draft
 from streamer.errors import DefinitionError, StreamerError, invalid_option
 from streamer.models.definitions.names import DEFAULT_NAMESPACE, TableName
 from streamer.models.definitions.options import TableOptions
+from streamer.spark import jvm
 from streamer.spark.workspace import Workspace
 from streamer.tables.lifecycle import Lifecycle
 
@@ -17,7 +18,13 @@ _DEFAULTS = {"schedule": "calculated", "refresh_mode": "AUTO", "dialect": "spark
 _FLAGS = {"initialize": True, "enable_change_feed": False}
 
 
-def drafts_of(lifecycle: Lifecycle, namespace: tuple[str, ...], given: Sequence[Mapping[str, Any]]) -> list[Draft]:
+def create(workspace: Workspace, lifecycle: Lifecycle, given: Sequence[Mapping[str, Any]]) -> list[str]:
+    drafts = _drafts_of(lifecycle, jvm.current_namespace(workspace.spark), given)
+    create_all(workspace, lifecycle, drafts)
+    return [draft.name for draft in drafts]
+
+
+def _drafts_of(lifecycle: Lifecycle, namespace: tuple[str, ...], given: Sequence[Mapping[str, Any]]) -> list[Draft]:
     """Each of `given` has the arguments of `create_stream_table`."""
     hint = 'Give a list such as [{"name": "totals", "query": "SELECT ..."}].'
     if not isinstance(given, (list, tuple)) or not given:

@@ -7,8 +7,8 @@ from datetime import datetime, timezone
 
 from pyspark.sql import DataFrame
 
-from streamer.checkpoints.delta.direct.log import DeltaLog, Head
-from streamer.checkpoints.delta.feed import CHANGE_TYPE, FEED_COLUMNS
+from streamer.checkpoints.delta import DeltaTable, Head
+from streamer.checkpoints.delta.columns import CHANGE_TYPE, FEED_COLUMNS
 from streamer.errors import SourceError, invalid_option
 from streamer.queries.resolution import is_helper
 from streamer.spark import failures
@@ -21,17 +21,11 @@ CAME = f"{CHANGE_TYPE} IN ('insert', 'update_postimage')"
 
 def since(workspace: Workspace, name: str, start: int | datetime | str | None) -> DataFrame:
     """In the user's session."""
-    log = DeltaLog(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)), workspace.files)
+    delta = DeltaTable(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)), workspace.files)
     with failures.translating():
-        if (head := log.head()) is None:
+        if (head := delta.head()) is None:
             raise SourceError("NOT_A_DELTA_TABLE", f"The Delta table of {name} is gone.", "Refresh it.")
-        return _shown(feed(log, _version_at(log, head, start), head.version))
-
-
-def feed(log: DeltaLog, after: int, through: int) -> DataFrame:
-    reader = log.spark.read.format("delta").option("readChangeFeed", "true")
-    rows = reader.options(startingVersion=min(after + 1, through), endingVersion=through).load(log.location)
-    return rows.where(f"{VERSION} > {after}")
+        return _shown(delta.dated_changes(_version_at(delta, head, start), head.version))
 
 
 def _shown(rows: DataFrame) -> DataFrame:
@@ -53,7 +47,7 @@ def as_text(columns: Sequence[str]) -> str:
     return f"to_json(struct({', '.join(columns)}), map({formats}))"
 
 
-def _version_at(log: DeltaLog, head: Head, since: int | datetime | str | None) -> int:
+def _version_at(delta: DeltaTable, head: Head, since: int | datetime | str | None) -> int:
     """The last version that `since` leaves out."""
     if since is None:
         return -1
@@ -66,7 +60,7 @@ def _version_at(log: DeltaLog, head: Head, since: int | datetime | str | None) -
         time = since if isinstance(since, datetime) else datetime.fromisoformat(since.replace("Z", "+00:00"))
     except (ValueError, AttributeError):
         raise invalid_option(f"since cannot be {since!r}.", "Give a version or a time.") from None
-    version, limit = head.version, time.astimezone(timezone.utc).timestamp() * 1000
-    while version >= 0 and log.has_commit(version) and log.entry(version).info.get("timestamp", 0) > limit:
+    version, limit = head.version, time.astimezone(timezone.utc)
+    while version >= 0 and (delta.commit_time(version) or limit) > limit:
         version -= 1
     return version

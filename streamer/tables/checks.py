@@ -8,13 +8,12 @@ from pyspark.sql.types import StructField, StructType
 
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Definition, StreamTable
-from streamer.checkpoints.delta.direct.log import CHANGE_FEED, COLUMN_MAPPING
-from streamer.checkpoints.delta.properties import Storing, conform, set_properties
+from streamer.checkpoints.delta import CHANGE_FEED, COLUMN_MAPPING
 from streamer.errors import DefinitionError, StreamerError, invalid_option
 from streamer.models.definitions import schedule
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.resolution import check_distinct, is_helper
-from streamer.refresh.stored import Storage
+from streamer.refresh.stored import Storage, storing_of
 from streamer.spark import failures, plans
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
@@ -41,13 +40,13 @@ class Checks:
         if not (query.options.table_properties or query.options.cluster_by):
             return
         trial = f"{Storage.state_folder(table)}/trial"
-        log, storing = self._workspace.log(trial), Storing.of(query.stages[-1], query.options, is_internal=False)
+        delta, storing = self._workspace.delta(trial), storing_of(query.stages[-1], query.options)
         fields = [StructField(field.name, field.dataType) for field in query.schema.fields]
         try:
             with failures.translating(DefinitionError):
-                writer = plans.stand_in(log.spark, StructType(fields)).write.format("delta").mode("overwrite")
-                writer.options(overwriteSchema=True, **{COLUMN_MAPPING: "name"}).save(log.location)
-                conform(log, Heads(self._workspace).of(trial), storing)
+                empty = plans.stand_in(self._workspace.session, StructType(fields))
+                delta.replace(empty, {"overwriteSchema": "true", COLUMN_MAPPING: "name"})
+                delta.upkeep.conform(Heads(self._workspace).of(trial), storing)
         finally:
             self._workspace.delete(trial)
 
@@ -65,7 +64,7 @@ class Checks:
 
     def turn_feed_on(self, location: str) -> None:
         if not Heads(self._workspace).of(location).has_change_feed:
-            set_properties(self._workspace.log(location), {CHANGE_FEED: "true"})
+            self._workspace.delta(location).upkeep.set_properties({CHANGE_FEED: "true"})
 
     def tables_below(
         self, graph: Graph, table: StreamTable, schemas: Mapping[str, StructType], changing: Collection[str]

@@ -5,26 +5,25 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Collection, Mapping
-from datetime import datetime, timezone
+from dataclasses import replace
 from typing import Any
 
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import Definition, StreamTable
-from streamer.checkpoints.delta.properties import Storing, conform
 from streamer.checkpoints.frontier import Frontier
 from streamer.errors import DefinitionError, SourceError, StreamerError
-from streamer.models import RefreshResult
 from streamer.models.definitions.names import TableName
 from streamer.models.definitions.options import TableOptions
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.rescans import rescans
 from streamer.refresh.indexes import upkeep as indexing
-from streamer.refresh.refresher import Refresher, latest_versions
-from streamer.refresh.rounds import Occasion
-from streamer.scheduling import planning, setbacks
-from streamer.scheduling.holds import Manner, forced
+from streamer.refresh.refresher import Refresher
+from streamer.refresh.stored import storing_of
+from streamer.scheduling import setbacks
+from streamer.scheduling.request import RefreshRequest
 from streamer.spark import failures, locations
 from streamer.spark.heads import Heads
+from streamer.spark.workspace import Workspace
 from streamer.tables.checks import Checks
 from streamer.tables.defining import Definer
 
@@ -32,13 +31,12 @@ logger = logging.getLogger("streamer")
 
 
 class Lifecycle:
-    def __init__(self, refresher: Refresher) -> None:
-        self._refresher = refresher
-        self._compiler = refresher.compiler
-        self._workspace = refresher.workspace
-        self._catalog = refresher.workspace.catalog
-        self.definer = Definer(refresher.workspace)
-        self.checks = Checks(refresher.workspace)
+    """Creates, redefines and drops tables, as the home's one writer. A table's phase says how far that has got."""
+
+    def __init__(self, workspace: Workspace, refresher: Refresher) -> None:
+        self._workspace, self._catalog = workspace, workspace.catalog
+        self._refresher, self._compiler = refresher, refresher.compiler
+        self.definer, self.checks = Definer(workspace), Checks(workspace)
 
     def create(
         self,
@@ -68,14 +66,13 @@ class Lifecycle:
                 bulk=bulk,
             )
             self.checks.sources(table, query, enable_change_feed)
-            if initialize and (why := self._hold(table)):
-                logger.warning("%s is made empty for now: %s.", name, why)
-                initialize = False
             self._catalog.add(table)
             try:
                 locations.claim(self._workspace, table)
                 self.checks.options(table, query)
-                self._build(table, query, Occasion("INITIAL", populate=initialize))
+                if why := self._build(table, query, RefreshRequest("INITIAL", populate=initialize)):
+                    logger.warning("%s is made empty for now: %s.", name, why)
+                    self._build(table, query, RefreshRequest("INITIAL", populate=False))
                 self._conform(table, query)
                 self._workspace.registry.register(name, home.resolved(location))
                 self._catalog.update(uid, phase="READY")
@@ -107,8 +104,8 @@ class Lifecycle:
             world, heads, compiler = self._catalog.world().with_tables(table), Heads(self._workspace), self._compiler
             compiler.remember(table.uid, query)
             if table.binding.dependencies != old.binding.dependencies or definition.query != old.definition.query:
-                compiler.check_cycle(world.graph, table.uid, heads, world.settings())
-            query = compiler.query(table, heads, world.graph)
+                compiler.check_cycle(self._workspace, world.graph, table.uid, heads, world.settings())
+            query = compiler.query(self._workspace, table, heads, world.graph)
             table = table.model_copy(update={"binding": query.binding})
             self.checks.tables_below(world.graph, table, {table.location: query.schema}, changing)
             self.checks.sources(table, query, enable_change_feed)
@@ -118,9 +115,11 @@ class Lifecycle:
             is_arranged = old.definition.options.partition_by == definition.options.partition_by
             if not (is_arranged and (is_same or _keeps_waiting(old.definition, definition))):
                 is_populated = old.frontier is None or old.frontier.is_populated
-                self.check_can_rebuild(table)
                 try:
-                    self._build(table, query, Occasion("MANUAL", "a new definition", populate=is_populated))
+                    if why := self._build(
+                        table, query, RefreshRequest("MANUAL", "a new definition", populate=is_populated)
+                    ):
+                        raise _not_ready(table, why)
                 except StreamerError:
                     self._catalog.update(old.uid, **{name: getattr(old, name) for name in setbacks.CLEARED})
                     raise
@@ -169,48 +168,46 @@ class Lifecycle:
         return placed.query.is_query_of(frontier or table.frontier)
 
     def check_can_rebuild(self, table: StreamTable) -> None:
-        if (table.frontier is None or table.frontier.is_populated) and (why := self._hold(table)):
-            message = f"{table.name} cannot be rebuilt now: {why}."
-            raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
+        if (table.frontier is None or table.frontier.is_populated) and (why := self._refresher.why_waiting(table)):
+            raise _not_ready(table, why)
+
+    def next_refresh(self, table: StreamTable, query: CompiledQuery) -> str:
+        return str(self._refresher.next_decision(table, query, Heads(self._workspace)))
 
     def _warn_of_rescans(self, table: StreamTable, query: CompiledQuery) -> None:
         for rescan in rescans(query, Heads(self._workspace)):
             logger.warning("In %s, %s.", table.name, rescan.text)
 
-    def _hold(self, table: StreamTable) -> str | None:
-        """Why a table with this definition could not be filled now."""
-        world = self._catalog.world().with_tables(table)
-        own = world.mates(table.uid)
-        latest = latest_versions(world.graph, set().union(*map(world.graph.base_sources, own)), Heads(self._workspace))
-        manner = Manner(own, forced(world, own, [table.uid]))
-        plan = planning.plan(world, own, planning.Circumstances(latest), manner, datetime.now(timezone.utc))
-        return plan.waiting.get(table.uid)
-
     def _conform(self, table: StreamTable, query: CompiledQuery, before: TableOptions | None = None) -> None:
         """A refresh only warns of a property that Delta refuses. Here it is the user's error."""
         if head := Heads(self._workspace).find(table.location):
-            storing = Storing.of(query.stages[-1], query.options, is_internal=False)
+            storing, old = storing_of(query.stages[-1], query.options), before and storing_of(query.stages[-1], before)
             with failures.translating(DefinitionError):
-                conform(self._workspace.log(table.location), head, storing, before)
+                self._workspace.delta(table.location).upkeep.conform(head, storing, old)
 
-    def _build(self, table: StreamTable, query: CompiledQuery, occasion: Occasion) -> RefreshResult:
+    def _build(self, table: StreamTable, query: CompiledQuery, request: RefreshRequest) -> str | None:
+        """Give a table the rows of its new query. If it cannot move now, nothing is done, and this says why."""
         if query.cycle is None:
             self._compiler.remember(table.uid, query)
-        outcome = self._refresher.refresh([table.uid], occasion, draft=table)[table.uid]
-        if isinstance(outcome, StreamerError):
+        report = self._refresher.refresh([table.uid], replace(request, draft=table))
+        if why := report.waiting.get(table.uid):
+            return why
+        if isinstance(outcome := report.outcomes[table.uid], StreamerError):
             raise outcome
         if outcome.action == "NO_DATA" and not self.holds_query(table, query, outcome.frontier):
-            message = f"{table.name} cannot be rebuilt now: {outcome.reason}."
-            raise SourceError("SOURCE_NOT_READY", message, "Try again when it can move.")
+            raise _not_ready(table, outcome.reason)
         self._workspace.registry.borrow(query.resolution.signatures)
-        return outcome
+        return None
 
     def tidy(self) -> None:
         with self._workspace.working():
             self.clear_leftovers()
 
     def clear_leftovers(self, sparing: str | None = None) -> None:
-        """The caller is the one writer. So a table that is half made or dropped was given up, but for its bulk."""
+        """Remove the tables that a dead process left half made or half dropped, but not those of the bulk `sparing`.
+
+        The caller is the one writer, so nobody else is still working on them.
+        """
         self._workspace.copies.check()
         graph = self._catalog.world().graph
         given_up = [table.uid for table in graph.tables.values() if table.bulk not in (None, sparing)]
@@ -231,7 +228,11 @@ class Lifecycle:
         indexing.drop_unused(self._workspace)
 
 
+def _not_ready(table: StreamTable, why: str | None) -> SourceError:
+    return SourceError("SOURCE_NOT_READY", f"{table.name} cannot be rebuilt now: {why}.", "Try again when it can move.")
+
+
 def _keeps_waiting(old: Definition, new: Definition) -> bool:
-    """A new schedule or option is no leave for a rebuild that a source calls for."""
+    """Whether a rebuild that waits for approval goes on waiting: a new schedule or option does not approve it."""
     same = {"schedule": old.schedule, "options": old.options}
     return new.options.on_rebuild == "wait" and new.model_copy(update=same) == old

@@ -9,8 +9,7 @@ from pyspark.sql import DataFrame
 
 from streamer import progress
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta.commits import LostRace
-from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta import LostRace, Table, Version
 from streamer.checkpoints.frontier import Frontier
 from streamer.models import Verification
 from streamer.operators import interpreter
@@ -19,48 +18,52 @@ from streamer.operators.plan import TARGET
 from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.queries.resolution import without_helpers
-from streamer.refresh import fitness
+from streamer.refresh import decision
 from streamer.refresh.cycles import FixedPoint
-from streamer.refresh.engine import SparkEngine, Table
-from streamer.refresh.refresher import Refresher
+from streamer.refresh.engine import SparkEngine
+from streamer.refresh.job import RefreshContext
 from streamer.refresh.results import result_table
 from streamer.spark.heads import Heads
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 
 
-def verify(refresher: Refresher, table: StreamTable) -> Verification:
-    workspace = refresher.workspace
+def verify(workspace: Workspace, context: RefreshContext, table: StreamTable) -> Verification:
     with workspace.working(), workspace.catalog.locks.holding(table.uid):
         progress.report(f"Verifying {table.name}")
         heads = Heads(workspace)
-        placed = refresher.storage.placed(table, refresher.compiler.query(table, heads), heads)
+        placed = context.placed(workspace, table, heads)
         query = placed.query
-        standing = refresher.storage.standing(table, table.location, heads)
+        state = context.storage.state(table, table.location, heads)
         # After a write by someone else, the catalog still knows what the table should hold.
-        frontier = standing.frontier or table.frontier
-        report = Verification(name=table.name, ok=False, frontier=frontier, problem=standing.position.problem)
-        if standing.head is None or frontier is None or not frontier.is_populated:
+        frontier = state.frontier or table.frontier
+        report = Verification(name=table.name, ok=False, frontier=frontier, problem=state.position.problem)
+        if state.head is None or frontier is None or not frontier.is_populated:
             report.problem = report.problem or "it is not populated"
             return report
-        stored = Version(table.name, workspace.log(table.location), standing.head, standing.head.version)
+        stored = heads.version(table.location, title=table.name)
         shown = without_helpers(stored.rows())
         report.rows = shown.count()
-        places = {source.view: source.dependency.location for source in query.sources}
-        versions = _at(frontier, places, workspace, heads, {own.view: own.dependency.title for own in query.sources})
-        doubts = (fitness.why_unrelated(frontier, own, frontier.evaluated_at) for own in versions.values())
-        if not (query.shows(standing.head.schema) and query.is_query_of(frontier)):
+        versions = _recorded(frontier, heads, _places(query))
+        doubts = (decision.why_unrelated(frontier, read, frontier.evaluated_at) for read in versions.values())
+        if not (query.shows(state.head.schema) and query.is_query_of(frontier)):
             report.problem = "it, or a table or a view that it reads, has changed shape since its last refresh"
         elif doubt := next(filter(None, doubts), None):
             report.problem = doubt
         elif query.is_volatile:
             report.not_compared = [f"its rows, since {query.obstacle}"]
         elif query.cycle:
-            _compare_on_cycle(refresher, table, stored, frontier, heads, report)
+            mates = (world := workspace.catalog.world()).graph.in_order(world.graph.unit(table.uid))
+            queries = {mate.uid: context.compiler.query(workspace, mate, heads) for mate in mates}
+            versions, query = _recorded(frontier, heads, _places(*queries.values())), queries[table.uid]
+            with FixedPoint(workspace, world, queries, versions, frontier.micros) as cycle:
+                given = partial(cycle.rows, table.uid)
+                _compare(workspace, query, versions | {query.snapshot.name: stored}, frontier.micros, report, given)
         else:
             if query.runs_on_spark and not query.keeps(frontier, query.stages[-1]):
-                query = query.recomputed(fitness.RELAID)
-            states = {stage.name: place for stage, place in placed.locations.items() if place != table.location}
-            versions |= _at(frontier, states, workspace, heads) | {query.stages[-1].name: stored}
+                query = query.recomputed(decision.RELAID)
+            states = {stage.name: (at, stage.name) for stage, at in placed.locations.items() if at != table.location}
+            versions |= _recorded(frontier, heads, states) | {query.stages[-1].name: stored}
             _compare(workspace, query, versions, frontier.micros, report)
         if frontier.is_inexact and (report.missing_rows or report.extra_rows):
             report.problem = "it, or a table above it, skipped changes and has not been rebuilt since"
@@ -68,43 +71,28 @@ def verify(refresher: Refresher, table: StreamTable) -> Verification:
         return report
 
 
-def _at(
-    frontier: Frontier,
-    places: Mapping[str, str],
-    workspace: Workspace,
-    heads: Heads,
-    titles: Mapping[str, str] | None = None,
-) -> dict[str, Version]:
-    """The recorded version of each table. An internal one may have been lost."""
-    found = {name: head for name, place in places.items() if (head := heads.find(place)) and head.id in frontier.inputs}
-    titles = titles or {}
+def _recorded(frontier: Frontier, heads: Heads, places: Mapping[str, tuple[str, str]]) -> dict[str, Version]:
+    """The version that a frontier records of each table, given its location and title. An internal one may be lost."""
     return {
-        name: Version(titles.get(name, name), workspace.log(places[name]), head, frontier.inputs[head.id])
-        for name, head in found.items()
+        name: heads.version(location, frontier.inputs[head.id], title)
+        for name, (location, title) in places.items()
+        if (head := heads.find(location)) and head.id in frontier.inputs
     }
 
 
-def _compare_on_cycle(
-    refresher: Refresher, table: StreamTable, stored: Version, frontier: Frontier, heads: Heads, report: Verification
-) -> None:
-    workspace, graph = heads.workspace, heads.workspace.catalog.world().graph
-    queries = {mate.uid: refresher.compiler.query(mate, heads) for mate in graph.in_order(graph.unit(table.uid))}
-    places = {source.view: source.dependency.location for query in queries.values() for source in query.sources}
-    versions, query = _at(frontier, places, workspace, heads), queries[table.uid]
-    with FixedPoint(workspace, graph, queries, versions, frontier.micros) as cycle:
-        own = versions | {query.snapshot.name: stored}
-        _compare(workspace, query, own, frontier.micros, report, partial(cycle.rows, table.uid))
+def _places(*queries: CompiledQuery) -> dict[str, tuple[str, str]]:
+    return {s.view: (s.dependency.location, s.dependency.title) for query in queries for s in query.sources}
 
 
 def _compare(
-    workspace: Workspace,
+    workspace: WorkSession,
     query: CompiledQuery,
     versions: Mapping[str, Version],
     micros: int,
     report: Verification,
     given: Callable[[], DataFrame] | None = None,
 ) -> None:
-    tables = {name: version.table for name, version in versions.items()}
+    tables = {name: version.as_input for name, version in versions.items()}
     stages = query.program.stages if query.program else ()
     has_state = query.is_differential and all(stage.name in versions for stage in stages)
 

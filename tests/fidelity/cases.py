@@ -4,9 +4,9 @@ import json
 import shutil
 from random import Random
 
-from streamer.checkpoints.delta import upkeep
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.delta.direct import upkeep
 from streamer.operators.plan import DELETE, INSERT, UPDATE
-from streamer.spark import settings
 from streamer.sql_text import quote
 from tests.fidelity import reading, writing
 from tests.fidelity.tables import VALUES, Table
@@ -17,10 +17,10 @@ def run(number, workspace, folder):
     """Gives what the case came to cover: its table's features, and how it was written and read."""
     random = Random(number)
     table = Table.draw(random)
-    ours, twin = (workspace.log(f"file:{folder}/{name} {number}") for name in ("ours", "twin"))
+    ours, twin = (workspace.delta(f"file:{folder}/{name} {number}")._log for name in ("ours", "twin"))
     with workspace.working(), as_if_large():
         workspace.configure({"spark.sql.session.timeZone": table.zone})
-        workspace.tune(settings.for_light())
+        workspace.tune(tuning.for_light())
         try:
             states = _fill(table, ours)
             shutil.copytree(f"{folder}/ours {number}", f"{folder}/twin {number}")
@@ -89,8 +89,8 @@ def _finish(table, workspace, log, states):
     expected, is_tracked = states[head.version], head.has("delta.enableRowTracking") and way == "rewrite"
     row_ids = writing.row_ids(log) if is_tracked else None
     if way == "rewrite":
-        upkeep.drop_dead_rows(workspace, log, head)
-        workspace.tune(settings.for_light())
+        upkeep.drop_dead_rows(log, head)
+        workspace.tune(tuning.for_light())
     else:
         rows, (write, commit) = log.spark.sql(table.rows(table.new_ids(6))), writing.write_of(log, table)
         expected = reading.texts(rows, rows.columns)

@@ -3,14 +3,14 @@
 from collections import Counter
 from unittest.mock import patch
 
-from streamer.checkpoints.delta import audit, feed, seeking
+from streamer.checkpoints.delta.columns import signed, type_of
+from streamer.checkpoints.delta.direct import audit, feed, seeking
 from streamer.checkpoints.delta.versions import Version
 from streamer.operators import bounds
 from streamer.operators.dialect import render
 from streamer.operators.expressions import Column
 from streamer.operators.lookups import KeySet, Sought
 from streamer.operators.plan import Bounds
-from streamer.queries.environment import type_of
 from streamer.sql_text import quote
 from streamer.tables.changes import as_text
 
@@ -36,13 +36,15 @@ def check_reads(log, random, states):
     earlier = random.choice(sorted(states) or [head.version])
     states[head.version] = now = by_delta(log, head.version)
     version = random.choice([earlier, head.version])
-    assert texts(Version("", log, head, version).table.within(Sought([])).rows(), head.schema.names) == states[version]
+    assert (
+        texts(Version("", log, head, version).as_input.within(Sought([])).rows(), head.schema.names) == states[version]
+    )
     changes = feed.Changes.between(log, earlier, head.version)
-    assert (why := audit.why_untrusted(log, head, changes, lambda: None)) is None, why
+    assert (why := audit.why_untrusted(log, head, changes)) is None, why
     total = Counter(states[earlier])
     if not changes.is_empty:
-        signed = feed.signed(feed.read_changes(log, head, changes), "w")
-        for (row, weight), copies in texts(signed, head.schema.names, "w").items():
+        weighted = signed(feed.read_changes(log, head, changes), "w")
+        for (row, weight), copies in texts(weighted, head.schema.names, "w").items():
             total[row,] += weight * copies
     assert {row: copies for row, copies in total.items() if copies} == now
     return head
@@ -70,5 +72,5 @@ def check_lookup(log, random):
     is_spelled = all(value is not None for text, value in values.items() if text)
     sought = Sought([(name, ranges)], lambda: exact if is_spelled else None)
     with patch.object(seeking, "CHEAP_ROWS", random.choice([0, 0, seeking.CHEAP_ROWS])):
-        narrowed = matching(Version("", log, head, head.version).table.within(sought).rows())
+        narrowed = matching(Version("", log, head, head.version).as_input.within(sought).rows())
     assert narrowed == matching(rows), name

@@ -10,18 +10,17 @@ from urllib.parse import unquote
 import deltalake
 import pyarrow
 
-from streamer.checkpoints.delta.commits import Commit, Position
+from streamer.checkpoints.delta.columns import type_of
 from streamer.checkpoints.delta.direct import zones
-from streamer.checkpoints.delta.properties import Storing
+from streamer.checkpoints.delta.direct.commits import Commit, Position
+from streamer.checkpoints.delta.direct.writes import Write
+from streamer.checkpoints.delta.storing import Storing
 from streamer.checkpoints.delta.versions import Version
-from streamer.checkpoints.delta.writes import Write
 from streamer.checkpoints.frontier import Frontier, micros_of
-from streamer.models.definitions.options import TableOptions
 from streamer.operators.expressions import Column
 from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, UPDATE, Apply
-from streamer.queries.environment import type_of
 from streamer.sql_text import quote
 from tests.fidelity.reading import deltas_feed, texts
 
@@ -29,7 +28,7 @@ _APP = "fidelity"
 
 
 def storing_of(table):
-    return Storing(TableOptions(partition_by=tuple(table.partitions)), ("id",), is_internal=False, identity=("id",))
+    return Storing(("id",), is_internal=False, identity=("id",), partition_by=tuple(table.partitions))
 
 
 def write_of(log, table):
@@ -44,7 +43,7 @@ def merge_by_streamer(log, table, changes, *, is_one_task):
     head, (write, commit) = log.head(), write_of(log, table)
     fields = head.schema.fields
     new, old = ([Column(f"{side}{n}", type_of(own.dataType)) for n, own in enumerate(fields)] for side in ("n", "o"))
-    stored = Version("", log, head, head.version, is_target=True).table.within(Sought([])).rows()
+    stored = Version("", log, head, head.version, is_target=True).as_input.within(Sought([])).rows()
     stored = stored.toDF(*(column.name for column in old), FILE.name, ROW.name)
     placed = changes.toDF(*(column.name for column in new), OPERATION.name)
     placed = placed.join(stored, placed.n0 == stored.o0, "left")
@@ -83,7 +82,7 @@ def check_statistics(log):
     leaves = [leaf for field in head.schema.fields for leaf in _leaves(head, field, (), ())]
     rows = log.spark.read.format("delta").load(log.location)
     rows = rows.selectExpr("_metadata.file_name", *(_comparable(sql, type) for sql, _, type in leaves)).collect()
-    for action in map(json.loads, head.snapshot.allFiles().toJSON().collect()):
+    for action in map(json.loads, head._snapshot.allFiles().toJSON().collect()):
         statistics = json.loads(action["stats"], parse_float=Decimal)
         own = [row[1:] for row in rows if unquote(row[0]) == unquote(action["path"]).rpartition("/")[2]]
         dead = action.get("deletionVector", {}).get("cardinality", 0)

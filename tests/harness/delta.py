@@ -8,7 +8,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from streamer import StreamerError
-from streamer.checkpoints.delta import seeking, writes
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.delta.direct import seeking, writes
 from streamer.checkpoints.delta.direct.log import Head
 from streamer.operators.lowering import lower
 from streamer.operators.text.clock import pin_clock
@@ -16,7 +17,7 @@ from streamer.operators.text.recursion import for_analysis
 from streamer.refresh import costs
 from streamer.refresh.indexes import reading
 from streamer.refresh.indexes import upkeep as indexing
-from streamer.spark import failures, settings
+from streamer.spark import failures
 from tests.harness.rows import START, NoAnswer, Refreshed, Table
 
 
@@ -42,7 +43,7 @@ class DeltaLake:
         self.st = st
         self.clock = START
         # The statements and the recomputes of a test run in the user's session, and on a few rows.
-        for key, value in settings.for_small(1).items():
+        for key, value in tuning.for_small(1).items():
             st.spark.conf.set(key, value)
         st.spark.conf.set("spark.sql.codegen.wholeStage", "false")
         st._runtime.refresher.clock = lambda: datetime.fromtimestamp(self.clock / 1e6, timezone.utc)

@@ -8,13 +8,15 @@ import random
 from pyspark.sql import functions as F
 from sqlglot import exp
 
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.delta.inputs import Table
 from streamer.operators import interpreter
 from streamer.operators.plan import CLOCK, DELETE, FILE, OPERATION, ROW, TARGET, WEIGHT, changes_of
 from streamer.operators.text.clock import pin_clock
 from streamer.queries.environment import SparkEnvironment, as_source
 from streamer.queries.planning import check_reading, checked_program
-from streamer.refresh.engine import SparkEngine, Table
-from streamer.spark import jvm, settings
+from streamer.refresh.engine import SparkEngine
+from streamer.spark import jvm
 from tests.harness.delta import fetch, lowered, sparks_answer
 from tests.harness.duck import DuckLake
 from tests.harness.rows import START, Refreshed
@@ -81,13 +83,13 @@ class MemoryLake:
             return fetch(self._sql(pin_clock(lowered(query), self.clock)))
 
     def _sql(self, text):
-        self.workspace.tune(settings.for_light())
+        self.workspace.tune(tuning.for_light())
         for name in self.duck.versions:
             self.tables[name].coalesce(1).createOrReplaceTempView(name)
         return self.session.sql(text)
 
     def _copy_sources(self):
-        self.workspace.tune(settings.for_light())
+        self.workspace.tune(tuning.for_light())
         while self.written:
             fields = self.duck.source(name := self.written.pop()).fields
             rows = self.duck.connection.table(name).fetchall()

@@ -9,7 +9,7 @@ from streamer.catalog.world import World
 from streamer.scheduling import planning, setbacks
 from streamer.scheduling.agenda import Stream, agenda
 from streamer.scheduling.board import Board
-from streamer.scheduling.holds import SCHEDULED
+from streamer.scheduling.request import SCHEDULED
 from streamer.scheduling.timing import timing_of
 from tests.harness.records import at, frontier, having, table
 
@@ -105,9 +105,12 @@ class Simulation:
     def _schedule(self):
         now, world = at(self.seconds), self.world
         due = agenda(world, self.latest, self.streams, now, busy=self.board.queued)
-        for targets, wanted in ((due.riders, {s: own.version for s, own in self.streams.items()}), (due.others, {})):
+        for targets, wanted in (
+            (due.with_stream, {s: own.version for s, own in self.streams.items()}),
+            (due.others, {}),
+        ):
             queued = self.board.queued
-            known = planning.Circumstances(dict(self.latest), wanted, queued)
+            known = planning.Observations(dict(self.latest), wanted, queued)
             plan = planning.plan(world, [uid for uid in targets if uid not in queued], known, SCHEDULED, now)
             for gate in world.all(Gate):
                 assert gate.location not in plan.cut, "a gated source was read"

@@ -9,8 +9,8 @@ from datetime import date
 import pytest
 
 from streamer import DefinitionError, RefreshError, Streamer
-from streamer.checkpoints.delta.writes import Write
-from streamer.refresh import changes
+from streamer.checkpoints.delta.direct import feed
+from streamer.checkpoints.delta.direct.writes import Write
 from tests.harness.delta import TOTALS, actions, commits, eventually, refreshes, rows
 
 
@@ -107,8 +107,8 @@ def test_a_chain_keeps_its_types_and_tables_of_other_databases_share_one_scan(sh
 
     shop.create_refresh_group("pair", ["a.first", "b.first"])
     shop.sql("DELETE FROM t WHERE id = 5")
-    read, read_changes = [], changes.feed.read_changes
-    monkeypatch.setattr(changes.feed, "read_changes", lambda *given: read.append(given) or read_changes(*given))
+    read, read_changes = [], feed.read_changes
+    monkeypatch.setattr(feed, "read_changes", lambda *given: read.append(given) or read_changes(*given))
     shop.refresh_stream_table("a.first")
     (stats,) = (own for own in shop.shared_scan_stats() if own.source_table == "t")
     assert (len(rows(shop, "b.first")), len(read), stats.requests, stats.scans_saved) == (4, 1, 4, 1)

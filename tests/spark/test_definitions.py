@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql.functions import udf
 
 from streamer import DefinitionError, Streamer, StreamerError
-from streamer.spark import settings
+from streamer.checkpoints.delta import tuning
 from tests.harness import clock_cases
 from tests.harness.delta import TOTALS, DeltaLake, commits, rows
 
@@ -95,7 +95,7 @@ def test_a_valid_query_is_differential_or_full_with_a_reason(home, query, reason
 )
 def test_a_setting_that_changes_how_a_query_reads_makes_it_full(home, setting, query, reason):
     assert home[0].validate_query(query).mode == "DIFFERENTIAL"
-    with settings.temporarily(home[0].spark, setting):
+    with tuning.temporarily(home[0].spark, setting):
         assert reason in home[0].validate_query(query).reason
         assert home[0].validate_query("SELECT id FROM t ORDER BY x LIMIT 1").mode == "DIFFERENTIAL"
 

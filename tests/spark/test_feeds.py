@@ -7,9 +7,8 @@ import pyarrow.compute
 import pyarrow.parquet
 import pytest
 
-from streamer.checkpoints.delta import audit
-from streamer.checkpoints.delta.direct import log
-from streamer.service.drift import Patrol
+from streamer.checkpoints.delta.direct import audit, log
+from streamer.service.drift import DriftDetector
 from tests.harness.delta import TOTALS, actions, rewrite_last_commit, rows
 
 
@@ -66,7 +65,7 @@ def test_a_source_from_a_backup_is_told_by_its_commit(shop, folder, tmp_path):
     # Up to the very version that the table has read, so that no number tells.
     restore_and_write(5)
     assert "is not the commit that it read" in shop.verify("totals").problem
-    Patrol(shop._runtime.workspace, shop._runtime.refresher.storage).step()
+    DriftDetector(shop._runtime.workspace, shop._runtime.refresher.storage).step()
     assert shop._catalog.table("totals").retry_at is not None
     assert (shop.wait_for("totals").action, rows(shop, "totals")) == ("FULL", [("a", 30), ("b", 35)])
     restore_and_write(1, 2)

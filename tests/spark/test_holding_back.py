@@ -6,7 +6,7 @@ import time
 import pytest
 
 from streamer import DefinitionError, RefreshError, Streamer
-from streamer.checkpoints.delta.writes import Write
+from streamer.checkpoints.delta.direct.writes import Write
 from tests.harness.delta import TOTALS, eventually, refreshes, rows
 
 COUNT = "SELECT COUNT(*) AS n FROM t"

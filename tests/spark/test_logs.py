@@ -4,9 +4,10 @@ from collections import Counter
 
 import pytest
 
-from streamer.checkpoints.delta import feed
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.delta.columns import signed
+from streamer.checkpoints.delta.direct import feed
 from streamer.checkpoints.delta.versions import Version
-from streamer.spark import settings
 
 HISTORY = [
     "INSERT INTO {0} SELECT id, 'b' FROM range(4, 8, 1, 2)",
@@ -22,7 +23,7 @@ HISTORY = [
 
 def total(changes):
     found = Counter()
-    for *row, weight in feed.signed(changes, "w").collect():
+    for *row, weight in signed(changes, "w").collect():
         found[tuple(row)] += weight
     return {row: weight for row, weight in found.items() if weight}
 
@@ -30,8 +31,8 @@ def total(changes):
 @pytest.mark.parametrize("vectors", ["false", "true"])
 def test_files_and_changes_are_followed_through_every_kind_of_commit(st, tmp_path, vectors):
     place, workspace = tmp_path / "a [table] 100%", st._runtime.workspace
-    table, log = f"delta.`{place}`", workspace.log(f"file:{place}")
-    for key, value in settings.for_light().items():
+    table, log = f"delta.`{place}`", workspace.delta(f"file:{place}")._log
+    for key, value in tuning.for_light().items():
         st.spark.conf.set(key, value)
     properties = f"TBLPROPERTIES (delta.enableDeletionVectors = {vectors})"
     st.sql(f"CREATE TABLE {table} {properties} AS SELECT id, 'a' AS s FROM range(0, 4, 1, 1)")
@@ -39,7 +40,7 @@ def test_files_and_changes_are_followed_through_every_kind_of_commit(st, tmp_pat
     for statement in HISTORY:
         st.sql(statement.format(table))
         with workspace.working():
-            workspace.tune(settings.for_light())
+            workspace.tune(tuning.for_light())
             head, before = log.head(), max(states)
             states[head.version] = Counter(map(tuple, st.sql(f"SELECT * FROM {table}").collect()))
             # A stream's cut is often behind the latest version.

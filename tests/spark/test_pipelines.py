@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from streamer import RefreshError, Streamer
-from streamer.refresh import changes
+from streamer.checkpoints.delta.direct import feed
 from tests.harness.delta import TOTALS, commits, eventually, rows
 
 
@@ -37,7 +37,7 @@ def test_catching_up_survives_a_replayed_batch_a_manual_refresh_and_a_lost_check
     shop.sql("UPDATE c SET weight = 2")
     with monkeypatch.context() as patch:
         # The rows must come from the micro-batch itself.
-        patch.delattr(changes.feed, "read_changes")
+        patch.delattr(feed, "read_changes")
         assert [result.action for result in shop.run(once=True)] == ["DIFFERENTIAL"]
     assert (shop.get_refresh_history()[0].initiated_by, rows(shop, "weighted")) == ("STREAM", [(260,)])
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from streamer import DefinitionError, RefreshError
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.writes import Write
+from streamer.checkpoints.delta.direct import upkeep
+from streamer.checkpoints.delta.direct.writes import Write
 from tests.harness.delta import TOTALS, actions, commits, rows
 
 large = pytest.mark.parametrize("tables", ["large"], indirect=True)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from streamer.checkpoints.delta import feed
-from streamer.checkpoints.delta.direct import log
+from streamer.checkpoints.delta.direct import feed, log
 from tests.harness.delta import TOTALS, eventually, rows
 
 STEPS = [

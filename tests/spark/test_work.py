@@ -8,8 +8,7 @@ import pytest
 from py4j.java_gateway import JavaObject
 
 from streamer import Streamer
-from streamer.checkpoints.delta.direct import log
-from streamer.refresh import changes
+from streamer.checkpoints.delta.direct import feed, log
 from streamer.spark import jvm
 from tests.harness.delta import TOTALS, actions, commits, jobs, rows
 
@@ -60,14 +59,14 @@ def test_a_table_hands_its_changes_to_those_below(shop, monkeypatch):
     shop.create_stream_table("totals", TOTALS)
     shop.create_stream_table("below", "SELECT g, total + 1 AS more FROM totals")
     shop.sql("UPDATE t SET g = 'c', x = 1 WHERE id > 1")
-    read, read_changes = [], changes.feed.read_changes
-    monkeypatch.setattr(changes.feed, "read_changes", lambda log, *rest: read.append(log) or read_changes(log, *rest))
+    read, read_changes = [], feed.read_changes
+    monkeypatch.setattr(feed, "read_changes", lambda log, *rest: read.append(log) or read_changes(log, *rest))
     cached = set(shop.spark.sparkContext._jsc.getPersistentRDDs().keys())
     assert shop.refresh_stream_table("below").action == "DIFFERENTIAL"
     assert set(shop.spark.sparkContext._jsc.getPersistentRDDs().keys()) <= cached
     assert ([Path(log.location).name for log in read], rows(shop, "below")) == (["t"], [("a", 11), ("c", 3)])
-    feed = shop.sql("SELECT g, total, _change_type FROM table_changes('totals', 1)").collect()
-    assert sorted(map(tuple, feed)) == [
+    fed = shop.sql("SELECT g, total, _change_type FROM table_changes('totals', 1)").collect()
+    assert sorted(map(tuple, fed)) == [
         ("a", 10, "update_postimage"),
         ("a", 30, "update_preimage"),
         ("b", 30, "delete"),

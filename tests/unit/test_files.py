@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.direct import layout
+from streamer.checkpoints.delta.direct import layout, upkeep
 from streamer.checkpoints.delta.direct.entries import DataFile, as_run
 from streamer.checkpoints.delta.direct.skipping import choose
 from streamer.checkpoints.generations import offsets

@@ -25,7 +25,8 @@ from streamer.operators.text.monotony import why_not_monotone
 from streamer.scheduling import planning, setbacks
 from streamer.scheduling.agenda import Stream, agenda, is_current
 from streamer.scheduling.board import Board
-from streamer.scheduling.holds import SCHEDULED, aligned
+from streamer.scheduling.holds import aligned
+from streamer.scheduling.request import SCHEDULED
 from streamer.scheduling.timing import Timing
 from tests.harness.records import START, at, frontier, having, source, table
 from tests.harness.simulation import Simulation
@@ -37,12 +38,12 @@ def world_of(*tables, controls=(), **own):
 
 def plan(world, *targets, latest=None, **known):
     latest = latest or dict.fromkeys(world.graph.sources, 1)
-    return planning.plan(world, targets, planning.Circumstances(latest, **known), SCHEDULED, START)
+    return planning.plan(world, targets, planning.Observations(latest, **known), SCHEDULED, START)
 
 
 def due(world, seconds, latest=None, streams=None):
     found = agenda(world, latest or dict.fromkeys(world.graph.sources, 1), streams or {}, at(seconds))
-    return sorted(found.riders + found.others)
+    return sorted(found.with_stream + found.others)
 
 
 def diamond(**options):

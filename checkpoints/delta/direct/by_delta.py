@@ -12,12 +12,12 @@ from pyspark.sql import Column, DataFrame, DataFrameWriter
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from streamer.checkpoints.delta.commits import Commit
+from streamer.checkpoints.delta.columns import type_of
+from streamer.checkpoints.delta.direct.commits import Commit
 from streamer.checkpoints.delta.direct.log import CHANGE_FEED, COLUMN_MAPPING, DeltaLog, Head
-from streamer.checkpoints.delta.properties import Storing, set_properties
+from streamer.checkpoints.delta.direct.properties import set_properties
+from streamer.checkpoints.delta.storing import Storing
 from streamer.operators.plan import DELETE, INSERT, OPERATION
-from streamer.queries.environment import type_of
-from streamer.spark import jvm
 from streamer.sql_text import quote
 
 # Parquet cannot have these in a column's name.
@@ -49,7 +49,7 @@ def merge(log: DeltaLog, commit: Commit, changes: DataFrame, fields: Sequence[st
                 f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f's.{name}' for name in names)})"
             )
     finally:
-        jvm.drop_view(log.spark, view)
+        log.spark.catalog.dropTempView(view)
 
 
 def reshape(log: DeltaLog, head: Head | None, commit: Commit, rows: DataFrame, storing: Storing) -> None:
@@ -58,7 +58,7 @@ def reshape(log: DeltaLog, head: Head | None, commit: Commit, rows: DataFrame, s
     needs_mapping = any(_NEEDS_MAPPING & set(name) for part in parts for name, _ in part.parts)
 
     def writer(rows: DataFrame) -> DataFrameWriter:
-        return rows.write.format("delta").partitionBy(*storing.options.partition_by)
+        return rows.write.format("delta").partitionBy(*storing.partition_by)
 
     if head is None:
         properties = {key: value for key, value in storing.properties.items() if key.startswith("delta.")}

@@ -14,10 +14,10 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from streamer.checkpoints.delta import tuning
 from streamer.checkpoints.delta.direct import skipping
 from streamer.checkpoints.delta.direct.entries import DataFile
 from streamer.operators.types import Kind
-from streamer.spark import settings
 from streamer.sql_text import quote
 
 FILE_BYTES = 128 << 20
@@ -39,7 +39,7 @@ _SAMPLED, _DISTINCT_SHARE = 10_000, 0.98
 
 
 def in_small_pages(session: SparkSession, *, is_needed: bool = True) -> AbstractContextManager[None]:
-    return settings.temporarily(session, _WRITING if is_needed else {})
+    return tuning.temporarily(session, _WRITING if is_needed else {})
 
 
 def order_of(files: Iterable[DataFile]) -> tuple[str, ...]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import ArrayType, MapType, StructField, StructType
+from pyspark.sql.types import StructField, StructType, TimestampType
 
+from streamer.checkpoints.delta.columns import PHYSICAL_NAME
 from streamer.checkpoints.delta.direct.entries import MOST_FILES, DataFile, Entry
 from streamer.checkpoints.files import Files
 
@@ -20,7 +21,6 @@ DELTA = "org.apache.spark.sql.delta"
 CHANGE_FEED = "delta.enableChangeDataFeed"
 DELETION_VECTORS = "delta.enableDeletionVectors"
 COLUMN_MAPPING = "delta.columnMapping.mode"
-PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 MOST_COMMITS = 100
 """Past this many commits, Delta's own jobs read the log faster than the driver does."""
@@ -45,10 +45,13 @@ A table with any other is read, or written, by Delta.
 _COLUMN_FEATURES = {"generatedColumns": "delta.generationExpression", "identityColumns": "delta.identity."}
 _ENTRIES_KEPT, _FILES_IN_A_KEPT_ENTRY = 32, 1000
 
+Tune = Callable[[Mapping[str, str]], None]
+"""Gives the session some settings that affect only speed, and the user's own for the rest."""
+
 
 @dataclass(frozen=True)
 class Head:
-    """A table at its latest version."""
+    """A table at its latest version. The fields with an underscore are Delta's own objects, for this package alone."""
 
     id: str
     version: int
@@ -56,18 +59,18 @@ class Head:
     properties: dict[str, str]
     partition_columns: tuple[str, ...]
     comment: str | None
-    base: Any = field(repr=False, compare=False)
+    _base: Any = field(repr=False, compare=False)
     """Delta's snapshot of this version, or of an earlier one with the same columns, properties and protocol."""
-    followed: tuple[int, int] | None = field(default=None, repr=False, compare=False)
-    """If `base` is earlier, the bytes and the number of the table's files, as the commits since have told."""
+    _followed: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """If `_base` is earlier, the bytes and the number of the table's files, as the commits since have told."""
 
     @cached_property
-    def snapshot(self) -> Any:
-        """Delta lists the whole log to load one. Reading chosen files needs only the `base`."""
-        if self.followed is None:
-            return self.base
+    def _snapshot(self) -> Any:
+        """Delta lists the whole log to load one. Reading chosen files needs only the `_base`."""
+        if self._followed is None:
+            return self._base
         jvm: Any = SparkSession.active()._jvm
-        log, none = self.base.deltaLog(), getattr(jvm, "scala.Option").empty()
+        log, none = self._base.deltaLog(), getattr(jvm, "scala.Option").empty()
         latest = log.update(False, none, none)
         return latest if latest.version() == self.version else log.getSnapshotAt(self.version, none, none, False)
 
@@ -77,7 +80,7 @@ class Head:
 
     @cached_property
     def protocol(self) -> dict[str, Any]:
-        return dict(json.loads(self.base.protocol().json())["protocol"])
+        return dict(json.loads(self._base.protocol().json())["protocol"])
 
     def has(self, flag: str) -> bool:
         return self.properties.get(flag, "").lower() == "true"
@@ -101,6 +104,11 @@ class Head:
         return {self.stored_name(self.schema[name]) for name in self.partition_columns}
 
     @property
+    def timed_partitions(self) -> set[str]:
+        """Its partition columns that are timestamps. Each reader takes those to be in its own session's time zone."""
+        return {name for name in self.partition_columns if self.schema[name].dataType == TimestampType()}
+
+    @property
     def is_read_directly(self) -> bool:
         return READ_FEATURES.issuperset(self.protocol.get("readerFeatures", ()))
 
@@ -115,11 +123,11 @@ class Head:
     @cached_property
     def totals(self) -> tuple[int, int]:
         """The bytes and the number of its data files. Only a table with no checksum file needs a job to sum them."""
-        if self.followed:
-            return self.followed
-        if (checksum := self.base.checksumOpt()).isDefined():
+        if self._followed:
+            return self._followed
+        if (checksum := self._base.checksumOpt()).isDefined():
             return int((own := checksum.get()).tableSizeBytes()), int(own.numFiles())
-        return int(self.base.sizeInBytes()), int(self.base.numOfFiles())
+        return int(self._base.sizeInBytes()), int(self._base.numOfFiles())
 
     @cached_property
     def size(self) -> int:
@@ -134,7 +142,7 @@ class Head:
         if "clustering" not in self.protocol.get("writerFeatures", ()):
             return ()
         jvm: Any = SparkSession.active()._jvm
-        found = getattr(jvm, f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self.snapshot)
+        found = getattr(jvm, f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self._snapshot)
         names = (found.apply(position) for position in range(found.size()))
         return tuple(name[1:-1].replace("``", "`") if name[0] == name[-1] == "`" else name for name in names)
 
@@ -142,13 +150,13 @@ class Head:
     def retention(self) -> timedelta:
         """How long VACUUM keeps a file that the table no longer has."""
         jvm: Any = SparkSession.active()._jvm
-        milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self.base.metadata())
+        milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self._base.metadata())
         return timedelta(milliseconds=milliseconds)
 
     @property
     def log_retention(self) -> timedelta:
         """How long the log keeps a commit."""
-        return timedelta(milliseconds=self.base.deltaLog().deltaRetentionMillis(self.base.metadata()))
+        return timedelta(milliseconds=self._base.deltaLog().deltaRetentionMillis(self._base.metadata()))
 
     @property
     def is_catalog_managed(self) -> bool:
@@ -158,14 +166,17 @@ class Head:
 
     def transaction_version(self, app_id: str) -> int:
         return (
-            int(self.snapshot.transactions().get(app_id).get()) if self.snapshot.transactions().contains(app_id) else 0
+            int(self._snapshot.transactions().get(app_id).get())
+            if self._snapshot.transactions().contains(app_id)
+            else 0
         )
 
 
 class DeltaLog:
-    """It remembers what it has read, for as long as the commit that it last saw is still the same file."""
+    """Reads one table's commits on the driver, and remembers them while its last commit is still the same file."""
 
-    def __init__(self, spark: SparkSession, location: str, files: Files) -> None:
+    def __init__(self, spark: SparkSession, location: str, files: Files, tune: Tune) -> None:
+        self.tune = tune
         self.location = location
         self.spark = spark
         self.files = files
@@ -202,15 +213,15 @@ class DeltaLog:
         if version != head.version:
             return self.spark.read.format("delta").option("versionAsOf", version).load(self.location)
         # The snapshot is at hand, and time travel would list the log to find it again.
-        pinned = self.java("scala.Some")(head.snapshot)
-        relation = head.snapshot.deltaLog().createRelation(self._none.toList(), pinned, self._none, True)
+        pinned = self.java("scala.Some")(head._snapshot)
+        relation = head._snapshot.deltaLog().createRelation(self._none.toList(), pinned, self._none, True)
         return DataFrame(self.spark._jsparkSession.baseRelationToDataFrame(relation), self.spark)
 
     def shape_at(self, head: Head, version: int) -> Head:
         """The head, with the columns, partitioning and properties of a version."""
         stated = self.entry(version).metadata if self.has_commit(version) else None
         about = stated or json.loads(self._snapshot_at(head, version).metadata().json())["metaData"]
-        return replace(_described(about, head.version, head.base), followed=head.followed)
+        return replace(_described(about, head.version, head._base), _followed=head._followed)
 
     def recache(self) -> None:
         """Have Spark compute again whatever it has cached of the table, as it does after a write of its own."""
@@ -218,7 +229,7 @@ class DeltaLog:
             self._cache.recacheByPath(self.spark._jsparkSession, self.location)
 
     def forget_snapshot(self, head: Head) -> None:
-        self.java(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head.base.deltaLog().dataPath())
+        self.java(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head._base.deltaLog().dataPath())
 
     def has_commit(self, version: int) -> bool:
         return self.files.exists(self.commit_file(version))
@@ -228,6 +239,12 @@ class DeltaLog:
         if found.file_count <= _FILES_IN_A_KEPT_ENTRY:
             _keep(self._entries, version, found)
         return found
+
+    def commit_time(self, version: int) -> datetime | None:
+        """None if the commit has been cleaned away, or does not say."""
+        is_there = version in self._entries or self.has_commit(version)
+        millis = self.entry(version).info.get("timestamp") if is_there else None
+        return datetime.fromtimestamp(millis / 1000, timezone.utc) if millis else None
 
     def whole_entry(self, version: int) -> Entry:
         """With all its files, however many."""
@@ -277,8 +294,8 @@ class DeltaLog:
 
     def _snapshot_at(self, head: Head, version: int) -> Any:
         if version == head.version:
-            return head.snapshot
-        return head.base.deltaLog().getSnapshotAt(version, self._none, self._none, False)
+            return head._snapshot
+        return head._base.deltaLog().getSnapshotAt(version, self._none, self._none, False)
 
     def _list(self, head: Head, version: int) -> list[DataFile]:
         snapshot = self._snapshot_at(head, version)
@@ -290,7 +307,7 @@ class DeltaLog:
 
     def _cached(self, known: Head) -> Any:
         """The snapshot that a commit in this JVM left with Delta, if it is the latest. It saves listing the log."""
-        snapshot = known.base.deltaLog().unsafeVolatileSnapshot()
+        snapshot = known._base.deltaLog().unsafeVolatileSnapshot()
         version = snapshot.version()
         if version <= known.version or known.is_catalog_managed or self.has_commit(version + 1):
             return None
@@ -299,13 +316,15 @@ class DeltaLog:
 
     def _followed(self, known: Head) -> Head | None:
         """The head after some commits of another process, from those alone. None unless they change only files."""
+        if known.is_catalog_managed:
+            return None
         version, (size, count) = known.version, known.totals
         while self.has_commit(version + 1):
             entry = self.entry(version := version + 1)
             if entry.changes_metadata or not (growth := entry.growth) or version - known.version > MOST_COMMITS:
                 return None
             size, count = size + growth[0], count + growth[1]
-        return None if known.is_catalog_managed else replace(known, version=version, followed=(size, count))
+        return replace(known, version=version, _followed=(size, count))
 
     def _updated(self) -> Any:
         # Delta keeps one log object for a path, and replaces it if the table is made anew.
@@ -339,18 +358,3 @@ def _follow(files: dict[str, DataFile], entry: Entry) -> bool:
         return False
     files.update((file.path, file) for file in entry.added)
     return True
-
-
-def physical_names(field: StructField, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """A column and the fields within it, each with the name that it has in the files, where that is another."""
-    name, types = prefix + field.name, [field.dataType]
-    if (stored := field.metadata.get(PHYSICAL_NAME, field.name)) != field.name:
-        yield name, stored
-    while types:
-        match types.pop():
-            case StructType(fields=parts):
-                yield from (pair for part in parts for pair in physical_names(part, f"{name}."))
-            case ArrayType(elementType=item):
-                types.append(item)
-            case MapType(keyType=key, valueType=value):
-                types += [key, value]

@@ -34,7 +34,7 @@ def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile], more: Struc
 def read_by_delta(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
     """With their partitions' values, their columns' names of today, and what Delta shows as `_metadata`."""
     none = log.java("scala.Option").empty()
-    return DataFrame(head.base.deltaLog().createDataFrame(head.base, as_actions(log, files), False, none), log.spark)
+    return DataFrame(head._base.deltaLog().createDataFrame(head._base, as_actions(log, files), False, none), log.spark)
 
 
 def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: StructType) -> DataFrame | None:
@@ -66,11 +66,11 @@ def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str)
     if is_deltas and "deletionVectors" not in head.protocol.get("readerFeatures", ()):
         # Delta shows a row's index only where the protocol allows deletion vectors. Only this read is told that.
         feature = getattr(log.java(f"{DELTA}.DeletionVectorsTableFeature$"), "MODULE$")
-        protocol = head.base.protocol().merge(
+        protocol = head._base.protocol().merge(
             log.java("scala.Option").apply(log.java(f"{DELTA}.actions.Protocol").forTableFeature(feature)).toList()
         )
         scan = _with(
-            log, relation, relation.dataSchema(), head.base.deltaLog().fileFormat(protocol, head.base.metadata())
+            log, relation, relation.dataSchema(), head._base.deltaLog().fileFormat(protocol, head._base.metadata())
         )
     metadata = "_metadata"
     if metadata in map(str.lower, head.schema.names):

@@ -13,8 +13,8 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from streamer.checkpoints.delta.commits import Commit
 from streamer.checkpoints.delta.direct import statistics
+from streamer.checkpoints.delta.direct.commits import Commit
 from streamer.checkpoints.delta.direct.entries import DataFile, as_run
 from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
 from streamer.checkpoints.delta.direct.scans import as_action
@@ -31,13 +31,13 @@ class Transaction:
         self._log = log
         self._head = head
         self._none, self._some = log.java("scala.Option").empty(), log.java("scala.Some")
-        self._open = head.snapshot.deltaLog().startTransaction(self._none, self._some(head.snapshot))
+        self._open = head._snapshot.deltaLog().startTransaction(self._none, self._some(head._snapshot))
         self._open.readWholeTable()
         self._actions = log.java("scala.collection.mutable.ArrayBuffer")()
 
     def set_property(self, key: str, value: str) -> None:
         """Before any write. Delta raises the table's protocol if the property needs it."""
-        action = json.loads(self._head.snapshot.metadata().json())
+        action = json.loads(self._head._snapshot.metadata().json())
         action["metaData"]["configuration"][key] = value
         self._open.updateMetadata(self._log.java(f"{DELTA}.actions.Action").fromJson(json.dumps(action)), False)
 
@@ -78,7 +78,7 @@ class Transaction:
         )
         generator, found = self._log.java(f"{DELTA}.commands.DeletionVectorBitmapGenerator"), {}
         session = self._log.spark._jsparkSession
-        made = generator.buildDeletionVectors(session, rows._jdf, self._head.base.deltaLog(), 0).iterator()
+        made = generator.buildDeletionVectors(session, rows._jdf, self._head._base.deltaLog(), 0).iterator()
         while made.hasNext():
             result = made.next()
             found[result.filePath()] = result.deletionVector()

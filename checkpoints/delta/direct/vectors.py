@@ -15,7 +15,7 @@ class Vectors:
     """Those of one table."""
 
     def __init__(self, log: DeltaLog, head: Head) -> None:
-        self._log, delta = log, head.base.deltaLog()
+        self._log, delta = log, head._base.deltaLog()
         self._root, self._mapper = delta.dataPath(), log.java(f"{DELTA}.util.JsonUtils").mapper()
         self._store = getattr(log.java(f"{DELTA}.storage.dv.DeletionVectorStore$"), "MODULE$").createInstance(
             delta.newDeltaHadoopConf()

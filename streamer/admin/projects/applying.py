@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from streamer import progress
 from streamer.admin.projects.declarations import Declared
@@ -11,10 +11,22 @@ from streamer.catalog.store import Catalog
 from streamer.errors import StreamerError
 from streamer.models import Change
 from streamer.models.definitions.names import TableName
+from streamer.tables.lifecycle import Lifecycle
 
 
-def apply(steps: Sequence[Step]) -> list[Change]:
+def apply(
+    catalog: Catalog, lifecycle: Lifecycle, declared: Mapping[TableName, Declared], plan: Callable[[], Sequence[Step]]
+) -> list[Change]:
     """Each step happens whole or not at all. After a failure, another run goes on from that step."""
+    with catalog.locks.holding("project"):
+        lifecycle.tidy()
+        try:
+            return _run(plan())
+        finally:
+            _note_files(catalog, declared)
+
+
+def _run(steps: Sequence[Step]) -> list[Change]:
     done: list[Change] = []
     for step in steps:
         if step.run is None:
@@ -30,7 +42,7 @@ def apply(steps: Sequence[Step]) -> list[Change]:
     return [step.change for step in steps]
 
 
-def note_files(catalog: Catalog, declared: Mapping[TableName, Declared]) -> None:
+def _note_files(catalog: Catalog, declared: Mapping[TableName, Declared]) -> None:
     """So that advice on a table names its file, wherever that is asked for."""
     files = {str(name): each.place.file.name for name, each in declared.items()}
     for table in catalog.tables():

@@ -17,7 +17,7 @@ from streamer.models.definitions import schedule
 from streamer.models.definitions.grammar import parse_command
 from streamer.models.definitions.names import TableName
 from streamer.models.definitions.options import NAMES, TableOptions
-from streamer.models.definitions.source_options import DeltaTable, KafkaSource, PolledSource, source_of
+from streamer.models.definitions.source_options import DeltaSource, KafkaSource, PolledSource, source_of
 from streamer.sql_text import Token, statements, tokens
 from streamer.text_files import read_lines
 
@@ -26,7 +26,7 @@ _FORMS = ("CREATE STREAM TABLE", "CREATE SOURCE", "CREATE VIEW", "CREATE TABLE",
 _CREATED = ("OR", "STREAM", "SOURCE", "VIEW", "TABLE", "DATABASE", "SCHEMA")
 _SOURCE_OPTIONS = tuple(
     field.alias or name
-    for kind in (KafkaSource, PolledSource, DeltaTable)
+    for kind in (KafkaSource, PolledSource, DeltaSource)
     for name, field in kind.model_fields.items()
     if name != "kind"
 )
@@ -62,7 +62,7 @@ class Mirrored(Declared):
 class DeltaSource(Declared):
     kind = "source"
 
-    table: DeltaTable
+    table: DeltaSource
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _source(project: Project, name: str, item: Item) -> Declared:
 
 def _of_options(project: Project, name: TableName, place: Place, options: dict[str, Any]) -> Declared:
     own = source_of(options)
-    if isinstance(own, DeltaTable):
+    if isinstance(own, DeltaSource):
         return DeltaSource(name, place, own.model_copy(update={"location": project.location(own.location)}))
     if isinstance(own, PolledSource) and own.path:
         own = own.model_copy(update={"path": project.location(own.path)})

@@ -187,7 +187,9 @@ class Planner:
         elif is_rebuilt:
             self._coming[each.name] = None
         elif not differences:
-            return Step(change.model_copy(update={"action": "keep"}))
+            is_known = query and all(source.seen_schema for source in query.sources)
+            detail = self._lifecycle.next_refresh(old, query) if query and is_known else None
+            return Step(change.model_copy(update={"action": "keep", "detail": detail}))
         with each.place.blamed(), failures.translating():
             self._rehearsal.change(old, new, query, rebuilds=is_rebuilt)
         why = f"new {', '.join(differences)}" if differences else "what it reads has changed"

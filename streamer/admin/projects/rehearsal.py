@@ -6,6 +6,7 @@ import uuid
 
 from streamer.admin.projects.declarations import PlainTable
 from streamer.catalog.records import Definition, StreamTable
+from streamer.checkpoints.delta import tuning
 from streamer.errors import DefinitionError
 from streamer.models.definitions.names import TableName
 from streamer.queries.compilation import CompiledQuery
@@ -34,7 +35,7 @@ class Rehearsal:
         if {token.text.upper() for token in tokens(each.rest)} & {"LOCATION", "USING", "OPTIONS"}:
             return
         try:
-            with settings.temporarily(workspace.session, settings.NEW_TABLES):
+            with tuning.temporarily(workspace.session, settings.NEW_TABLES):
                 workspace.session.sql(f"CREATE TABLE {quote('delta', workspace.home.resolved(trial))} {each.rest}")
         finally:
             workspace.delete(trial)
@@ -73,7 +74,7 @@ class Rehearsal:
         self._query(table, query)
         if rebuilds and all(source.seen_schema for source in query.sources):
             world = self._workspace.catalog.world().with_tables(table)
-            Compiler().check_cycle(world.graph, table.uid, Heads(self._workspace), world.settings())
+            Compiler().check_cycle(self._workspace, world.graph, table.uid, Heads(self._workspace), world.settings())
             self._lifecycle.check_can_rebuild(table)
 
     def _query(self, table: StreamTable, query: CompiledQuery) -> None:

@@ -10,10 +10,11 @@ from pyspark.sql import DataFrame
 
 from streamer.api.sql.reading import Names
 from streamer.catalog.records import Source, StreamTable
+from streamer.checkpoints.delta import tuning
 from streamer.errors import DefinitionError
 from streamer.models.definitions.names import TableName
 from streamer.monitoring import views
-from streamer.service.consistency import Together
+from streamer.service.consistency import ConsistentReads
 from streamer.spark import failures, jvm, plans, settings
 from streamer.spark.workspace import Workspace
 
@@ -21,37 +22,37 @@ _CHANGES_NAMES = re.compile(r"Create|Replace(Table|View)|Drop|Rename|AlterView|S
 _READS_A_QUERY = re.compile(r"InsertInto|\w+AsSelect")
 
 
-def run(workspace: Workspace, together: Together, text: str, readable: Mapping[str, views.View]) -> DataFrame:
+def run(workspace: Workspace, consistent: ConsistentReads, text: str, readable: Mapping[str, views.View]) -> DataFrame:
     with failures.translating():
-        rows = _run(workspace, together, text, readable)
+        rows = _run(workspace, consistent, text, readable)
     workspace.copies.update()
     return rows
 
 
-def _run(workspace: Workspace, together: Together, text: str, readable: Mapping[str, views.View]) -> DataFrame:
+def _run(workspace: Workspace, consistent: ConsistentReads, text: str, readable: Mapping[str, views.View]) -> DataFrame:
     workspace.registry.restore()
     kind = plans.statement_kind(workspace.spark, text)
     if kind is not None and not _READS_A_QUERY.match(kind):
         if "Column" in kind and plans.reshapes(workspace.spark, text):
-            _refuse_reshaping(Names(workspace, together).kept(plans.subject(workspace.spark, text)))
-        return _run_as_written(workspace, together, text, kind)
-    shown = Names(workspace, together).as_shown(text, plans.subject(workspace.spark, text) if kind else None)
+            _refuse_reshaping(Names(workspace, consistent).kept(plans.subject(workspace.spark, text)))
+        return _run_as_written(workspace, consistent, text, kind)
+    shown = Names(workspace, consistent).as_shown(text, plans.subject(workspace.spark, text) if kind else None)
     with views.resolved(workspace.spark, readable, shown) as resolved:
-        return _run_as_written(workspace, together, resolved, kind)
+        return _run_as_written(workspace, consistent, resolved, kind)
 
 
-def _run_as_written(workspace: Workspace, together: Together, text: str, kind: str | None) -> DataFrame:
+def _run_as_written(workspace: Workspace, consistent: ConsistentReads, text: str, kind: str | None) -> DataFrame:
     spark = workspace.spark
     if kind is None:
         return spark.sql(text)
     if not _CHANGES_NAMES.match(kind):
-        with together.writing():
+        with consistent.writing():
             return spark.sql(text)
     if kind in ("DropTable", "RenameTable", "DropNamespace", "ReplaceTable", "ReplaceTableAsSelect"):
         _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
     # A table that is dropped is often made again by the next statement.
-    shown = nullcontext() if kind.startswith(("Drop", "Rename")) else together.writing()
-    with shown, workspace.registry.recording(text), settings.temporarily(spark, settings.NEW_TABLES):
+    shown = nullcontext() if kind.startswith(("Drop", "Rename")) else consistent.writing()
+    with shown, workspace.registry.recording(text), tuning.temporarily(spark, settings.NEW_TABLES):
         return spark.sql(text)
 
 

@@ -8,31 +8,31 @@ from functools import partial
 from pyspark.sql import DataFrame
 
 from streamer.catalog.records import Source, StreamTable
+from streamer.checkpoints.delta import read_table
 from streamer.models.definitions.names import SESSION_CATALOG, TableName
 from streamer.operators.errors import Unsupported
 from streamer.operators.text.tables import replace_tables
 from streamer.queries.resolution import helpers_among, names_helpers, without_helpers
 from streamer.queries.views import opened
-from streamer.service.consistency import Together
+from streamer.service.consistency import ConsistentReads
 from streamer.spark import failures, jvm, plans, settings
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote
 
 
-def read(workspace: Workspace, together: Together, name: str) -> DataFrame:
+def read(workspace: Workspace, consistent: ConsistentReads, name: str) -> DataFrame:
     """In the user's session."""
     location, table = workspace.home.resolved(workspace.catalog.location(name)), workspace.catalog.find(name)
     with failures.translating():
-        version = table and together.shown_versions(table.uid).get(table.uid)
-        pinned = {} if version is None else {"versionAsOf": str(version)}
-        return without_helpers(workspace.spark.read.format("delta").options(**pinned).load(location))
+        version = consistent.shown_versions(table.uid).get(table.uid) if table else None
+        return without_helpers(read_table(workspace.spark, location, version))
 
 
 class Names:
     """What the names of one statement stand for."""
 
-    def __init__(self, workspace: Workspace, together: Together) -> None:
-        self._workspace, self._spark, self._together = workspace, workspace.spark, together
+    def __init__(self, workspace: Workspace, consistent: ConsistentReads) -> None:
+        self._workspace, self._spark, self._consistent = workspace, workspace.spark, consistent
         self._world, self._namespace = workspace.catalog.world(), jvm.current_namespace(workspace.spark)
         self._own: list[StreamTable | Source] = [*self._world.graph.tables.values()]
         self._own += [source for source in self._world.sources if source.delta_id]
@@ -65,7 +65,7 @@ class Names:
         relation, name = quote(*parts), TableName.of(parts, self._namespace)
         if own := self.kept(parts):
             if own.uid not in self._versions:
-                self._versions |= self._together.shown_versions(own.uid)
+                self._versions |= self._consistent.shown_versions(own.uid)
             pinned = f" VERSION AS OF {self._versions[own.uid]}" if own.uid in self._versions else ""
             return self._narrowed(relation + pinned, text)
         entry = name.catalog == SESSION_CATALOG and "/" not in name.table and self._entry(name)

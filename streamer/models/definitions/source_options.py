@@ -113,7 +113,7 @@ class PolledSource(Stated, Choice):
             raise invalid_option("A polled source is a table or a path.", "Give table=, or url= and table=, or path=.")
 
 
-class DeltaTable(Stated):
+class DeltaSource(Stated):
     """It has no mirror: its own change feed is read."""
 
     location: Location
@@ -128,12 +128,12 @@ SourceDefinition = Annotated[KafkaSource | PolledSource, Field(discriminator="ki
 S = TypeVar("S", bound=Stated)
 
 
-def source_of(options: Mapping[str, Any]) -> KafkaSource | PolledSource | DeltaTable:
+def source_of(options: Mapping[str, Any]) -> KafkaSource | PolledSource | DeltaSource:
     """A source of whichever kind some options describe."""
     if any(options.get(option) for option in ("bootstrap_servers", "topic", "topic_pattern")):
         return stated(KafkaSource, options)
     if options.get("location") or options.get("enable_change_feed"):
-        return stated(DeltaTable, options)
+        return stated(DeltaSource, options)
     return stated(PolledSource, options)
 
 

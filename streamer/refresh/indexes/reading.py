@@ -16,20 +16,15 @@ from functools import cached_property, partial, reduce
 
 from pyspark.sql import DataFrame
 
-from streamer.catalog.indexes import Index
-from streamer.checkpoints.delta import seeking
-from streamer.checkpoints.delta.direct.entries import ROW_BYTES, DataFile
-from streamer.checkpoints.delta.direct.scans import read_files
-from streamer.checkpoints.delta.seeking import Seeker
-from streamer.checkpoints.delta.versions import Version
+from streamer.catalog.indexes import Index, Indexes
+from streamer.checkpoints.delta import ROW_BYTES, Table, Version, cost_of_keys
 from streamer.operators.lookups import KeySet, Sought
 from streamer.operators.plan import WEIGHT
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.refresh.engine import Table
 from streamer.refresh.indexes import stored
 from streamer.refresh.indexes.stored import StoredIndex
 from streamer.refresh.recent import Recent
-from streamer.spark.workspace import Workspace
+from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
 logger = logging.getLogger("streamer")
@@ -47,26 +42,25 @@ _DAMAGED = "an index has lost a row that its source's changes remove"
 
 def cost(keys: int, rows_per_key: float | None) -> float:
     """That of a lookup in an index, in the rows of a plain scan."""
-    return _OVERHEAD_ROWS + seeking.cost_of_keys(keys) + keys * (rows_per_key or 0)
+    return _OVERHEAD_ROWS + cost_of_keys(keys) + keys * (rows_per_key or 0)
 
 
 class Lookups:
-    """Those of the stream table `uid`. Afterwards, `used` has the indexes that it opened."""
+    """Serves the lookups of the stream table `uid`. Afterwards, `used` has the indexes that it opened."""
 
-    def __init__(self, workspace: Workspace, recent: Recent, uid: str) -> None:
-        self._workspace, self._recent, self._uid = workspace, recent, uid
-        self._catalog = workspace.catalog.indexes
+    def __init__(self, work: WorkSession, catalog: Indexes, recent: Recent, uid: str) -> None:
+        self._work, self._catalog, self._recent, self._uid = work, catalog, recent, uid
         self.used: dict[str, Index] = {}
         self.needs_upkeep = False
         self._asked: set[str] = set()
 
     def built_on(self, version: Version) -> list[Index]:
-        found = [own for own in self._on(version) if own.version is not None]
+        found = [each for each in self._on(version) if each.version is not None]
         self.needs_upkeep |= bool(found)
         return found
 
     def table(self, version: Version) -> Table:
-        table = version.table
+        table = version.as_input
         return table if version.size < SMALL_TABLE_BYTES else replace(table, part=partial(self._part, version))
 
     def do_without(self) -> list[Index]:
@@ -85,48 +79,36 @@ class Lookups:
         return self._catalog.all()
 
     def _on(self, version: Version) -> list[Index]:
-        return [own for own in self._all if own.source == version.head.id] if version.size >= SMALL_TABLE_BYTES else []
+        return (
+            [each for each in self._all if each.source == version.head.id] if version.size >= SMALL_TABLE_BYTES else []
+        )
 
     def _part(self, version: Version, sought: Sought) -> Table:
         fields = {name for name, _ in sought.ranges}
         fitting = [
-            own for own in self.built_on(version) if own.key[0] in fields and set(sought.fields) <= {*own.columns}
+            each for each in self.built_on(version) if each.key[0] in fields and set(sought.fields) <= {*each.columns}
         ]
         is_long = fitting and version.head.file_count > _MANY_FILES and len(fields) == 1
         exact = sought.exact() if is_long else None
         seeker = None if exact and len(exact.rows) <= _FEW_KEYS else version.seeker(sought)
         if (exact := seeker.exact if seeker else sought.exact()) is not None:
             direct = seeker.cost if seeker else version.size / ROW_BYTES
-            fitting = [own for own in fitting if own.key[0] in exact.names]
-            for index in sorted(fitting, key=lambda own: _cost(own, exact)):
+            fitting = [each for each in fitting if each.key[0] in exact.names]
+            for index in sorted(fitting, key=lambda each: _cost(each, exact)):
                 if _cost(index, exact) < direct and (table := self._through(index, version, sought)):
                     return table
             if not fitting:
                 self._ask(version, sought, exact, direct)
-        return seeker.table() if seeker else version.table.within(sought)
+        return seeker.table() if seeker else version.as_input.within(sought)
 
     def _through(self, index: Index, version: Version, sought: Sought) -> Table | None:
         self.used[index.id] = index
-        own, listed = StoredIndex.open(self._workspace, index), [*map(quote, sought.fields), WEIGHT.name]
-        since = None if (held := own.version_of(version)) is None else self._since(version, held)
-        if own.head is None or since is None:
+        opened, listed = StoredIndex.open(self._work, index), [*map(quote, sought.fields), WEIGHT.name]
+        since = None if (held := opened.version_of(version)) is None else self._since(version, held)
+        if opened.head is None or since is None:
             return None
-        head, names = own.head, {name: own.names[name] for name in sought.fields}
-
-        def read(files: Sequence[DataFile]) -> DataFrame:
-            return read_files(own.log, head, files).selectExpr(
-                *(f"{c} AS {quote(n)}" for n, c in names.items()), WEIGHT.name
-            )
-
-        seeker = Seeker(
-            own.log.data_files(head, head.version),
-            names,
-            (),
-            read,
-            sought,
-            is_strict=True,
-            rows_per_key=index.rows_per_key,
-        )
+        names = {name: opened.names[name] for name in sought.fields}
+        seeker = opened.delta.at(opened.head).index_seeker(sought, names, index.rows_per_key)
         table = seeker.table()
 
         def rows() -> DataFrame:
@@ -138,13 +120,13 @@ class Lookups:
 
     def _since(self, version: Version, held: int) -> list[DataFrame] | None:
         """The signed changes from the version that an index holds, which may be the later one."""
-        found = self._recent.rows(self._workspace, version, *sorted((held, version.number)))
+        found = self._recent.rows(self._work, version, *sorted((held, version.number)))
         return found and [
             rows if held < version.number else rows.withColumn(WEIGHT.name, -rows[WEIGHT.name]) for rows in found
         ]
 
     def _ask(self, version: Version, sought: Sought, exact: KeySet, direct: float) -> None:
-        source, location = version.head, self._workspace.home.portable(version.log.location)
+        source, location = version.head, self._work.home.portable(version.location)
         names = [name for name in exact.names if name not in source.partition_columns]
         key = sorted(names, key=lambda name: -len(exact.ranges[name].spans or ()))
         key += [exact.along.field] if key and exact.along and exact.along.field not in key else []

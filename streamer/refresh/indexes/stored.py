@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import hashlib
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from pyspark.sql import DataFrame
 
 from streamer.catalog.indexes import Index
-from streamer.checkpoints.delta.commits import Commit, Position, recover
-from streamer.checkpoints.delta.direct import zones
-from streamer.checkpoints.delta.direct.log import DeltaLog, Head, physical_names
-from streamer.checkpoints.delta.versions import Version
+from streamer.checkpoints.delta import DeltaTable, Head, Position, Storing, Version, Write
+from streamer.checkpoints.delta.columns import declared_type, physical_names, type_of
 from streamer.checkpoints.frontier import Frontier
 from streamer.operators.dialect import render
 from streamer.operators.expressions import Column
@@ -26,9 +24,8 @@ from streamer.operators.plan import WEIGHT
 from streamer.operators.planner.netting import netted
 from streamer.operators.planner.relation import Relation
 from streamer.operators.types import Kind
-from streamer.queries.environment import declared_type, type_of
 from streamer.spark import plans
-from streamer.spark.workspace import Workspace
+from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
 
@@ -36,32 +33,44 @@ def can_hold(source: Head, columns: Sequence[str]) -> bool:
     """A partition's timestamp depends on the time zone of whoever reads it."""
     if not set(columns) <= set(source.schema.names) or not source.is_read_directly:
         return False
-    is_timed = zones.has_timed_partitions(source.schema, set(columns) & set(source.partition_columns))
+    is_timed = bool(source.timed_partitions.intersection(columns))
     types = [type_of(source.schema[name].dataType) for name in columns]
     return not is_timed and all(type.is_storable and type.kind is not Kind.VOID for type in types)
 
 
 def net(rows: DataFrame) -> DataFrame:
     """Weighted rows, less those that cancel."""
-    view, fields = f"_st_weighted_{uuid.uuid4().hex}", [own for own in rows.schema.fields if own.name != WEIGHT.name]
-    columns = [(Column(f"c__{n}", type_of(own.dataType)), own.name) for n, own in enumerate(fields)]
+    view, fields = (
+        f"_st_weighted_{uuid.uuid4().hex}",
+        [field for field in rows.schema.fields if field.name != WEIGHT.name],
+    )
+    columns = [(Column(f"c__{n}", type_of(field.dataType)), field.name) for n, field in enumerate(fields)]
     query = netted(Relation.table(view, [*columns, (WEIGHT, WEIGHT.name)])).query
     return plans.query_over(rows, view, render(query)).toDF(*(name for _, name in columns), WEIGHT.name)
 
 
 @dataclass(frozen=True)
 class StoredIndex:
-    """`head` is None until it is built."""
+    """An index's table as it stands. `head` is None until it is built."""
 
     index: Index
-    log: DeltaLog
+    delta: DeltaTable
     head: Head | None
     position: Position
 
     @classmethod
-    def open(cls, workspace: Workspace, index: Index) -> StoredIndex:
-        head = (log := workspace.log(index.location)).head()
-        return cls(index, log, head, recover(log, head, _app_id(index)) if head else Position(-1, 0, None))
+    def open(cls, work: WorkSession, index: Index) -> StoredIndex:
+        head = (delta := work.delta(index.location)).head()
+        return cls(index, delta, head, delta.position(head, _app_id(index)))
+
+    @property
+    def storing(self) -> Storing:
+        return Storing(tuple(self.names[name] for name in self.index.key))
+
+    def latest(self) -> Version:
+        head = self.delta.head()
+        assert head is not None
+        return self.delta.at(head)
 
     def version_of(self, source: Version) -> int | None:
         """The version that it holds. None if that is of other columns, or is not one of this table's."""
@@ -73,12 +82,13 @@ class StoredIndex:
         ):
             return None
         number = held.inputs.get(id, source.head.version + 1)
-        is_own = number <= source.head.version and source.log.fingerprint(number) == held.commits.get(id, "")
+        is_own = number <= source.head.version and source.fingerprint(number) == held.commits.get(id, "")
         return number if is_own else None
 
-    def commit_of(self, workspace: Workspace, source: Version) -> Commit:
+    def write(self, source: Version, fence: Callable[[], None]) -> Write:
+        """The commit that takes it to a version of its source."""
         id, now = source.head.id, datetime.now(timezone.utc)
-        commits = {id: source.log.fingerprint(source.number) or ""}
+        commits = {id: source.fingerprint() or ""}
         frontier = Frontier(
             sequence=self.position.sequence + 1,
             cut={},
@@ -87,7 +97,7 @@ class StoredIndex:
             evaluated_at=now,
             definition=self._definition(source.head),
         )
-        return Commit(self.log, _app_id(self.index), self.position, frontier, workspace.catalog.locks.fence)
+        return self.delta.write(self.head, self.storing, _app_id(self.index), self.position, frontier, fence)
 
     @property
     def names(self) -> dict[str, str]:
@@ -95,11 +105,11 @@ class StoredIndex:
         return {name: f"c{number}" for number, name in enumerate(self.index.columns)}
 
     def as_stored(self, rows: DataFrame) -> DataFrame:
-        return rows.selectExpr(*(f"{quote(name)} AS {own}" for name, own in self.names.items()), WEIGHT.name)
+        return rows.selectExpr(*(f"{quote(name)} AS {column}" for name, column in self.names.items()), WEIGHT.name)
 
     def _definition(self, source: Head) -> str:
         fields = (source.schema[name] for name in self.index.columns)
-        facts = [(own.dataType.simpleString(), declared_type(own), list(physical_names(own))) for own in fields]
+        facts = [(f.dataType.simpleString(), declared_type(f), list(physical_names(f))) for f in fields]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

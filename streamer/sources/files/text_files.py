@@ -27,7 +27,7 @@ from streamer.sources.files.text_options import text_options
 from streamer.sources.mirror import folder_of
 from streamer.sources.session import declared_types
 from streamer.spark import failures
-from streamer.spark.workspace import Workspace
+from streamer.spark.session import WorkSession
 from streamer.sql_text import literal, quote
 
 FORMATS = ("csv", "json")
@@ -70,7 +70,7 @@ def unfinished(name: str, what: str) -> Fault:
 class TextFiles:
     """`known` are the mirror's columns. If it `is_vouched_for`, files are taken however they have shrunk."""
 
-    def __init__(self, workspace: Workspace, source: Source, known: T.StructType, *, is_vouched_for: bool) -> None:
+    def __init__(self, workspace: WorkSession, source: Source, known: T.StructType, *, is_vouched_for: bool) -> None:
         assert isinstance(source.definition, PolledSource)
         self._workspace, self._files, self._name, self._definition = (
             workspace,

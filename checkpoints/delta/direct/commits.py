@@ -19,8 +19,9 @@ from pydantic import BaseModel, ValidationError
 from pyspark.errors import PySparkException
 from pyspark.sql.types import StructType
 
+from streamer.checkpoints.delta.columns import physical_names
 from streamer.checkpoints.delta.direct.entries import Entry
-from streamer.checkpoints.delta.direct.log import DeltaLog, Head, physical_names
+from streamer.checkpoints.delta.direct.log import DeltaLog, Head
 from streamer.checkpoints.frontier import FORMAT, Frontier, NewerFormat
 
 _KEY = "streamer"

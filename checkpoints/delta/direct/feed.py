@@ -14,14 +14,12 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StringType, StructField
 
-from streamer.checkpoints.delta.commits import LostRace, is_stamped
+from streamer.checkpoints.delta.columns import CHANGE_TYPE, FEED_COLUMNS
 from streamer.checkpoints.delta.direct import inferred
+from streamer.checkpoints.delta.direct.commits import LostRace, is_stamped
 from streamer.checkpoints.delta.direct.entries import DataFile, Entry
 from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
 from streamer.checkpoints.delta.direct.scans import read_files
-
-CHANGE_TYPE = "_change_type"
-FEED_COLUMNS = (CHANGE_TYPE, "_commit_version", "_commit_timestamp")
 
 _SAMPLED = 20
 _INSERTED = ("numTargetRowsInserted",)
@@ -67,6 +65,10 @@ class Changes:
     def size(self) -> int | None:
         """The bytes of the files that the changes are read from."""
         return None if self.commits is None else sum(map(_bytes, self.commits.values()))
+
+    @property
+    def file_count(self) -> int:
+        return sum(len(entry.recorded) or entry.file_count for entry in (self.commits or {}).values())
 
     @property
     def only_inserts(self) -> bool:
@@ -131,21 +133,14 @@ def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:
             log.java("scala.Option").empty(),
             getattr(log.java(f"{DELTA}.commands.cdc.CDCReader$"), "MODULE$"),
         )
-        range = head.base.deltaLog(), changes.first, changes.through, log.spark._jsparkSession
+        range = head._base.deltaLog(), changes.first, changes.through, log.spark._jsparkSession
         rows = DataFrame(
-            reader.changesToBatchDF(*range, none, log.java("scala.Some")(head.snapshot), True, none), log.spark
+            reader.changesToBatchDF(*range, none, log.java("scala.Some")(head._snapshot), True, none), log.spark
         )
     # That reader goes by the table's latest partitioning, and not by the head's.
     if (now := log.head()) is None or (now.id, now.partition_columns) != (head.id, head.partition_columns):
         raise LostRace(f"{log.location} was replaced or partitioned anew while its changes were read")
     return rows
-
-
-def signed(feed: DataFrame, weight: str) -> DataFrame:
-    """The feed's rows, with a weight column in place of the feed's own."""
-    sign = f"CASE WHEN {CHANGE_TYPE} IN ('insert', 'update_postimage') THEN 1 ELSE -1 END AS {weight}"
-    own = [name for name in feed.columns if name in FEED_COLUMNS]
-    return feed.selectExpr(f"* EXCEPT ({', '.join(own)})", sign)
 
 
 def _from_files(log: DeltaLog, head: Head, changes: Changes) -> DataFrame | None:

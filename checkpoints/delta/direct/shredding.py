@@ -30,8 +30,8 @@ class Shredded:
 def shred(log: DeltaLog, head: Head, first: int, fence: Callable[[], None], *, is_sole_writer: bool) -> Shredded:
     """Keep the versions from `first` on. If the caller `is_sole_writer`, no file is too young to go."""
     none, files = log.java("scala.Option").empty(), log.files
-    delta = head.snapshot.deltaLog()
-    delta.checkpoint(head.snapshot if first == head.version else delta.getSnapshotAt(first, none, none, False), none)
+    delta = head._snapshot.deltaLog()
+    delta.checkpoint(head._snapshot if first == head.version else delta.getSnapshotAt(first, none, none, False), none)
     listed = list(files.walk(log.location))
     fence()
     numbered = {place: int(named[1]) for place, _ in listed if (named := _NUMBERED.match(place, len(log.location)))}

@@ -7,13 +7,15 @@ of an earlier partitioning as if they had today's.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from streamer.checkpoints.delta.commits import is_stamped
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.delta.columns import CHANGE_TYPE
+from streamer.checkpoints.delta.direct.commits import is_stamped
 from streamer.checkpoints.delta.direct.entries import NUMBER, DataFile, Entry
+from streamer.checkpoints.delta.direct.feed import Changes, has_changes, reserved_names
 from streamer.checkpoints.delta.direct.log import DeltaLog, Head
 from streamer.checkpoints.delta.direct.scans import as_parquet, place_of, written_rows
-from streamer.checkpoints.delta.feed import CHANGE_TYPE, Changes, has_changes, reserved_names
 
 _TYPES = "insert", "delete", "update_postimage", "update_preimage"
 COUNTS = tuple(f"count_if({CHANGE_TYPE} = '{type}')" for type in _TYPES)
@@ -24,8 +26,8 @@ _Counts = dict[int, Counter[str | None]]
 """By a file's number, its rows of each type."""
 
 
-def why_untrusted(log: DeltaLog, head: Head, changes: Changes, tune: Callable[[], None]) -> str | None:
-    """Of another writer's change files, it reads the type of each change. Large ones take a job, after `tune`."""
+def why_untrusted(log: DeltaLog, head: Head, changes: Changes) -> str | None:
+    """Of another writer's change files, it reads the type of each change. Large ones take a job."""
     versions, waiting = range(changes.after + 1, changes.through + 1), dict[int, Entry]()
     if changes.commits is None and not log.has_commit(versions[0]):
         return f"its log no longer has version {versions[0]}"
@@ -46,7 +48,7 @@ def why_untrusted(log: DeltaLog, head: Head, changes: Changes, tune: Callable[[]
             waiting[version] = entry
         files = [file for own in waiting.values() for file in own.recorded]
         if files and (version == versions[-1] or len(files) >= _FILES_AT_ONCE):
-            if why := _disagreement(log, waiting, _types_of_change(log, files, tune)):
+            if why := _disagreement(log, waiting, _types_of_change(log, files)):
                 return why
             waiting.clear()
     return None
@@ -103,10 +105,10 @@ def _fit_the_driver(files: list[DataFile]) -> bool:
     return is_distinct and len(files) <= _DRIVER_FILES and sum(file.size for file in files) <= _DRIVER_BYTES
 
 
-def _types_of_change(log: DeltaLog, files: list[DataFile], tune: Callable[[], None]) -> _Counts:
+def _types_of_change(log: DeltaLog, files: list[DataFile]) -> _Counts:
     if _fit_the_driver(files):
         return {f.number: Counter(log.files.parquet_texts(place_of(log, f), f.size, CHANGE_TYPE)) for f in files}
-    tune()
+    log.tune(tuning.for_small(1))
     rows = as_parquet(log, files, f"{CHANGE_TYPE} STRING").selectExpr(f"{NUMBER.format('_metadata')} AS n", CHANGE_TYPE)
     found: _Counts = {}
     for number, type, count in rows.groupBy("n", CHANGE_TYPE).count().collect():

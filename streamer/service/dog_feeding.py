@@ -8,9 +8,7 @@ from datetime import datetime, timedelta, timezone
 
 from pydantic import BaseModel
 
-from streamer.checkpoints.delta import upkeep
-from streamer.checkpoints.delta.direct.log import CHANGE_FEED
-from streamer.checkpoints.delta.properties import Storing
+from streamer.checkpoints.delta import CHANGE_FEED, DeltaTable, Storing
 from streamer.models.definitions.names import TableName
 from streamer.models.definitions.options import TableOptions
 from streamer.monitoring import own_tables, surveying, views
@@ -46,8 +44,7 @@ class DogFeeding:
             for name, (kind, _) in _FEEDS.items():
                 if not workspace.registry.is_named(table := TableName.parse(name), location := self._location(name)):
                     workspace.registry.check_free(table)
-                    empty = frame(workspace.session, kind, []).write.format("delta")
-                    empty.mode("overwrite").option(CHANGE_FEED, "true").save(location)
+                    workspace.delta(location).replace(frame(workspace.session, kind, []), {CHANGE_FEED: "true"})
                     workspace.registry.register(table, location)
             self._feed()
         for name, query in QUERIES.items():
@@ -89,7 +86,7 @@ class DogFeeding:
             last = session.sql(f"SELECT coalesce(max(refresh_id), 0) FROM {REFRESHES}").collect()[0][0]
             self._last = last if last <= newest else 0
             if self._last != last:
-                session.sql(f"DELETE FROM {REFRESHES}")
+                self._delta(REFRESHES).delete("TRUE")
             self._append(REFRESHES, news := self._news(self._last, oldest))
             self._last = news[-1].refresh_id if news else self._last
         survey, was_behind = surveying.survey(self._workspace), self._behind
@@ -101,8 +98,8 @@ class DogFeeding:
             self._trimmed_at = time.monotonic()
             for name, (_, column) in _FEEDS.items():
                 if not session.table(name).where(old := f"{column} < TIMESTAMP'{oldest.isoformat()}'").isEmpty():
-                    session.sql(f"DELETE FROM {name} WHERE {old}")
-                    upkeep.vacuum(self._workspace, self._workspace.log(self._location(name)))
+                    self._delta(name).delete(old)
+                    self._delta(name).upkeep.vacuum()
 
     def _news(self, after: int, since: datetime) -> list[FedRefresh]:
         """Without those of the tables that it feeds, which would keep each other busy for ever."""
@@ -111,10 +108,11 @@ class DogFeeding:
 
     def _append(self, name: str, rows: Sequence[BaseModel]) -> None:
         if rows:
-            workspace, location = self._workspace, self._location(name)
-            frame(workspace.session, _FEEDS[name][0], rows).write.format("delta").mode("append").save(location)
-            storing = Storing(TableOptions(), (), is_internal=True)
-            upkeep.compact(workspace, workspace.log(location), Heads(workspace).of(location), storing)
+            (delta := self._delta(name)).append(frame(self._workspace.session, _FEEDS[name][0], rows))
+            delta.upkeep.compact(Heads(self._workspace).of(delta.location), Storing())
+
+    def _delta(self, name: str) -> DeltaTable:
+        return self._workspace.delta(self._location(name))
 
     def _advice(self) -> dict[str, float]:
         if self._catalog.world().settings().dog_feeding_auto_apply == "off" or not self._catalog.find(ADVICE):

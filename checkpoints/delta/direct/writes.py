@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 from sqlglot import exp
 
-from streamer.checkpoints.delta.commits import Commit
-from streamer.checkpoints.delta.direct import by_delta, zones
+from streamer.checkpoints.delta.columns import CHANGE_TYPE, types_of
+from streamer.checkpoints.delta.direct import by_delta, layout, zones
+from streamer.checkpoints.delta.direct.commits import Commit
 from streamer.checkpoints.delta.direct.entries import DataFile, weight
 from streamer.checkpoints.delta.direct.log import DELETION_VECTORS, DeltaLog, Head
+from streamer.checkpoints.delta.direct.properties import set_properties
 from streamer.checkpoints.delta.direct.scans import read_files, with_places
 from streamer.checkpoints.delta.direct.transaction import Transaction
-from streamer.checkpoints.delta.feed import CHANGE_TYPE
-from streamer.checkpoints.delta.properties import Storing, set_properties
-from streamer.checkpoints.delta.upkeep import DEAD_SHARE
+from streamer.checkpoints.delta.direct.upkeep import DEAD_SHARE
+from streamer.checkpoints.delta.storing import Storing
 from streamer.operators.dialect import render
 from streamer.operators.errors import StateMismatch
 from streamer.operators.expressions import Column
@@ -23,7 +26,6 @@ from streamer.operators.interpreter import Effect
 from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.operators.storage import encoded
-from streamer.queries.environment import types_of
 from streamer.sql_text import quote
 
 REWRITTEN_BYTES = 512 << 10
@@ -34,7 +36,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Write:
-    """`head` is the version that the write was planned on, or None if there is no table yet."""
+    """One commit of rows and their frontier. `head` is the version that it was planned on, if the table exists."""
 
     def __init__(self, log: DeltaLog, head: Head | None, commit: Commit, storing: Storing) -> None:
         self._log = log
@@ -110,9 +112,26 @@ class Write:
         assert self._head is not None
         Transaction(self._log, self._head).save(self._commit, "Append")
 
-    def overwrite(self, rows: DataFrame) -> None:
-        """Replace the table's rows, and its columns if they differ. Where there is no table, make one."""
-        head, partitioning = self._head, self._storing.options.partition_by
+    def confirm(self, head: Head) -> int:
+        """The version that it made, given a later head. Raises `LostRace` if another writer came first."""
+        return self._commit.confirm(head)
+
+    def append_runs(self, parts: Iterable[DataFrame], files: int | None) -> None:
+        """Add each part as one run that is laid out for lookups, in so many files or as many as Spark chooses."""
+        assert self._head is not None
+        transaction = Transaction(self._log, self._head)
+        with layout.in_small_pages(self._log.spark):
+            for rows in parts:
+                transaction.write(layout.arranged(rows, self._storing.keys, files))
+        transaction.save(self._commit, "Append")
+
+    def overwrite(self, rows: DataFrame, order: Sequence[str] = ()) -> None:
+        """Replace the table's rows, and its columns if they differ. With an `order`, they are laid out for lookups."""
+        with layout.in_small_pages(self._log.spark, is_needed=bool(order)):
+            self._overwrite(layout.arranged(rows, order))
+
+    def _overwrite(self, rows: DataFrame) -> None:
+        head, partitioning = self._head, self._storing.partition_by
         # A column can carry its source's metadata, such as a default, a generated value or a maximum length.
         rows = rows.select(*(F.col(quote(name)).alias(name, metadata={}) for name in rows.columns))
         rows = self._fit_for_partitions(rows)
@@ -132,7 +151,7 @@ class Write:
 
     def _fit_for_partitions(self, rows: DataFrame) -> DataFrame:
         """Delta would store these two texts in a partition column as NULL. So they fail the write."""
-        for name in self._storing.options.partition_by:
+        for name in self._storing.partition_by:
             if isinstance(rows.schema[name].dataType, StringType):
                 value = F.col(quote(name))
                 error = F.raise_error(

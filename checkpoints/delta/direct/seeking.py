@@ -16,11 +16,11 @@ from pyspark.sql import DataFrame
 from streamer.checkpoints.delta.direct import skipping
 from streamer.checkpoints.delta.direct.entries import ROW_BYTES, DataFile, weight
 from streamer.checkpoints.delta.direct.layout import order_of
+from streamer.checkpoints.delta.inputs import Table
+from streamer.checkpoints.delta.tuning import LIGHT_BYTES
 from streamer.operators.dialect import render
 from streamer.operators.expressions import all_of
 from streamer.operators.lookups import Keys, KeySet, Sought
-from streamer.refresh.engine import Table
-from streamer.spark.settings import LIGHT_BYTES
 
 CHEAP_ROWS = 100_000
 """Reading so many costs less than finding out which keys are sought."""

@@ -7,22 +7,21 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta, timezone
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timezone
 
-from streamer.checkpoints.delta.direct import layout, zones
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.delta.columns import type_of
+from streamer.checkpoints.delta.direct import layout, statistics, zones
 from streamer.checkpoints.delta.direct.entries import DataFile, as_run, weight
 from streamer.checkpoints.delta.direct.log import DeltaLog, Head
+from streamer.checkpoints.delta.direct.properties import restore_retention, suspend_retention
 from streamer.checkpoints.delta.direct.scans import read_files
 from streamer.checkpoints.delta.direct.transaction import Transaction
-from streamer.checkpoints.delta.properties import Storing, restore_retention
+from streamer.checkpoints.delta.storing import Storing
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.queries.environment import type_of
-from streamer.spark import settings
-from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote
-
-VACUUM_EVERY = timedelta(days=1)
 
 FILES_MERGED = 10
 """So many files of about one size become one. A row is thus copied a few times in all, however often they come."""
@@ -54,14 +53,14 @@ def _capped(files: Sequence[DataFile]) -> list[DataFile]:
     return [file for n, file in enumerate(files) if (total := total + file.size) <= _MOST_BYTES or n == 0]
 
 
-def compact(workspace: Workspace, log: DeltaLog, head: Head, storing: Storing, *, is_sought: bool = False) -> bool:
+def compact(log: DeltaLog, head: Head, storing: Storing, *, is_sought: bool = False) -> bool:
     """True if there was something to compact. A table that `is_sought` by exact keys is also laid out for that."""
     every = log.data_files(head, head.version)
     is_large = head.size >= SMALL_TABLE_BYTES and bool(storing.keys) and not head.left_to_delta
     files = (_to_lay_out(head, every) if is_sought and is_large else []) or to_compact(every)
     if not files:
         return False
-    workspace.tune(settings.for_light() if weight(files) <= settings.LIGHT_BYTES else {})
+    log.tune(tuning.for_light() if weight(files) <= tuning.LIGHT_BYTES else {})
     order = sort_order(head, every)
     if is_large and not order:
         order = storing.order_for(read_files(log, head, [max(every, key=lambda file: file.size)]))
@@ -93,13 +92,41 @@ def _to_lay_out(head: Head, files: Sequence[DataFile]) -> list[DataFile]:
     return _capped(layout.overlapping(laid_out, head.stored_name(field), type_of(field.dataType).kind))
 
 
-def drop_dead_rows(workspace: Workspace, log: DeltaLog, head: Head) -> None:
+def drop_dead_rows(log: DeltaLog, head: Head) -> None:
     """A deletion vector only hides a row."""
     every = log.data_files(head, head.version)
     if files := [file for file in every if file.dead_rows]:
-        workspace.tune({})
+        log.tune({})
         order = sort_order(head, every)
         _rewrite(log, head, files, order, "REORG TABLE {} APPLY (PURGE)", is_for_lookups=bool(order))
+
+
+@contextmanager
+def without_dead_rows(log: DeltaLog, head: Head) -> Iterator[None]:
+    """Rewrite the files that hide rows. Until the block ends, checkpoints also forget removed files' partitions."""
+    drop_dead_rows(log, head)
+    if not head.partition_columns and not any("=" in name for name in log.files.children(log.location)):
+        yield
+        return
+    suspend_retention(log, head)
+    try:
+        yield
+    finally:
+        restore_retention(log)
+
+
+def mend_statistics(log: DeltaLog, head: Head) -> bool:
+    """Widen the decimal bounds that release 0.1 may have rounded, and mark the table. False if it has none."""
+    if "deletionVectors" not in head.protocol.get("readerFeatures", ()):
+        return False
+    # A file whose bounds were rounded may have been compacted since, and have left its mark on the tables below.
+    wide = [(file, text) for file in log.data_files(head, head.version) if (text := statistics.widened(head, file))]
+    if wide:
+        transaction = Transaction(log, head)
+        transaction.set_property(statistics.MENDED, "true")
+        transaction.restate([DataFile(file.action | {"stats": text}) for file, text in wide if file.dead_rows])
+        log.recache()
+    return bool(wide)
 
 
 def _rewrite(
@@ -127,12 +154,12 @@ def is_held(log: DeltaLog, head: Head, versions: Iterable[int]) -> bool:
     since = log.entries(oldest, head.version)
     if since is not None and not any(entry.file_count for entry in since):
         return False
-    made = datetime.fromtimestamp(log.entry(oldest + 1).info.get("timestamp", 0) / 1000, timezone.utc)
+    made = log.commit_time(oldest + 1)
     # A write's files are older than its commit.
-    return made < datetime.now(timezone.utc) - head.retention / 2
+    return made is None or made < datetime.now(timezone.utc) - head.retention / 2
 
 
-def vacuum(workspace: Workspace, log: DeltaLog) -> None:
-    workspace.tune({})
+def vacuum(log: DeltaLog) -> None:
+    log.tune({})
     restore_retention(log)
     log.spark.sql(f"VACUUM {quote('delta', log.location)}")
