@@ -76,8 +76,8 @@ def _delays(run: Run, case: Case, streamer: Streamer, address: str, events: int)
 
 
 def _add_source(streamer: Streamer, address: str) -> None:
-    own = {"decimal_mode": "string", "max_events_per_batch": _BATCH}
-    streamer.add_debezium_source("sales", bootstrap_servers=address, topic=TABLE, key=["id"], schema=ROW, **own)
+    options = {"decimal_mode": "string", "max_events_per_batch": _BATCH}
+    streamer.add_debezium_source("sales", bootstrap_servers=address, topic=TABLE, key=["id"], schema=ROW, **options)
 
 
 class ByHand:

@@ -97,7 +97,7 @@ def _wait(streamer: Streamer, name: str | None, version: int) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         found = streamer.get_refresh_history(name, 1) if name else streamer.status()
-        if all(own.frontier and min(own.frontier.cut.values()) >= version for own in found):
+        if all(status.frontier and min(status.frontier.cut.values()) >= version for status in found):
             return
         if time.monotonic() > deadline:
             raise TimeoutError(f"version {version} did not arrive in {_PATIENCE_SECONDS} s")

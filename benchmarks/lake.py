@@ -117,7 +117,7 @@ def _serve(run: Run, subjects: Mapping[str, _Subject], change: Callable[[], None
             subject.streamer.suspend_stream_table(_TABLE)
         change()
         time.sleep(1.5)
-        for streamer, case in ((own.streamer, own.case) for own in subjects.values()):
+        for streamer, case in ((each.streamer, each.case) for each in subjects.values()):
             (last,), deadline = streamer.get_refresh_history(_TABLE, 1), time.monotonic() + _PATIENCE_SECONDS
             with case.timing("service", counts):
                 streamer.resume_stream_table(_TABLE)

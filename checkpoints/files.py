@@ -86,8 +86,10 @@ class Files:
         # Writers differ on whether it may be NULL.
         with closing(self._parquet(location)) as file:
             schema = file.getFileMetaData().getSchema()
-            own = schema.getType(column).toString() if schema.containsField(column) else f"optional binary {column}"
-        settings.set("parquet.read.schema", f"message one {{ {own}; }}")
+            declared = (
+                schema.getType(column).toString() if schema.containsField(column) else f"optional binary {column}"
+            )
+        settings.set("parquet.read.schema", f"message one {{ {declared}; }}")
         support = self._java("org.apache.parquet.hadoop.example.GroupReadSupport")()
         reader, tasks = (
             self._java("org.apache.parquet.hadoop.ParquetRecordReader")(support),

@@ -85,8 +85,8 @@ def physical_names(field: T.StructField, prefix: str = "") -> Iterator[tuple[str
 def signed(feed: DataFrame, weight: str) -> DataFrame:
     """The feed's rows, with a weight column in place of the feed's own."""
     sign = f"CASE WHEN {CHANGE_TYPE} IN ('insert', 'update_postimage') THEN 1 ELSE -1 END AS {weight}"
-    own = [name for name in feed.columns if name in FEED_COLUMNS]
-    return feed.selectExpr(f"* EXCEPT ({', '.join(own)})", sign)
+    added = [name for name in feed.columns if name in FEED_COLUMNS]
+    return feed.selectExpr(f"* EXCEPT ({', '.join(added)})", sign)
 
 
 def as_delta(feed: DataFrame) -> DataFrame:

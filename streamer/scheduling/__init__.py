@@ -1,1 +1,1 @@
-"""Which tables are refreshed, when, to which cut and in what order. All of it is pure: the caller gives the time."""
+"""Which tables are due, to which cut they go, and in which order. All of it is pure, and goes by the catalog."""

@@ -101,8 +101,8 @@ class Timing:
         below = [child.uid for uid in calculated for child in self._world.graph.children(uid) if child.uid not in unit]
         if len(calculated) == len(unit) and not below:
             wanted.append(settings.default_schedule_seconds)
-        own = [max(seconds, settings.min_schedule_seconds) for seconds in wanted if seconds]
-        tightest = _least([*own, *(self.intervals[uid] for uid in below)])
+        stated = [max(seconds, settings.min_schedule_seconds) for seconds in wanted if seconds]
+        tightest = _least([*stated, *(self.intervals[uid] for uid in below)])
         factors = [TIERS[table.definition.options.tier] for table in tables] if settings.tiered_scheduling else []
         return tightest and tightest * (_least(factors) or 1)
 

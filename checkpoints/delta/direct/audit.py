@@ -46,7 +46,7 @@ def why_untrusted(log: DeltaLog, head: Head, changes: Changes) -> str | None:
                 return f"version {version} claims to change no row, and its files come to {gain:+,}"
         elif entry.recorded and not (entry.is_audited or is_stamped(entry)):
             waiting[version] = entry
-        files = [file for own in waiting.values() for file in own.recorded]
+        files = [file for unchecked in waiting.values() for file in unchecked.recorded]
         if files and (version == versions[-1] or len(files) >= _FILES_AT_ONCE):
             if why := _disagreement(log, waiting, _types_of_change(log, files)):
                 return why
@@ -63,18 +63,18 @@ def takes_a_job(changes: Changes) -> bool:
 def take_counts(log: DeltaLog, changes: Changes, rows: int, counts: Sequence[int]) -> None:
     """Check a range of one commit by the `COUNTS` that its reader has taken, so that `why_untrusted` need not."""
     if changes.commits and len(changes.commits) == 1 and changes.recorded:
-        own = Counter[str | None](dict(zip(_TYPES, counts, strict=True))) + Counter({None: rows - sum(counts)})
-        _disagreement(log, changes.commits, {changes.recorded[0].number: own})
+        by_type = Counter[str | None](dict(zip(_TYPES, counts, strict=True))) + Counter({None: rows - sum(counts)})
+        _disagreement(log, changes.commits, {changes.recorded[0].number: by_type})
 
 
 def _disagreement(log: DeltaLog, entries: Mapping[int, Entry], counts: _Counts) -> str | None:
     for version, entry in entries.items():
         numbers = {file.number for file in entry.recorded} & counts.keys()
-        own = sum((counts[number] for number in numbers), Counter[str | None]())
-        inserts, deletes, after, before = (own[type] for type in _TYPES)
+        by_type = sum((counts[number] for number in numbers), Counter[str | None]())
+        inserts, deletes, after, before = (by_type[type] for type in _TYPES)
         dead = {file.path: file.dead_rows for file in entry.removed}
         struck = sum(file.dead_rows - dead[file.path] for file in entry.added if file.path in dead)
-        if own.keys() - set(_TYPES):
+        if by_type.keys() - set(_TYPES):
             return f"version {version} has changes of no known type"
         if before != after:
             return f"the updates of version {version} have {before:,} old rows and {after:,} new ones"

@@ -37,7 +37,7 @@ def overwrite(log: DeltaLog, commit: Commit, rows: DataFrame) -> None:
 def merge(log: DeltaLog, commit: Commit, changes: DataFrame, fields: Sequence[str], sought: Mapping[str, str]) -> None:
     """`changes` has the fields' new values and each row's operation. Its `sought` columns find a stored row."""
     view, operation, names = f"_st_merged_{uuid.uuid4().hex}", f"s.{OPERATION.name}", list(map(quote, fields))
-    same = [f"{operation} <> '{INSERT}'", *(f"t.{quote(field)} <=> s.{own}" for field, own in sought.items())]
+    same = [f"{operation} <> '{INSERT}'", *(f"t.{quote(field)} <=> s.{column}" for field, column in sought.items())]
     changes.createTempView(view)
     try:
         with commit.in_session(with_transaction=True):

@@ -93,17 +93,17 @@ def _reshaping(log: DeltaLog, head: Head, stamped: int, later: list[int], *, may
     """Each later schema counts, since a column that is dropped and added again has lost its values."""
 
     def columns(schema: StructType) -> list[object]:
-        return [(own.name, own.dataType.simpleString(), list(physical_names(own))) for own in schema.fields]
+        return [(field.name, field.dataType.simpleString(), list(physical_names(field))) for field in schema.fields]
 
     try:
-        own = columns(log.shape_at(head, stamped).schema)
+        known = columns(log.shape_at(head, stamped).schema)
     except (Py4JJavaError, PySparkException):
         return f"it was altered in version {later[0]}, and the Delta log no longer says from what"
     for version in later:
         found = columns(log.shape_at(head, version).schema)
-        if found[: len(own) if may_grow else None] != own:
+        if found[: len(known) if may_grow else None] != known:
             return f"another writer changed its columns in version {version}"
-        own = found
+        known = found
     return None
 
 

@@ -51,8 +51,8 @@ def read(log: DeltaLog, head: Head, entries: Sequence[Entry]) -> dict[str, DataF
 def _netted(entries: Iterable[Entry]) -> tuple[list[DataFile], list[DataFile]]:
     counts, files = Counter[tuple[str, str]](), {}
     for entry in entries:
-        for sign, own in ((1, entry.added), (-1, entry.removed)):
-            for file in (file for file in own if file.action["dataChange"]):
+        for sign, listed in ((1, entry.added), (-1, entry.removed)):
+            for file in (file for file in listed if file.action["dataChange"]):
                 key = file.path, json.dumps(file.action.get("deletionVector"), sort_keys=True)
                 counts[key] += sign
                 files[key] = file
@@ -70,8 +70,8 @@ def _untracked(log: DeltaLog, head: Head, sides: dict[str, list[DataFile]]) -> d
     """Less the rows that were only copied, which keep their ids and the versions of their last change."""
     marks = [f"_metadata.{part} AS {name}" for name, part in _TRACKED.items()]
 
-    def without(own: str, other: str) -> DataFrame:
-        rows, others = read_by_delta(log, head, sides[own]), read_by_delta(log, head, sides[other])
+    def without(side: str, other: str) -> DataFrame:
+        rows, others = read_by_delta(log, head, sides[side]), read_by_delta(log, head, sides[other])
         return rows.selectExpr("*", *marks).join(others.selectExpr(*marks), list(_TRACKED), "left_anti").drop(*_TRACKED)
 
     return {"insert": without("insert", "delete"), "delete": without("delete", "insert")}

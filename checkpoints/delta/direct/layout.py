@@ -77,7 +77,7 @@ def overlapping(files: Sequence[DataFile], name: str, kind: Kind) -> list[DataFi
         if ends := skipping.extent(file, name, kind).ends:
             sorts[frozenset(file.partition.items())][file.run].append((*ends, file))
     due: list[_Placed] = []
-    for group in (own.values() for own in sorts.values() if len(own) >= RUNS_MERGED):
+    for group in (by_run.values() for by_run in sorts.values() if len(by_run) >= RUNS_MERGED):
         tiers = defaultdict(list)
         for run in _chained(group):
             tiers[int(math.log(sum(file.size for *_, file in run) or 1, RUNS_MERGED))].append(run)
@@ -89,8 +89,8 @@ def overlapping(files: Sequence[DataFile], name: str, kind: Kind) -> list[DataFi
 def _chained(sorts: Iterable[list[_Placed]]) -> list[list[_Placed]]:
     """The files of one sort are a run, whatever their rounded statistics say. So are sorts that follow each other."""
     runs: list[tuple[Any, list[_Placed]]] = []
-    for own in sorted(sorts, key=lambda own: min(entry[0] for entry in own)):
-        low, high = min(entry[0] for entry in own), max(entry[1] for entry in own)
+    for sort in sorted(sorts, key=lambda sort: min(entry[0] for entry in sort)):
+        low, high = min(entry[0] for entry in sort), max(entry[1] for entry in sort)
         last = max((n for n, (end, _) in enumerate(runs) if end <= low), key=lambda n: runs[n][0], default=None)
-        runs.append((high, own if last is None else runs.pop(last)[1] + own))
+        runs.append((high, sort if last is None else runs.pop(last)[1] + sort))
     return [run for _, run in runs]

@@ -126,7 +126,7 @@ class Head:
         if self._followed:
             return self._followed
         if (checksum := self._base.checksumOpt()).isDefined():
-            return int((own := checksum.get()).tableSizeBytes()), int(own.numFiles())
+            return int((totals := checksum.get()).tableSizeBytes()), int(totals.numFiles())
         return int(self._base.sizeInBytes()), int(self._base.numOfFiles())
 
     @cached_property

@@ -75,8 +75,8 @@ def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str)
     metadata = "_metadata"
     if metadata in map(str.lower, head.schema.names):
         scan, metadata = scan.select("*", scan.metadataColumn(metadata).alias(file)), file
-    own = f"* EXCEPT ({file})" if metadata == file else "*"
-    return scan.selectExpr(own, f"{NUMBER.format(metadata)} AS {file}", f"{metadata}.row_index AS {row}")
+    stored = f"* EXCEPT ({file})" if metadata == file else "*"
+    return scan.selectExpr(stored, f"{NUMBER.format(metadata)} AS {file}", f"{metadata}.row_index AS {row}")
 
 
 def as_action(log: DeltaLog, action: dict[str, Any]) -> Any:

@@ -92,10 +92,12 @@ class Seeker:
         """The rows that meet the conditions of `table`, or of its scan for a part of the keys."""
         part, exact = part or self._pushed, self.exact.ranges if self.exact else {}
         pushed = {name: exact[name] for name in part.names} | dict(list(part.ranges.items())[:1]) if part else {}
-        ranges = [own for own in (self.sought.ranges if self.is_strict else self._rough[1]) if own[0] not in pushed]
-        ranges += [own for own in exact.items() if self.is_strict and own[0] not in pushed]
-        terms = [own.condition(field) for field, own in ranges]
-        terms += [part.condition()] if part and self._has_arms else [own.condition(f) for f, own in pushed.items()]
+        ranges = [pair for pair in (self.sought.ranges if self.is_strict else self._rough[1]) if pair[0] not in pushed]
+        ranges += [pair for pair in exact.items() if self.is_strict and pair[0] not in pushed]
+        terms = [values.condition(field) for field, values in ranges]
+        terms += (
+            [part.condition()] if part and self._has_arms else [values.condition(f) for f, values in pushed.items()]
+        )
         return rows.where(render(all_of(terms))) if terms else rows
 
     @property
@@ -130,7 +132,7 @@ class Seeker:
         if self.exact is None or not (files := self._chosen):
             return None
         pushed = self.exact.of(self._key or [name for name in self.exact.names if name not in self.partitions])
-        count = max((len(own.spans or ()) for own in pushed.ranges.values()), default=0)
+        count = max((len(values.spans or ()) for values in pushed.ranges.values()), default=0)
         may_skip = self._key or count * len(files) <= 4 * _KEYS_FOR_A_SCAN
         return pushed if pushed.names and may_skip and cost_of_keys(count) <= 2 * self._scan_cost(files) else None
 
@@ -142,7 +144,9 @@ class Seeker:
         return [replace(pushed, rows=tuple(row for row in pushed.rows if groups[row[0][0]] == n)) for n in range(count)]
 
     def _scan_cost(self, files: Sequence[DataFile]) -> float:
-        shares = (skipping.share(files, self.stored_as[f], own) for f, own in self._rough[1] if f in self.stored_as)
+        shares = (
+            skipping.share(files, self.stored_as[f], values) for f, values in self._rough[1] if f in self.stored_as
+        )
         return sum(file.written_rows or file.size / ROW_BYTES for file in files) * min(
             shares, default=1
         ) + _FILE_ROWS * len(files)

@@ -73,12 +73,12 @@ def _test(ranges: Ranges) -> Callable[[Extent], bool]:
     lows, reach = [low for low, _ in spans], list(accumulate((high for _, high in spans), max))
     is_text = ranges.type.kind is Kind.STRING
 
-    def overlaps(own: Extent) -> bool:
-        if ranges.has_nulls and own.has_nulls:
+    def overlaps(known: Extent) -> bool:
+        if ranges.has_nulls and known.has_nulls:
             return True
-        if not own.has_values or own.ends is None:
-            return own.has_values and bool(spans)
-        least, greatest = own.ends
+        if not known.has_values or known.ends is None:
+            return known.has_values and bool(spans)
+        least, greatest = known.ends
         first = bisect_left(reach, least)
         # A long string's statistics are cut short.
         return first < len(lows) and bool((lows[first][: len(greatest)] if is_text else lows[first]) <= greatest)

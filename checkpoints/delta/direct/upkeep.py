@@ -70,7 +70,7 @@ def compact(log: DeltaLog, head: Head, storing: Storing, *, is_sought: bool = Fa
 
 def sort_order(head: Head, files: Iterable[DataFile]) -> tuple[str, ...]:
     """The fields by which a table is laid out, if it is."""
-    fields, stored = {head.stored_name(own): own.name for own in head.schema.fields}, layout.order_of(files)
+    fields, stored = {head.stored_name(field): field.name for field in head.schema.fields}, layout.order_of(files)
     return tuple(fields[name] for name in stored) if fields.keys() >= set(stored) else ()
 
 

@@ -52,8 +52,8 @@ class Vectors:
                 marked = self._marked(file)
                 marked.addAll(self._mapper.readValue(json.dumps(rows[file.number]), numbers))
                 place = writer.write(marked.serializeAsByteArray(self._format))
-                own = place.length(), marked.cardinality(), some(place.offset()), none
-                found[str(file.number)] = self._descriptors.onDiskWithRelativePath(id, "", *own)
+                described = place.length(), marked.cardinality(), some(place.offset()), none
+                found[str(file.number)] = self._descriptors.onDiskWithRelativePath(id, "", *described)
         return found
 
     def _marked(self, file: DataFile) -> Any:

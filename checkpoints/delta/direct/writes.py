@@ -103,8 +103,8 @@ class Write:
         transaction.remove(copied)
         if struck:
             numbers = [file.number for file in struck]
-            own = places.where(F.col(FILE.name).isin(numbers)) if copied else places
-            transaction.strike(struck, own, effect.updates + effect.restates + effect.deletes)
+            marked = places.where(F.col(FILE.name).isin(numbers)) if copied else places
+            transaction.strike(struck, marked, effect.updates + effect.restates + effect.deletes)
         updated = effect.updates + effect.restates
         transaction.merge(self._commit, inserted=effect.inserts, updated=updated, deleted=effect.deletes)
 
