@@ -1,4 +1,8 @@
-"""The `Streamer` facade. It only delegates, and starts Spark only for the calls that need it."""
+"""The `Streamer` facade. It only delegates, and starts Spark only for the calls that need it.
+
+Its calls are split by subject over `tables`, `sources`, `scheduling`, `monitoring` and `recovery`, which share `base`.
+`runtime` puts together the parts that need Spark, and `sql` runs the statements of `Streamer.sql`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What every call of the API works with."""
+"""What every call of the API works with.
+
+The first use of `_runtime` starts Spark, which takes seconds. So a call that looks up its table on a line before that
+does so on purpose: a wrong name then fails at once, and needs no Java.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +70,7 @@ class Base:
         return statuses(self._catalog, self._home, None if name is None else self._table(name).name)
 
     def _refresh(self, name: str, force_full: bool = False, ignore_gates: bool = False) -> RefreshResult:
+        """Hand the refresh to the running service if it will take it, and else run it in this process."""
         table = self._table(name)
         result = handover.ask(self._catalog.services, table.name, force_full=force_full, ignore_gates=ignore_gates)
         return result or self._runtime.refresher.refresh_by_name(table.name, force_full, ignore_gates)

@@ -94,13 +94,13 @@ class MonitoringCalls(Base):
         names = {table.name for table in self._chosen(name)}
         survey = None if self._started and not quick else watch.recent_survey(self._catalog)
         survey = survey or (self._runtime.housekeeping.survey() if names and not quick else None)
-        return [own for own in survey.pending if own.stream_table in names] if survey else []
+        return [pending for pending in survey.pending if pending.stream_table in names] if survey else []
 
     @tabular
     def list_sources(self, name: str | None = None) -> list[TableSource]:
         """What a table reads directly."""
         names = {table.name for table in self._chosen(name)}
-        return [own for own in graphs.dependencies(self._catalog.world()) if own.stream_table in names]
+        return [source for source in graphs.dependencies(self._catalog.world()) if source.stream_table in names]
 
     @tabular
     def dependency_tree(self) -> list[TreeLine]:
@@ -131,8 +131,8 @@ class MonitoringCalls(Base):
         def trouble() -> str | None:
             return self._started.service.trouble() if self._started else None
 
-        own = self._catalog.world().settings()
-        address = host or own.metrics_host, own.metrics_port if port is None else port
+        settings = self._catalog.world().settings()
+        address = host or settings.metrics_host, settings.metrics_port if port is None else port
         return Endpoints(self._catalog, self._home, trouble, *address)
 
     def setup_dog_feeding(self) -> list[OwnTable]:
@@ -145,7 +145,7 @@ class MonitoringCalls(Base):
 
     @tabular
     def dog_feeding_status(self) -> list[OwnTable]:
-        found = {own.name: dict(own) for own in self.refresh_stats()}
+        found = {totals.name: dict(totals) for totals in self.refresh_stats()}
         return [
             OwnTable.model_validate(found.get(name, {"name": name}) | {"exists": name in found})
             for name in own_tables.QUERIES

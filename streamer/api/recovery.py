@@ -23,8 +23,8 @@ class RecoveryCalls(Base):
     @tabular
     def restore_definitions(self, dump: str) -> list[TableStatus]:
         """Make what a dump has and the home lacks. The stream tables are made all or none."""
-        found = dumps.Dump.parse(dump)
-        made = self._runtime.restore(found)
+        parsed = dumps.Dump.parse(dump)
+        made = self._runtime.restore(parsed)
         return [status for status in self._statuses() if status.name in made]
 
     def approve_rebuild(self, name: str) -> TableStatus:

@@ -36,7 +36,10 @@ from streamer.tables.lifecycle import Lifecycle
 
 
 class Runtime:
-    """Gives each part its workspace. One that must not wait for the others has its own, whose session starts on use."""
+    """Builds the parts, and binds each operation to the workspace that it runs in.
+
+    A part that must not wait for the others gets a separate workspace, whose Spark session is cloned at its first use.
+    """
 
     def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog, project: Project | None) -> None:
         shared = SharedHome(spark, home, catalog, project)

@@ -65,9 +65,9 @@ class SchedulingCalls(Base):
     def cancel_refresh(self, name: str) -> bool:
         """Cancel a table's refresh, in whichever process. False if none is under way."""
         uid = self._table(name).uid
-        own = [job for job in workers.live_jobs(self._catalog) if uid in job.members and job.status == "RUNNING"]
-        self._catalog.activity.update_jobs([job.job_id for job in own], is_cancelled=True)
-        return bool(own)
+        running = [job for job in workers.live_jobs(self._catalog) if uid in job.members and job.status == "RUNNING"]
+        self._catalog.activity.update_jobs([job.job_id for job in running], is_cancelled=True)
+        return bool(running)
 
     def wait_for(self, name: str, timeout: float | None = None) -> RefreshResult:
         """Return when a table shows all that its sources hold now. If need be, it is refreshed."""
@@ -138,8 +138,7 @@ class SchedulingCalls(Base):
         """Deal with the changes that blew a fuse, and arm it again: `apply`, `reinitialize` or `skip_changes`."""
         table, chosen = self._table(name), str(action).strip().lower()
         if chosen not in ("apply", "reinitialize", "skip_changes"):
-            hint = "Use apply, reinitialize or skip_changes."
-            raise invalid_option(f"action cannot be {action!r}.", hint)
+            raise invalid_option(f"action cannot be {action!r}.", "Use apply, reinitialize or skip_changes.")
         if table.blown_at is None:
             raise DefinitionError("FUSE_NOT_BLOWN", f"The fuse of {table.name} has not blown.", "See `streamer fuses`.")
         skips = chosen == "skip_changes"
@@ -183,6 +182,7 @@ class SchedulingCalls(Base):
 
 
 def _database(name: str | None) -> str:
+    """The scope that settings are stored under. The name is normalised by parsing it as part of a table's."""
     return HOME if name is None else str(TableName.parse(f"{name}.any")).rpartition(".")[0] or "default"
 
 

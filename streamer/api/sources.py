@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 class SourceCalls(Base):
     def add_source(self, name: str, path: str | os.PathLike[str], *, enable_change_feed: bool = False) -> None:
         """Give an existing Delta table a name that queries can use."""
-        own = stated(DeltaSource, {"location": path, "enable_change_feed": enable_change_feed})
-        self._runtime.add_delta_table(self._name(name), own)
+        definition = stated(DeltaSource, {"location": path, "enable_change_feed": enable_change_feed})
+        self._runtime.add_delta_table(self._name(name), definition)
 
     @tabular
     def add_debezium_source(
@@ -48,8 +48,8 @@ class SourceCalls(Base):
         **options: Any,
     ) -> list[SourceStatus]:
         """Mirror a topic of change events. With `topic_pattern`, `name` is a database with a table for each topic."""
-        own = {"bootstrap_servers": bootstrap_servers, "topic": topic, "key": key, "schema": schema}
-        return self._add_mirror(name, stated(KafkaSource, own | options))
+        given = {"bootstrap_servers": bootstrap_servers, "topic": topic, "key": key, "schema": schema}
+        return self._add_mirror(name, stated(KafkaSource, given | options))
 
     @tabular
     def add_json_source(
@@ -63,8 +63,8 @@ class SourceCalls(Base):
         **options: Any,
     ) -> list[SourceStatus]:
         """Mirror a topic of plain JSON records: as upserts if there is a `key`, and else as appends."""
-        own: dict[str, Any] = {"topic": topic, "key": key, "schema": schema, "format": "json"}
-        return self.add_debezium_source(name, bootstrap_servers=bootstrap_servers, **own | options)
+        given: dict[str, Any] = {"topic": topic, "key": key, "schema": schema, "format": "json"}
+        return self.add_debezium_source(name, bootstrap_servers=bootstrap_servers, **given | options)
 
     @tabular
     def add_polled_source(self, name: str, **options: Any) -> list[SourceStatus]:
@@ -76,9 +76,9 @@ class SourceCalls(Base):
         """Add a source of whichever kind its options describe. A Delta table's `location` needs no mirror."""
         if if_not_exists and self._catalog.find_source(str(self._name(name))):
             return self.sources(name)
-        if not isinstance(own := source_of(options), DeltaSource):
-            return self._add_mirror(name, own)
-        self._runtime.add_delta_table(self._name(name), own, if_not_exists=if_not_exists)
+        if not isinstance(definition := source_of(options), DeltaSource):
+            return self._add_mirror(name, definition)
+        self._runtime.add_delta_table(self._name(name), definition, if_not_exists=if_not_exists)
         return []
 
     @tabular
@@ -107,8 +107,8 @@ class SourceCalls(Base):
 
         if not isinstance((source := self._source(name)).definition, KafkaSource) or source.is_pattern:
             raise invalid_option(f"{source.name} is not the mirror of one topic.", "See `streamer source list`.")
-        own = Original(url, table, {option: str(value) for option, value in (options or {}).items()})
-        return self._runtime.verify_source(source, own, wait_seconds)
+        original = Original(url, table, {option: str(value) for option, value in (options or {}).items()})
+        return self._runtime.verify_source(source, original, wait_seconds)
 
     def drop_source(self, name: str, cascade: bool = False, *, if_exists: bool = False) -> list[str]:
         """Delete a source's mirror, with `cascade` the tables below it too, and give their names."""
@@ -142,8 +142,8 @@ class SourceCalls(Base):
     ) -> None:
         """Send a table's rows to a topic as Debezium envelopes. From then on, `run` sends its changes."""
         table = self._table(name)
-        own = {"topic": topic, "bootstrap_servers": bootstrap_servers, "kafka_options": kafka_options}
-        self._runtime.publisher.add(table, stated(Destination, own))
+        given = {"topic": topic, "bootstrap_servers": bootstrap_servers, "kafka_options": kafka_options}
+        self._runtime.publisher.add(table, stated(Destination, given))
 
     def unpublish(self, name: str, *, topic: str | None = None) -> None:
         """Stop sending a table's changes, to one topic or to all."""

@@ -169,7 +169,7 @@ class TableCalls(Base):
         return self._catalog.refreshes.latest(uid, row_count(max_rows))
 
     def _exists(self, name: TableName) -> bool:
-        """A table that a dead `bulk_create` left behind does not count, and is removed first."""
+        """A table that a crashed `bulk_create` left behind does not count, and is removed first."""
         if (table := self._catalog.find(str(name))) and table.bulk:
             self._runtime.lifecycle.tidy()
         return self._catalog.find(str(name)) is not None

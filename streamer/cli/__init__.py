@@ -1,4 +1,8 @@
-"""The `streamer` command. Exit status: 0 fine, 1 failed or unhealthy, 2 bad usage."""
+"""The `streamer` command. Exit status: 0 fine, 1 failed or unhealthy, 2 bad usage.
+
+Each module of commands adds them to `application.app` when it is imported. Results are printed by `output`, and
+progress and errors by `terminal`. PySpark and Textual are slow to load, so a command imports them on use.
+"""
 
 from __future__ import annotations
 

@@ -24,9 +24,9 @@ def _table_names(context: typer.Context, incomplete: str) -> list[str]:
     """For the shell's completion, which must not make a home where there is none."""
     given = context.find_root().params
     with suppress(StreamerError):
-        own = Configuration(given.get("home"), None, given.get("project"), {})
-        if own.catalog_url or own.home.has_catalog:
-            return [table.name for table in own.open_catalog().tables() if table.name.startswith(incomplete)]
+        configuration = Configuration(given.get("home"), None, given.get("project"), {})
+        if configuration.catalog_url or configuration.home.has_catalog:
+            return [table.name for table in configuration.open_catalog().tables() if table.name.startswith(incomplete)]
     return []
 
 
@@ -38,6 +38,8 @@ OptionalName = Annotated[
     str | None, typer.Argument(help="A stream table. Without it, all of them.", autocompletion=_table_names)
 ]
 SqlFile = Annotated[Path | None, typer.Option("--file", "-f", help="Read the SQL from this file.")]
+Columns = Annotated[str | None, typer.Option(help="Columns, with commas between them.")]
+Cascade = Annotated[bool, typer.Option("--cascade", help="Also drop the tables that read it.")]
 
 
 @dataclass

@@ -34,7 +34,7 @@ Rows = Counter[tuple[Any, ...]]
 
 
 def run_demo() -> bool:
-    """Whether every table verified."""
+    """Run the demo, and say whether every table matched a recompute of its query."""
     with tempfile.TemporaryDirectory(prefix="streamer-demo-", ignore_cleanup_errors=True) as home:
         streamer = Streamer(home=home, catalog=f"sqlite:///{home}/catalog.db", project=False)
         terminal.say("A shop has customers and orders, in two Delta tables.", "bold")

@@ -108,6 +108,6 @@ def commands_of(app: typer.Typer, above: str = "") -> Iterator[tuple[str, Comman
 
 def add_to(app: typer.Typer) -> None:
     for name, command in commands_of(app):
-        own = [f"  streamer {line}" for line in EXAMPLES if f"{line} ".startswith(f"{name} ")]
-        # The mark at the start keeps the lines from being wrapped.
-        command.epilog = "\n".join(["\b", "Examples:", *own]) if own else None
+        lines = [f"  streamer {line}" for line in EXAMPLES if f"{line} ".startswith(f"{name} ")]
+        # Click does not rewrap a paragraph that starts with \b.
+        command.epilog = "\n".join(["\b", "Examples:", *lines]) if lines else None

@@ -8,20 +8,11 @@ from typing import Annotated
 
 import typer
 
+from streamer import models
 from streamer.cli import output, terminal
 from streamer.cli.application import OptionalName, app, open_home, options
 from streamer.cli.output import Format
 from streamer.errors import SetupError
-from streamer.models import (
-    Alert,
-    Diagnosis,
-    Efficiency,
-    HealthCheck,
-    OwnTable,
-    PendingChanges,
-    Recommendation,
-    TreeLine,
-)
 
 dog_feeding = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Stream tables over Streamer's history.")
 app.add_typer(dog_feeding, name="dog-feeding")
@@ -40,7 +31,7 @@ def health(
     """Show what is wrong, or soon will be, and what to do. Exits with 1 if any check is an ERROR."""
     checks = open_home().health_check(quick=quick)
     if options.format is not Format.table:
-        output.show_all(HealthCheck, checks, options.format)
+        output.show_all(models.HealthCheck, checks, options.format)
     else:
         for check in (check for check in checks if check.severity != "OK"):
             terminal.say(f"{check.severity} {check.check_name}", "bold red" if check.severity == "ERROR" else "yellow")
@@ -60,33 +51,32 @@ def summary() -> None:
 def stats(name: OptionalName = None) -> None:
     """Show each table's totals since it was made."""
     shown = ("name", "total_refreshes", "failed_refreshes", "total_rows_inserted", "total_rows_deleted")
-    output.show_models(
-        open_home().refresh_stats(name), (*shown, "avg_duration_ms", "staleness_seconds"), options.format
-    )
+    totals = open_home().refresh_stats(name)
+    output.show_models(totals, (*shown, "avg_duration_ms", "staleness_seconds"), options.format)
 
 
 @app.command()
 def efficiency() -> None:
     """Compare following the changes with recomputing, for each table."""
-    output.show_all(Efficiency, open_home().refresh_efficiency(), options.format)
+    output.show_all(models.Efficiency, open_home().refresh_efficiency(), options.format)
 
 
 @app.command()
 def recommend(name: OptionalName = None) -> None:
     """Say which refresh mode the history speaks for."""
-    output.show_all(Recommendation, open_home().recommend_refresh_mode(name), options.format)
+    output.show_all(models.Recommendation, open_home().recommend_refresh_mode(name), options.format)
 
 
 @app.command()
 def diagnose(name: OptionalName = None) -> None:
     """Show a table's last errors, or the last of each table that is failing, with a remedy each."""
-    output.show_all(Diagnosis, open_home().diagnose_errors(name), options.format)
+    output.show_all(models.Diagnosis, open_home().diagnose_errors(name), options.format)
 
 
 @app.command()
 def pending(name: OptionalName = None) -> None:
     """Show what each table has yet to read of each source. With no service running, it starts Spark."""
-    output.show_all(PendingChanges, open_home().pending_changes(name), options.format)
+    output.show_all(models.PendingChanges, open_home().pending_changes(name), options.format)
 
 
 @app.command()
@@ -99,13 +89,13 @@ def graph(drawing: Annotated[Drawing, typer.Option("--as", case_sensitive=False)
     elif options.format is Format.table:
         output.show_models(streamer.dependency_tree(), ("tree_line", "status", "refresh_mode"), options.format, null="")
     else:
-        output.show_all(TreeLine, streamer.dependency_tree(), options.format)
+        output.show_all(models.TreeLine, streamer.dependency_tree(), options.format)
 
 
 @app.command()
 def alerts(limit: Annotated[int, typer.Option(min=1, help="How many.")] = 50) -> None:
     """Show the latest alerts."""
-    output.show_all(Alert, open_home().alerts(limit), options.format)
+    output.show_all(models.Alert, open_home().alerts(limit), options.format)
 
 
 @app.command()
@@ -125,7 +115,7 @@ def top(
 @dog_feeding.command()
 def setup() -> None:
     """Make the tables, in the database `streamer`."""
-    output.show_all(OwnTable, open_home().setup_dog_feeding(), options.format)
+    output.show_all(models.OwnTable, open_home().setup_dog_feeding(), options.format)
 
 
 @dog_feeding.command()
@@ -138,7 +128,7 @@ def teardown() -> None:
 @dog_feeding.command("status")
 def dog_feeding_status() -> None:
     """Show which of the tables there are."""
-    output.show_all(OwnTable, open_home().dog_feeding_status(), options.format)
+    output.show_all(models.OwnTable, open_home().dog_feeding_status(), options.format)
 
 
 @dog_feeding.command()

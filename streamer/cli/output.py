@@ -72,12 +72,13 @@ def show_frame(frame: DataFrame, format: Format) -> None:
 
 
 def show_models(models: Sequence[BaseModel], brief: Sequence[str], format: Format, null: str = "NULL") -> None:
-    """JSON has every field. A table and CSV have the brief ones."""
+    """JSON shows every field of the models. A table and CSV show only those in `brief`."""
     columns = list(type(models[0]).model_fields) if models and format is Format.json else brief
     show_rows(columns, ([getattr(model, column) for column in columns] for model in models), format, null)
 
 
 def show_all(kind: type[BaseModel], models: Sequence[BaseModel], format: Format) -> None:
+    """Show every field. `kind` gives the header even when there are no rows."""
     show_models(models, list(kind.model_fields), format)
 
 
@@ -114,7 +115,7 @@ def _text(value: Any) -> str:
 
 
 def _jsonable(value: Any) -> Any:
-    """A decimal becomes a string, which keeps all its digits, and so does a float that JSON has no word for."""
+    """A decimal becomes a string, which keeps all its digits, and so does a NaN or an infinity."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if hasattr(value, "asDict"):

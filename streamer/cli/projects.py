@@ -38,6 +38,7 @@ def apply(prune: Prune = False) -> None:
 
 
 def _show(changes: Sequence[Change], prune: bool, title: str) -> None:
-    output.show_models(changes, list(Change.model_fields), options.format)
-    counts = Counter(own.action for own in changes if own.action != "keep" and (prune or own.action != "drop"))
+    output.show_all(Change, changes, options.format)
+    uncounted = ("keep",) if prune else ("keep", "drop")
+    counts = Counter(change.action for change in changes if change.action not in uncounted)
     terminal.note(f"{title}: {', '.join(f'{action} {count}' for action, count in counts.items()) or 'nothing'}.")

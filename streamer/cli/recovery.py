@@ -49,7 +49,7 @@ def dump() -> None:
 
 
 def _print(text: str) -> None:
-    """What is to be read back must stay as it is, unless it goes to a terminal."""
+    """Control characters are escaped only on a terminal, so that redirected output can be read back exactly."""
     terminal.end_progress()
     sys.stdout.write((terminal.plain(text) if sys.stdout.isatty() else text) + "\n")
 

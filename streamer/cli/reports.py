@@ -13,9 +13,8 @@ def refresh_line(record: RefreshRecord) -> str:
         return f"{record.name}  {record.status}  {record.error_message or record.reason}"
     notes = [*filter(None, [record.reason]), *(f"rescanned for {operator}" for operator in record.rescanned)]
     changes = f"+{record.rows_inserted} -{record.rows_deleted}"
-    return f"{record.name}  {record.action}  {changes}  {record.duration_ms / 1000:.1f} s" + "".join(
-        f"  ({n})" for n in notes
-    )
+    remarks = "".join(f"  ({note})" for note in notes)
+    return f"{record.name}  {record.action}  {changes}  {record.duration_ms / 1000:.1f} s{remarks}"
 
 
 def summary_line(summary: HealthSummary) -> str:
@@ -31,11 +30,9 @@ def operator_line(note: OperatorStrategy) -> str:
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[tuple[str, str]]:
-    """Each with its style."""
-    yield (
-        f"{explanation.name} is {explanation.mode}" + (f": {explanation.reason}" if explanation.reason else ""),
-        "bold",
-    )
+    """The text of `streamer explain`, each line with its Rich style."""
+    reason = f": {explanation.reason}" if explanation.reason else ""
+    yield f"{explanation.name} is {explanation.mode}{reason}", "bold"
     yield textwrap.indent(explanation.query, "  "), ""
     yield f"\nRewrites: {', '.join(explanation.rewrites) or 'none'}\n{explanation.last_refresh}", ""
     yield explanation.next_refresh or "", ""

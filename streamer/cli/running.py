@@ -6,7 +6,6 @@ import json
 import signal
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime, timezone
 from itertools import count
@@ -46,7 +45,7 @@ def run(
 
 
 def _serve_metrics(streamer: Streamer, stack: ExitStack) -> None:
-    """A port that nobody chose may be another service's, and is no reason to leave the tables stale."""
+    """A port that is taken is an error only if the user chose it. Otherwise the service runs without metrics."""
     (port,) = (setting for setting in streamer.config() if setting.name == "metrics_port")
     try:
         if port.value:
@@ -70,7 +69,7 @@ def _serve(streamer: Streamer, log: _Log, grace: float) -> None:
         try:
             terminal.note(f"Keeping {len(streamer.status())} stream tables fresh. Press Ctrl-C to stop.")
             while not stopping.wait(0.5):
-                # The service itself reports a catalog that is down, and outlasts that.
+                # If the catalog is down, the service reports that and keeps running.
                 with suppress(SetupError):
                     log.show_refreshes()
                 streamer.check_running()
@@ -98,36 +97,35 @@ def watch(
 
 
 class _Log:
-    """Lines for what is new since it was made. In JSON, each is an object of its own."""
+    """Prints a line for each refresh, alert or change of health that is new. In JSON, each line is an object."""
 
     def __init__(self, streamer: Streamer, format: Format) -> None:
         self._streamer, self._format = streamer, format
-        self._seen = {"refresh_id": 0, "alert_id": 0}
+        self._last_refresh = max((record.refresh_id for record in streamer.refresh_timeline(1)), default=0)
+        self._last_alert = max((alert.alert_id for alert in streamer.alerts(1)), default=0)
         self._health = ""
         self._has_header = False
-        list(self._new("refresh_id", streamer.refresh_timeline(1)))
-        list(self._new("alert_id", streamer.alerts(1)))
 
     def show_refreshes(self) -> None:
-        if list(self._new("refresh_id", self._streamer.refresh_timeline(1), peeks=True)):
-            for record in self._new("refresh_id", self._streamer.refresh_timeline(_AT_ONCE)):
+        # Usually nothing is new, and one row is enough to tell.
+        if all(record.refresh_id <= self._last_refresh for record in self._streamer.refresh_timeline(1)):
+            return
+        for record in reversed(self._streamer.refresh_timeline(_AT_ONCE)):
+            if record.refresh_id > self._last_refresh:
+                self._last_refresh = record.refresh_id
                 self._show("refresh", record.start_time, reports.refresh_line(record), record.model_dump(mode="json"))
 
     def show_alerts(self) -> None:
-        for alert in self._new("alert_id", self._streamer.alerts(_AT_ONCE)):
-            self._show("alert", alert.time, f"{alert.severity}  {alert.message}", alert.model_dump(mode="json"))
+        for alert in reversed(self._streamer.alerts(_AT_ONCE)):
+            if alert.alert_id > self._last_alert:
+                self._last_alert = alert.alert_id
+                self._show("alert", alert.time, f"{alert.severity}  {alert.message}", alert.model_dump(mode="json"))
 
     def show_health(self) -> None:
         summary = self._streamer.health_summary()
         if self._health != (text := reports.summary_line(summary)):
             self._health = text
             self._show("health", datetime.now(timezone.utc), text, summary.model_dump(mode="json"))
-
-    def _new(self, key: str, newest_first: list[Any], *, peeks: bool = False) -> Iterator[Any]:
-        for each in reversed(newest_first):
-            if getattr(each, key) > self._seen[key]:
-                self._seen |= {} if peeks else {key: getattr(each, key)}
-                yield each
 
     def _show(self, kind: str, moment: datetime, text: str, fields: dict[str, Any]) -> None:
         if self._format is Format.json:

@@ -7,22 +7,10 @@ from typing import Annotated
 
 import typer
 
+from streamer import models
 from streamer.cli import output
 from streamer.cli.application import Name, app, open_home, options, pairs
 from streamer.cli.tables import LISTED, REFRESHED
-from streamer.models import (
-    CycleStatus,
-    DatabaseStatus,
-    DiamondMember,
-    FuseStatus,
-    GateStatus,
-    PoolStatus,
-    RefreshGroupStatus,
-    ScanStatistics,
-    Setting,
-    WatermarkGroupStatus,
-    WatermarkStatus,
-)
 from streamer.models.definitions import settings
 
 watermark = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="How far sources are complete.")
@@ -51,9 +39,8 @@ def config(
     streamer = open_home()
     if given:
         streamer.configure(database, **given)
-    output.show_all(
-        Setting, [own for own in streamer.config(database) if own.name in given or not given], options.format
-    )
+    shown = [setting for setting in streamer.config(database) if setting.name in given or not given]
+    output.show_all(models.Setting, shown, options.format)
 
 
 @app.command()
@@ -107,7 +94,7 @@ def ungate(source: Source) -> None:
 @app.command()
 def gates() -> None:
     """Show the gates, and the tables that each holds."""
-    output.show_all(GateStatus, open_home().source_gates(), options.format)
+    output.show_all(models.GateStatus, open_home().source_gates(), options.format)
 
 
 @watermark.command()
@@ -120,7 +107,7 @@ def advance(source: Source, time: Annotated[str, typer.Argument(help="In UTC, un
 @watermark.command("list")
 def list_watermarks() -> None:
     """Show each source's watermark."""
-    output.show_all(WatermarkStatus, open_home().watermarks(), options.format)
+    output.show_all(models.WatermarkStatus, open_home().watermarks(), options.format)
 
 
 @watermark.command("create-group")
@@ -143,8 +130,8 @@ def drop_watermark_group(name: GroupName) -> None:
 @watermark.command("status")
 def watermark_status() -> None:
     """Show whether each group is aligned. Exits with 1 if a watermark is stuck."""
-    output.show_all(WatermarkGroupStatus, found := open_home().watermark_status(), options.format)
-    raise typer.Exit(int(any(own.stuck for own in found)))
+    output.show_all(models.WatermarkGroupStatus, found := open_home().watermark_status(), options.format)
+    raise typer.Exit(int(any(status.stuck for status in found)))
 
 
 @group.command("create")
@@ -167,14 +154,14 @@ def drop_group(name: GroupName) -> None:
 @group.command("list")
 def list_groups() -> None:
     """Show the refresh groups."""
-    output.show_all(RefreshGroupStatus, open_home().refresh_groups(), options.format)
+    output.show_all(models.RefreshGroupStatus, open_home().refresh_groups(), options.format)
 
 
 @app.command()
 def fuses() -> None:
     """Show the fuses. Exits with 1 if any has blown."""
-    output.show_all(FuseStatus, found := open_home().fuse_status(), options.format)
-    raise typer.Exit(int(any(own.blown_at for own in found)))
+    output.show_all(models.FuseStatus, found := open_home().fuse_status(), options.format)
+    raise typer.Exit(int(any(fuse.blown_at for fuse in found)))
 
 
 @app.command("reset-fuse")
@@ -188,19 +175,19 @@ def reset_fuse(
 @app.command()
 def diamonds() -> None:
     """Show the tables that must hold one cut."""
-    output.show_all(DiamondMember, open_home().diamond_groups(), options.format)
+    output.show_all(models.DiamondMember, open_home().diamond_groups(), options.format)
 
 
 @app.command()
 def cycles() -> None:
     """Show the tables that read each other."""
-    output.show_all(CycleStatus, open_home().scc_status(), options.format)
+    output.show_all(models.CycleStatus, open_home().scc_status(), options.format)
 
 
 @app.command()
 def workers() -> None:
     """Show how busy the workers are."""
-    output.show_all(PoolStatus, [open_home().worker_pool_status()], options.format)
+    output.show_all(models.PoolStatus, [open_home().worker_pool_status()], options.format)
 
 
 @app.command()
@@ -213,10 +200,10 @@ def jobs(max_age_seconds: Annotated[int, typer.Option(min=0, help="How long ago 
 @app.command()
 def databases() -> None:
     """Show each database's switch and workers."""
-    output.show_all(DatabaseStatus, open_home().database_status(), options.format)
+    output.show_all(models.DatabaseStatus, open_home().database_status(), options.format)
 
 
 @app.command()
 def scans() -> None:
     """Show how often changes were read, and how many reads were saved by sharing them."""
-    output.show_all(ScanStatistics, open_home().shared_scan_stats(), options.format)
+    output.show_all(models.ScanStatistics, open_home().shared_scan_stats(), options.format)

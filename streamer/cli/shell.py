@@ -50,7 +50,7 @@ def _is_leaving(text: str) -> bool:
 
 
 def _is_whole(text: str) -> bool:
-    """A quote that stands alone opens a string that has not ended."""
+    """Whether Enter should submit the text. A token that is a lone quote or `/*` means that one is still open."""
     found = [token.text for token in tokens(text)]
     return not found or _is_leaving(text) or (found[-1] == ";" and not {"'", '"', "`", "/*"} & set(found))
 

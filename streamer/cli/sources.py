@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from streamer.cli import output, terminal
-from streamer.cli.application import Name, app, open_home, options, pairs
+from streamer.cli.application import Cascade, Columns, Name, app, open_home, options, pairs
 from streamer.models.definitions.source_options import Destination, stated
 from streamer.sources.files.records import MOST_BYTES, Dialect, read_records
 from streamer.sources.files.values import Habits
@@ -39,7 +39,6 @@ KafkaOptions = Annotated[
 ]
 Key = Annotated[str | None, typer.Option(help="The key's columns, with commas between them.")]
 Schema = Annotated[str | None, typer.Option(help='Columns and their types: "id INT, name STRING".')]
-Columns = Annotated[str | None, typer.Option(help="Columns, with commas between them.")]
 More = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE, for any other option of the API.")]
 
 
@@ -133,25 +132,22 @@ def verify(
 ) -> None:
     """Compare a mirror with the live table. Exits with 1 if they differ."""
     found = open_home().verify_source(name, url=url, table=table, options=pairs(option, "--option"), wait_seconds=wait)
-    output.show_models([found], tuple(type(found).model_fields), options.format)
+    output.show_all(type(found), [found], options.format)
     raise typer.Exit(int(not found.ok))
 
 
 @source.command("dead-letters")
 def dead_letters(name: SourceName) -> None:
     """Show the messages that a source has put aside."""
-    rows = (
-        open_home()
-        .dead_letters(name)
-        .selectExpr("* EXCEPT (key, value)", "CAST(key AS STRING)", "CAST(value AS STRING)")
-    )
+    messages = open_home().dead_letters(name)
+    rows = messages.selectExpr("* EXCEPT (key, value)", "CAST(key AS STRING)", "CAST(value AS STRING)")
     output.show_rows(rows.columns, rows.toLocalIterator(), options.format)
 
 
 @source.command()
 def drop(
     name: SourceName,
-    cascade: Annotated[bool, typer.Option("--cascade", help="Also drop the tables that read it.")] = False,
+    cascade: Cascade = False,
     if_exists: Annotated[bool, typer.Option("--if-exists", help="Do nothing if there is no such source.")] = False,
 ) -> None:
     """Delete a source's mirror. Its topic, table or folder stays."""
@@ -171,8 +167,8 @@ def changes(
 @app.command()
 def publish(name: Name, topic: Topic, bootstrap_servers: Servers, kafka_option: KafkaOptions = None) -> None:
     """Have `run` send a stream table's changes to a topic, as Debezium envelopes."""
-    own = pairs(kafka_option, "--kafka-option")
-    open_home().publish(name, topic=topic, bootstrap_servers=bootstrap_servers, kafka_options=own)
+    kafka_options = pairs(kafka_option, "--kafka-option")
+    open_home().publish(name, topic=topic, bootstrap_servers=bootstrap_servers, kafka_options=kafka_options)
     publications()
 
 
@@ -223,10 +219,7 @@ def produce(
         for _, value in found:
             terminal.say(value.decode())
         return
-    own = {
-        "topic": topic,
-        "bootstrap_servers": bootstrap_servers,
-        "kafka_options": pairs(kafka_option, "--kafka-option"),
-    }
-    producing.send(found, stated(Destination, own))
+    kafka_options = pairs(kafka_option, "--kafka-option")
+    given = {"topic": topic, "bootstrap_servers": bootstrap_servers, "kafka_options": kafka_options}
+    producing.send(found, stated(Destination, given))
     output.show_rows(["topic", "events"], [[topic, len(found)]], options.format)

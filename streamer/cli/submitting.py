@@ -38,17 +38,19 @@ def submit(
     from streamer.spark.submission import Submission
 
     others = pairs(spark_option, "--spark-option")
-    own, is_remote = Configuration(options.home, None, options.project, {}), deploy_mode is DeployMode.cluster
-    shown = ["--format", options.format.value, *(["--verbose"] if options.verbose else [])]
-    shown += [f"--setting={name}={_text(value)}" for name, value in options.settings.items()]
-    if project := own.project:
-        # Spark puts these files into a remote driver's own folder.
-        sent = [others.get("files"), project.file, project.udfs]
-        others |= {"files": ",".join(map(str, filter(None, sent)))} if is_remote else {}
-        shown += [] if is_remote else ["--project", str(project.file)]
+    configuration = Configuration(options.home, None, options.project, {})
+    is_remote = deploy_mode is DeployMode.cluster
+    global_options = ["--format", options.format.value, *(["--verbose"] if options.verbose else [])]
+    global_options += [f"--setting={name}={_text(value)}" for name, value in options.settings.items()]
+    if project := configuration.project:
+        if is_remote:
+            # Spark copies these files into the driver's working folder, where the project is then found.
+            others["files"] = ",".join(map(str, filter(None, [others.get("files"), project.file, project.udfs])))
+        else:
+            global_options += ["--project", str(project.file)]
     submission = Submission(
-        own.home,
-        own.catalog_url,
+        configuration.home,
+        configuration.catalog_url,
         master,
         is_remote,
         (project.spark if project else {}) | pairs(conf, "--conf"),
@@ -56,7 +58,7 @@ def submit(
         fetch,
         [part for name, value in others.items() for part in (f"--{name.lstrip('-')}", value)],
     )
-    arguments = submission.command([*shown, *(command or ["run"])])
+    arguments = submission.command([*global_options, *(command or ["run"])])
     if dry_run:
         terminal.say(shlex.join(arguments))
         return

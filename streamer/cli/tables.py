@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from streamer.cli import output, reports, terminal
-from streamer.cli.application import Name, OptionalName, SqlFile, app, open_home, options, pairs
+from streamer.cli.application import Cascade, Columns, Name, OptionalName, SqlFile, app, open_home, options, pairs
 from streamer.cli.output import Format
 from streamer.cli.scripts import read_sql
 from streamer.errors import QueryError, StreamerError, nearest
@@ -29,6 +29,8 @@ _RECORDED = (
     "duration_ms",
     "delay_ms",
 )
+
+Dialect = Annotated[str, typer.Option(help="The SQL dialect of the query.")]
 
 
 class RefreshMode(str, Enum):
@@ -86,15 +88,15 @@ def create(
         RefreshMode, typer.Option("--refresh-mode", "--mode", case_sensitive=False)
     ] = RefreshMode.AUTO,
     initialize: Annotated[bool, typer.Option(help="Fill it now, and not at its first refresh.")] = True,
-    dialect: Annotated[str, typer.Option(help="The SQL dialect of the query.")] = "spark",
+    dialect: Dialect = "spark",
     enable_change_feed: Annotated[
         bool, typer.Option("--enable-change-feed", help="Turn on the change feed of sources that lack one.")
     ] = False,
     location: Annotated[str | None, typer.Option(help="A new or empty folder for it.")] = None,
     comment: Annotated[str | None, typer.Option(help="The Delta table's comment.")] = None,
     table_property: Annotated[list[str] | None, typer.Option(help="KEY=VALUE. It can be repeated.")] = None,
-    partition_by: Annotated[str | None, typer.Option(help="Columns, with commas between them.")] = None,
-    cluster_by: Annotated[str | None, typer.Option(help="Columns, with commas between them.")] = None,
+    partition_by: Columns = None,
+    cluster_by: Columns = None,
     append_only: Annotated[bool, typer.Option("--append-only", help="Warn if a source ever loses a row.")] = False,
     differential_max_change_ratio: Annotated[
         float | None, typer.Option(help="The share of changed rows past which AUTO starts by recomputing. 0 is never.")
@@ -107,7 +109,7 @@ def create(
     if replace and if_not_exists:
         raise typer.BadParameter("Give --replace or --if-not-exists, not both.")
     text, properties = read_sql(query, file), pairs(table_property, "--table-property")
-    own: dict[str, Any] = {
+    given: dict[str, Any] = {
         "location": location,
         "comment": comment,
         "table_properties": properties,
@@ -126,7 +128,7 @@ def create(
         initialize,
         dialect=dialect,
         enable_change_feed=enable_change_feed,
-        **own | _table_options(more, "--set"),
+        **given | _table_options(more, "--set"),
     )
     output.show_models([made], (*LISTED, "reason"), options.format)
 
@@ -156,7 +158,7 @@ def _table_options(given: list[str] | None, option: str, *others: str) -> dict[s
 @app.command()
 def drop(
     name: Name,
-    cascade: Annotated[bool, typer.Option("--cascade", help="Also drop the tables that read it.")] = False,
+    cascade: Cascade = False,
     if_exists: Annotated[bool, typer.Option("--if-exists", help="Do nothing if there is no such table.")] = False,
 ) -> None:
     """Delete a stream table and its files. Its sources stay."""
@@ -171,9 +173,8 @@ def refresh(
     ignore_gates: Annotated[bool, typer.Option("--ignore-gates", help="Go past gates and watermarks.")] = False,
 ) -> None:
     """Bring a table, and first its ancestors, up to date."""
-    output.show_models(
-        [open_home().refresh_stream_table(name, full, ignore_gates=ignore_gates)], REFRESHED, options.format
-    )
+    result = open_home().refresh_stream_table(name, full, ignore_gates=ignore_gates)
+    output.show_models([result], REFRESHED, options.format)
 
 
 @app.command("list")
@@ -189,14 +190,10 @@ def status(name: OptionalName = None) -> None:
     if name and options.format is Format.table:
         output.show_fields(found[0])
     else:
-        output.show_models(
-            found,
-            (*LISTED, "staleness_seconds", "is_stale", "waiting_for", "consecutive_errors", "last_error"),
-            options.format,
-        )
-    raise typer.Exit(
-        int(any(table.consecutive_errors or "fuse has blown" in (table.waiting_for or "") for table in found))
-    )
+        shown = (*LISTED, "staleness_seconds", "is_stale", "waiting_for", "consecutive_errors", "last_error")
+        output.show_models(found, shown, options.format)
+    is_failing = any(table.consecutive_errors or "fuse has blown" in (table.waiting_for or "") for table in found)
+    raise typer.Exit(int(is_failing))
 
 
 @app.command()
@@ -229,7 +226,7 @@ def explain(
 def validate(
     query: Annotated[str | None, typer.Argument(help="A SELECT.")] = None,
     file: SqlFile = None,
-    dialect: Annotated[str, typer.Option(help="The SQL dialect of the query.")] = "spark",
+    dialect: Dialect = "spark",
 ) -> None:
     """Show how a query would be maintained. Nothing is made."""
     text = read_sql(query, file)

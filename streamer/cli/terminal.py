@@ -57,7 +57,7 @@ _handler = _Progress()
 
 
 def show_progress(shown: bool = True) -> None:
-    """Warnings are shown either way."""
+    """Turn the progress messages on or off. Warnings are shown either way."""
     logging.getLogger("streamer").addHandler(_handler)
     progress.logger.setLevel(logging.INFO if shown else logging.WARNING)
     end_progress()
@@ -70,7 +70,7 @@ def log_as_json() -> None:
 
 
 def silence() -> None:
-    """Something else has taken over the terminal."""
+    """Stop showing log records, as when the dashboard takes over the terminal."""
     end_progress()
     logging.getLogger("streamer").removeHandler(_handler)
     logging.getLogger("streamer").addHandler(logging.NullHandler())

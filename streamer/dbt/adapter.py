@@ -52,9 +52,10 @@ class StreamerAdapter(SparkAdapter):
                 before, initialize = None, bool(_option(config, "initialize", True))
                 self._lifecycle.create(table, definition, initialize=initialize, enable_change_feed=feed)
             else:
-                # A run from another time zone rebuilds nothing.
+                # The stored Spark settings are kept, so that a run from another time zone rebuilds nothing.
                 definition = definition.model_copy(update={"settings": old.definition.settings})
-                before, changing = streamer.status(name)[0], {own.lower().removeprefix("default.") for own in selected}
+                before = streamer.status(name)[0]
+                changing = {model.lower().removeprefix("default.") for model in selected}
                 self._lifecycle.redefine(table, definition, enable_change_feed=feed, changing=changing)
             after = streamer.status(name)[0]
             if status and (status == "SUSPENDED") != (after.status == "SUSPENDED"):

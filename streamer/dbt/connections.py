@@ -44,7 +44,7 @@ class StreamerCredentials(Credentials):
         return "home", "project", "schema"
 
     def open(self) -> Streamer:
-        """All of dbt's threads share one."""
+        """The `Streamer` for these arguments, which all of dbt's threads share."""
         with _OPENING, reported():
             if (key := (self.home, self.catalog, self.project)) not in _OPEN:
                 _OPEN[key] = Streamer(home=self.home, catalog=self.catalog, project=self.project)
@@ -53,6 +53,7 @@ class StreamerCredentials(Credentials):
 
 @contextmanager
 def reported() -> Iterator[None]:
+    """Raise Streamer's and Spark's errors as dbt's, which it prints without a stack trace."""
     try:
         with failures.translating():
             yield

@@ -1,4 +1,8 @@
-"""Running a statement of Spark's own, in the user's session."""
+"""Running a statement of Spark SQL in the user's session.
+
+A query's table names are first replaced as `reading` says. DDL is recorded in the home, and is refused if it would
+drop a stream table or a mirror, or change its columns. `kind` names the statement's plan node, or is None for a query.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ def _run(workspace: Workspace, consistent: ConsistentReads, text: str, readable:
     kind = plans.statement_kind(workspace.spark, text)
     if kind is not None and not _READS_A_QUERY.match(kind):
         if "Column" in kind and plans.reshapes(workspace.spark, text):
-            _refuse_reshaping(Names(workspace, consistent).kept(plans.subject(workspace.spark, text)))
+            _refuse_reshaping(Names(workspace, consistent).managed(plans.subject(workspace.spark, text)))
         return _run_as_written(workspace, consistent, text, kind)
     shown = Names(workspace, consistent).as_shown(text, plans.subject(workspace.spark, text) if kind else None)
     with views.resolved(workspace.spark, readable, shown) as resolved:
@@ -51,8 +55,8 @@ def _run_as_written(workspace: Workspace, consistent: ConsistentReads, text: str
     if kind in ("DropTable", "RenameTable", "DropNamespace", "ReplaceTable", "ReplaceTableAsSelect"):
         _refuse_on_stream_tables(workspace, plans.subject(spark, text), kind)
     # A table that is dropped is often made again by the next statement.
-    shown = nullcontext() if kind.startswith(("Drop", "Rename")) else consistent.writing()
-    with shown, workspace.registry.recording(text), tuning.temporarily(spark, settings.NEW_TABLES):
+    writing = nullcontext() if kind.startswith(("Drop", "Rename")) else consistent.writing()
+    with writing, workspace.registry.recording(text), tuning.temporarily(spark, settings.NEW_TABLES):
         return spark.sql(text)
 
 
@@ -67,15 +71,15 @@ def _refuse_reshaping(table: StreamTable | Source | None) -> None:
 
 def _refuse_on_stream_tables(workspace: Workspace, subject: tuple[str, ...], kind: str) -> None:
     parts = (*subject, "*") if kind == "DropNamespace" else subject
-    named = TableName.of(parts, jvm.current_namespace(workspace.spark))
+    target = TableName.of(parts, jvm.current_namespace(workspace.spark))
     for table in workspace.catalog.tables():
-        own = TableName.parse(table.name)
-        if (own.catalog, own.database) == (named.catalog, named.database) and named.table in (own.table, "*"):
+        name = TableName.parse(table.name)
+        if (name.catalog, name.database) == (target.catalog, target.database) and target.table in (name.table, "*"):
             hint = f"Use DROP STREAM TABLE {table.name}, or CREATE OR REPLACE STREAM TABLE."
             raise DefinitionError("IS_STREAM_TABLE", f"This would remove the stream table {table.name}.", hint)
     for source in workspace.catalog.sources():
-        own = TableName.parse(f"{source.name}.any" if source.is_pattern else source.name)
-        is_named = named.table == "*" or (named.table == own.table and not source.is_pattern)
-        if (own.catalog, own.database) == (named.catalog, named.database) and is_named:
+        name = TableName.parse(f"{source.name}.any" if source.is_pattern else source.name)
+        is_named = target.table == "*" or (target.table == name.table and not source.is_pattern)
+        if (name.catalog, name.database) == (target.catalog, target.database) and is_named:
             message = f"This would remove the source {source.name}."
             raise DefinitionError("IS_SOURCE", message, f"Use DROP SOURCE {source.name}.")

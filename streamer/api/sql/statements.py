@@ -28,12 +28,12 @@ def execute(streamer: Streamer, script: str) -> DataFrame:
     if (command := parse_command(found[0])) is None:
         return streamer._runtime.sql(found[0], _views(streamer))
     with failures.translating():
-        rows = _run_own(streamer, command)
+        rows = _run_command(streamer, command)
     streamer._runtime.workspace.copies.update()
     return rows
 
 
-def _run_own(streamer: Streamer, command: Command) -> DataFrame:
+def _run_command(streamer: Streamer, command: Command) -> DataFrame:
     calls: dict[str, Callable[..., Any]] = {
         "create": streamer.create_stream_table,
         "ensure": streamer.create_stream_table_if_not_exists,
@@ -61,13 +61,14 @@ def _run_own(streamer: Streamer, command: Command) -> DataFrame:
     return spark.range(0).select()
 
 
-def _frame(spark: Any, models: list[Any], schema: str) -> DataFrame:
+def _frame(spark: Any, results: list[Any], schema: str) -> DataFrame:
     names = [column.split()[0] for column in schema.split(",")]
-    frame: DataFrame = spark.createDataFrame([[getattr(model, name) for name in names] for model in models], schema)
+    frame: DataFrame = spark.createDataFrame([[getattr(result, name) for name in names] for result in results], schema)
     return frame
 
 
 def _views(st: Streamer) -> dict[str, View]:
+    """What a query can read as `streamer.<name>`: the model of each view's rows, and the call that gives them."""
     return {
         "stream_tables": (models.TableStatus, st.status),
         "dependencies": (models.TableSource, st.list_sources),

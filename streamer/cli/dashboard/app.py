@@ -16,7 +16,7 @@ from streamer.api import Streamer
 from streamer.cli import reports
 from streamer.cli.dashboard import pages
 from streamer.cli.dashboard.cells import style_of
-from streamer.cli.dashboard.snapshot import Snapshot, look
+from streamer.cli.dashboard.snapshot import Snapshot, take_snapshot
 from streamer.cli.dashboard.views import VIEWS, Row
 from streamer.cli.terminal import as_error, plain
 from streamer.models import RefreshResult
@@ -46,7 +46,7 @@ class Dashboard(App[None]):
         super().__init__()
         self._streamer, self._interval = streamer, interval
         self._snapshot: Snapshot | None = None
-        self._is_looking = False
+        self._is_polling = False
         self._view = VIEWS[0]
         self._rows: list[Row] = []
         self._order: tuple[int | None, bool] = None, False
@@ -60,8 +60,8 @@ class Dashboard(App[None]):
 
     def on_mount(self) -> None:
         self._list.focus()
-        self._look_again()
-        self.set_interval(self._interval, self._look_again)
+        self._poll()
+        self.set_interval(self._interval, self._poll)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action == "quit" or len(self.screen_stack) == 1
@@ -140,28 +140,28 @@ class Dashboard(App[None]):
                 self._tell(f"{result.name}: {result.action} {changes} {result.reason or ''}")
         except Exception as error:
             self.notify(plain(str(as_error(error))), severity="error", timeout=15, markup=False)
-        self.call_from_thread(self._look_again)
+        self.call_from_thread(self._poll)
 
     def _tell(self, text: str) -> None:
         self.notify(plain(text), markup=False)
 
-    def _look_again(self) -> None:
-        if not self._is_looking:
-            self._is_looking = True
-            self._look()
+    def _poll(self) -> None:
+        if not self._is_polling:
+            self._is_polling = True
+            self._load_snapshot()
 
     @work(thread=True)
-    def _look(self) -> None:
+    def _load_snapshot(self) -> None:
         try:
-            self._snapshot = look(self._streamer, self._snapshot)
+            self._snapshot = take_snapshot(self._streamer, self._snapshot)
             self.call_from_thread(self._draw)
         except Exception as error:
             self.call_from_thread(self._ribbon.update, Text(plain(as_error(error).message), "bold red"))
         finally:
-            self._is_looking = False
+            self._is_polling = False
 
     def _draw(self) -> None:
-        """The cursor stays on its row, wherever that has moved."""
+        """Show the latest snapshot. The cursor stays on its row, wherever that has moved."""
         if (now := self._snapshot) is None:
             return
         word, _, rest = reports.summary_line(now.summary).partition(" ")

@@ -24,6 +24,8 @@ _LONGEST = 300
 
 @dataclass(frozen=True)
 class Cell:
+    """A value as it is shown, with the key that it sorts by."""
+
     shown: Text
     order: tuple[float, str]
 

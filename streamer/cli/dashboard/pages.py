@@ -23,7 +23,7 @@ Lines = Iterable[tuple[str, str]]
 
 
 class Page(Screen[None]):
-    """Lines with their styles, which are made on another thread."""
+    """A screen of styled lines. It shows `waiting` while another thread computes them."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Back")]
 

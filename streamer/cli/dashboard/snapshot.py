@@ -1,27 +1,12 @@
-"""One look at a home. It reads only the catalog, so a broker that is down does not slow it."""
+"""What the dashboard reads of a home at one time. It asks only the catalog, so a broker that is down costs no time."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
+from streamer import models
 from streamer.api import Streamer
-from streamer.models import (
-    Alert,
-    FuseStatus,
-    GateStatus,
-    HealthCheck,
-    HealthSummary,
-    JobStatus,
-    PendingChanges,
-    PoolStatus,
-    RefreshRecord,
-    RefreshStatistics,
-    SourceStatus,
-    TableStatus,
-    TreeLine,
-    WatermarkGroupStatus,
-)
 
 _REFRESHES = 2000
 
@@ -29,32 +14,32 @@ _REFRESHES = 2000
 @dataclass(frozen=True)
 class Snapshot:
     time: datetime
-    summary: HealthSummary
-    tables: list[TableStatus]
-    totals: dict[str, RefreshStatistics]
-    refreshes: list[RefreshRecord]
+    summary: models.HealthSummary
+    tables: list[models.TableStatus]
+    totals: dict[str, models.RefreshStatistics]
+    refreshes: list[models.RefreshRecord]
     """Newest first."""
-    tree: list[TreeLine]
-    sources: list[SourceStatus]
-    pending: list[PendingChanges]
-    pool: PoolStatus
-    jobs: list[JobStatus]
-    fuses: list[FuseStatus]
-    gates: list[GateStatus]
-    watermarks: list[WatermarkGroupStatus]
-    alerts: list[Alert]
-    health: list[HealthCheck]
+    tree: list[models.TreeLine]
+    sources: list[models.SourceStatus]
+    pending: list[models.PendingChanges]
+    pool: models.PoolStatus
+    jobs: list[models.JobStatus]
+    fuses: list[models.FuseStatus]
+    gates: list[models.GateStatus]
+    watermarks: list[models.WatermarkGroupStatus]
+    alerts: list[models.Alert]
+    health: list[models.HealthCheck]
 
 
-def look(streamer: Streamer, before: Snapshot | None) -> Snapshot:
-    """Only the history that is new since the look `before` is read."""
+def take_snapshot(streamer: Streamer, before: Snapshot | None) -> Snapshot:
+    """The history of the snapshot `before` is kept, so only the latest refreshes are read again."""
     known, last = (before.refreshes, before.refreshes[0].refresh_id) if before and before.refreshes else ([], 0)
-    new = [own for own in streamer.refresh_timeline(200 if known else _REFRESHES) if own.refresh_id > last]
+    new = [record for record in streamer.refresh_timeline(200 if known else _REFRESHES) if record.refresh_id > last]
     return Snapshot(
         time=datetime.now(timezone.utc),
         summary=streamer.health_summary(),
         tables=streamer.status(),
-        totals={own.name: own for own in streamer.refresh_stats()},
+        totals={totals.name: totals for totals in streamer.refresh_stats()},
         refreshes=[*new, *known][:_REFRESHES],
         tree=streamer.dependency_tree(),
         sources=streamer.sources(quick=True),

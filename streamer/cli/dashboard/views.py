@@ -15,7 +15,10 @@ _BARS = 10
 
 @dataclass(frozen=True)
 class Row:
-    """`table` is the stream table that the keys act on. `note` is shown in full below the list."""
+    """One line of a list. `key` identifies it from one snapshot to the next.
+
+    `table` is the stream table that key presses act on. `note` is shown in full below the list.
+    """
 
     key: object
     cells: tuple[Cell, ...]
@@ -25,6 +28,8 @@ class Row:
 
 @dataclass(frozen=True)
 class View:
+    """One tab of the dashboard. `empty` is the text shown when it has no rows."""
+
     title: str
     columns: tuple[str, ...]
     rows: Callable[[Snapshot], Iterator[Row]]
@@ -40,11 +45,9 @@ def _tables(now: Snapshot) -> Iterator[Row]:
     for record in now.refreshes:
         durations[record.name] += [record.duration_ms] if record.action not in (None, "NO_DATA") else []
     for table in now.tables:
-        recent, totals, why = (
-            durations[table.name][:_BARS],
-            now.totals.get(table.name),
-            table.last_error or table.waiting_for,
-        )
+        recent = durations[table.name][:_BARS]
+        totals = now.totals.get(table.name)
+        why = table.last_error or table.waiting_for
         cells = (
             text(table.name),
             state(state_of(table)),
@@ -89,14 +92,14 @@ def _log(now: Snapshot) -> Iterator[Row]:
 
 
 def _sources(now: Snapshot) -> Iterator[Row]:
-    for own in now.sources:
-        why = own.last_error or own.reason
-        cells = text(own.name), text(own.kind), state(own.status), number(own.lag), seconds(own.staleness_seconds)
-        yield Row(own.name, (*cells, text(why or own.origin, "dim")), note=why)
-    mirrors = {own.name for own in now.sources}
+    for source in now.sources:
+        why = source.last_error or source.reason
+        cells = text(source.name), text(source.kind), state(source.status), number(source.lag)
+        yield Row(source.name, (*cells, seconds(source.staleness_seconds), text(why or source.origin, "dim")), note=why)
+    mirrors = {source.name for source in now.sources}
     for name in sorted({line.node for line in now.tree if line.node_type == "delta_table"} - mirrors):
-        readers = [own for own in now.pending if own.source_table == name]
-        last = max(readers, key=lambda own: own.pending_rows, default=None)
+        readers = [reader for reader in now.pending if reader.source_table == name]
+        last = max(readers, key=lambda reader: reader.pending_rows, default=None)
         behind = f"{last.stream_table} is furthest behind" if last and last.pending_rows else None
         waiting = number(last.pending_rows if last else None), seconds(last.lag_seconds if last else None)
         yield Row(name, (text(name), text("delta"), state(None), *waiting, text(behind, "dim")))

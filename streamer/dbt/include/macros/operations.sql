@@ -5,9 +5,9 @@
   {% for node in graph.nodes.values() if node.config.materialized == 'stream_table'
       and model_name in (none, node.name) and schema in (none, node.schema) %}
     {% set name = adapter.stream_table_name(api.Relation.create(schema=node.schema, identifier=node.alias)) %}
-    {% set own = statuses | selectattr('name', 'equalto', name) | list %}
-    {% if not own %}{{ exceptions.raise_compiler_error(name ~ ' has not been made. Use dbt run.') }}{% endif %}
-    {% do found.extend(own) %}
+    {% set matching = statuses | selectattr('name', 'equalto', name) | list %}
+    {% if not matching %}{{ exceptions.raise_compiler_error(name ~ ' has not been made. Use dbt run.') }}{% endif %}
+    {% do found.extend(matching) %}
   {% endfor %}
   {% if not found %}{{ exceptions.raise_compiler_error('No stream_table model matches.') }}{% endif %}
   {{ return(found) }}
