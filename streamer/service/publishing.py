@@ -44,6 +44,8 @@ _WAITS = {"kafka.max.block.ms": "30000", "kafka.delivery.timeout.ms": "60000"}
 
 
 class Publisher:
+    """Adds and removes publications, and sends each what its table has gained since the last sending."""
+
     def __init__(self, context: RefreshContext, workspace: Workspace) -> None:
         self._context = context
         self._workspace = workspace
@@ -61,36 +63,31 @@ class Publisher:
                     if other.table != table.uid:
                         message = f"Another table is already published to {destination.topic}."
                         raise DefinitionError("NAME_TAKEN", message, "Give each table a topic of its own.")
-                    own = {"destination": destination, "home": self._workspace.home.root}
-                    self._catalog.put_publication(other.model_copy(update=own), is_defined=True)
+                    moved = {"destination": destination, "home": self._workspace.home.root}
+                    self._catalog.put_publication(other.model_copy(update=moved), is_defined=True)
                     return
             # A mirror of an earlier publication to this topic must find the new one's positions higher.
             generation, root = int(time.time() * 1000), self._workspace.home.root
-            self._catalog.put_publication(
-                Publication(
-                    uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation, home=root
-                ),
-                is_defined=True,
+            publication = Publication(
+                uid=uuid.uuid4().hex, table=table.uid, destination=destination, generation=generation, home=root
             )
+            self._catalog.put_publication(publication, is_defined=True)
         for error in self.send_all(is_patient=True, only=table.uid).values():
             raise error
 
     def remove(self, table: StreamTable, topic: str | None) -> None:
         with self._workspace.working():
-            own = [
-                p for p in self._catalog.publications() if p.table == table.uid and topic in (None, p.destination.topic)
-            ]
-            if not own:
-                raise NotFoundError(
-                    "PUBLICATION_NOT_FOUND", f"{table.name} is not published there.", "See `streamer publications`."
-                )
-            for publication in own:
+            of_table = (each for each in self._catalog.publications() if each.table == table.uid)
+            if not (found := [each for each in of_table if topic in (None, each.destination.topic)]):
+                message = f"{table.name} is not published there."
+                raise NotFoundError("PUBLICATION_NOT_FOUND", message, "See `streamer publications`.")
+            for publication in found:
                 self._catalog.remove_publication(publication.uid)
 
     def send_all(self, *, is_patient: bool, only: str | None = None) -> dict[str, StreamerError]:
         """Give the errors by topic. If it `is_patient`, one that has lately failed is not tried."""
         errors: dict[str, StreamerError] = {}
-        publications = [own for own in self._catalog.publications() if only in (None, own.table)]
+        publications = [each for each in self._catalog.publications() if only in (None, each.table)]
         tables = self._catalog.world().graph.tables if publications else {}
         for publication in publications:
             table = tables.get(publication.table)
@@ -104,8 +101,8 @@ class Publisher:
     def _try(self, uid: str, table: StreamTable) -> dict[str, StreamerError]:
         with mirroring(self._workspace), self._catalog.locks.holding(table.uid):
             # The table may have been altered while this waited for the lock.
-            table = next((own for own in self._catalog.tables() if own.uid == table.uid), table)
-            for publication in (own for own in self._catalog.publications() if own.uid == uid):
+            table = next((each for each in self._catalog.tables() if each.uid == table.uid), table)
+            for publication in (each for each in self._catalog.publications() if each.uid == uid):
                 try:
                     self._send(publication, table)
                 except ledger.FAILURES as failure:
@@ -113,11 +110,10 @@ class Publisher:
                     message = publication.destination.connection.without_secrets(error.message)
                     logger.warning("%s could not be published: %s", table.name, message)
                     self._failed_at[uid] = time.monotonic()
-                    (current,) = (own for own in self._catalog.publications() if own.uid == uid)
+                    (current,) = (each for each in self._catalog.publications() if each.uid == uid)
                     self._catalog.put_publication(current.model_copy(update={"error": f"[{error.code}] {message}"}))
-                    return {
-                        f"{table.name} to {publication.destination.topic}": SourceError(error.code, message, error.hint)
-                    }
+                    title = f"{table.name} to {publication.destination.topic}"
+                    return {title: SourceError(error.code, message, error.hint)}
         return {}
 
     def _send(self, publication: Publication, table: StreamTable) -> None:
@@ -136,6 +132,7 @@ class Publisher:
         stage = query.snapshot if "_st_id" in head.schema.names else query.stages[-1]
         identity = list(storing_of(stage, None).identity)
         rows, after = latest.rows(), publication.version
+        # Why every row must be sent: "" for a first snapshot, and None if the changes will do.
         why = None
         if publication.is_restarting:
             why = "its last sending of every row did not end"
@@ -149,12 +146,8 @@ class Publisher:
             self._workspace.tune({})
             try:
                 with Frozen() as frozen:
-                    found = frozen.keep(
-                        _paired(
-                            _keyed(heads.delta(table.location).dated_changes(after, head.version), identity)
-                        ).localCheckpoint()
-                    )
-                    self._write(publication, table, found, in_order=True)
+                    feed = _keyed(heads.delta(table.location).dated_changes(after, head.version), identity)
+                    self._write(publication, table, frozen(_paired(feed), eager=True), in_order=True)
             except failures.SPARK_FAILURES as error:
                 if "kafka" in str(error).lower() or failures.is_interruption(error):
                     raise
@@ -184,13 +177,13 @@ class Publisher:
 
         if why:
             logger.warning("%s is published whole again: %s.", table.name, why)
-            nulls = (F.lit(None).cast(own.dataType).alias(own.name) for own in rows.schema.fields)
+            nulls = (F.lit(None).cast(field.dataType).alias(field.name) for field in rows.schema.fields)
             self._write(publication, table, as_events(self._workspace.session.range(1).select(*nulls), "t", "false"))
             self._write(publication, table, as_events(rows, "c", "false"))
             return
         # The marks must come first and last, so their rows are sent on their own.
         with Frozen() as frozen:
-            ends = frozen.keep(rows.orderBy(_KEY).limit(2).localCheckpoint())
+            ends = frozen(rows.orderBy(_KEY).limit(2), eager=True)
             keys = sorted(row[0] for row in ends.select(_KEY).collect())
             if len(keys) == 2:
                 self._write(publication, table, as_events(ends.where(ends[_KEY] == keys[0]), "r", "first"))
@@ -204,9 +197,8 @@ class Publisher:
         row, destination = events.schema["after"].dataType, publication.destination
         assert isinstance(row, T.StructType)
         if in_order:
-            events = events.repartition(F.coalesce(events.after[_KEY], events.before[_KEY])).sortWithinPartitions(
-                "version"
-            )
+            key = F.coalesce(events.after[_KEY], events.before[_KEY])
+            events = events.repartition(key).sortWithinPartitions("version")
         messages = envelopes.messages(events, row, [_KEY], table.name, publication.generation)
         options = _WAITS | destination.connection.for_spark() | {"topic": destination.topic}
         messages.write.format("kafka").options(**options).save()

@@ -1,4 +1,8 @@
-"""One batch of the topics of one cluster. A source that fails is left out, and the others go on."""
+"""One micro-batch of the topics of one cluster. A source that fails is left out, and the others go on.
+
+Each mirror commits on its own, yet no stream table may see half a transaction. So the sources that share a transaction
+topic form a group: all are read, cut back to whole transactions, and held in the catalog until all have committed.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +33,7 @@ from streamer.sources.frozen import Frozen
 from streamer.sources.intake import SMALL_BATCH, Intake
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import declared_types
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 
 # The longest that a connector is taken to spend between an event and the end of its transaction.
@@ -47,7 +52,7 @@ class TopicBatch:
 
 @dataclass
 class Ingestion:
-    """It serves one streaming query, and remembers the schemas that it has met and the sources that have failed."""
+    """Applies the micro-batches of one streaming query. It remembers their schemas, and the sources that failed."""
 
     workspace: Workspace
     connection: Connection
@@ -57,7 +62,7 @@ class Ingestion:
     _decoders: dict[str, Decoder] = field(default_factory=dict)
     _first_sent: dict[tuple[str, int], int | None] = field(default_factory=dict)
 
-    def decoder(self, source: Source) -> Decoder:
+    def _decoder(self, source: Source) -> Decoder:
         if source.uid not in self._decoders:
             self._decoders[source.uid] = decoder_of(self.workspace, source)
         return self._decoders[source.uid]
@@ -88,8 +93,8 @@ class Ingestion:
             moving = [intake for intake in intakes.values() if intake.through != intake.after]
             # If the process dies among these commits, none is released until the rest are made.
             for intake in moving if len(moving) > 1 else ():
-                own = intake.mirror.source
-                ledger.succeeded(intake.mirror, held=own.held or HALF_DONE, group=topic, error=own.error)
+                record = intake.mirror.source
+                ledger.succeeded(intake.mirror, held=record.held or HALF_DONE, group=topic, error=record.error)
             for intake in intakes.values():
                 with self._guarded(intake.mirror.source):
                     self._tune(intake)
@@ -104,22 +109,23 @@ class Ingestion:
         with self._guarded(source):
             mirror = Mirror(self.workspace, source)
             losses.check_readable(mirror, batch.extents[name])
-            intake = Intake(mirror, self.decoder(source), batch.extents[name], frozen)
+            intake = Intake(mirror, self._decoder(source), batch.extents[name], frozen)
             through = batch.through.get(name, {})
             intake.through = intake.after | through
             self._tune(intake)
             # Each reader of the stream's rows would fetch all its topics again.
-            is_own = all(batch.after.get(other) == ends for other, ends in batch.through.items() if other != name)
-            intake.read(through, batch.rows if is_own and batch.after.get(name) == intake.after else None)
+            is_alone = all(batch.after.get(other) == ends for other, ends in batch.through.items() if other != name)
+            intake.read(through, batch.rows if is_alone and batch.after.get(name) == intake.after else None)
             return intake
         return None
 
     def _hold(
         self, sources: Sequence[Source], intakes: Mapping[str, Intake], topic: str, batch: TopicBatch, frozen: Frozen
     ) -> None:
+        """Cut each of a group's intakes back to the transactions that are whole. `topic` is the transaction topic."""
         if (extent := batch.extents.get(topic)) is None:
-            # A connector makes it with its first transaction, so a snapshot can do without.
-            if any(own.events is not None and own.summary.total("in_transactions") for own in intakes.values()):
+            # A connector makes this topic with its first transaction, so a snapshot can do without it.
+            if any(each.events is not None and each.summary.total("in_transactions") for each in intakes.values()):
                 message = f"The transaction topic {topic} does not exist."
                 raise Fault("INVALID_TOPIC", message, 'Name the right one, or do without it: transaction_topic="".')
             return
@@ -128,16 +134,15 @@ class Ingestion:
             raise Fault("INVALID_TOPIC", message, 'Give it one partition, or do without it: transaction_topic="".')
         members = {}
         for source in sources:
-            intake, own = intakes.get(source.uid), batch.extents.get(source.kafka.topic or "")
+            intake, name = intakes.get(source.uid), source.kafka.topic or ""
             # Flattened records do not say which transaction they belong to.
             if not (intake.progress.is_flattened if intake else self._is_out(source, None)):
                 state, events = (intake.progress, intake.events) if intake else (source.progress, None)
-                members[source.uid] = transactions.Member(
-                    source.kafka.topic or "", state, events, len(own.end) if own else 1
-                )
+                partitions = len(batch.extents[name].end) if name in batch.extents else 1
+                members[source.uid] = transactions.Member(name, state, events, partitions)
         going = [members[s.uid] for s in sources if s.uid in members and not self._is_out(s, intakes.get(s.uid))]
         # A source that is not read has no say, since it may have no topic to resync from.
-        if lost := [own.mirror.source.name for own in intakes.values() if _has_lost(own.progress, extent)]:
+        if lost := [each.mirror.source.name for each in intakes.values() if _has_lost(each.progress, extent)]:
             message = f"The transaction topic {topic} was made anew, so {', '.join(lost)} lost its place there."
             raise Fault("OFFSETS_LOST", message, NEW_SNAPSHOT)
         read = (member.progress.transactions.offsets.get(0, 0) for member in members.values())
@@ -145,24 +150,25 @@ class Ingestion:
         ends, reach = None, start
         if (end := batch.through[topic][0]) > start:
             registry = next(filter(None, (source.kafka.schema_registry for source in sources)), None)
-            decoder = Decoder(self._topic(topic), Reading(format="json", schema_registry=registry), transactions.FIELDS)
+            reading = Reading(format="json", schema_registry=registry)
+            decoder = Decoder(Topic(self.workspace.session, self.connection, topic), reading, transactions.FIELDS)
             decoder = self._decoders.setdefault(topic, decoder)
             ends = transactions.endings(decoder, frozen(decoder.framed(decoder.topic.read({0: start}, {0: end}))))
             reach = transactions.reach(ends := frozen(ends), going, topic, end)
         last = transactions.last_before(ends, reach) if ends is not None else None
         forgotten_before = self._forgotten_before(topic, extent)
         for uid, intake in intakes.items():
-            own_reach, own_last = reach, last
+            intake_reach, intake_last = reach, last
             if ends is not None and uid in members and self._is_out(intake.mirror.source, intake):
-                own_reach = min(reach, transactions.reach(ends, [members[uid]], topic, end))
-                own_last = transactions.last_before(ends, own_reach)
-            intake.hold(ends, own_reach, forgotten_before)
+                intake_reach = min(reach, transactions.reach(ends, [members[uid]], topic, end))
+                intake_last = transactions.last_before(ends, intake_reach)
+            intake.hold(ends, intake_reach, forgotten_before)
             intake.progress = intake.progress.changed(
-                transactions=transactions.passed(intake.progress.transactions, own_reach, own_last, extent.id)
+                transactions=transactions.passed(intake.progress.transactions, intake_reach, intake_last, extent.id)
             )
 
     def _is_out(self, source: Source, intake: Intake | None) -> bool:
-        """Whether it cannot take all of a batch. The rest of its group do not wait for it."""
+        """Whether a source cannot take all of a batch. The rest of its group do not wait for it."""
         if intake is None:
             return source.name in self.errors or source.held == RELOADING
         return intake.meets_snapshot or (
@@ -170,8 +176,8 @@ class Ingestion:
         )
 
     def _leave_behind(self, sources: Sequence[Source], intakes: Mapping[str, Intake]) -> None:
-        """Before the others move, so that no table sees a transaction in them and not in these."""
-        for source in (own for own in sources if self._is_out(own, intakes.get(own.uid))):
+        """Mark the sources that are out before the others move, so that no table sees half a transaction."""
+        for source in (member for member in sources if self._is_out(member, intakes.get(member.uid))):
             current = self.workspace.catalog.source(source.name)
             changes = {"is_left_behind": True, "held": None if current.held == HALF_DONE else current.held}
             if (left := current.model_copy(update=changes)) != current:
@@ -218,9 +224,6 @@ class Ingestion:
             tuning.for_small(1 if is_small else self.workspace.parallelism) if count <= 50 * SMALL_BATCH else {}
         )
 
-    def _topic(self, name: str) -> Topic:
-        return Topic(self.workspace.session, self.connection, name)
-
     @contextmanager
     def _guarded(self, source: Source) -> Iterator[None]:
         try:
@@ -233,11 +236,11 @@ class Ingestion:
         self.errors[source.name].__cause__ = failure
 
 
-def decoder_of(workspace: Workspace, source: Source) -> Decoder:
+def decoder_of(workspace: WorkSession, source: Source) -> Decoder:
     topic = Topic(workspace.session, source.kafka.connection, source.kafka.topic or "")
     return Decoder(topic, source.kafka, declared_types(workspace, source.kafka.declared))
 
 
 def _has_lost(read: Progress, extent: Extent) -> bool:
-    """Whether the transaction topic is another. What retention takes from it is no loss."""
+    """Whether the transaction topic was made anew. What retention takes from it is no loss."""
     return bool(replace(extent, first={}).loss(read.transactions.offsets, read.transactions.topic_id))

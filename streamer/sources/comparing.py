@@ -39,7 +39,7 @@ _DIFFERS = "MIRROR_DIFFERS"
 
 @dataclass(frozen=True)
 class Original:
-    """Where a mirror's table is. With no `table`, the messages name it."""
+    """How to reach, by JDBC, the table that a mirror copies. With no `table`, the messages name it."""
 
     url: str
     table: str | None
@@ -60,9 +60,8 @@ def verify(
     """A mirror that differs, though its connector has been heard since, is stopped until a snapshot mends it."""
     try:
         with Frozen() as frozen:
-            return _Comparison(workspace, source.name, original, frozen).run(
-                patience, partial(read_topics, source.kafka.connection)
-            )
+            comparison = _Comparison(workspace, source.name, original, frozen)
+            return comparison.run(patience, partial(read_topics, source.kafka.connection))
     except ledger.FAILURES as failure:
         error = ledger.translated(failure)
         message = secrets.masked(error.message, {"url": original.url, **original.options})
@@ -107,8 +106,7 @@ class _Comparison:
             self._result.rows = mirror.stored.count()
             sides = live.selectExpr(*theirs, "1 AS side"), mirror.stored.rows().selectExpr(*ours, "-1 AS side")
             counted = sides[0].union(sides[1]).groupBy(*self._compared.values()).agg({"side": "sum"})
-            own = counted.toDF(*self._compared.values(), "n").where("n <> 0")
-            return self._frozen.keep(own.localCheckpoint())
+            return self._frozen(counted.toDF(*self._compared.values(), "n").where("n <> 0"), eager=True)
 
     def _live(self, source: Source) -> DataFrame:
         original, table = self._original, self._original.table
@@ -117,51 +115,46 @@ class _Comparison:
                 extent = cluster.extents([topic := source.kafka.topic or ""]).get(topic, Extent({}, {}))
             parts, mark = table_of(self._workspace, source, extent)[1][0].split(".")[-2:], '"`'[original.is_mysql]
             table = ".".join(mark + part.replace(mark, 2 * mark) + mark for part in parts)
-        own = ({"dbtable": table} if table else {}) | ({"tinyInt1isBit": "false"} if original.is_mysql else {})
-        return jdbc.read(self._workspace.session, original.url, own | dict(original.options))
+        defaults = ({"dbtable": table} if table else {}) | ({"tinyInt1isBit": "false"} if original.is_mysql else {})
+        return jdbc.read(self._workspace.session, original.url, defaults | dict(original.options))
 
     def _as_text(self, mirror: Mirror, live: DataFrame) -> tuple[list[str], list[str]]:
-        read, types = mirror.progress, {own.name.lower(): own for own in live.schema.fields}
-        shown = [own for own in mirror.schema.fields if not is_hidden(own.name)]
+        read, types = mirror.progress, {field.name.lower(): field for field in live.schema.fields}
+        shown = [field for field in mirror.schema.fields if not is_hidden(field.name)]
         theirs, ours, self._compared, self._result.not_compared = list[str](), list[str](), {}, []
-        for own in shown:
-            other, logical = types.get(own.name.lower()), json.loads(read.kinds.get(own.name) or "[null]")[0]
+        for field in shown:
+            other, logical = types.get(field.name.lower()), json.loads(read.kinds.get(field.name) or "[null]")[0]
             # MySQL sends a FLOAT to its clients with six digits.
             is_rounded = self._original.is_mysql and other is not None and other.dataType == T.FloatType()
-            if other is None or is_rounded or not _is_comparable(own.dataType, other.dataType, logical):
-                self._result.not_compared.append(own.name)
+            if other is None or is_rounded or not _is_comparable(field.dataType, other.dataType, logical):
+                self._result.not_compared.append(field.name)
                 continue
-            self._compared[own.name] = alias = f"c{len(self._compared)}"
-            for side, name in ((theirs, other.name), (ours, own.name)):
-                value = f"try_cast({quote(name)} AS {ddl(own.dataType)})"
+            self._compared[field.name] = alias = f"c{len(self._compared)}"
+            for side, name in ((theirs, other.name), (ours, field.name)):
+                value = f"try_cast({quote(name)} AS {ddl(field.dataType)})"
                 value = f"coalesce(to_json(try_parse_json({value})), {value})" if logical == "Json" else value
                 side.append(f"CAST({value} AS STRING) AS {alias}")
         if not self._compared:
             raise Fault("INVALID_OPTION", f"That table has none of the columns of {self._result.name}.", "Give table=.")
         known = {name.lower() for name in (*read.fields, *mirror.schema.names)}
-        apart = [
-            own.name for own in types.values() if own.name.lower() not in known and mirror.source.kafka.keeps(own.name)
-        ]
-        apart += [own.name for own in shown if own.name.lower() not in types and own.name not in (read.key or ())]
+        apart = [f.name for lower, f in types.items() if lower not in known and mirror.source.kafka.keeps(f.name)]
+        apart += [f.name for f in shown if f.name.lower() not in types and f.name not in (read.key or ())]
         if names := [*read.gaps, *apart]:
             self._result.problem = f"only one of the table and the mirror has {', '.join(names)}"
         return theirs, ours
 
     def _describe(self, lasting: DataFrame) -> None:
         result = self._result
-        result.missing_rows, result.extra_rows = lasting.selectExpr(
-            "sum(greatest(n, 0))", "sum(greatest(-n, 0))"
-        ).collect()[0]
+        totals = lasting.selectExpr("sum(greatest(n, 0))", "sum(greatest(-n, 0))")
+        result.missing_rows, result.extra_rows = totals.collect()[0]
         key = [self._compared[name] for name in self._source.progress.key or () if name in self._compared]
         if key:
-            result.keys = [
-                ", ".join(map(str, row)) for row in lasting.select(*key).distinct().orderBy(*key).take(_SHOWN_KEYS)
-            ]
-            others = {name: own for name, own in self._compared.items() if own not in key}
+            examples = lasting.select(*key).distinct().orderBy(*key).take(_SHOWN_KEYS)
+            result.keys = [", ".join(map(str, row)) for row in examples]
+            others = {name: alias for name, alias in self._compared.items() if alias not in key}
             pairs = lasting.where("n > 0").alias("a").join(lasting.where("n < 0").alias("b"), key)
-            found = pairs.selectExpr(
-                *(f"bool_or(NOT a.{own} <=> b.{own})" for own in others.values()), "count(1)"
-            ).collect()[0]
+            tests = (f"bool_or(NOT a.{alias} <=> b.{alias})" for alias in others.values())
+            found = pairs.selectExpr(*tests, "count(1)").collect()[0]
             result.columns = [name for name, differs in zip(others, found, strict=False) if differs]
 
     def _record(self, began_at: datetime, *, differs: bool) -> None:

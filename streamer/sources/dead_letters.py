@@ -47,15 +47,11 @@ def _sifted(side: str, reading: Reading) -> str:
     """The JSON with only the fields that the mirror may have. What is not JSON cannot be sifted, and is NULL."""
 
     def listed(names: tuple[str, ...]) -> str:
-        return (
-            f"lower(k) IN ({', '.join(literal(name.lower().removesuffix('?')) for name in names)})"
-            if names
-            else "FALSE"
-        )
+        literals = ", ".join(literal(name.lower().removesuffix("?")) for name in names)
+        return f"lower(k) IN ({literals})" if names else "FALSE"
 
-    keeps = (
-        f"{'TRUE' if reading.columns is None else listed(reading.columns)} AND NOT {listed(reading.exclude_columns)}"
-    )
+    is_chosen = "TRUE" if reading.columns is None else listed(reading.columns)
+    keeps = f"{is_chosen} AND NOT {listed(reading.exclude_columns)}"
     fields = f"try_cast(try_parse_json(CAST({side} AS STRING)) AS MAP<STRING, VARIANT>)"
     row = f"parse_json(to_json(map_filter(try_cast(part AS MAP<STRING, VARIANT>), (k, v) -> {keeps})))"
     envelope = (

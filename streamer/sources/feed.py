@@ -27,21 +27,23 @@ from streamer.spark.workspace import Workspace
 
 
 class Feed:
+    """Runs the query, and hands each micro-batch to its `Ingestion`."""
+
     def __init__(self, workspace: Workspace, connection: Connection, sources: Sequence[Source]) -> None:
         self._workspace = workspace
         self._connection = connection
         self.sources = sources
         self.ingestion = Ingestion(workspace, connection)
         self.topics: set[str] = set()
-        """Those that existed when it started."""
+        """The topics that existed when it started."""
         self.query: StreamingQuery | None = None
         self._name = hashlib.sha256(repr(connection).encode()).hexdigest()[:16]
         self._is_stopping = False
 
     def extents(self) -> dict[str, Extent]:
         with broker.connected(self._connection) as cluster:
-            own = [(s.kafka.topic, topics.transaction_topic(s.kafka, cluster.topics)) for s in self.sources]
-            return cluster.extents({topic for pair in own for topic in pair if topic})
+            pairs = [(s.kafka.topic, topics.transaction_topic(s.kafka, cluster.topics)) for s in self.sources]
+            return cluster.extents({topic for pair in pairs for topic in pair if topic})
 
     def start(self, *, once: bool) -> None:
         """There is no query if no topic exists, or if `once` and nothing is new."""
@@ -70,9 +72,8 @@ class Feed:
 
         most = min(source.kafka.max_events_per_batch for source in self.sources)
         writer = open_stream(workspace.spark, self._connection, starts, most).writeStream.foreachBatch(handle)
-        writer = writer.queryName(f"streamer-topics-{self._name}-{checkpoint[-8:]}").option(
-            "checkpointLocation", checkpoint
-        )
+        name = f"streamer-topics-{self._name}-{checkpoint[-8:]}"
+        writer = writer.queryName(name).option("checkpointLocation", checkpoint)
         interval = f"{min(seconds(source.kafka) for source in self.sources)} seconds"
         self.query = (writer.trigger(availableNow=True) if once else writer.trigger(processingTime=interval)).start()
 
@@ -95,14 +96,13 @@ class Feed:
         return [source for source in self._workspace.catalog.sources() if known.get(source.uid) == source.definition]
 
     def _starts(self, extents: dict[str, Extent]) -> dict[str, Offsets]:
+        """The earliest offsets that any source needs, by topic. A source that cannot go on is recorded as failed."""
         starts: dict[str, Offsets] = {}
 
         def reach_back(topic: str, offsets: Offsets) -> None:
-            own = {
-                p: min(max(n, extents[topic].first[p]), extents[topic].end[p])
-                for p, n in extents[topic].start(offsets).items()
-            }
-            starts[topic] = {p: min(offset, starts.get(topic, own)[p]) for p, offset in own.items()}
+            extent = extents[topic]
+            needed = {p: min(max(n, extent.first[p]), extent.end[p]) for p, n in extent.start(offsets).items()}
+            starts[topic] = {p: min(offset, starts.get(topic, needed)[p]) for p, offset in needed.items()}
 
         for source in self._current():
             try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
+from typing import Literal
 
 from streamer.catalog.home import Home
 from streamer.catalog.records import Source
@@ -50,25 +51,19 @@ def statuses(sources: Sequence[Source], home: Home, *, asks_kafka: bool) -> list
 
 
 def _status(source: Source, time: datetime | None, lag: int | None, home: Home) -> SourceStatus:
-    own, progress, gaps = source.definition, source.progress, source.progress.gaps
-    is_kafka = isinstance(own, KafkaSource)
+    definition, progress, gaps = source.definition, source.progress, source.progress.gaps
+    if isinstance(definition, KafkaSource):
+        origin = definition.topic
+    else:
+        origin, lag = definition.table or home.shown(definition.path or "") or definition.url, None
     return SourceStatus(
         name=source.name,
-        kind=own.format if isinstance(own, KafkaSource) else "polled",
-        origin=(own.topic if isinstance(own, KafkaSource) else own.table or home.shown(own.path or "") or own.url)
-        or "",
-        status="ERROR"
-        if source.error
-        else "HELD"
-        if source.held
-        else "PARTIAL"
-        if gaps
-        else "ACTIVE"
-        if source.delta_id
-        else "WAITING",
+        kind=definition.format if isinstance(definition, KafkaSource) else "polled",
+        origin=origin or "",
+        status=_condition(source),
         reason=source.held or "; ".join(f"it lacks {name}: {why}" for name, (why, _) in gaps.items()) or None,
         key=list(progress.key or ()),
-        lag=lag if is_kafka else None,
+        lag=lag,
         events=progress.events,
         replayed=progress.replayed,
         quarantined=progress.quarantined,
@@ -76,5 +71,15 @@ def _status(source: Source, time: datetime | None, lag: int | None, home: Home) 
         staleness_seconds=round((datetime.now(timezone.utc) - time).total_seconds(), 1) if time else None,
         last_error=source.error,
         location=home.shown(source.location),
-        options=own.model_dump(mode="json", exclude_defaults=True),
+        options=definition.model_dump(mode="json", exclude_defaults=True),
     )
+
+
+def _condition(source: Source) -> Literal["ACTIVE", "PARTIAL", "WAITING", "HELD", "ERROR"]:
+    if source.error:
+        return "ERROR"
+    if source.held:
+        return "HELD"
+    if source.progress.gaps:
+        return "PARTIAL"
+    return "ACTIVE" if source.delta_id else "WAITING"

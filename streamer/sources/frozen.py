@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 from pyspark.sql import DataFrame
 
 from streamer.spark import jvm
 
 
-class Frozen:
-    def __init__(self) -> None:
-        self._made: list[DataFrame] = []
+class Frozen(ExitStack):
+    """Makes local checkpoints, and frees them when its `with` block ends."""
 
-    def __enter__(self) -> Frozen:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        while self._made:
-            jvm.release(self._made.pop())
-
-    def __call__(self, rows: DataFrame) -> DataFrame:
-        """The first job that reads all of it computes it."""
-        return self.keep(rows.localCheckpoint(eager=False))
+    def __call__(self, rows: DataFrame, *, eager: bool = False) -> DataFrame:
+        """Unless it is `eager`, the first job that reads all of it computes it."""
+        return self.keep(rows.localCheckpoint(eager=eager))
 
     def keep(self, checkpoint: DataFrame) -> DataFrame:
-        self._made.append(checkpoint)
+        self.callback(jvm.release, checkpoint)
         return checkpoint

@@ -1,6 +1,6 @@
-"""The keys that a mirror has lately lost, so that a replay cannot revive them.
+"""The keys lately deleted from a mirror, kept so that a replayed event cannot bring a row back.
 
-They are written before the mirror's commit. So one is believed only once the mirror has passed its offset.
+They are written before the mirror's commit, which may fail. So one counts only once the mirror has passed its offset.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _FORMATS = f"map('timestampFormat', '{_TIME}XXX', 'timestampNTZFormat', '{_TIME}
 
 
 class Gone:
-    """A row is stored as JSON, by its columns' names, so that it outlasts a change of the mirror's schema."""
+    """One mirror's deleted keys. Each is JSON, by column name, so that it outlasts a change of the mirror's schema."""
 
     def __init__(self, workspace: Workspace, location: str) -> None:
         self._workspace = workspace
@@ -35,18 +35,18 @@ class Gone:
         if not passed or (head := self._delta.head()) is None:
             return None
         stored = before(self._delta.at(head).rows(), passed)
-        type = struct_type([(own.name, own.dataType) for own in _kept(shape)])
+        type = struct_type([(field.name, field.dataType) for field in _kept(shape)])
         parsed = stored.selectExpr("*", f"from_json(row, {literal(ddl(type))}, {_FORMATS}) AS own")
         values = (f"own.{quote(name)} AS c{shape.schema.names.index(name)}" for name in type.names)
         return parsed.selectExpr(*values, "position", "epoch", "is_rekeyed")
 
     def add(self, outcome: DataFrame, shape: Shape, epoch: int) -> None:
         def value(name: str) -> str:
-            own = f"c{shape.schema.names.index(name)}"
-            return f"{literal(name)}, {own if name in shape.key else f'kept.{own}'}"
+            column = f"c{shape.schema.names.index(name)}"
+            return f"{literal(name)}, {column if name in shape.key else f'kept.{column}'}"
 
         rows = outcome.where("is_deleted").selectExpr(
-            f"to_json(named_struct({', '.join(value(own.name) for own in _kept(shape))}), {_FORMATS}) AS row",
+            f"to_json(named_struct({', '.join(value(field.name) for field in _kept(shape))}), {_FORMATS}) AS row",
             "rank AS position",
             f"{epoch} AS epoch",
             "kept IS NOT NULL AS is_rekeyed",
@@ -70,4 +70,4 @@ class Gone:
 def _kept(shape: Shape) -> list[T.StructField]:
     """The key, and the columns that can be large."""
     large = (T.StringType, T.BinaryType, T.ArrayType, T.MapType, T.VariantType)
-    return [own for own in shape.schema.fields if own.name in shape.key or isinstance(own.dataType, large)]
+    return [field for field in shape.schema.fields if field.name in shape.key or isinstance(field.dataType, large)]

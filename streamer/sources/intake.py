@@ -1,4 +1,8 @@
-"""One source's part in one batch: its messages are read as events, and then those are applied."""
+"""One source's part in one micro-batch: its messages are decoded into events, checked, and applied to its mirror.
+
+Reading and applying are separate steps, since what the other sources have read decides which transactions are whole.
+A check that fails at some message moves the batch's end back to it, so that all before it is still applied.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ from streamer.operators.plan import WEIGHT
 from streamer.sources import dead_letters, losses, upserts
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
-from streamer.sources.shaping import Cut, Shaper
+from streamer.sources.shaping import CutShort, Shaper
 
 SMALL_BATCH = 20_000
 
@@ -34,10 +38,10 @@ _STOPPED = (
 
 
 class Intake:
-    """After `read`, `events` run up to the offsets `through`.
+    """Takes one source through `read`, `hold` and `apply`. `events` run from the offsets `after` up to `through`.
 
-    What comes next cannot be applied if there is a `stop`, needs a batch of its own if it `is_paused`, and is a
-    resync's work if it `meets_snapshot`.
+    If the batch was ended early, the next message cannot be applied (`stop` is the fault), needs a batch of its own
+    (`is_paused`), or starts a new snapshot, which is a resync's work (`meets_snapshot`).
     """
 
     def __init__(self, mirror: Mirror, decoder: Decoder, extent: Extent, frozen: Frozen) -> None:
@@ -71,7 +75,7 @@ class Intake:
         self.mirror.commit(self.progress, lambda _: False)
 
     def read(self, through: Offsets, batch: DataFrame | None) -> None:
-        """`batch` has the very messages, if the stream has read them."""
+        """Decode and check the messages up to `through`. `batch` is those messages, if the stream has read them."""
         self.through = {p: max(offset, through.get(p, 0)) for p, offset in self.after.items()}
         self._decode_what_fits(batch, is_sample=False)
         if self.events is None:
@@ -88,12 +92,7 @@ class Intake:
             was_applied = f"fault IS NULL AND position <= {positions.literal(self.progress.highest)}"
             self._set(self.events.where(f"({was_applied}) OR offset >= {max(self.after.values())}"))
         if self.definition.on_error == "stop" and (firsts := self.summary.each("fault_offset")):
-            self.stop, self.is_paused, self.meets_snapshot = (
-                fault_at(self.events, self._topic.name, firsts),
-                False,
-                False,
-            )
-            self._end_at(firsts)
+            self._stop_at(firsts, fault_at(self.events, self._topic.name, firsts))
         self.progress = losses.with_first_tops(self.mirror, self.progress, self.summary)
         if self.summary.may_step_back(self.progress):
             evidence.check_order(self.events, self.progress, self._topic.name)
@@ -124,7 +123,7 @@ class Intake:
 
     @property
     def _start(self) -> Offsets:
-        """With no key, the events of the highest position are read again."""
+        """Where reading begins. With no key, the events at the highest log position are read again."""
         if (back := self.progress.look_back) is None or self.through == self.after:
             return self.after
         return {p: max(self._extent.first[p], min(back, offset)) for p, offset in self.after.items()}
@@ -137,11 +136,15 @@ class Intake:
         if self.events is not None:
             self._set(transactions.before(self.events, self.through))
 
+    def _stop_at(self, offsets: Offsets, fault: Fault) -> None:
+        self.stop, self.is_paused, self.meets_snapshot = fault, False, False
+        self._end_at(offsets)
+
     def _decode_what_fits(self, batch: DataFrame | None, *, is_sample: bool) -> None:
         while True:
             try:
                 return self._decode(batch if self._start == self.after else None, is_sample=is_sample)
-            except Cut as cut:
+            except CutShort as cut:
                 self.events, batch, before = None, None, self.through
                 self.stop, self.is_paused = cut.fault, cut.is_pause
                 self._end_at(cut.offsets)
@@ -176,14 +179,13 @@ class Intake:
             return
         if not shape.key and self.definition.format == "debezium" and sum(map(bool, self._extent.end.values())) > 1:
             message = f"{self._topic.name} has no key and several partitions, so the order of its events is lost."
-            raise Fault(
-                "KEY_NEEDED", message, "Give it one partition, or give its messages a key with message.key.columns."
-            )
+            hint = "Give it one partition, or give its messages a key with message.key.columns."
+            raise Fault("KEY_NEEDED", message, hint)
         self._shape, self._messages = shape, (framed, survey)
         self._set(self._frozen(self._decoder.events(framed, survey, shape)))
 
     def _end_at_changes_of_kind(self) -> None:
-        """A new snapshot, a key that is dropped, or the truncate of one table among several."""
+        """End the batch before a new snapshot, a dropped key, or the truncate of one table among several."""
         assert self.events is not None
         topic, key = self._topic.name, self._shape.key
         if starts := snapshots.next_start(self.events, self.summary, self.progress, self.after):
@@ -197,11 +199,10 @@ class Intake:
             stops["truncate_offset"] = Fault("MISSING_EVENTS", message, NEW_SNAPSHOT)
         for measure, fault in stops.items():
             if firsts := self.summary.each(measure):
-                self.stop, self.is_paused, self.meets_snapshot = fault, False, False
-                self._end_at(firsts)
+                self._stop_at(firsts, fault)
 
     def _keep_partitions_level(self) -> None:
-        """With no positions, only their times order the events of a key that has come to another partition."""
+        """Read all partitions up to one time. With no log positions, only times order a key that changes partition."""
         assert self.events is not None
         if self._shape.key and not any(self.summary.all("most_place")) and not (self.stop or self.meets_snapshot):
             times = self.summary.each("last_sent_at", max)
@@ -220,25 +221,24 @@ class Intake:
 
     def _put_faults_aside(self, events: DataFrame) -> None:
         if faults := self.summary.total("faults"):
-            dead_letters.add(
-                self.mirror.workspace, self.mirror.source, self._topic.read(self.after, self.through), events, faults
-            )
+            messages = self._topic.read(self.after, self.through)
+            dead_letters.add(self.mirror.workspace, self.mirror.source, messages, events, faults)
             self.progress = self.progress.changed(quarantined=self.progress.quarantined + faults)
             self._set(events.where("fault IS NULL"))
 
     def _apply_keyed(self, events: DataFrame) -> None:
         if self.definition.format == "debezium":
-            events = self._past_silences(events)
+            events = self._hold_lost_columns(events)
         topic, progress = self._topic.name, self.summary.advance(self.progress, self.through, self._extent.end)
         is_first_load = progress.epoch == 0 and progress.snapshots.starts < 2 and self.progress.snapshots.starts == 1
 
-        def judge(events: DataFrame, history: History, signs: upserts.Signs) -> DataFrame | None:
-            if signs.replays:
+        def judge(events: DataFrame, history: History, anomalies: upserts.Anomalies) -> DataFrame | None:
+            if anomalies.replays:
                 evidence.check_order(events, self.progress, topic)
             others = None
-            if signs.clashes:
+            if anomalies.clashes:
                 others = evidence.unclashed(events, history, self._old_rows, topic, is_first_load=is_first_load)
-            if signs.differences and others is None:
+            if anomalies.differences and others is None:
                 evidence.check_old_rows(events, history, topic)
             return others
 
@@ -248,7 +248,7 @@ class Intake:
         history = replace(self._history(), progress=known, compares=compares)
         upserts.apply(self.mirror, history, events, progress, self._frozen, judge)
 
-    def _past_silences(self, events: DataFrame) -> DataFrame:
+    def _hold_lost_columns(self, events: DataFrame) -> DataFrame:
         """Hold each column whose large value an update may have left out."""
         if lost := silences.lost_columns(events, self._history, self._shape, self._old_rows, self._topic.name):
             shaper = self._shaper()
@@ -268,9 +268,8 @@ class Intake:
                     evidence.check_one_log(judged, self.progress, self._topic.name)
             self._set(events := judged.where(f"counts AND offset >= {after}"))
         progress = self.summary.advance(progress, self.through, self._extent.end)
-        rows = keyless.signed(
-            events if truncate is None else events.where(f"offset > {truncate}"), self._shape, WEIGHT.name
-        )
+        surviving = events if truncate is None else events.where(f"offset > {truncate}")
+        rows = keyless.signed(surviving, self._shape, WEIGHT.name)
         size: int | None = _EVENT_BYTES * self.summary.total("events")
         if truncate is not None:
             stored = self.mirror.stored.rows().selectExpr(*self._shape.numbered(), "'d' AS op")
@@ -281,10 +280,7 @@ class Intake:
 
 def fault_at(events: DataFrame, topic: str, firsts: Offsets) -> Fault:
     partition, offset = min(firsts.items())
-    cause = (
-        events.where(f"partition = {partition} AND offset = {offset} AND fault IS NOT NULL")
-        .select("fault")
-        .take(1)[0][0]
-    )
+    faulty = events.where(f"partition = {partition} AND offset = {offset} AND fault IS NOT NULL")
+    cause = faulty.select("fault").take(1)[0][0]
     message = f"The message at {message_at(topic, partition, offset)} cannot be decoded: {cause}."
     return Fault("UNDECODABLE_MESSAGE", message, _STOPPED)

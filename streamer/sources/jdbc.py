@@ -11,9 +11,9 @@ from streamer.cdc import secrets
 
 def read(session: SparkSession, url: str, options: Mapping[str, str]) -> DataFrame:
     """The URL and the options may refer to secrets."""
-    own = {"url": secrets.resolved(url), "fetchsize": "10000", "preferTimestampNTZ": "true"}
-    if own["url"].startswith("jdbc:mariadb:"):
+    defaults = {"url": secrets.resolved(url), "fetchsize": "10000", "preferTimestampNTZ": "true"}
+    if defaults["url"].startswith("jdbc:mariadb:"):
         # Spark has no dialect for this URL, and MariaDB would take each quoted name for text.
-        own["sessionInitStatement"] = "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')"
+        defaults["sessionInitStatement"] = "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')"
     stated = {name: secrets.resolved(value) for name, value in options.items()}
-    return session.read.format("jdbc").options(**own | stated).load()
+    return session.read.format("jdbc").options(**defaults | stated).load()

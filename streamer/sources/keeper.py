@@ -26,6 +26,8 @@ _RETRY_SECONDS = 30
 
 
 class Keeper:
+    """Runs a `Feed` for each cluster, polls the other sources, and mends those that have stopped."""
+
     def __init__(self, workspace: Workspace, lifecycle: SourceLifecycle) -> None:
         self._workspace = workspace
         self._catalog = workspace.catalog
@@ -125,6 +127,7 @@ class Keeper:
             self._feeds[connection] = feed, time.monotonic()
 
     def _expand(self, connection: Connection, sources: Sequence[Source]) -> None:
+        """Add a source for each new topic that a pattern matches."""
         for pattern in (source for source in sources if source.is_pattern):
             known = {source.kafka.topic for source in sources if source.parent == pattern.uid} | {*pattern.dropped}
             with broker.connected(connection) as cluster:
@@ -176,5 +179,5 @@ class Keeper:
 
 
 def _identities(sources: Sequence[Source]) -> list[object]:
-    """A resync takes a mirror back to its snapshot's end. A query leaves out the topic of one that waits for that."""
-    return [(own.uid, own.definition, own.progress.epoch, own.held == RELOADING, own.doubt) for own in sources]
+    """What a query must restart for. A resync moves a mirror's offsets, and one that awaits it is not read."""
+    return [(s.uid, s.definition, s.progress.epoch, s.held == RELOADING, s.doubt) for s in sources]

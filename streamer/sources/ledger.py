@@ -1,4 +1,4 @@
-"""Working on mirrors: the session's settings, and writing down how it went."""
+"""Recording in the catalog how work on a mirror went, and sending the alerts that follow from it."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from streamer.spark.workspace import Workspace
 FAILURES = (Fault, StreamerError, LostRace, *failures.SPARK_FAILURES)
 
 
-def succeeded(mirror: Mirror, **state: object) -> Source:
-    """Note where a mirror stands, and give it its name if it has just been made."""
+def succeeded(mirror: Mirror, **state: object) -> None:
+    """Record a mirror's progress and the `state` of its source. Register a new mirror, and vacuum one that is due."""
     workspace, source, now = mirror.workspace, mirror.source, datetime.now(timezone.utc)
     changes = {"progress": mirror.progress, "sequence": mirror.sequence, "attempted_at": now, "error": None} | state
     changes["version"] = mirror.head.version if mirror.head else None
@@ -36,7 +36,6 @@ def succeeded(mirror: Mirror, **state: object) -> Source:
     mirror.source = source.model_copy(update=changes)
     workspace.catalog.put_source(mirror.source)
     _tell_of_gaps(mirror, source.progress.gaps)
-    return mirror.source
 
 
 def _tell_of_gaps(mirror: Mirror, old: Mapping[str, object]) -> None:
@@ -56,9 +55,9 @@ def as_error(source: Source, failure: BaseException) -> StreamerError:
     if isinstance(failure, LostRace):
         failure = Fault("CONCURRENT_WRITE", f"Another writer moved the mirror of {source.name}.", "Try again.")
     error = translated(failure)
-    own = source.definition
+    stated = source.definition
     texts: list[str | None] = (
-        [*own.kafka_options.values()] if isinstance(own, KafkaSource) else [own.url, *own.options.values()]
+        [*stated.kafka_options.values()] if isinstance(stated, KafkaSource) else [stated.url, *stated.options.values()]
     )
     return SourceError(error.code, secrets.hidden(error.message, texts), error.hint)
 
@@ -73,17 +72,15 @@ def failed(workspace: Workspace, source: Source, failure: BaseException) -> Stre
                 workspace.catalog.alerts.send("source_failed", source.name, message)
             column = failure.column if isinstance(failure, Fault) else None
             changes = {"error": text, "error_code": error.code, "error_column": column}
-            workspace.catalog.put_source(
-                current.model_copy(update=changes | {"attempted_at": datetime.now(timezone.utc)})
-            )
+            now = datetime.now(timezone.utc)
+            workspace.catalog.put_source(current.model_copy(update=changes | {"attempted_at": now}))
     return error
 
 
 def _vacuum(mirror: Mirror) -> None:
     assert mirror.head is not None
     frontiers = (table.frontier for table in mirror.workspace.catalog.tables() if table.frontier)
-    if not mirror.delta.upkeep.is_held(
-        mirror.head, [f.inputs[mirror.head.id] for f in frontiers if mirror.head.id in f.inputs]
-    ):
+    read = [frontier.inputs[mirror.head.id] for frontier in frontiers if mirror.head.id in frontier.inputs]
+    if not mirror.delta.upkeep.is_held(mirror.head, read):
         mirror.delta.upkeep.vacuum()
     gone_of(mirror).forget_old()

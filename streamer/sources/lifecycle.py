@@ -144,11 +144,11 @@ class SourceLifecycle:
         ledger.succeeded(mirror, error=source.error)
 
     def _check_left_out(self, source: Source, definition: KafkaSource) -> None:
-        """Where messages wait, they may have the column, and the next batch tells."""
-        own = self._children(source) if source.is_pattern else [source]
-        known = [name for each in own for name in each.progress.fields]
-        if known and not any(each.error or (each.lag and each.progress.events) for each in own):
-            checked = [name for each in own for name in each.progress.left_out or ()]
+        """Refuse an `exclude_columns` name that is no column, unless unread messages may yet have it."""
+        mirrored = self._children(source) if source.is_pattern else [source]
+        known = [name for each in mirrored for name in each.progress.fields]
+        if known and not any(each.error or (each.lag and each.progress.events) for each in mirrored):
+            checked = [name for each in mirrored for name in each.progress.left_out or ()]
             check_left_out(source.name, definition, known, checked)
 
     def resync(self, name: str) -> None:
@@ -214,9 +214,8 @@ class SourceLifecycle:
             path = locations.stored(self._workspace, source.path)
             if not self._workspace.files.exists(location := self._workspace.home.resolved(path)):
                 raise Fault("PATH_NOT_FOUND", f"There is nothing at {source.path}.", "Check the path.")
-            return source.model_copy(
-                update={"path": path, "format": source.format or polling.format_of(self._workspace, location)}
-            )
+            format = source.format or polling.format_of(self._workspace, location)
+            return source.model_copy(update={"path": path, "format": format})
         if source.url is None and source.table is not None and "`" not in source.table:
             name = TableName.parse(source.table, jvm.current_namespace(self._workspace.spark))
             self._workspace.registry.borrow([f"{name.database}.{name.table}"])
@@ -228,8 +227,7 @@ class SourceLifecycle:
 
     def _clear(self, source: Source) -> None:
         if not source.is_pattern:
-            self._workspace.registry.unregister(
-                TableName.parse(source.name), self._workspace.home.resolved(source.location)
-            )
+            location = self._workspace.home.resolved(source.location)
+            self._workspace.registry.unregister(TableName.parse(source.name), location)
         self._catalog.remove_source(source.uid)
         self._workspace.delete(folder_of(source))

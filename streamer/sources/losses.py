@@ -24,9 +24,8 @@ def check_readable(mirror: Mirror, extent: Extent) -> None:
     if source.doubt:
         raise Fault(*source.doubt)
     if why := extent.loss(read.offsets, read.topic_id):
-        raise Fault(
-            "OFFSETS_LOST", f"{source.name} has lost its place in topic {source.kafka.topic}: {why}.", NEW_SNAPSHOT
-        )
+        message = f"{source.name} has lost its place in topic {source.kafka.topic}: {why}."
+        raise Fault("OFFSETS_LOST", message, NEW_SNAPSHOT)
     if lacks_start(source, read, extent):
         message = f"The first messages of {source.kafka.topic} have expired, so {source.name} would lack rows."
         raise Fault("MISSING_EVENTS", message, f"{NEW_SNAPSHOT} To do with the rest, set allow_partial=true.")
@@ -52,7 +51,7 @@ def past_gaps(mirror: Mirror, progress: Progress) -> Progress:
 
 
 def with_first_tops(mirror: Mirror, progress: Progress, summary: Summary) -> Progress:
-    """Format 1 did not note how far its events had come, which the positions of its rows and deletes show."""
+    """Fill in `tops` for a mirror of storage format 1, which kept none, from the positions of its rows and deletes."""
     if progress.origins or not progress.events or len(summary.origins) != 1:
         return progress
     position = progress.highest
@@ -63,7 +62,7 @@ def with_first_tops(mirror: Mirror, progress: Progress, summary: Summary) -> Pro
     top = Top(
         partition=0, origin=summary.origins[0], position=position, committed_at=progress.committed_at, server=None
     )
-    return progress.changed(tops=tuple(top.model_copy(update={"partition": own}) for own in progress.offsets))
+    return progress.changed(tops=tuple(top.model_copy(update={"partition": p}) for p in progress.offsets))
 
 
 def check_keyless(mirror: Mirror, events: DataFrame, summary: Summary, shape: Shape, progress: Progress) -> Progress:

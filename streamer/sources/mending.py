@@ -1,4 +1,8 @@
-"""Sources that mend themselves: asking for the snapshot that one needs, and resyncing when a whole one has come."""
+"""Sources that mend themselves: asking for the snapshot that one needs, and resyncing when a whole one has come.
+
+Debezium does not always mark a snapshot's last row. So its end may have to be inferred from what the connector has
+since sent to its other topics.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +28,7 @@ from streamer.sources.batches import decoder_of
 from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 
 _ASKED_FOR = (
@@ -42,7 +47,7 @@ def may_need_mending(source: Source) -> bool:
     return source.kafka.format == "debezium" and bool(waits or state.withheld or source.mending != Mending())
 
 
-def table_of(workspace: Workspace, source: Source, extent: Extent) -> tuple[str, list[str]]:
+def table_of(workspace: WorkSession, source: Source, extent: Extent) -> tuple[str, list[str]]:
     """The name of a source's connector, and those of its topic's latest tables."""
     with Frozen() as frozen:
         outline = _tail(decoder_of(workspace, source), extent, frozen)
@@ -53,13 +58,13 @@ def table_of(workspace: Workspace, source: Source, extent: Extent) -> tuple[str,
 
 
 class Mender:
-    """Of one source, as it and its cluster stand now."""
+    """Takes the next step in mending one source, as it and its cluster stand now."""
 
     def __init__(self, workspace: Workspace, source: Source, cluster: Broker) -> None:
         self._workspace, self._source, self._cluster = workspace, source, cluster
         self._topic = source.kafka.topic or ""
-        # It is asked for first, so that whatever was sent before it is within the extent.
-        self._others = {own: cluster.last_sent(own) or -1 for own in topics.siblings(source.kafka, cluster.topics)}
+        # These times are read first, so that whatever was sent before them is within the extent.
+        self._others = {name: cluster.last_sent(name) or -1 for name in topics.siblings(source.kafka, cluster.topics)}
         self._sent_at = self._others.pop(self._topic, -1)
         self._extent = cluster.extents([self._topic]).get(self._topic, Extent({}, {}))
 
@@ -68,7 +73,7 @@ class Mender:
         self._resync(self._extent.first, has_start=not any(self._extent.first.values()), is_vouched_for=True)
 
     def step(self) -> bool:
-        """Say whether it has resynced."""
+        """Resync if a whole snapshot has come, or else ask for one if it is needed. Say whether it has resynced."""
         source, state = self._source, self._source.progress.snapshots
         if source.held == RELOADING or _code(source) in _MENDED:
             first, is_lost = self._unread
@@ -131,6 +136,7 @@ class Mender:
         return is_due
 
     def _is_passed(self, mark: str, is_opened: bool) -> bool:
+        """Whether the connector's other topics show that the snapshot has ended. `mark` is its latest read's."""
         if self._heard_at <= self._sent_at:
             return False
         return mark == "first" or (not is_opened and self._streaming_at > self._sent_at)
@@ -186,13 +192,13 @@ class Mender:
     @cached_property
     def _streaming_at(self) -> int:
         """When the connector last sent a change, or the last row of its whole snapshot, to another topic."""
-        own, names = self._source.kafka, self._cluster.topics
-        others = (topics.heartbeat_topic(own, names), topics.transaction_topic(own, names))
+        kafka, names = self._source.kafka, self._cluster.topics
+        others = (topics.heartbeat_topic(kafka, names), topics.transaction_topic(kafka, names))
         later = {topic: time for topic, time in self._others.items() if time > self._sent_at and topic not in others}
         if not later:
             return -1
-        topic = Topic(self._workspace.session, own.connection, max(later, key=lambda name: later[name]))
-        decoder = Decoder(topic, Reading(schema_registry=own.schema_registry), T.StructType())
+        topic = Topic(self._workspace.session, kafka.connection, max(later, key=lambda name: later[name]))
+        decoder = Decoder(topic, Reading(schema_registry=kafka.schema_registry), T.StructType())
         with mirroring(self._workspace), Frozen() as frozen:
             outline = _tail(decoder, self._cluster.extents([topic.name])[topic.name], frozen)
             is_streaming = "(op IN ('c', 'u', 'd', 't') AND position.place <> 0) OR snapshot = 'last'"

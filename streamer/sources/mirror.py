@@ -1,4 +1,8 @@
-"""The Delta table in which a source lands. Its rows and its progress are written in one commit."""
+"""The Delta table in which a source lands.
+
+Its rows and its progress (offsets, schema, log positions) are written in one commit. So whenever a process dies, each
+message has been applied exactly once or is still to come, and the catalog's copy of the progress may safely lag.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,10 @@ def folder_of(source: Source) -> str:
 
 
 class Mirror:
-    """It is used under the sources' lock. With a key, its rows carry their positions, and else an identity."""
+    """Reads and writes one source's Delta table, under the sources' lock.
+
+    With a key, each row carries the log position of its last event. With none, it carries a generated identity.
+    """
 
     def __init__(self, workspace: Workspace, source: Source) -> None:
         self.workspace = workspace
@@ -54,9 +61,9 @@ class Mirror:
         self.delta = workspace.delta(source.location)
         self._is_sought = False
         self._app_id = f"streamer-{source.uid}"
-        self._look()
+        self._read_state()
 
-    def _look(self) -> None:
+    def _read_state(self) -> None:
         self.head = self.delta.head()
         self._position = self.delta.position(self.head, self._app_id, may_grow=True)
         # A batch that changes no row commits nothing, and the catalog notes how far it went.
@@ -81,13 +88,13 @@ class Mirror:
     @property
     def schema(self) -> T.StructType:
         """The source's own columns."""
-        own = (POSITION, EPOCH, "_st_seq", "_st_id")
+        helpers = (POSITION, EPOCH, "_st_seq", "_st_id")
         fields = self.head.schema.fields if self.head else []
-        return T.StructType([T.StructField(field.name, field.dataType) for field in fields if field.name not in own])
+        return T.StructType([T.StructField(f.name, f.dataType) for f in fields if f.name not in helpers])
 
     @property
     def has_rows(self) -> bool:
-        """It may be true of one whose files have only deleted rows."""
+        """Whether it may have rows: its files may hold only deleted ones."""
         return self.head is not None and self.progress.events > 0 and self.head.size > 0
 
     @property
@@ -114,10 +121,9 @@ class Mirror:
         if is_laid_out and values == {} and list(old.items()) == list(new.items()):
             return
         # A published table's key may be a helper column.
-        shown = [
-            own for own in schema.fields if own.name not in (progress.key or ()) and not own.name.startswith(FORMER)
-        ]
-        check_outputs(T.StructType([T.StructField(field_of(own.name), own.dataType) for own in shown]))
+        key = progress.key or ()
+        shown = [field for field in schema.fields if field.name not in key and not field.name.startswith(FORMER)]
+        check_outputs(T.StructType([T.StructField(field_of(field.name), field.dataType) for field in shown]))
         helpers = self.workspace.session.createDataFrame([], _KEYED if progress.key else _KEYLESS).schema
         added = [field for field in schema.fields if field.name not in old]
         # A mirror is given its key before it has any row.
@@ -126,7 +132,7 @@ class Mirror:
         elif old.items() <= new.items() and not values and all(map(_can_be_added, added)):
             listed = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in added)
             self.delta.upkeep.add_columns(listed)
-            self._look()
+            self._read_state()
             if any(is_hidden(field.name) for field in added):
                 self.progress = progress
                 self.restate()
@@ -166,15 +172,12 @@ class Mirror:
         self._run(plan, {_ROWS: Table(lambda: rows, None)}, progress, reads_whole=True)
 
     def commit(self, progress: Progress, writing: Callable[[Write], bool]) -> None:
-        """`writing` says whether it wrote."""
+        """Commit `progress` with what `writing` writes. If that returns False, a sound mirror gets no commit."""
         frontier = Frontier(
             sequence=self.sequence + 1, cut={}, inputs={}, evaluated_at=datetime.now(timezone.utc), definition="mirror"
         )
-        fence, storing, noted = (
-            self.workspace.catalog.locks.fence,
-            self._storing(progress),
-            progress.model_dump(mode="json"),
-        )
+        fence = self.workspace.catalog.locks.fence
+        storing, noted = self._storing(progress), progress.model_dump(mode="json")
         write = self.delta.write(self.head, storing, self._app_id, self._position, frontier, fence, noted)
         if not writing(write):
             if not self._position.problem:
@@ -185,7 +188,7 @@ class Mirror:
         if self.delta.upkeep.conform(head, storing):
             head = self._reload()
         self.delta.upkeep.compact(head, storing, is_sought=self._is_sought)
-        self._look()
+        self._read_state()
 
     def restate(self) -> None:
         """Commit the progress alone."""
@@ -199,9 +202,8 @@ class Mirror:
 
     def _run(self, plan: Plan, tables: dict[str, Table], progress: Progress, *, reads_whole: bool) -> None:
         def writing(write: Write) -> bool:
-            with SparkEngine(
-                self.workspace, tables | {TARGET: self.stored.as_input}, write, reads_whole=reads_whole
-            ) as engine:
+            inputs = tables | {TARGET: self.stored.as_input}
+            with SparkEngine(self.workspace, inputs, write, reads_whole=reads_whole) as engine:
                 return interpreter.run(plan, engine, self.sequence + 1).is_written
 
         self.commit(progress, writing)
@@ -223,5 +225,5 @@ class Mirror:
 
 
 def _can_be_added(field: T.StructField) -> bool:
-    """The others need a feature of the table that only a write turns on."""
+    """Whether ADD COLUMNS will do. Other columns need a table feature that only a write turns on."""
     return field.name.isidentifier() and not any(word in ddl(field.dataType) for word in ("NTZ", "VARIANT", "STRUCT"))

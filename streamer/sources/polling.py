@@ -27,23 +27,17 @@ from streamer.sources.files.text_options import LISTING
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types
 from streamer.sources.shaping import check_left_out
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote
 
-_SUFFIXES = {
-    "parquet": "parquet",
-    "csv": "csv",
-    "tsv": "csv",
-    "json": "json",
-    "jsonl": "json",
-    "ndjson": "json",
-    "orc": "orc",
-}
+_SUFFIXES = {format: format for format in ("parquet", "csv", "json", "orc")}
+_SUFFIXES |= {"tsv": "csv", "jsonl": "json", "ndjson": "json"}
 _MOST_MARKED = 1000
 
 
 def poll(workspace: Workspace, source: Source, *, is_vouched_for: bool = False) -> None:
-    """Unless it `is_vouched_for`, files that look like a failed export take no rows away."""
+    """Bring a mirror up to date. Unless it `is_vouched_for`, files that look like a failed export are refused."""
     definition = source.definition
     assert isinstance(definition, PolledSource)
     progress.report(f"Polling {source.name}")
@@ -60,9 +54,9 @@ def poll(workspace: Workspace, source: Source, *, is_vouched_for: bool = False) 
         if fields and read.left_out is not None:
             check_left_out(source.name, definition, fields, read.left_out)
         read = read.changed(left_out=definition.exclude_columns) if fields else read
-        old = {own.name: own.dataType for own in mirror.schema.fields if definition.path and not definition.declared}
+        old = {f.name: f.dataType for f in mirror.schema.fields if definition.path and not definition.declared}
         kept = _kept(source.name, definition, rows).fields
-        types = {own.name: wider(old.get(own.name, own.dataType), own.dataType) or own.dataType for own in kept}
+        types = {f.name: wider(old.get(f.name, f.dataType), f.dataType) or f.dataType for f in kept}
         rows = rows.select(*(rows[quote(name)].cast(type).alias(name, metadata={}) for name, type in types.items()))
         mirror.shape(rows.schema, read, {})
         mirror.reconcile(rows, read)
@@ -72,7 +66,7 @@ def poll(workspace: Workspace, source: Source, *, is_vouched_for: bool = False) 
 
 
 def columns_of(workspace: Workspace, name: str, definition: PolledSource) -> T.StructType:
-    """Those that a new mirror would get."""
+    """The columns that a new mirror of this source would get."""
     source = Source(uid=uuid.uuid4().hex, name=name, definition=definition)
     try:
         rows, fields, _ = _read(workspace, source, _files(workspace, definition), T.StructType(), is_vouched_for=True)
@@ -92,7 +86,7 @@ def _kept(name: str, source: PolledSource, rows: DataFrame) -> T.StructType:
 
 
 def _read(
-    workspace: Workspace, source: Source, files: Sequence[str] | None, known: T.StructType, *, is_vouched_for: bool
+    workspace: WorkSession, source: Source, files: Sequence[str] | None, known: T.StructType, *, is_vouched_for: bool
 ) -> tuple[DataFrame, list[str], TextFiles | None]:
     """The rows, and all the fields that the source has."""
     definition = source.definition
@@ -104,26 +98,26 @@ def _read(
     return rows, [] if files == [] or (files and definition.declared) else rows.columns, None
 
 
-def _by_spark(workspace: Workspace, source: PolledSource, empty: T.StructType | None) -> DataFrame:
+def _by_spark(workspace: WorkSession, source: PolledSource, empty: T.StructType | None) -> DataFrame:
     """`empty` has the known columns of a folder with no files."""
     session = workspace.session
     if source.url is not None:
-        own = {"dbtable": source.table} if source.table else {}
-        own |= {"customSchema": source.declared} if source.declared else {}
-        return jdbc.read(session, source.url, own | source.options)
+        defaults = {"dbtable": source.table} if source.table else {}
+        defaults |= {"customSchema": source.declared} if source.declared else {}
+        return jdbc.read(session, source.url, defaults | source.options)
     options = {name: secrets.resolved(value) for name, value in source.options.items()}
     if source.table is not None:
         session.catalog.refreshTable(source.table)
         return session.read.options(**options).table(source.table)
     if empty and not source.declared:
         return session.createDataFrame([], empty)
-    own = {"__globPaths__": "false"} | ({"mergeSchema": "true"} if source.format == "parquet" else {})
-    reader = session.read.format(source.format or "").options(**own | options)
+    defaults = {"__globPaths__": "false"} | ({"mergeSchema": "true"} if source.format == "parquet" else {})
+    reader = session.read.format(source.format or "").options(**defaults | options)
     reader = reader.schema(declared_types(workspace, source.declared)) if source.declared else reader
     return reader.load(workspace.home.resolved(source.path or ""))
 
 
-def _files(workspace: Workspace, source: PolledSource) -> list[str] | None:
+def _files(workspace: WorkSession, source: PolledSource) -> list[str] | None:
     """None for what is not plain files. A deletion vector would change a Delta table under its files."""
     if source.path is None or source.format == "delta":
         return None
@@ -132,7 +126,7 @@ def _files(workspace: Workspace, source: PolledSource) -> list[str] | None:
     return sorted(reader.load(workspace.home.resolved(source.path)).inputFiles())
 
 
-def format_of(workspace: Workspace, location: str) -> str:
+def format_of(workspace: WorkSession, location: str) -> str:
     if workspace.files.exists(f"{location}/_delta_log"):
         return "delta"
     files = workspace.session.read.format("binaryFile").option("__globPaths__", "false").load(location).inputFiles()
@@ -143,10 +137,9 @@ def format_of(workspace: Workspace, location: str) -> str:
     return format
 
 
-def _marks(workspace: Workspace, files: Sequence[str] | None) -> str | None:
-    """What is the same for as long as the files are."""
+def _marks(workspace: WorkSession, files: Sequence[str] | None) -> str | None:
+    """A hash of the files' names, times and sizes, by which a poll skips unchanged files. None if it cannot tell."""
     if files is None or len(files) > _MOST_MARKED:
         return None
-    return hashlib.sha256(
-        json.dumps([(file, workspace.files.mark(unquote(file))) for file in files]).encode()
-    ).hexdigest()
+    marks = [(file, workspace.files.mark(unquote(file))) for file in files]
+    return hashlib.sha256(json.dumps(marks).encode()).hexdigest()

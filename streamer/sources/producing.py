@@ -18,16 +18,9 @@ from streamer.sources.files.records import Records, unreadable
 from streamer.sources.files.values import TYPES, Column, Habits, column_of
 
 _OPS = {
-    "c": "c",
-    "i": "c",
-    "insert": "c",
-    "create": "c",
-    "r": "c",
-    "u": "u",
-    "update": "u",
-    "upsert": "u",
-    "d": "d",
-    "delete": "d",
+    **dict.fromkeys(("c", "i", "insert", "create", "r"), "c"),
+    **dict.fromkeys(("u", "update", "upsert"), "u"),
+    **dict.fromkeys(("d", "delete"), "d"),
 }
 _SYNONYMS = {
     "integer": "int",
@@ -50,13 +43,13 @@ def messages(
         raise unreadable(name, "there are no records", "Give a CSV file with a header, or a JSON object on each line.")
     spelled = {column.lower(): column for column in records.columns}
 
-    def own(column: str) -> str:
+    def in_file(column: str) -> str:
         if column.lower() not in spelled:
             raise unreadable(name, f"there is no column {column}", f"It has {', '.join(records.columns)}.")
         return spelled[column.lower()]
 
-    key, types = [own(column) for column in key], {own(column): type for column, type in _declared(schema)}
-    op_column = own(op_column) if op_column else spelled.get("__op")
+    key, types = [in_file(column) for column in key], {in_file(column): type for column, type in _declared(schema)}
+    op_column = in_file(op_column) if op_column else spelled.get("__op")
     columns = {
         column: _for_connect(column_of(records, name, column, types.get(column), habits))
         for column in records.columns
@@ -64,11 +57,8 @@ def messages(
     }
 
     def struct(names: Sequence[str]) -> dict[str, Any]:
-        return {
-            "type": "struct",
-            "optional": True,
-            "fields": [columns[n][0] | {"optional": True, "field": n} for n in names],
-        }
+        fields = [columns[column][0] | {"optional": True, "field": column} for column in names]
+        return {"type": "struct", "optional": True, "fields": fields}
 
     images = [struct(list(columns)) | {"field": side} for side in ("before", "after")]
     envelope = {
@@ -86,9 +76,8 @@ def messages(
         payload = {"before": row if op == "d" else None, "after": None if op == "d" else row, "op": op, "ts_ms": now}
         value = _wrapped(envelope, payload)
         if len(value) > _MESSAGE_BYTES:
-            raise unreadable(
-                name, f"line {line} makes a message of over {_MESSAGE_BYTES:,} bytes", "Kafka takes no more."
-            )
+            problem = f"line {line} makes a message of over {_MESSAGE_BYTES:,} bytes"
+            raise unreadable(name, problem, "Kafka takes no more.")
         found.append((_wrapped(struct(key), {column: row[column] for column in key}) if key else None, value))
     return found
 
@@ -99,7 +88,7 @@ def send(found: Sequence[Message], destination: Destination) -> None:
 
 
 def _for_connect(column: Column) -> tuple[dict[str, Any], list[Any]]:
-    """Its schema, and its values as they are sent."""
+    """A column's Kafka Connect schema, and its values as they are sent."""
     if logical := _LOGICAL.get(column.type):
         texts = [value and f"{value.isoformat()}Z" for value in column.values]
         return {"type": "string", "name": f"io.debezium.time.{logical}"}, texts
@@ -110,7 +99,7 @@ def _for_connect(column: Column) -> tuple[dict[str, Any], list[Any]]:
     data = [None if n is None else n.to_bytes(n.bit_length() // 8 + 1, "big", signed=True) for n in wholes]
     sizes = {"scale": scale, "connect.decimal.precision": precision}
     schema = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": sizes}
-    return schema, [own and base64.b64encode(own).decode() for own in data]
+    return schema, [raw and base64.b64encode(raw).decode() for raw in data]
 
 
 def _wrapped(schema: dict[str, Any], payload: dict[str, Any]) -> bytes:

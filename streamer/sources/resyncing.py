@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from pyspark.sql import DataFrame
+from pyspark.sql import types as T
 
 from streamer.catalog.records import Mending
 from streamer.cdc.faults import Fault
@@ -37,7 +38,7 @@ def outline_of(decoder: Decoder, after: Offsets, through: Offsets, frozen: Froze
 
 
 def resync(mirror: Mirror, decoder: Decoder, extent: Extent, stretch: Stretch, *, is_whole: bool) -> None:
-    """Unless the snapshot `is_whole` by someone's word, it must show so itself before it takes any row away."""
+    """Load the latest snapshot. Unless it is known to be whole, one that lacks rows of the mirror is refused."""
     old, topic = mirror.progress, decoder.topic
     mirror.workspace.tune({})
     with Frozen() as frozen:
@@ -94,18 +95,14 @@ def _after(found: Snapshot, reads: DataFrame, shaped: Progress, old: Progress, s
 
 
 def _check_covers(mirror: Mirror, reads: DataFrame, shape: Shape) -> None:
-    """A snapshot that a signal has filtered is marked like a whole one."""
+    """Raise if the snapshot lacks rows of the mirror. One that a signal has filtered is marked like a whole one."""
     if not mirror.has_rows:
         return
-    same = {(own.name, ddl(own.dataType)) for own in mirror.schema} & {(o.name, ddl(o.dataType)) for o in shape.schema}
+    same = set(_columns(mirror.schema)) & set(_columns(shape.schema))
     names = [name for name, _ in sorted(same) if (shape.is_key(name) or not shape.key) and not is_hidden(name)]
     row = f"to_json(struct({', '.join(map(quote, names)) or 0}))"
-    if (
-        count := mirror.stored.rows()
-        .selectExpr(row)
-        .exceptAll(reads.selectExpr(*shape.named()).selectExpr(row))
-        .count()
-    ):
+    lacking = mirror.stored.rows().selectExpr(row).exceptAll(reads.selectExpr(*shape.named()).selectExpr(row))
+    if count := lacking.count():
         name = mirror.source.name
         message = (
             f"The new snapshot of {name} lacks {count:,} of its rows: they were deleted unseen, or it had a filter."
@@ -117,8 +114,7 @@ def _check_covers(mirror: Mirror, reads: DataFrame, shape: Shape) -> None:
 def _replace(
     mirror: Mirror, reads: DataFrame, shape: Shape, summary: Summary, progress: Progress, first: Offsets, frozen: Frozen
 ) -> None:
-    columns = [[(own.name, ddl(own.dataType)) for own in schema] for schema in (mirror.schema, shape.schema)]
-    if columns[0] != columns[1] or mirror.progress.key != progress.key:
+    if _columns(mirror.schema) != _columns(shape.schema) or mirror.progress.key != progress.key:
         # It is not released while it is empty, and a process that dies here leaves it to be resynced again.
         loading = {"offsets": progress.offsets | first, "snapshots": Snapshots(is_loading=True, starts=2, ends={})}
         mirror.shape(shape.schema, progress.changed(**loading), None)
@@ -126,12 +122,15 @@ def _replace(
         mirror.reconcile(reads.selectExpr(*shape.named()), progress)
         return
 
-    def judge(_: DataFrame, history: History, signs: upserts.Signs) -> DataFrame | None:
-        if not signs.clashes:
+    def judge(_: DataFrame, history: History, anomalies: upserts.Anomalies) -> DataFrame | None:
+        if not anomalies.clashes:
             return None
-        return evidence.unclashed(
-            reads, history, lambda: reads.limit(0), mirror.source.kafka.topic or "", is_first_load=False
-        )
+        topic = mirror.source.kafka.topic or ""
+        return evidence.unclashed(reads, history, lambda: reads.limit(0), topic, is_first_load=False)
 
     history = upserts.history_of(mirror, shape, reads, summary, progress, replaces=True)
     upserts.apply(mirror, history, reads, progress, frozen, judge)
+
+
+def _columns(schema: T.StructType) -> list[tuple[str, str]]:
+    return [(field.name, ddl(field.dataType)) for field in schema.fields]

@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 
 from streamer.errors import invalid_option
 from streamer.spark import failures
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 
 _DECODING = {
@@ -34,7 +35,8 @@ def mirroring(workspace: Workspace) -> Iterator[None]:
         yield
 
 
-def declared_types(workspace: Workspace, text: str | None) -> T.StructType:
+def declared_types(workspace: WorkSession, text: str | None) -> T.StructType:
+    """Parse a source's `schema` option. CHAR and VARCHAR become STRING."""
     if not text:
         return T.StructType()
     try:

@@ -1,4 +1,8 @@
-"""Giving a mirror the key and the columns of its messages."""
+"""Giving a mirror the key and the columns of its messages.
+
+`cdc.mirroring.columns` decides how the columns evolve. This gathers the facts for that, and applies the answer.
+A frame identifies a message's schema, and a survey lists the frames of a batch.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ _INCOMPATIBLE = (
 
 
 @dataclass
-class Cut(Exception):
+class CutShort(Exception):
     """A batch must end at some offsets. If it `is_pause`, the fault holds only if the mirror cannot get that far."""
 
     offsets: Offsets
@@ -49,7 +53,7 @@ def check_left_out(name: str, choice: Choice, fields: Iterable[str], checked: It
 
 
 class Shaper:
-    """`ends` are those of the topic. `progress` follows what it does."""
+    """Changes one mirror's columns, and keeps `progress` in step with them. `ends` are the topic's end offsets."""
 
     def __init__(self, mirror: Mirror, decoder: Decoder, progress: Progress, ends: Offsets) -> None:
         self.progress = progress
@@ -57,32 +61,31 @@ class Shaper:
         self._reading, self._topic = decoder.reading, decoder.topic.name
 
     def is_ready_for(self, survey: Frames) -> bool:
-        """Whether some frames ask for no change."""
+        """Whether messages with these frames need no change to the mirror."""
         key = self.progress.key
         if key is None or keys.first_other(survey, key, self._reading, self._topic):
             return False
         return self._schemas(survey, key, self._mirror.has_rows).keys() <= {self.progress.frame}
 
     def follow(self, survey: Frames, framed: DataFrame | None, after: Offsets, *, is_sample: bool) -> Shape | None:
-        """None while the columns or the key are not known. A sample gives only its first schema."""
+        """Fit the mirror to a batch. Gives None while its columns or key are unknown. A sample counts one schema."""
         mirror, is_told = self._mirror, self.progress.key is not None or self._tells_key(survey, framed)
         key = keys.key_of(survey, self._reading, self._topic) if self.progress.key is None else self.progress.key
         if other := keys.first_other(survey, key, self._reading, self._topic):
-            raise Cut(*other)
+            raise CutShort(*other)
         schemas = self._schemas(survey, key, mirror.has_rows)
         found = dict.fromkeys(schemas, Run())
         if framed is not None and (len(found) > 1 or (mirror.has_rows and found.keys() - {self.progress.frame})):
             ops = "rcu" if key and mirror.has_rows else "rcudt"
             found = runs.runs_of(self._decoder.outline(framed, survey), self.progress, after, ops)
-            found = {
-                frame: found[frame] for frame in sorted(found.keys() & schemas.keys(), key=lambda f: found[f].first)
-            }
+            in_order = sorted(found.keys() & schemas.keys(), key=lambda frame: found[frame].first)
+            found = {frame: found[frame] for frame in in_order}
         found = dict(list(found.items())[:1]) if is_sample else found
         if schemas and not (is_sample and mirror.source.parent):
             self._check_left_out(schemas)
         has_rows = mirror.has_rows and (bool(key) or found.keys() <= {self.progress.frame} or mirror.stored.count() > 0)
         try:
-            evolution = columns.evolve(self._situation(survey, key, has_rows), schemas, found)
+            evolution = columns.evolve(self._column_facts(survey, key, has_rows), schemas, found)
         except Misfit as misfit:
             raise self._cut(survey, found, after, misfit) from None
         if not evolution.columns:
@@ -98,7 +101,8 @@ class Shaper:
         key, has_rows = self.progress.key or (), self._mirror.has_rows
         schemas = self._schemas(survey, key, has_rows)
         with suppress(Misfit):
-            evolution = columns.evolve(self._situation(survey, key, has_rows), schemas, dict.fromkeys(schemas, Run()))
+            facts = self._column_facts(survey, key, has_rows)
+            evolution = columns.evolve(facts, schemas, dict.fromkeys(schemas, Run()))
             self._mirror.shape(evolution.schema, evolution.progress, evolution.values)
             return evolution.progress
         return self.progress
@@ -111,11 +115,10 @@ class Shaper:
         self._check_left_out(schemas := self._schemas(survey, key, has_rows=False))
         found = {frame: Run(last=Order(offset=number)) for number, frame in enumerate(schemas, -len(schemas))}
         try:
-            evolution = columns.evolve(self._situation(survey, key, has_rows=False), schemas, found)
+            evolution = columns.evolve(self._column_facts(survey, key, has_rows=False), schemas, found)
         except Misfit as misfit:
-            raise Fault(
-                "INCOMPATIBLE_SCHEMA", f"The snapshot in {self._topic} does not fit: {misfit}.", _INCOMPATIBLE
-            ) from None
+            message = f"The snapshot in {self._topic} does not fit: {misfit}."
+            raise Fault("INCOMPATIBLE_SCHEMA", message, _INCOMPATIBLE) from None
         if not evolution.columns:
             raise self._no_columns(survey)
         self._adopt(evolution, survey, key)
@@ -123,19 +126,17 @@ class Shaper:
 
     def shape(self, since: Mapping[str, Order] | None = None) -> Shape:
         progress, known = self.progress, {}
-        for name, own in progress.withheld.items():
+        for name, held in progress.withheld.items():
             # An incremental snapshot's read has the position of the change before it.
-            last = positions.literal(own.since)
+            last = positions.literal(held.since)
             is_later = f"(position.place = 0 OR position > {last} OR (said = 'r' AND position = {last}))"
-            known[HELD + name] = "TRUE" if own.since == NOWHERE else is_later
+            known[HELD + name] = "TRUE" if held.since == NOWHERE else is_later
         known |= {name: order.is_passed for name, order in (since or {}).items()}
-        own_key = progress.key or ()
-        return Shape(
-            self._mirror.schema, own_key, progress.kinds, known, runs.is_older(progress), runs.was_seen(progress)
-        )
+        key = progress.key or ()
+        return Shape(self._mirror.schema, key, progress.kinds, known, runs.is_older(progress), runs.was_seen(progress))
 
     def hold_back(self, names: Collection[str], why: str) -> Shape:
-        """Hold some columns that are shown. The mirror stays where it is, which may be short of `progress`."""
+        """Hide some columns whose values are unknown. The mirror's offsets stay, and may be short of `progress`."""
         mirror, held = self._mirror, Withheld(why=why, ends=self._ends)
         self.progress = columns.held_back(mirror.schema, self.progress, names, held).progress
         evolution = columns.held_back(mirror.schema, mirror.progress, names, held)
@@ -146,10 +147,10 @@ class Shaper:
         """Show each held column that every row now has, or that has a fill."""
         mirror, progress, fills, used = self._mirror, self._mirror.progress, {}, {}
         stated = columns.pending_fills(self._reading, progress)
-        for name, own in progress.withheld.items():
-            if not has_reached(progress.offsets, own.ends):
+        for name, held in progress.withheld.items():
+            if not has_reached(progress.offsets, held.ends):
                 continue
-            if fill := stated.get(name.lower(), own.fill):
+            if fill := stated.get(name.lower(), held.fill):
                 fills[name] = used[name.lower()] = fill
             elif mirror.stored.rows().where(f"{quote(HELD + name)} IS NULL").isEmpty():
                 fills[name] = "NULL"
@@ -159,8 +160,8 @@ class Shaper:
 
     def _adopt(self, evolution: Evolution, survey: Frames, key: tuple[str, ...] | None) -> None:
         progress = evolution.progress.changed(key=key and keys.spelled(key, evolution.schema, self._topic))
-        if layouts := [own for frame, own in survey.values.items() if frame != frames.NONE and not own.fault]:
-            progress = progress.changed(is_flattened=not any(own.is_envelope for own in layouts))
+        if layouts := [layout for frame, layout in survey.values.items() if frame != frames.NONE and not layout.fault]:
+            progress = progress.changed(is_flattened=not any(layout.is_envelope for layout in layouts))
         self.progress = progress
 
     def _reshape(self, evolution: Evolution) -> None:
@@ -172,11 +173,11 @@ class Shaper:
             message = f"{mirror.source.name} no longer has {', '.join(dropped)}, since its messages have not."
             mirror.workspace.catalog.alerts.send("column_dropped", mirror.source.name, message)
 
-    def _situation(self, survey: Frames, key: tuple[str, ...], has_rows: bool) -> ColumnFacts:
+    def _column_facts(self, survey: Frames, key: tuple[str, ...], has_rows: bool) -> ColumnFacts:
         apart = keys.only_in_keys(survey, self._decoder.types)
-        own = {name: type for name, type in apart.items() if name.lower() in map(str.lower, key)}
+        key_only = {name: type for name, type in apart.items() if name.lower() in map(str.lower, key)}
         return ColumnFacts(
-            self._mirror.schema, has_rows, self.progress, self._reading, self._decoder.types, key, own, self._ends
+            self._mirror.schema, has_rows, self.progress, self._reading, self._decoder.types, key, key_only, self._ends
         )
 
     def _schemas(self, survey: Frames, key: tuple[str, ...], has_rows: bool) -> dict[str, Layout]:
@@ -192,42 +193,41 @@ class Shaper:
             needed = {name.lower() for name in key} | (set() if layout.is_envelope else shown)
             return bool(layout.schema or (layout.fields and all(map(layout.find, needed - apart))))
 
-        return {frame: own for frame, own in survey.values.items() if own.names is not None and is_whole(own)}
+        return {frame: each for frame, each in survey.values.items() if each.names is not None and is_whole(each)}
 
     def _check_left_out(self, schemas: Mapping[str, Layout]) -> None:
         source, progress, stated = self._mirror.source, self.progress, self._reading.exclude_columns
         if progress.left_out is not None and set(stated) - set(progress.left_out):
             others = self._mirror.workspace.catalog.sources() if source.parent else []
-            fields = [name for own in others if own.parent == source.parent for name in own.progress.fields]
+            fields = [name for other in others if other.parent == source.parent for name in other.progress.fields]
             fields += [*progress.fields, *(name for layout in schemas.values() for name in layout.names or ())]
             check_left_out(source.name, self._reading, fields, progress.left_out)
         self.progress = progress.changed(left_out=stated)
 
     def _tells_key(self, survey: Frames, framed: DataFrame | None) -> bool:
-        """A truncate has no key, whether or not its table has."""
+        """Whether these messages show if the table has a key. A truncate has none, even if its table has one."""
         if self._reading.key is not None or self._reading.format == "json" or survey.keys:
             return True
         if framed is None or not survey.values:
             return False
         return not self._decoder.outline(framed, survey).where("op IS NULL OR op NOT IN ('t', 'm', 'x')").isEmpty()
 
-    def _cut(self, survey: Frames, found: Mapping[str, Run], after: Offsets, misfit: Misfit) -> Cut:
-        """The messages of the first schema may yet fit."""
+    def _cut(self, survey: Frames, found: Mapping[str, Run], after: Offsets, misfit: Misfit) -> CutShort:
+        """End the batch before its second schema, since the messages of the first may yet fit."""
         later = list(found)[1:]
         offsets = dict(sorted((first for frame in later for first in survey.firsts[frame].items()), reverse=True))
         if later and len(after) == 1:
             offsets = dict.fromkeys(after, min(found[frame].first.offset for frame in later))
         message = f"The schema of {self._place(offsets or after)} does not fit the mirror: {misfit}."
         fault = Fault("INCOMPATIBLE_SCHEMA", message, _INCOMPATIBLE, misfit.unfilled)
-        return Cut(offsets or after, fault, is_pause=bool(later))
+        return CutShort(offsets or after, fault, is_pause=bool(later))
 
     def _no_columns(self, survey: Frames) -> Fault:
         frame, layout = next(item for item in survey.values.items() if item[0] != frames.NONE)
         why = layout.fault or "the source keeps none of its fields"
         message = f"The columns of {self._place(survey.firsts[frame])} are not known: {why}."
-        return Fault(
-            "SCHEMA_NEEDED", message, 'Give schema="id INT, ..." and key=["id"]; or for Avro, schema_registry.'
-        )
+        hint = 'Give schema="id INT, ..." and key=["id"]; or for Avro, schema_registry.'
+        return Fault("SCHEMA_NEEDED", message, hint)
 
     def _place(self, offsets: Offsets) -> str:
         return message_at(self._topic, *min(offsets.items()))

@@ -16,8 +16,8 @@ def transaction_topic(source: KafkaSource, topics: Collection[str]) -> str | Non
         return source.transaction_topic or None
     # Beside PREFIX.SCHEMA.TABLE, one such as PREFIX.SCHEMA.transaction is a table's.
     schema = (source.topic or "").rpartition(".")[0]
-    prefixes = (own for own in _prefixes(source) if own != schema or "." not in own or _HEARTBEAT + own in topics)
-    return next((name for own in prefixes if (name := own + _TRANSACTION) in topics and name != source.topic), None)
+    prefixes = (each for each in _prefixes(source) if each != schema or "." not in each or _HEARTBEAT + each in topics)
+    return next((name for each in prefixes if (name := each + _TRANSACTION) in topics and name != source.topic), None)
 
 
 def heartbeat_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
@@ -29,8 +29,8 @@ def heartbeat_topic(source: KafkaSource, topics: Collection[str]) -> str | None:
 def siblings(source: KafkaSource, topics: Collection[str]) -> list[str]:
     """All the topics of a source's connector."""
     prefix = (source.topic or "").rsplit(".", 2)[0]
-    own = (source.topic, heartbeat_topic(source, topics))
-    return [t for t in topics if (t.startswith(f"{prefix}.") or t in own) and t != source.signal_topic]
+    named = (source.topic, heartbeat_topic(source, topics))
+    return [t for t in topics if (t.startswith(f"{prefix}.") or t in named) and t != source.signal_topic]
 
 
 def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
@@ -39,15 +39,10 @@ def tables(source: KafkaSource, topics: Collection[str]) -> list[str]:
     if source.format != "debezium":
         return matched
     parents = {topic.rpartition(".")[0].rpartition(".")[0] for topic in topics}
-    own = {*parents, *(parent + _TRANSACTION for parent in parents), source.transaction_topic, source.heartbeat_topic}
-    own.add(source.signal_topic)
-    return [
-        topic
-        for topic in matched
-        if topic not in own
-        and not topic.startswith("__")
-        and not (topic.endswith(_TRANSACTION) and topic.count(".") == 1)
-    ]
+    internal = {source.transaction_topic, source.heartbeat_topic, source.signal_topic}
+    internal.update(parents, (parent + _TRANSACTION for parent in parents))
+    internal.update(topic for topic in matched if topic.endswith(_TRANSACTION) and topic.count(".") == 1)
+    return [topic for topic in matched if topic not in internal and not topic.startswith("__")]
 
 
 def table_names(topic: str) -> Iterator[str]:

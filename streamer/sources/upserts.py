@@ -1,4 +1,8 @@
-"""Applying events to a mirror that has a key, in one merge."""
+"""Applying events to a mirror that has a key, in one merge.
+
+One job works out each key's outcome, and on its way counts both the changes and the signs of lost or misordered events.
+So the costlier checks run only when such a count is not zero, and always before anything is written.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ _EVENTS = "_st_events"
 
 
 @dataclass(frozen=True)
-class Signs:
+class Anomalies:
     """What looks odd among some events, as `History.outcome` counts it."""
 
     replays: int
@@ -43,8 +47,8 @@ class Signs:
     moves: int
 
 
-Judge = Callable[[DataFrame, History, Signs], DataFrame | None]
-"""It raises, or may give other events, which are then judged in turn."""
+Judge = Callable[[DataFrame, History, Anomalies], DataFrame | None]
+"""Checks the anomalies. It raises, accepts the events with None, or gives others, which are judged in turn."""
 
 
 def gone_of(mirror: Mirror) -> Gone:
@@ -60,8 +64,8 @@ def history_of(
     # The ranges take a pass over the events, which pays only if the stored rows are more.
     if is_narrowed and mirror.stored.size >= SMALL_TABLE_BYTES and mirror.stored.count() > summary.total("events"):
         table = mirror.part(_sought(events, shape))
-    own = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
-    stored = table.rows().selectExpr(*shape.numbered(), *own)
+    helpers = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
+    stored = table.rows().selectExpr(*shape.numbered(), *helpers)
     needs_gone = not replaces and (summary.may_revive(progress) or summary.total("placeholders"))
     gone = gone_of(mirror).rows(shape, progress.offsets) if needs_gone else None
 
@@ -82,10 +86,8 @@ def apply(
     """`progress` is where the events lead, before what only their outcome tells."""
     shape, head = history.shape, mirror.head
     assert head is not None
-    fields = [
-        (own.name, type_of(own.dataType))
-        for own in [*shape.schema.fields, *(head.schema[n] for n in (POSITION, EPOCH))]
-    ]
+    written = [*shape.schema.fields, head.schema[POSITION], head.schema[EPOCH]]
+    fields = [(field.name, type_of(field.dataType)) for field in written]
     new, old = ([Column(f"{side}{n}", type) for n, (_, type) in enumerate(fields)] for side in ("new", "old"))
     stored = [*shape.values, "position", "epoch"]
     rows = history.outcome(events).selectExpr(
@@ -107,23 +109,23 @@ def apply(
     files = f"array_join(CAST(collect_set(IF({OPERATION.name} IS NULL, NULL, {FILE.name})) AS ARRAY<STRING>), ',')"
     # A struct's own maximum is not among the aggregates that a job can take on its way.
     gone = ["count_if(is_deleted)", *(f"max(IF(is_deleted, rank.{part}, 0))" for part in ("commit", "place"))]
-    outcome, values = jvm.checkpoint(rows, [*counts, files, *gone, *(f"sum({n})" for n in Signs.__annotations__)])
+    odd = [f"sum({name})" for name in Anomalies.__annotations__]
+    outcome, values = jvm.checkpoint(rows, [*counts, files, *gone, *odd])
     frozen.keep(outcome)
     inserts, updates, deletes, restates, touched, deleted, commit, place, *doubts = (value or 0 for value in values)
-    signs = Signs(*doubts)
-    if signs.moves and not history.is_spread:
+    anomalies = Anomalies(*doubts)
+    if anomalies.moves and not history.is_spread:
         apply(mirror, replace(history, is_spread=True), events, progress, frozen, judge)
         return
-    if (others := judge(events, history, signs)) is not None:
+    if (others := judge(events, history, anomalies)) is not None:
         apply(mirror, history, frozen(others), progress, frozen, judge)
         return
-    effect = Effect(
-        inserts, updates, deletes, restates, frozenset(map(int, str(touched).split(",") if touched else ()))
-    )
+    touched_files = frozenset(map(int, str(touched).split(",") if touched else ()))
+    effect = Effect(inserts, updates, deletes, restates, touched_files)
     if deleted:
         gone_of(mirror).add(outcome.coalesce(1) if deleted <= _BROADCAST_KEYS else outcome, shape, progress.epoch)
     last = max(progress.last_gone[0], commit), max(progress.last_gone[1], place), 0
-    progress = progress.changed(replayed=progress.replayed + signs.replays, last_gone=last)
+    progress = progress.changed(replayed=progress.replayed + anomalies.replays, last_gone=last)
     if history.truncate:
         progress = progress.changed(truncated_at=max(history.truncate.position, progress.truncated_at))
 
@@ -133,23 +135,19 @@ def apply(
         step = Apply("", tuple(zip(new, (name for name, _ in fields), strict=True)), tuple(old))
         changes = outcome.where(f"{OPERATION.name} IS NOT NULL")
         is_small = count <= _ONE_TASK_ROWS and write.copied_bytes(effect) < SMALL_TABLE_BYTES
-        write.apply(
-            step,
-            effect,
-            changes.coalesce(1) if is_small else changes,
-            broadcasts=count <= _BROADCAST_KEYS,
-            is_one_task=is_small,
-        )
+        changes = changes.coalesce(1) if is_small else changes
+        write.apply(step, effect, changes, broadcasts=count <= _BROADCAST_KEYS, is_one_task=is_small)
         return True
 
     mirror.commit(progress, writing)
 
 
 def _sought(events: DataFrame, shape: Shape) -> Sought:
+    """The ranges of the events' keys, by which the mirror's files and pages are skipped."""
     columns = {
         name: Column(key, type_of(shape.schema[name].dataType)) for name, key in zip(shape.key, shape.keys, strict=True)
     }
-    steps = {name: Bounds(name, _EVENTS, own) for name, own in columns.items() if can_bound(own.type, own.type)}
+    steps = {name: Bounds(name, _EVENTS, key) for name, key in columns.items() if can_bound(key.type, key.type)}
     groups = {name: bounds.measures(step) for name, step in steps.items()}
     listed = [render(measure) for group in groups.values() for measure in group.values()]
     values = iter(events.selectExpr(*listed).collect()[0] if listed else ())
@@ -160,6 +158,5 @@ def _sought(events: DataFrame, shape: Shape) -> Sought:
     def fetch(query: exp.Expr) -> list[Row]:
         return plans.query_over(events, _EVENTS, render(query)).collect()
 
-    return lookups.sought(
-        Narrow("", "", tuple(Within(name, name, or_null=True) for name in steps), (), ()), measured, fetch
-    )
+    ranges = tuple(Within(name, name, or_null=True) for name in steps)
+    return lookups.sought(Narrow("", "", ranges, (), ()), measured, fetch)

@@ -27,7 +27,7 @@ _BLANKS = re.compile(r"[\s,]*")
 
 @dataclass(frozen=True)
 class Records:
-    """Each record has its line. In a CSV file, every value is text."""
+    """A file's records, each with its line number. In a CSV file, every value is text."""
 
     columns: list[str]
     rows: list[tuple[int, dict[str, Any]]]
@@ -57,10 +57,8 @@ def unreadable(name: str, problem: str, hint: str) -> SourceError:
 
 def read_records(data: bytes, name: str, dialect: Dialect) -> Records:
     """A file with no text has no columns."""
-    encoding, hint = (
-        dialect.encoding or "utf-8",
-        "Save it as UTF-8, or give its encoding, such as windows-1252 or utf-16.",
-    )
+    encoding = dialect.encoding or "utf-8"
+    hint = "Save it as UTF-8, or give its encoding, such as windows-1252 or utf-16."
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -122,7 +120,7 @@ def _separated(text: str, name: str, dialect: Dialect) -> Records:
         lines.insert(0, (lines[0][0], list(dialect.names or (f"_c{place}" for place in range(len(lines[0][1]))))))
     start = _header_among(lines[:_SAMPLED_ROWS], dialect.names) if dialect.has_header else 0
     header = {place: cell.strip() for place, cell in enumerate(lines[start][1]) if cell.strip()}
-    if start and any(_FIGURE.fullmatch(own) and own not in dialect.names for own in header.values()):
+    if start and any(_FIGURE.fullmatch(cell) and cell not in dialect.names for cell in header.values()):
         problem = (
             f"line {lines[0][0]} is too short for a header, and line {lines[start][0]} has a number among its names"
         )
@@ -153,7 +151,7 @@ def _with_doubled_quotes(text: str, quote: str, escape: str) -> str:
 
 
 def _header_among(lines: Sequence[tuple[int, list[str]]], names: Sequence[str]) -> int:
-    """A title, or a note, fills fewer cells than the header does. A line that lacks one is a bad header."""
+    """Which line is the header. A title or a note above it fills fewer cells than it does."""
     wanted, rows = {name.lower() for name in names}, [row for _, row in lines]
     for number, row in enumerate(rows if wanted else ()):
         if wanted <= {cell.strip().lower() for cell in row}:

@@ -68,20 +68,19 @@ def unfinished(name: str, what: str) -> Fault:
 
 
 class TextFiles:
-    """`known` are the mirror's columns. If it `is_vouched_for`, files are taken however they have shrunk."""
+    """Reads one source's files for one poll, parsing only those that have changed and staging them as JSON Lines.
+
+    `known` are the mirror's columns. If it `is_vouched_for`, files are taken however they have shrunk.
+    """
 
     def __init__(self, workspace: WorkSession, source: Source, known: T.StructType, *, is_vouched_for: bool) -> None:
         assert isinstance(source.definition, PolledSource)
-        self._workspace, self._files, self._name, self._definition = (
-            workspace,
-            workspace.files,
-            source.name,
-            source.definition,
-        )
+        self._workspace, self._files = workspace, workspace.files
+        self._name, self._definition = source.name, source.definition
         self._folder, self._is_vouched_for = workspace.home.resolved(staging_of(source)), is_vouched_for
         self._declared = declared_types(workspace, self._definition.declared)
         self._options = text_options(self._definition.format or "", self._definition.options, self._declared.names)
-        self._known = {own.name.lower(): own for own in known.fields}
+        self._known = {field.name.lower(): field for field in known.fields}
         self._old: dict[str, _Staged] = {}
         self._index: dict[str, _Staged] = {}
         with suppress(ValueError, *failures.SPARK_FAILURES):
@@ -97,31 +96,27 @@ class TextFiles:
         return sum(staged.rows for staged in self._index.values())
 
     def read(self, files: Sequence[str]) -> DataFrame:
-        texts = {name for name, own in self._known.items() if own.dataType == _TEXT and not self._declared.fields}
+        texts = {name for name, field in self._known.items() if field.dataType == _TEXT and not self._declared.fields}
         self._index = {file: self._staged(file, texts) for file in files}
         types = self._types()
         for file, staged in self._index.items():
             # A column that is text in one file is text in all, as it is written.
-            if mixed := {
-                n.lower()
-                for n, type in staged.types.items()
-                if type not in (None, "string") and types[n.lower()][1] == _TEXT
-            }:
+            typed = {name.lower() for name, type in staged.types.items() if type not in (None, "string")}
+            if mixed := {name for name in typed if types[name][1] == _TEXT}:
                 self._index[file] = self._staged(file, texts | mixed)
         wires = struct_type([(lower, type if _is_nested(type) else _TEXT) for lower, (_, type) in types.items()])
         rows = self._workspace.session.createDataFrame([], wires)
         if paths := self._paths:
-            rows = (
-                self._workspace.session.read.schema(wires).options(mode="FAILFAST", __globPaths__="false").json(paths)
-            )
+            reader = self._workspace.session.read.schema(wires)
+            rows = reader.options(mode="FAILFAST", __globPaths__="false").json(paths)
         return rows.selectExpr(
             *(f"{self._cast(quote(lower), type)} AS {quote(n)}" for lower, (n, type) in types.items())
         )
 
     def keep(self) -> None:
-        """Once the mirror has them, they are what later files are compared with."""
+        """Store the index of staged files, with which the next poll compares. Call it once the mirror has the rows."""
         self._files.write(f"{self._folder}/{_INDEX}", _INDEXED.dump_json(self._index).decode())
-        for name in set(self._files.children(self._folder)) - {_INDEX, *(own.name for own in self._index.values())}:
+        for name in set(self._files.children(self._folder)) - {_INDEX, *(each.name for each in self._index.values())}:
             self._files.delete(f"{self._folder}/{name}")
 
     @property
@@ -143,20 +138,19 @@ class TextFiles:
         for name, type in (pair for staged in self._index.values() for pair in staged.types.items()):
             found.setdefault(name.lower(), (name, set()))[1].update(filter(None, [type]))
         if not found:
-            return {lower: (own.name, own.dataType) for lower, own in self._known.items()}
+            return {lower: (field.name, field.dataType) for lower, field in self._known.items()}
         nested = T.StructType()
         if any(_NESTED in kinds for _, kinds in found.values()):
             nested = self._workspace.session.read.options(__globPaths__="false").json(self._paths).schema
         types = {}
         for lower, (name, kinds) in found.items():
-            own = [
+            seen = [
                 nested[lower].dataType if k == _NESTED else declared_types(self._workspace, f"x {k}")[0].dataType
                 for k in sorted(kinds)
             ]
             old = self._known.get(lower)
-            new = (
-                reduce(lambda one, other: _joined(one, other) or _TEXT, own) if own else old.dataType if old else _TEXT
-            )
+            fallback = old.dataType if old else _TEXT
+            new = reduce(lambda one, other: _joined(one, other) or _TEXT, seen) if seen else fallback
             types[lower] = (old.name, _joined(old.dataType, new) or new) if old else (name, new)
         # Files may come in any order of their names.
         return {lower: types[lower] for lower in [*self._known, *types] if lower in types}
@@ -209,8 +203,8 @@ class TextFiles:
         spelled, columns = {column.lower(): column for column in records.columns}, {}
         if len(spelled) < len(records.columns):
             raise unreadable(shown, "two fields differ only in letter case", "Spell each in one way.")
-        stated = {own.name.lower(): own.dataType for own in self._declared.fields}
-        absent = [own for own in self._declared.names if own.lower() not in spelled and self._definition.keeps(own)]
+        stated = {field.name.lower(): field.dataType for field in self._declared.fields}
+        absent = [n for n in self._declared.names if n.lower() not in spelled and self._definition.keeps(n)]
         if absent and records.columns and (records.delimiter or len(absent) == len(stated)):
             problem = f"line {records.header_line} names no column {absent[0]}"
             raise unreadable(shown, problem, "Correct the file, or the source's schema.")
@@ -218,10 +212,10 @@ class TextFiles:
             if self._definition.keeps(column) and (lower in stated or not stated):
                 type = _TEXT if lower in texts or not (stated or self._options.infers) else stated.get(lower)
                 columns[column] = self._column(records, shown, column, type)
-        parts = [[f"{json.dumps(own.lower())}:{text}" for text in found] for own, (_, found) in columns.items()]
+        parts = [[f"{json.dumps(key.lower())}:{text}" for text in found] for key, (_, found) in columns.items()]
         lines = ("{" + ",".join(row) + "}\n" for row in zip(*parts, strict=True))
         self._files.write(f"{self._folder}/{name}", "".join(lines))
-        return {own: type for own, (type, _) in columns.items()}
+        return {key: type for key, (type, _) in columns.items()}
 
     def _column(self, records: Records, shown: str, name: str, type: T.DataType | None) -> tuple[str | None, list[str]]:
         """Its type, and its values as JSON."""
@@ -246,10 +240,10 @@ def _spelled(value: Any) -> str:
 
 
 def _with_folders(records: Records, folders: Mapping[str, str]) -> Records:
-    own = {name: value for name, value in folders.items() if name.lower() not in map(str.lower, records.columns)}
-    if not own or not records.columns:
+    new = {name: value for name, value in folders.items() if name.lower() not in map(str.lower, records.columns)}
+    if not new or not records.columns:
         return records
-    return replace(records, columns=[*records.columns, *own], rows=[(line, row | own) for line, row in records.rows])
+    return replace(records, columns=[*records.columns, *new], rows=[(line, row | new) for line, row in records.rows])
 
 
 def _is_nested(type: T.DataType) -> bool:

@@ -14,7 +14,7 @@ LISTING = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifieda
 _READ = ("encoding", "sep", "quote", "escape", "comment", "header", "nullValue", "inferSchema", "dateFormat")
 _ALSO_READ = ("timestampFormat", "timestampNTZFormat", "day_first", "decimal_comma")
 _ALIASES = {"charset": "encoding", "delimiter": "sep", "null_value": "nullvalue"}
-# What these ask for always holds.
+# These are accepted and ignored, since files are always read as they ask.
 _MOOT = (
     "multiline",
     "enforceschema",
@@ -35,9 +35,9 @@ class TextOptions:
 
 
 def text_options(format: str, stated: Mapping[str, str], names: Sequence[str]) -> TextOptions:
-    own = {_ALIASES.get(name.lower(), name.lower()): value for name, value in stated.items()}
+    given = {_ALIASES.get(name.lower(), name.lower()): value for name, value in stated.items()}
     known = {*map(str.lower, _READ + _ALSO_READ), *LISTING, *_MOOT}
-    for name, value in own.items():
+    for name, value in given.items():
         if name not in known and not name.startswith("fs.") and (name, value.upper()) != ("mode", "FAILFAST"):
             hint = (
                 f"Use {', '.join(_READ + _ALSO_READ)}. For Spark's own reader, make a table of the files and poll that."
@@ -45,24 +45,24 @@ def text_options(format: str, stated: Mapping[str, str], names: Sequence[str]) -
             raise Fault("INVALID_OPTION", f"{name} is not an option of a polled {format.upper()} file.", hint)
 
     def flag(name: str) -> bool | None:
-        if name in own and own[name].lower() not in ("true", "false"):
-            raise Fault("INVALID_OPTION", f"{name} cannot be {own[name]!r}.", "Give true or false.")
-        return own[name].lower() == "true" if name in own else None
+        if name in given and given[name].lower() not in ("true", "false"):
+            raise Fault("INVALID_OPTION", f"{name} cannot be {given[name]!r}.", "Give true or false.")
+        return given[name].lower() == "true" if name in given else None
 
     def mark(name: str) -> str | None:
-        if len(found := own.get(name, "").replace("\\t", "\t").strip("\0")) > 1:
+        if len(found := given.get(name, "").replace("\\t", "\t").strip("\0")) > 1:
             raise Fault("INVALID_OPTION", f"{name} cannot be {found!r}.", "Give one character.")
         return found or None
 
-    quote = mark("quote") or "" if "quote" in own else '"'
+    quote = mark("quote") or "" if "quote" in given else '"'
     escape = None if mark("escape") == quote else mark("escape")
     dialect = Dialect(
-        own.get("encoding"), format, mark("sep"), quote, escape, mark("comment"), flag("header") is not False, names
+        given.get("encoding"), format, mark("sep"), quote, escape, mark("comment"), flag("header") is not False, names
     )
     patterns = {
-        type: own[name]
+        type: given[name]
         for type in ("date", "timestamp", "timestamp_ntz")
-        if (name := f"{type.replace('_', '')}format") in own
+        if (name := f"{type.replace('_', '')}format") in given
     }
-    habits = Habits(flag("day_first"), flag("decimal_comma"), own.get("nullvalue"))
+    habits = Habits(flag("day_first"), flag("decimal_comma"), given.get("nullvalue"))
     return TextOptions(dialect, habits, flag("inferschema") is not False, patterns)

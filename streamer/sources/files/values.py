@@ -34,6 +34,7 @@ _MOMENT = re.compile(rf"(?:{_DAY})(?P<time>,?[T ]\d\d?:\d\d.*)?", re.IGNORECASE)
 _VERSION = re.compile(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d")
 _FIGURES = re.compile(r"[+-]?[\d.,]+")
 _WHOLE_DIGITS, _MOST_DIGITS = 20, 38
+_AS_STRING = "Correct it, or give its column the type STRING."
 
 
 class _BadValue(Exception):
@@ -42,7 +43,7 @@ class _BadValue(Exception):
 
 @dataclass(frozen=True)
 class Habits:
-    """What the user has said of a file's values. With `has_flags`, that was on the command line."""
+    """What the user has said of how a file writes its values. With `has_flags`, that was on the command line."""
 
     day_first: bool | None = None
     decimal_comma: bool | None = None
@@ -62,7 +63,7 @@ class Habits:
 
 @dataclass(frozen=True)
 class Column:
-    """`type` is one of `TYPES`, and a decimal has its sizes. A timestamp's values are in UTC."""
+    """A column's typed values. `type` is one of `TYPES`, and a decimal has its sizes. Timestamps are in UTC."""
 
     type: str
     values: list[Any]
@@ -80,9 +81,8 @@ def column_of(records: Records, file: str, name: str, declared: str | None, habi
         return _column(values, declared, replace(habits, delimiter=records.delimiter))
     except _BadValue as bad:
         number, problem, hint = bad.args
-        raise unreadable(
-            file, f"line {records.rows[number][0]}: {name} {str(values[number])[:100]!r} {problem}", hint
-        ) from None
+        line, value = records.rows[number][0], str(values[number])[:100]
+        raise unreadable(file, f"line {line}: {name} {value!r} {problem}", hint) from None
 
 
 def as_json(value: Any) -> str:
@@ -122,7 +122,7 @@ def _refuse_stray_text(given: dict[int, Any]) -> None:
     """A total, a unit or a spreadsheet's error would else turn a whole column into text."""
     stray = [n for n, value in given.items() if not (_FIGURES.fullmatch(value) or _MOMENT.fullmatch(value))]
     if stray and 2 * len(stray) < len(given):
-        raise _BadValue(stray[0], "stands among numbers or dates", "Correct it, or give its column the type STRING.")
+        raise _BadValue(stray[0], "stands among numbers or dates", _AS_STRING)
 
 
 def _text(value: Any, habits: Habits) -> str | None:
@@ -133,13 +133,9 @@ def _text(value: Any, habits: Habits) -> str | None:
 
 def _flags(given: dict[int, Any], declared: str | None, habits: Habits) -> Typed:
     words = _FLAGS | ({"1": True, "0": False, "yes": True, "no": False, "t": True, "f": False} if declared else {})
-    wrong = (
-        n
-        for n, v in given.items()
-        if str(v).lower() not in words or not (habits.is_text or declared or isinstance(v, bool))
-    )
-    if (first := next(wrong, None)) is not None:
-        return first
+    for n, value in given.items():
+        if str(value).lower() not in words or not (habits.is_text or declared or isinstance(value, bool)):
+            return n
     return "boolean", {n: words[str(value).lower()] for n, value in given.items()}
 
 
@@ -168,9 +164,8 @@ def _numbers(given: dict[int, Any], declared: str | None, habits: Habits) -> Typ
     n = next((n for n, value in readings[0].items() if value.is_finite() and value != readings[-1][n]), -1)
     # With commas between its fields, a file's bare 1.234 has a decimal point.
     if n >= 0 and (habits.delimiter == ";" or "," in given[n]):
-        raise _BadValue(
-            n, "could have a decimal mark or a thousands mark", habits.ask("decimal_comma", "decimal-point")
-        )
+        hint = habits.ask("decimal_comma", "decimal-point")
+        raise _BadValue(n, "could have a decimal mark or a thousands mark", hint)
     return _typed(readings[0], declared)
 
 
@@ -231,11 +226,7 @@ def _moments(given: dict[int, Any], declared: str | None, habits: Habits) -> Typ
                 raise ValueError
             times[n] = time.astimezone(timezone.utc) if time.tzinfo else time
         except (ValueError, OverflowError):
-            raise _BadValue(
-                n,
-                "is not a date of the calendar, or has a zone that is no offset",
-                "Correct it, or give its column the type STRING.",
-            ) from None
+            raise _BadValue(n, "is not a date of the calendar, or has a zone that is no offset", _AS_STRING) from None
     zoned = [n for n, time in times.items() if time.tzinfo]
     if zoned and len(zoned) < len(times) and declared is None:
         raise _BadValue(zoned[0], "has a time zone, and others of its column have none", "Give all or none a zone.")
