@@ -1,1 +1,1 @@
-"""Work on a whole home: projects, repair, upgrades, dumps, erasure, and the controls that hold tables back."""
+"""Work on a whole home: projects, repair, upgrades, dump and restore, erasure, and the controls on refreshes."""

@@ -30,6 +30,8 @@ _LONGEST_NAME = 128
 
 
 class Controls:
+    """Checks and stores what a user sets to hold tables back, or to make them move together."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
@@ -82,7 +84,7 @@ class Controls:
             return bool(gates)
 
     def advance_watermark(self, source: Dependency, version: int, watermark: datetime | date | str) -> None:
-        moment = _moment(watermark)
+        moment = _utc_time(watermark)
         with self._changing() as world:
             old = next((mark for mark in world.all(Watermark) if mark.source.location == source.location), None)
             if old and moment < old.watermark:
@@ -100,7 +102,7 @@ class Controls:
                 advanced_by=_user(),
                 replaces=tuple(id for id in world.graph.sources_at(source.location) if id != source.delta_id),
             )
-            world = World(world.graph, controls=[*(own for own in world.controls if own is not old), mark])
+            world = World(world.graph, controls=[*(control for control in world.controls if control is not old), mark])
             self._catalog.put_controls(mark, *holds.aligned(world, world.all(WatermarkGroup)))
 
     def add_watermark_group(self, name: str, sources: Sequence[Dependency], tolerance: float) -> None:
@@ -132,7 +134,7 @@ class Controls:
     def drop_group(self, kind: type[C], name: str) -> None:
         with self._changing() as world:
             if (group := world.find(kind, name)) is None:
-                known = ", ".join(own.name for own in world.all(kind)) or "none"
+                known = ", ".join(other.name for other in world.all(kind)) or "none"
                 raise NotFoundError("GROUP_NOT_FOUND", f"There is no such group as {name}.", f"There are: {known}.")
             self._catalog.remove_control(group)
             self._catalog.put_controls(*holds.aligned(world, [g for g in world.all(WatermarkGroup) if g is not group]))
@@ -144,7 +146,7 @@ class Controls:
 
 
 def _common_cut(tables: Sequence[StreamTable]) -> dict[str, tuple[str, int]]:
-    """Their versions, unless two of them hold different versions of a source."""
+    """Each table's Delta id and version, by uid. Empty if two of them have read different versions of a source."""
     read = {item for table in tables if table.frontier for item in table.frontier.cut.items()}
     return {table.uid: (table.delta_id or "", table.version) for table in tables if len(read) == len(dict(read))}
 
@@ -158,8 +160,8 @@ def _check_free(world: World, kind: type[C], name: str) -> None:
         raise DefinitionError("NAME_TAKEN", f"There is already a group named {name}.", "Drop it first.")
 
 
-def _moment(value: datetime | date | str) -> datetime:
-    """One with no zone is in UTC, so that loaders on different machines agree."""
+def _utc_time(value: datetime | date | str) -> datetime:
+    """A time with no zone is taken as UTC, so that loaders on different machines agree."""
     try:
         found = isoparse(value.strip().removesuffix(" UTC")) if isinstance(value, str) else value
         found = found if isinstance(found, datetime) else datetime.combine(found, time())

@@ -21,6 +21,8 @@ FORMAT = 1
 
 
 class Dump(BaseModel):
+    """All that users have defined in a home, with no rows."""
+
     model_config = ConfigDict(extra="forbid")
 
     format: int
@@ -54,16 +56,16 @@ def dump(catalog: Catalog, home: Home, seed_of: Callable[[StreamTable], str]) ->
     world = catalog.world()
     graph, found = world.graph, Dump(format=FORMAT)
     made = {*(table.location for table in graph.tables.values()), *(source.location for source in world.sources)}
-    found.settings = {own.name: _without_webhook(own.values) for own in world.all(StoredSettings)}
+    found.settings = {stored.name: _without_webhook(stored.values) for stored in world.all(StoredSettings)}
     for kind, name, entry in names_without_secrets(catalog):
         if (location := entry.get("location")) and kind == "table" and location not in made:
             found.names.append((kind, name, entry | {"location": home.resolved(location), "type": "EXTERNAL"}))
         elif location not in made:
             found.names.append((kind, name, entry))
     for source in (source for source in world.sources if source.parent is None):
-        found.sources[source.name] = own = source.definition
-        if isinstance(own, PolledSource) and own.path:
-            found.sources[source.name] = own.model_copy(update={"path": home.shown(own.path)})
+        found.sources[source.name] = definition = source.definition
+        if isinstance(definition, PolledSource) and definition.path:
+            found.sources[source.name] = definition.model_copy(update={"path": home.shown(definition.path)})
     for table in graph.in_order(graph.tables):
         seed = seed_of(table) if graph.is_on_cycle(table.uid) else None
         found.stream_tables.append(Draft(name=table.name, definition=table.definition, seed=seed))
@@ -71,12 +73,12 @@ def dump(catalog: Catalog, home: Home, seed_of: Callable[[StreamTable], str]) ->
         if len(members := [table.name for table in graph.in_order(group.members)]) > 1:
             found.refresh_groups[group.name] = members, group.isolation
     for marked in world.all(WatermarkGroup):
-        found.watermark_groups[marked.name] = [own.title for own in marked.sources], marked.tolerance_secs
+        found.watermark_groups[marked.name] = [source.title for source in marked.sources], marked.tolerance_secs
     return found
 
 
 def _without_webhook(settings: dict[str, Any]) -> dict[str, Any]:
-    """Its path is often a password. A reference to one stays."""
+    """A webhook's URL often holds a password, so it is dumped only if it is a `${...}` reference to a secret."""
     return {name: value for name, value in settings.items() if name != "alert_webhook" or value.startswith("${")}
 
 

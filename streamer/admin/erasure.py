@@ -1,7 +1,8 @@
 """Making the rows that a source has lost physically gone from everything under the home.
 
-First every table is brought up to date, and its files that hide rows are rewritten. Then each gets a commit that
-names no file, and the tables below move up to that. Only then is all that came before it removed.
+A deleted row lives on behind deletion vectors, in earlier versions and in the log's statistics, and a table that is
+behind still needs those versions. So first every table is refreshed, and its files that hide rows are rewritten. Then
+each gets a commit that names no file, and the tables below move up to that. Only then is all before it removed.
 """
 
 from __future__ import annotations
@@ -31,48 +32,47 @@ _PURGES = "streamer.purges"
 
 
 class Eraser:
-    """Purges one source. `publish` sends the waiting changes of the table with some uid, and gives the errors."""
+    """Purges one source's deleted rows. `publish` sends a table's waiting changes to Kafka, and returns the errors."""
 
     def __init__(
         self,
         workspace: Workspace,
-        mirroring: Workspace,
+        mirrors: Workspace,
         refresher: Refresher,
         publish: Callable[[str], dict[str, StreamerError]],
     ) -> None:
-        self._workspace, self._catalog, self._mirroring = workspace, workspace.catalog, mirroring
+        self._workspace, self._catalog, self._mirrors = workspace, workspace.catalog, mirrors
         self._refresher, self._publish = refresher, publish
 
     def purge(self, source: Dependency) -> Erasure:
         locks, workspace = self._catalog.locks, self._workspace
         with locks.holding("sources"), workspace.working(), locks.holding("publications"), ExitStack() as stack:
-            mirrored = next((own for own in self._catalog.sources() if own.location == source.location), None)
-            is_inside = source.location.startswith("./")
+            mirrored = next((each for each in self._catalog.sources() if each.location == source.location), None)
             graph = self._catalog.world().graph
             tables = graph.in_order({t.uid for id in graph.sources_at(source.location) for t in graph.descendants(id)})
             places = {source.location, *(table.location for table in tables)}
             fixed = (table.name for table in graph.tables.values() if places & set(table.binding.time_travel_locations))
             _refuse(source, [f"{name} reads an earlier version" for name in fixed])
             stack.enter_context(Claims(locks)).take([table.uid for table in tables], wait=True)
-            self._bring_up(tables, source, restates=False)
-            firsts: dict[str, int] = {}
-            if is_inside:
+            self._catch_up(tables, source, restates=False)
+            first_kept: dict[str, int] = {}
+            if source.location.startswith("./"):
                 stack.enter_context(self._rewritten(source.location))
-                firsts[source.location] = self._seal(source, mirrored)
+                first_kept[source.location] = self._seal(source, mirrored)
             for location in (location for table in tables for location in self._locations(table)):
                 stack.enter_context(self._rewritten(location))
-                firsts[location] = Heads(workspace).of(location).version + 1
-            self._bring_up(tables, source, restates=True)
+                first_kept[location] = Heads(workspace).of(location).version + 1
+            self._catch_up(tables, source, restates=True)
             report = Erasure(source=source.title, tables=[table.name for table in tables])
-            for location, first in firsts.items():
+            for location, first in first_kept.items():
                 self._shred(location, first, report, is_sole_writer=bool(mirrored) or location != source.location)
-            self._drop_indexes({source.location, *firsts})
+            self._drop_indexes({source.location, *first_kept})
             self._forget(tables, mirrored)
-            report.beyond += self._beyond(source, mirrored, tables)
+            report.beyond += self._unpurged(source, mirrored, tables)
             return report
 
-    def _bring_up(self, tables: Sequence[StreamTable], source: Dependency, *, restates: bool) -> None:
-        """Raise unless all the tables, and their publications, then have all that the source has now."""
+    def _catch_up(self, tables: Sequence[StreamTable], source: Dependency, *, restates: bool) -> None:
+        """Refresh and publish the tables. Raise unless all of them then reflect the source's latest version."""
         head, uids = Heads(self._workspace).of(source.location), [table.uid for table in tables]
         request = RefreshRequest("MANUAL", f"a purge of {source.title}", pulls_all=True, restates=restates)
         outcomes = self._refresher.refresh(uids, request).outcomes if uids else {}
@@ -101,13 +101,13 @@ class Eraser:
         return self._workspace.delta(location).upkeep.without_dead_rows(Heads(self._workspace).of(location))
 
     def _seal(self, source: Dependency, mirrored: Source | None) -> int:
-        """Give the source a commit that quotes no row, and say which version that is at the least."""
+        """Give the source a commit that holds no row's values, and return the first version that may be kept."""
         head = Heads(self._workspace).of(source.location)
         if mirrored is None:
             self._workspace.delta(source.location).upkeep.set_properties({_PURGES: str(head.version)})
             return Heads(self._workspace).of(source.location).version
-        with mirroring(self._mirroring):
-            (mirror := Mirror(self._mirroring, mirrored)).restate()
+        with mirroring(self._mirrors):
+            (mirror := Mirror(self._mirrors, mirrored)).restate()
             ledger.succeeded(mirror, error=mirrored.error)
         return head.version + 1
 
@@ -126,11 +126,12 @@ class Eraser:
             )
 
     def _drop_indexes(self, locations: Collection[str]) -> None:
-        """An index keeps a row beside its deletion. Each is built again when it is next asked for."""
+        """An index still holds the rows that it marks as deleted. Each is built again when a refresh next needs it."""
         with self._catalog.locks.holding(indexing.LOCK):
             ids = {Heads(self._workspace).of(location).id for location in locations}
-            for index in (own for own in self._catalog.indexes.all() if own.source in ids):
-                self._catalog.indexes.remove(index.id)
+            for index in self._catalog.indexes.all():
+                if index.source in ids:
+                    self._catalog.indexes.remove(index.id)
             indexing.drop_unused(self._workspace)
             indexing.drop_strays(self._workspace)
             self._refresher.recent.forget(releases=True)
@@ -139,16 +140,16 @@ class Eraser:
         self._catalog.refreshes.forget_errors([table.uid for table in tables])
         # An alert may be under a name that its table no longer has.
         others = {table.name for table in self._catalog.tables()} - {table.name for table in tables}
-        others |= {own.name for own in self._catalog.sources() if not mirrored or own.uid != mirrored.uid}
+        others |= {other.name for other in self._catalog.sources() if not mirrored or other.uid != mirrored.uid}
         self._catalog.alerts.forget_messages(besides=others)
         if (home := self._workspace.home).local and home.log.exists():
             home.log.write_text("")
         if mirrored:
-            with mirroring(self._mirroring):
-                gone_of(Mirror(self._mirroring, mirrored)).forget_all()
-                self._mirroring.delete(text_files.staging_of(mirrored))
+            with mirroring(self._mirrors):
+                gone_of(Mirror(self._mirrors, mirrored)).forget_all()
+                self._mirrors.delete(text_files.staging_of(mirrored))
 
-    def _beyond(self, source: Dependency, mirrored: Source | None, tables: Sequence[StreamTable]) -> Iterator[str]:
+    def _unpurged(self, source: Dependency, mirrored: Source | None, tables: Sequence[StreamTable]) -> Iterator[str]:
         workspace, uids = self._workspace, {table.uid for table in tables}
         if not source.location.startswith("./"):
             yield f"the source's own files and log in {workspace.home.shown(source.location)}: REORG and VACUUM it"
@@ -158,8 +159,9 @@ class Eraser:
                 yield f"the {count} dead letters of {mirrored.name}"
         elif mirrored:
             yield f"what {mirrored.name} is polled from, and any deletes there since its last poll"
-        for publication in (own for own in self._catalog.publications() if own.table in uids):
-            yield f"the earlier messages of the topic {publication.destination.topic}"
+        for publication in self._catalog.publications():
+            if publication.table in uids:
+                yield f"the earlier messages of the topic {publication.destination.topic}"
         if mirrored and mirrored.error:
             yield f"the error that {mirrored.name} has stopped at"
         if not workspace.home.local:

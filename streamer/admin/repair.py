@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from streamer.catalog import lineage
 from streamer.catalog.records import HALF_DONE, Publication, Source, StreamTable
-from streamer.checkpoints.delta import Position
 from streamer.errors import SetupError
 from streamer.models import Repair
 from streamer.models.definitions.names import TableName
@@ -18,16 +17,14 @@ from streamer.spark.workspace import Workspace
 
 
 class Repairer:
+    """Rebuilds the catalog from the home's copy of the definitions, and from each table's label and Delta log."""
+
     def __init__(self, workspace: Workspace, storage: Storage) -> None:
-        self._workspace, self._catalog, self._copies, self._storage = (
-            workspace,
-            workspace.catalog,
-            workspace.copies,
-            storage,
-        )
+        self._workspace, self._storage = workspace, storage
+        self._catalog, self._copies = workspace.catalog, workspace.copies
 
     def run(self) -> list[Repair]:
-        """It can be repeated, and must be if it was cut off."""
+        """Safe to repeat. A repair that was interrupted must be run again."""
         with self._catalog.locks.holding("sources"), self._workspace.working():
             latest, names = self._copies.latest(), self._copies.names()
             copy, is_behind = latest or Copy(), lineage.doubt(self._catalog, lambda: names) is not None
@@ -40,11 +37,11 @@ class Repairer:
             if is_behind:
                 self._refuse_another_homes(known, labels, copy, names)
             if is_behind and names:
-                done += self._take_over(copy, known, labels)
+                done += self._restore_copy(copy, known, labels)
             for uid, (location, label) in labels.items():
                 done += self._put_table(known.get(uid), location, label, overrules=is_behind)
             self._workspace.registry.restore()
-            # The home itself may be from a backup, and then the notes are of versions that are gone.
+            # The home itself may be from a backup, and then the catalog's records name versions that are gone.
             self._catalog.forget_versions()
             self._catalog.note_upgraded(False)
             for table in self._catalog.tables():
@@ -58,8 +55,8 @@ class Repairer:
 
     def _labels(self, copy: Copy) -> Iterator[tuple[str, tuple[str, Label]]]:
         home, files = self._workspace.home, self._workspace.files
-        own = (home.portable(home.location("tables", name)) for name in files.children(home.location("tables")))
-        for location in sorted({*own, *(location for location, _ in copy.tables.values())}):
+        inside = (home.portable(home.location("tables", name)) for name in files.children(home.location("tables")))
+        for location in sorted({*inside, *(location for location, _ in copy.tables.values())}):
             for name in (name for name in files.children(home.resolved(location)) if name.startswith(LABEL)):
                 if label := self._copies.read(label_of(home, location, name.removeprefix(LABEL)), Label):
                     yield label.uid, (location, label)
@@ -77,7 +74,7 @@ class Repairer:
             message = f"The catalog {self._catalog.title} belongs to another home, and is left as it is."
             raise SetupError("CATALOG_MISMATCH", message, "Give this home's catalog, or an empty one.")
 
-    def _take_over(
+    def _restore_copy(
         self, copy: Copy, known: dict[str, StreamTable], labels: dict[str, tuple[str, Label]]
     ) -> Iterator[Repair]:
         catalog, world = self._catalog, self._catalog.world()
@@ -104,27 +101,26 @@ class Repairer:
             yield Repair(name=source.name, action="restored as a source")
         for publication in catalog.publications():
             catalog.remove_publication(publication.uid)
-        for own in copy.publications:
-            generation = max(own.generation + 1, int(time.time() * 1000))
+        for old in copy.publications:
+            generation = max(old.generation + 1, int(time.time() * 1000))
             catalog.put_publication(
                 Publication(
-                    uid=own.uid, table=own.table, destination=own.destination, generation=generation, home=own.home
+                    uid=old.uid, table=old.table, destination=old.destination, generation=generation, home=old.home
                 )
             )
-            yield Repair(name=own.destination.topic, action="restored as a publication, which sends every row again")
+            yield Repair(name=old.destination.topic, action="restored as a publication, which sends every row again")
 
     def _put_table(self, old: StreamTable | None, location: str, label: Label, *, overrules: bool) -> Iterator[Repair]:
-        own = {"name": label.name, "definition": label.definition, "binding": label.binding}
+        fields = {"name": label.name, "definition": label.definition, "binding": label.binding}
         if old is None and self._catalog.find(label.name):
             yield Repair(name=self._workspace.home.shown(location), action=f"left, since there is a {label.name}")
         elif old is None:
-            self._catalog.add(
-                StreamTable.model_validate(own | {"uid": label.uid, "location": location, "phase": "CREATING"})
-            )
+            fields |= {"uid": label.uid, "location": location, "phase": "CREATING"}
+            self._catalog.add(StreamTable.model_validate(fields))
             self._catalog.update(label.uid, phase="READY")
             yield Repair(name=label.name, action="restored")
         elif overrules:
-            self._catalog.update(old.uid, **own, phase="READY", bulk=None)
+            self._catalog.update(old.uid, **fields, phase="READY", bulk=None)
             if (old.name, old.definition) != (label.name, label.definition):
                 yield Repair(name=label.name, action="given its later definition")
 
@@ -138,11 +134,8 @@ class Repairer:
                 yield Repair(name=table.name, action="given its name in Spark's catalog")
             if head is None or frontier is None:
                 self._catalog.update(table.uid, frontier=None)
-                yield Repair(name=table.name, action=f"to be rebuilt, since {_problem(state.position)}")
+                problem = state.position.problem or "its Delta table is gone"
+                yield Repair(name=table.name, action=f"to be rebuilt, since {problem}")
             elif (head.id, frontier) != (table.delta_id, table.frontier):
                 found = {"delta_id": head.id, "version": head.version, "frontier": frontier}
                 self._catalog.update(table.uid, **found, fresh_at=None, attempted_at=None)
-
-
-def _problem(position: Position) -> str:
-    return position.problem or "its Delta table is gone"

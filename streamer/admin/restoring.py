@@ -18,9 +18,9 @@ from streamer.tables.lifecycle import Lifecycle
 
 
 def restore(workspace: Workspace, tables: Lifecycle, sources: SourceLifecycle, dump: Dump) -> list[str]:
-    """Give the names of the stream tables that were made."""
+    """Returns the names of the stream tables that were created. What the home already has is left as it is."""
     catalog, controls, world = workspace.catalog, Controls(workspace.catalog), workspace.catalog.world()
-    stored = {own.name: own.values for own in world.all(StoredSettings)}
+    stored = {each.name: each.values for each in world.all(StoredSettings)}
     for database, values in dump.settings.items():
         controls.configure(database, values | stored.get(database, {}))
     tables.tidy()
@@ -36,13 +36,12 @@ def restore(workspace: Workspace, tables: Lifecycle, sources: SourceLifecycle, d
             controls.add_refresh_group(name, [catalog.table(member) for member in members], isolation)
     for name, (marked, tolerance) in dump.watermark_groups.items():
         if not world.find(WatermarkGroup, name):
-            controls.add_watermark_group(name, [delta_tables.find(workspace, own)[0] for own in marked], tolerance)
+            controls.add_watermark_group(name, [delta_tables.find(workspace, title)[0] for title in marked], tolerance)
     return [draft.name for draft in drafts]
 
 
 def seed_of(workspace: Workspace, name: str) -> str:
     """An empty query with a table's columns. A table on a cycle is restored from that."""
-    columns = without_helpers(
-        read_table(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)))
-    ).schema.fields
+    location = workspace.home.resolved(workspace.catalog.location(name))
+    columns = without_helpers(read_table(workspace.spark, location)).schema.fields
     return f"SELECT {', '.join(f'CAST(NULL AS {ddl(c.dataType)}) AS {quote(c.name)}' for c in columns)} WHERE FALSE"

@@ -1,4 +1,4 @@
-"""The part of an upgrade that needs Spark. The first process that has it does this, once for a catalog."""
+"""The part of an upgrade that needs Spark. It is done once for a catalog, by the first process that starts Spark."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ T = TypeVar("T", Source, StreamTable)
 
 
 def finish(workspace: Workspace, mirrors: Workspace) -> None:
-    """Mend the statistics that release 0.1 may have rounded. It can be repeated, and is if it was cut off."""
+    """Mend the statistics that release 0.1 may have rounded. If it is interrupted, the next process repeats it."""
     catalog = workspace.catalog
     if catalog.header().is_upgraded:
         return
-    failed = [own.name for own in catalog.sources() if own.delta_id and not _tried(_mend_mirror, mirrors, own)]
-    failed += [table.name for table in catalog.tables() if not _tried(_mend_table, workspace, table)]
-    if not failed:
+    mended = [_tried(_mend_mirror, mirrors, source) for source in catalog.sources() if source.delta_id]
+    mended += [_tried(_mend_table, workspace, table) for table in catalog.tables()]
+    if all(mended):
         catalog.note_upgraded(True)
 
 

@@ -1,1 +1,1 @@
-"""Seeing what happens: health, the graph, metrics, and taking alerts to those who should hear."""
+"""Seeing what happens: statuses, health checks, statistics, query plans, the graph, metrics and alert delivery."""

@@ -24,42 +24,44 @@ from streamer.sources import producing
 
 logger = logging.getLogger("streamer")
 
-_PATIENCE_SECONDS, _REST_SECONDS = 5, 10
+_TIMEOUT_SECONDS, _REST_SECONDS = 5, 10
 # These statuses are about one message, which would be refused again.
 _REFUSED = (400, 413, 422)
 # How old an alert may be for a receiver that was down, and for one that is new.
-_WAITS, _BEFORE_THE_FIRST = timedelta(days=1), timedelta(hours=1)
+_MAX_AGE, _MAX_AGE_AT_FIRST = timedelta(days=1), timedelta(hours=1)
 
 
 @dataclass
 class Courier:
+    """Delivers alerts to one receiver, and records in the catalog how far it has got."""
+
     catalog: Catalog
     receiver: str
     is_set: Callable[[Settings], object]
     send: Callable[[Settings, Alert], None]
-    _rests_until: float = 0
+    _retry_at: float = 0
     _was_set: bool = True
 
     def step(self) -> None:
         """Send what is waiting, up to the first failure."""
         settings, alerts = self.catalog.world().settings(), self.catalog.alerts
-        # With no receiver, one look is enough to clear an old error.
+        # Once a receiver is unset, one more pass clears its old error.
         was_set, self._was_set = self._was_set, bool(self.is_set(settings))
         if not (was_set or self._was_set):
             return
         known = alerts.deliveries().get(self.receiver)
-        since = datetime.now(timezone.utc) - (_WAITS if known else _BEFORE_THE_FIRST)
+        since = datetime.now(timezone.utc) - (_MAX_AGE if known else _MAX_AGE_AT_FIRST)
         waiting = alerts.after(known.alert_id if known else 0, since) if self.is_set(settings) else []
         if known and known.error and not waiting:
             alerts.put_delivery(Delivery(receiver=self.receiver, alert_id=known.alert_id))
-        for alert in waiting if time.monotonic() >= self._rests_until else ():
+        for alert in waiting if time.monotonic() >= self._retry_at else ():
             try:
                 self.send(settings, alert)
             except (Fault, StreamerError) as error:
                 if not (known and known.error):
                     logger.warning("Alerts do not reach the %s receiver: %s", self.receiver, error.message)
                 alerts.put_delivery(Delivery(receiver=self.receiver, alert_id=alert.alert_id - 1, error=error.message))
-                self._rests_until = time.monotonic() + _REST_SECONDS
+                self._retry_at = time.monotonic() + _REST_SECONDS
                 return
             alerts.put_delivery(Delivery(receiver=self.receiver, alert_id=alert.alert_id))
 
@@ -88,7 +90,7 @@ def _post(settings: Settings, alert: Alert) -> None:
         if not url.startswith(("http://", "https://")):
             raise ValueError
         post = request.Request(url, body, {"Content-Type": "application/json"})
-        request.build_opener(_NoRedirects).open(post, timeout=_PATIENCE_SECONDS).close()
+        request.build_opener(_NoRedirects).open(post, timeout=_TIMEOUT_SECONDS).close()
     except HTTPError as error:
         if error.code in _REFUSED:
             logger.warning("The webhook refused alert %d with status %d.", alert.alert_id, error.code)
@@ -100,7 +102,7 @@ def _post(settings: Settings, alert: Alert) -> None:
 
 
 def _produce(settings: Settings, alert: Alert) -> None:
-    own = {"bootstrap_servers": settings.alert_kafka_servers, "topic": settings.alert_kafka_topic}
+    address = {"bootstrap_servers": settings.alert_kafka_servers, "topic": settings.alert_kafka_topic}
     # These options come from this process or have been checked for plain secrets, so they are not checked again.
-    destination = stated(Destination, own).model_copy(update={"kafka_options": settings.alert_kafka_options})
+    destination = stated(Destination, address).model_copy(update={"kafka_options": settings.alert_kafka_options})
     producing.send([(alert.subject.encode(), alert.model_dump_json().encode())], destination)

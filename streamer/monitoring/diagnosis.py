@@ -8,7 +8,7 @@ from streamer.catalog.records import StreamTable
 from streamer.catalog.store import Catalog
 from streamer.models import Diagnosis, FaultKind
 
-# The first pattern that an error's text has decides. Codes come before words, which a row could also have.
+# The first match decides. Error codes come before plain words, since a message may quote a row that has those words.
 _REMEDIES: tuple[tuple[str, FaultKind, str], ...] = (
     (
         r"^\[(UNRESOLVED_COLUMN|FIELD_NOT_FOUND|DATATYPE_MISMATCH|AMBIGUOUS_REFERENCE|DUPLICATE_COLUMN)",

@@ -29,15 +29,15 @@ class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
     def handle_error(self, *_: Any) -> None:
-        """A client that hangs up is no news."""
+        """Print no traceback when a client hangs up."""
 
 
 class Endpoints:
-    """`trouble` says why the process should be restarted, if it should."""
+    """A running HTTP server. `trouble` says why the process should be restarted, if it should."""
 
     def __init__(self, catalog: Catalog, home: Home, trouble: Callable[[], str | None], host: str, port: int) -> None:
         self._services, self._trouble = catalog.services, trouble
-        (registry := CollectorRegistry()).register(Metrics(catalog, home, catalog.services.is_leading))
+        (registry := CollectorRegistry()).register(Metrics(catalog, home))
         self._metrics = make_wsgi_app(registry)
         try:
             kind = type("Server", (_Server,), {"address_family": socket.getaddrinfo(host, port)[0][0]})

@@ -31,9 +31,9 @@ def validate(workspace: Workspace, definer: Definer, query: str, dialect: str) -
 
 def _validation(query: CompiledQuery, heads: Heads) -> Validation:
     notes, found = operators_of(query.program) if query.program and query.is_differential else [], rescans(query, heads)
-    for own in found:
-        worse = f"; but it {own.cost} {own.when}"
-        notes = [replace(n, strategy=n.strategy + worse) if n.operator == own.operator else n for n in notes]
+    for rescan in found:
+        worse = f"; but it {rescan.cost} {rescan.when}"
+        notes = [replace(n, strategy=n.strategy + worse) if n.operator == rescan.operator else n for n in notes]
     return Validation(
         mode=query.binding.mode,
         reason=query.binding.reason,

@@ -18,7 +18,7 @@ def dependencies(world: World) -> list[TableSource]:
     return [
         TableSource(
             stream_table=table.name,
-            source_table=_name(world.graph, source),
+            source_table=parent.name if (parent := world.graph.stream_table(source)) else source.title,
             source_type=_kind(world, source),
             version=table.frontier.inputs.get(source.delta_id) if table.frontier else None,
         )
@@ -38,9 +38,9 @@ def tree(world: World) -> list[TreeLine]:
         while pending:
             node, branch, indent, depth = pending.pop()
             if isinstance(node, Dependency):
-                own = {"node": node.title, "node_type": _kind(world, node), "status": None, "refresh_mode": None}
+                fields = {"node": node.title, "node_type": _kind(world, node), "status": None, "refresh_mode": None}
                 lines.append(
-                    TreeLine.model_validate(own | {"tree_line": f"{branch}{node.title} [src]", "depth": depth})
+                    TreeLine.model_validate(fields | {"tree_line": f"{branch}{node.title} [src]", "depth": depth})
                 )
                 continue
             read = () if node.uid in opened else node.binding.dependencies
@@ -95,7 +95,7 @@ def _edges(graph: Graph) -> Iterator[tuple[str, str]]:
 
 
 def _ids(graph: Graph) -> dict[str, str]:
-    """Names appear only in labels."""
+    """A plain id for each node, so that names need escaping only in labels."""
     keys = [*sorted(graph.sources, key=lambda id: graph.sources[id].title), *(table.uid for table in _by_name(graph))]
     return {key: f"n{number}" for number, key in enumerate(keys)}
 
@@ -104,11 +104,7 @@ def _by_name(graph: Graph) -> list[StreamTable]:
     return sorted(graph.tables.values(), key=lambda table: table.name)
 
 
-def _name(graph: Graph, source: Dependency) -> str:
-    return parent.name if (parent := graph.stream_table(source)) else source.title
-
-
 def _kind(world: World, source: Dependency) -> NodeKind:
     if world.graph.stream_table(source):
         return "stream_table"
-    return "mirror" if any(own.location == source.location for own in world.sources) else "delta_table"
+    return "mirror" if any(mirror.location == source.location for mirror in world.sources) else "delta_table"

@@ -25,10 +25,10 @@ _SILENCE = timedelta(minutes=15)
 
 def summary(catalog: Catalog, statuses: Sequence[TableStatus]) -> HealthSummary:
     world, states = catalog.world(), [status.status for status in statuses]
-    stale, stopped = sum(status.is_stale for status in statuses), sum(bool(own.error) for own in world.sources)
+    stale, stopped = sum(status.is_stale for status in statuses), sum(bool(source.error) for source in world.sources)
     waiting = sum(bool(table.rebuild_reason) for table in world.graph.tables.values())
     is_critical = stopped or any(table.consecutive_errors or table.blown_at for table in world.graph.tables.values())
-    is_doubtful = stale or waiting or "SUSPENDED" in states or any(own.progress.gaps for own in world.sources)
+    is_doubtful = stale or waiting or "SUSPENDED" in states or any(source.progress.gaps for source in world.sources)
     return HealthSummary(
         status="CRITICAL" if is_critical else "WARNING" if is_doubtful else "OK" if statuses else "EMPTY",
         total_stream_tables=len(statuses),
@@ -52,23 +52,27 @@ def checks(
     world, is_served = catalog.world(), _is_served(catalog)
     tables = world.graph.in_order(world.graph.tables)
     unserved = [] if is_served else [("No service is running.", "Start one with `streamer run`.")]
-    stopped = ((f"{own.name}: {own.error}", _SOURCE_REMEDY.format(own.name)) for own in world.sources if own.error)
+    stopped = (
+        (f"{source.name}: {source.error}", _SOURCE_REMEDY.format(source.name))
+        for source in world.sources
+        if source.error
+    )
     stuck = (
         (f"The watermark of {source} is stuck.", f"Run its loader, or `streamer watermark advance {source} TIME`.")
         for group in overviews.watermark_groups(world)
         for source in group.stuck
     )
     unsent = (
-        (f"The publication to {own.destination.topic}: {own.error}", "It is tried again by itself.")
-        for own in catalog.publications()
-        if own.error
+        (f"The publication to {publication.destination.topic}: {publication.error}", "It is tried again by itself.")
+        for publication in catalog.publications()
+        if publication.error
     )
     found = [
         *_lines("scheduler_running", "WARN", unserved),
         *_lines("error_tables", "ERROR", (_failing(table) for table in tables if table.consecutive_errors)),
         *_lines("error_sources", "ERROR", stopped),
-        *_lines("held_sources", "WARN", (found for own in world.sources for found in _held(own))),
-        *_lines("silent_sources", "WARN", (_silent(own) for own in world.sources if _is_silent(own))),
+        *_lines("held_sources", "WARN", _held(world.sources)),
+        *_lines("silent_sources", "WARN", _silent(world.sources)),
         *_lines("blown_fuses", "ERROR", (_blown(table) for table in tables if table.blown_at)),
         *_lines("publications", "ERROR", unsent),
         *_lines(
@@ -96,11 +100,11 @@ def _of_sources(survey: Survey | StreamerError | None, most_rows: int) -> list[H
         return _lines("source_logs", "ERROR", [(f"They cannot be read: {survey.message}", survey.hint)])
     behind = (
         (
-            f"{own.stream_table} has about {own.pending_rows:,} changed rows of {own.source_table} to apply.",
-            f"See what holds it with `streamer status {own.stream_table}`.",
+            f"{lag.stream_table} has about {lag.pending_rows:,} changed rows of {lag.source_table} to apply.",
+            f"See what holds it with `streamer status {lag.stream_table}`.",
         )
-        for own in survey.pending
-        if 0 < most_rows < own.pending_rows
+        for lag in survey.pending
+        if 0 < most_rows < lag.pending_rows
     )
     keep = "Refresh it sooner, or raise the source's delta.deletedFileRetentionDuration and delta.logRetentionDuration."
     return [
@@ -113,25 +117,23 @@ def _is_served(catalog: Catalog) -> bool:
     return any(service.role == "ACTIVE" for service in catalog.services.all())
 
 
-def _held(source: Source) -> Iterator[Finding]:
-    if source.held in (LOADING, RELOADING) and not source.error:
-        yield (
-            f"{source.name} is held: {source.held}.",
-            "It goes on at the snapshot's end. If that was cut off, take another.",
-        )
-    for column, (why, remedy) in source.progress.gaps.items():
-        yield f"{source.name} lacks {column}: {why}.", f"{remedy} Options are set with `streamer source alter`."
+def _held(sources: Iterable[Source]) -> Iterator[Finding]:
+    for source in sources:
+        if source.held in (LOADING, RELOADING) and not source.error:
+            remedy = "It goes on at the snapshot's end. If that was cut off, take another."
+            yield f"{source.name} is held: {source.held}.", remedy
+        for column, (why, remedy) in source.progress.gaps.items():
+            yield f"{source.name} lacks {column}: {why}.", f"{remedy} Options are set with `streamer source alter`."
 
 
-def _is_silent(source: Source) -> bool:
-    is_read = isinstance(source.definition, KafkaSource) and not (source.error or source.lag or source.held)
-    is_told = is_read and source.kafka.format == "debezium" and source.kafka.heartbeat_topic != ""
-    return is_told and source.fresh_at is not None and datetime.now(timezone.utc) - source.fresh_at > _SILENCE
-
-
-def _silent(source: Source) -> Finding:
+def _silent(sources: Iterable[Source]) -> Iterator[Finding]:
+    """Debezium sources that are caught up, but have had neither an event nor a heartbeat for a while."""
     remedy = "Check that it runs. With heartbeat.interval.ms, it is heard while its tables are quiet."
-    return f"The connector of {source.name} was last heard at {source.fresh_at:%Y-%m-%d %H:%M} UTC.", remedy
+    for source in sources:
+        is_read = isinstance(source.definition, KafkaSource) and not (source.error or source.lag or source.held)
+        has_heartbeats = is_read and source.kafka.format == "debezium" and source.kafka.heartbeat_topic != ""
+        if has_heartbeats and source.fresh_at and datetime.now(timezone.utc) - source.fresh_at > _SILENCE:
+            yield f"The connector of {source.name} was last heard at {source.fresh_at:%Y-%m-%d %H:%M} UTC.", remedy
 
 
 def _failing(table: StreamTable) -> Finding:
@@ -165,6 +167,6 @@ def _unfilled(status: TableStatus) -> Finding:
 
 
 def _undelivered(catalog: Catalog) -> Iterator[Finding]:
-    for own in catalog.alerts.deliveries().values():
-        if own.error:
-            yield f"Alerts do not reach the {own.receiver} receiver: {own.error}", "Check it. They wait for a day."
+    for receiver, delivery in catalog.alerts.deliveries().items():
+        if delivery.error:
+            yield f"Alerts do not reach the {receiver} receiver: {delivery.error}", "Check it. They wait for a day."

@@ -12,39 +12,39 @@ from streamer.models import Alert
 
 logger = logging.getLogger("streamer")
 
-_LOOK_SECONDS, _PATIENCE_SECONDS = 0.5, 5
+_POLL_SECONDS, _CLOSE_SECONDS = 0.5, 5
 
 
 class Listener:
-    """It hears the alerts of every process on the home, from when it is made."""
+    """Passes a callback each alert that any process on the home raises after the listener is made."""
 
     def __init__(self, alerts: Alerts, callback: Callable[[Alert], object]) -> None:
         self._alerts = alerts
         self._callback = callback
-        self._heard = max((alert.alert_id for alert in alerts.latest(1)), default=0)
+        self._last_id = max((alert.alert_id for alert in alerts.latest(1)), default=0)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._listen, name="streamer-listener", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """The alerts that are waiting get a few seconds to be heard."""
+        """Stop, after up to a few seconds for the alerts that are still waiting."""
         self._closing.set()
         if threading.current_thread() is not self._thread:
-            self._thread.join(_PATIENCE_SECONDS)
+            self._thread.join(_CLOSE_SECONDS)
 
     def _listen(self) -> None:
         is_last = False
         while not is_last:
-            is_last = self._closing.wait(_LOOK_SECONDS)
+            is_last = self._closing.wait(_POLL_SECONDS)
             try:
-                while found := self._alerts.after(self._heard):
+                while found := self._alerts.after(self._last_id):
                     for alert in found:
                         self._tell(alert)
             except StreamerError as error:
                 logger.debug("The alerts could not be read: %s", error.message)
 
     def _tell(self, alert: Alert) -> None:
-        self._heard = alert.alert_id
+        self._last_id = alert.alert_id
         try:
             self._callback(alert)
         except Exception as error:

@@ -28,10 +28,11 @@ _OF_A_TABLE: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
 
 
 class Metrics(Collector):
-    def __init__(self, catalog: Catalog, home: Home, is_active: Callable[[], bool]) -> None:
+    """Reads the catalog anew for each scrape."""
+
+    def __init__(self, catalog: Catalog, home: Home) -> None:
         self._catalog = catalog
         self._home = home
-        self._is_active = is_active
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_the_service()
@@ -42,54 +43,55 @@ class Metrics(Collector):
     def _of_the_service(self) -> Iterator[Metric]:
         catalog, pool = self._catalog, workers.pool(self._catalog)
         yield _gauge("build_info", "The release", [({"version": VERSION}, 1)])
-        yield _gauge("service_active", "Whether this process runs the pipelines", [({}, self._is_active())])
+        yield _gauge("service_active", "Whether this process runs the pipelines", [({}, catalog.services.is_leading())])
         yield _gauge("workers_busy", "The refreshes that are running", [({}, pool.active_workers)])
         yield _gauge("workers_max", "The most that can run at once", [({}, pool.max_workers)])
         yield _gauge("jobs_queued", "The refreshes that wait for a worker", [({}, pool.queued_jobs)])
-        failing = (({"receiver": name}, bool(own.error)) for name, own in catalog.alerts.deliveries().items())
+        failing = (({"receiver": name}, bool(last.error)) for name, last in catalog.alerts.deliveries().items())
         yield _gauge("alert_delivery_failing", "Whether the last alert did not reach it", failing)
-        unsent = (({"table": own.name, "topic": own.topic}, bool(own.last_error)) for own in publications(catalog))
+        unsent = (({"table": each.name, "topic": each.topic}, bool(each.last_error)) for each in publications(catalog))
         yield _gauge("publication_failing", "Whether its last sending failed", unsent)
 
     def _of_tables(self) -> Iterator[Metric]:
         found, tables = statuses(self._catalog, self._home), self._catalog.world().graph.tables.values()
         for name, (meaning, value) in _OF_A_TABLE.items():
-            yield _gauge(f"table_{name}", meaning, (({"table": own.name}, value(own)) for own in found))
+            yield _gauge(f"table_{name}", meaning, (({"table": status.name}, value(status)) for status in found))
         blown = (({"table": table.name}, bool(table.blown_at)) for table in tables)
         yield _gauge("table_fuse_blown", "Whether its fuse has blown", blown)
         waiting = (({"table": table.name}, bool(table.rebuild_reason)) for table in tables)
         yield _gauge("table_rebuild_waiting", "Whether it waits for approval of a rebuild", waiting)
         survey = watch.recent_survey(self._catalog)
         # Two sources of a table can have one title.
-        pending = {(own.stream_table, own.source_table): own.pending_rows for own in (survey.pending if survey else ())}
+        backlogs = survey.pending if survey else []
+        pending = {(backlog.stream_table, backlog.source_table): backlog.pending_rows for backlog in backlogs}
         samples = (({"table": table, "source": source}, rows) for (table, source), rows in pending.items())
         yield _gauge("table_pending_rows", "About how many changed rows of a source it has yet to apply", samples)
 
     def _of_refreshes(self) -> Iterator[Metric]:
         tallies = [
             ({"table": name, "outcome": outcome}, tally)
-            for name, own in statistics.tallies_by_name(self._catalog).items()
-            for outcome, tally in own.items()
+            for name, by_outcome in statistics.tallies_by_name(self._catalog).items()
+            for outcome, tally in by_outcome.items()
         ]
-        yield _counter("refreshes", "Refreshes", [(labels, own.refreshes) for labels, own in tallies])
-        yield _counter("refresh_seconds", "Their time", [(labels, own.duration_ms / 1000) for labels, own in tallies])
-        yield _counter("rows_inserted", "The rows that they added", [(key, own.rows_inserted) for key, own in tallies])
-        yield _counter("rows_deleted", "The rows that they removed", [(key, own.rows_deleted) for key, own in tallies])
+        yield _counter("refreshes", "Refreshes", [(key, tally.refreshes) for key, tally in tallies])
+        yield _counter("refresh_seconds", "Their time", [(key, tally.duration_ms / 1000) for key, tally in tallies])
+        yield _counter("rows_inserted", "The rows that they added", [(key, t.rows_inserted) for key, t in tallies])
+        yield _counter("rows_deleted", "The rows that they removed", [(key, t.rows_deleted) for key, t in tallies])
         lasts = self._catalog.refreshes.last_of_each().items()
-        delays = (({"table": name}, own.delay_ms and own.delay_ms / 1000) for name, own in lasts)
+        delays = (({"table": name}, last.delay_ms and last.delay_ms / 1000) for name, last in lasts)
         yield _gauge("table_delay_seconds", "From a source commit until its last refresh showed that", delays)
 
     def _of_sources(self) -> Iterator[Metric]:
         world, now = self._catalog.world(), datetime.now(timezone.utc)
         sources = [({"source": source.name}, source) for source in world.sources if not source.is_pattern]
         yield _gauge("source_lag_messages", "What its topic has and it lacks", ((key, s.lag) for key, s in sources))
-        ages = ((key, (now - own.fresh_at).total_seconds()) for key, own in sources if own.fresh_at)
+        ages = ((key, (now - source.fresh_at).total_seconds()) for key, source in sources if source.fresh_at)
         yield _gauge("source_staleness_seconds", "The time since its mirror was whole", ages)
-        yield _gauge("source_failing", "Whether it has stopped", ((key, bool(own.error)) for key, own in sources))
-        yield _counter("source_events", "The events that it has read", [(k, own.progress.events) for k, own in sources])
-        aside = [(key, own.progress.quarantined) for key, own in sources]
+        yield _gauge("source_failing", "Whether it has stopped", ((key, bool(s.error)) for key, s in sources))
+        yield _counter("source_events", "The events that it has read", [(k, s.progress.events) for k, s in sources])
+        aside = [(key, source.progress.quarantined) for key, source in sources]
         yield _counter("source_quarantined", "The messages that it has put aside", aside)
-        stuck = (({"group": own.group_name}, bool(own.stuck)) for own in overviews.watermark_groups(world))
+        stuck = (({"group": group.group_name}, bool(group.stuck)) for group in overviews.watermark_groups(world))
         yield _gauge("watermark_stuck", "Whether a watermark of the group is stuck", stuck)
 
 

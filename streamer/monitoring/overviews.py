@@ -78,7 +78,7 @@ def refresh_groups(world: World) -> list[RefreshGroupStatus]:
 
 def diamonds(world: World) -> list[DiamondMember]:
     graph = world.graph
-    found = sorted(timing_of(world).diamonds, key=lambda own: min(graph.tables[uid].name for uid in own.members))
+    found = sorted(timing_of(world).diamonds, key=lambda each: min(graph.tables[uid].name for uid in each.members))
     return [
         DiamondMember(
             group_id=number,
@@ -103,7 +103,7 @@ def cycles(world: World) -> list[CycleStatus]:
             last_iterations=max(filter(None, (table.iterations for table in tables)), default=None),
             last_converged_at=min((table.frontier.evaluated_at for table in tables if table.frontier), default=None),
         )
-        for number, tables in enumerate(sorted(units, key=lambda own: min(table.name for table in own)), 1)
+        for number, tables in enumerate(sorted(units, key=lambda unit: min(table.name for table in unit)), 1)
     ]
 
 
@@ -131,14 +131,14 @@ def scans(catalog: Catalog) -> list[ScanStatistics]:
     found = [
         ScanStatistics(
             source_table=names[id],
-            scans_saved=own.requests - own.scans,
-            bytes_saved=own.bytes_requested - own.bytes_scanned,
-            **vars(own),
+            scans_saved=counts.requests - counts.scans,
+            bytes_saved=counts.bytes_requested - counts.bytes_scanned,
+            **vars(counts),
         )
-        for id, own in catalog.activity.scans().items()
+        for id, counts in catalog.activity.scans().items()
         if id in names
     ]
-    return sorted(found, key=lambda own: own.source_table)
+    return sorted(found, key=lambda scan: scan.source_table)
 
 
 def dispatch_order(world: World) -> list[PlannedRefresh]:

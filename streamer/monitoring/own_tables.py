@@ -34,7 +34,7 @@ FROM (
   SELECT name, status, action, duration_ms, ROW_NUMBER() OVER newest AS age, LEAD(action) OVER newest AS action_before
   FROM {REFRESHES} WINDOW newest AS (PARTITION BY name ORDER BY refresh_id DESC)
 ) GROUP BY name""",
-    # The share at which the two ways would take equally long, if following changes costs in proportion to them.
+    # The change ratio at which a differential refresh, whose cost is taken as linear, takes as long as a full one.
     ADVICE: f"""
 SELECT name, diff_count, full_count,
        IF(avg_change_ratio > 0 AND avg_diff_ms > 0 AND avg_full_ms > 0,
@@ -66,7 +66,7 @@ GROUP BY LEAST(a.name, b.name), GREATEST(a.name, b.name)""",
 
 
 class FedRefresh(BaseModel):
-    """It has no error's text, which could quote a row."""
+    """A row of the table `REFRESHES`. It leaves out the error's text, which could quote a user's row."""
 
     refresh_id: int
     name: str
@@ -78,6 +78,8 @@ class FedRefresh(BaseModel):
 
 
 class FedBacklog(BaseModel):
+    """A row of the table `BACKLOG`."""
+
     time: datetime
     stream_table: str
     source_table: str
@@ -86,11 +88,11 @@ class FedBacklog(BaseModel):
 
 def overhead(catalog: Catalog, now: datetime) -> Overhead:
     found = catalog.refreshes.after(0, now - timedelta(hours=1), limit=1_000_000)
-    own = [record for record in found if record.name.startswith(PREFIX)]
-    times = (round(sum(record.duration_ms for record in records) / 1000, 1) for records in (found, own))
+    monitoring = [record for record in found if record.name.startswith(PREFIX)]
+    times = (round(sum(record.duration_ms for record in records) / 1000, 1) for records in (found, monitoring))
     return Overhead(
         total_refreshes_1h=len(found),
-        df_refreshes_1h=len(own),
+        df_refreshes_1h=len(monitoring),
         total_refresh_time_s=next(times),
         df_refresh_time_s=next(times),
     )

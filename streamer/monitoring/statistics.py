@@ -1,4 +1,4 @@
-"""What the history says of each table: its totals, how its two ways compare, and which would suit it."""
+"""What the history says of each table: its totals, how differential and full refreshes compare, and which suits it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from streamer.models import (
 )
 
 _RECENT = 100
-# One way must be this much quicker before a change is worth making.
+# The other refresh mode must be this many times as fast before it is recommended.
 _MARGIN = 1.2
 
 
@@ -38,14 +38,14 @@ def refresh_statistics(catalog: Catalog, statuses: Collection[TableStatus]) -> l
             **status.model_dump(include={"name", "status", "refresh_mode", "staleness_seconds", "is_stale"}),
         )
         for status in statuses
-        for own, last in [(tallies.get(status.name, {}), lasts.get(status.name))]
-        for done, failed in [(_sum(own, "DIFFERENTIAL", "FULL", "REINITIALIZE", "NO_DATA"), _sum(own, "FAILED"))]
+        for counts, last in [(tallies.get(status.name, {}), lasts.get(status.name))]
+        for done, failed in [(_sum(counts, "DIFFERENTIAL", "FULL", "REINITIALIZE", "NO_DATA"), _sum(counts, "FAILED"))]
     ]
 
 
 def tallies_by_name(catalog: Catalog) -> dict[str, dict[str, Tally]]:
     tables = catalog.world().graph.tables
-    return {tables[uid].name: own for uid, own in catalog.refreshes.tallies().items() if uid in tables}
+    return {tables[uid].name: by_outcome for uid, by_outcome in catalog.refreshes.tallies().items() if uid in tables}
 
 
 def efficiency(catalog: Catalog) -> list[Efficiency]:
@@ -117,12 +117,13 @@ def _advice(
 
 
 def _with_work(catalog: Catalog, table: StreamTable) -> list[RefreshRecord]:
-    return [own for own in catalog.refreshes.latest(table.uid, _RECENT, "COMPLETED") if own.action != "NO_DATA"]
+    completed = catalog.refreshes.latest(table.uid, _RECENT, "COMPLETED")
+    return [record for record in completed if record.action != "NO_DATA"]
 
 
 def _sum(tallies: Mapping[str, Tally], *outcomes: str) -> Tally:
     chosen = [tallies[outcome] for outcome in outcomes if outcome in tallies]
-    return Tally(**{name: sum(getattr(own, name) for own in chosen) for name in Tally.model_fields})
+    return Tally(**{name: sum(getattr(tally, name) for tally in chosen) for name in Tally.model_fields})
 
 
 def _average(tally: Tally) -> float | None:

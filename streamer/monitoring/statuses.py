@@ -22,21 +22,21 @@ def publications(catalog: Catalog) -> list[PublicationStatus]:
     names = {table.uid: table.name for table in catalog.tables()}
     return [
         PublicationStatus(
-            name=names[own.table],
-            topic=own.destination.topic,
-            bootstrap_servers=own.destination.bootstrap_servers,
-            version=own.version,
-            sent_at=own.sent_at,
-            reason=own.reason,
-            last_error=own.error,
+            name=names[publication.table],
+            topic=publication.destination.topic,
+            bootstrap_servers=publication.destination.bootstrap_servers,
+            version=publication.version,
+            sent_at=publication.sent_at,
+            reason=publication.reason,
+            last_error=publication.error,
         )
-        for own in catalog.publications()
-        if own.table in names
+        for publication in catalog.publications()
+        if publication.table in names
     ]
 
 
 def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[TableStatus]:
-    # The service notes which tables were overtaken before it writes its beat.
+    # The beat is read first: the service records which tables have fallen behind before it writes a new one.
     beat, world, now = catalog.activity.beat(), catalog.world(), datetime.now(timezone.utc)
     timing, times, waits = timing_of(world), data_timestamps(world, beat), waiting(world, beat, now)
     delays, indexes = _delays(world, timing, now), catalog.indexes.all()
@@ -76,20 +76,20 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
 def indexes_of(table: StreamTable, indexes: Iterable[Index]) -> list[IndexStatus]:
     return [
         IndexStatus(
-            source=own.title,
-            key=list(own.key),
-            columns=list(own.columns),
-            size_bytes=own.size,
-            version=own.version,
-            reason=None if own.version is not None else own.note or "it has been asked for",
+            source=index.title,
+            key=list(index.key),
+            columns=list(index.columns),
+            size_bytes=index.size,
+            version=index.version,
+            reason=None if index.version is not None else index.note or "it has been asked for",
         )
-        for own in indexes
-        if table.uid in own.users
+        for index in indexes
+        if table.uid in index.users
     ]
 
 
 def data_timestamps(world: World, beat: Beat | None) -> dict[str, datetime | None]:
-    """A table whose sources are quiet is as fresh as the last look at them. None is fresher than what lies above it."""
+    """A table with quiet sources is as fresh as the service's last poll of them, but never fresher than its inputs."""
     graph, found = world.graph, dict[str, datetime | None]()
     mirrors = {source.delta_id: source.fresh_at for source in world.sources}
     for table in graph.in_order(graph.tables):
@@ -102,18 +102,18 @@ def data_timestamps(world: World, beat: Beat | None) -> dict[str, datetime | Non
 
 
 def waiting(world: World, beat: Beat | None, now: datetime) -> dict[str, str | None]:
-    """What holds each table back: something of its own, a table above it that cannot move, or a watermark."""
+    """What holds each table back: a hold on itself, a table above it that cannot move, or a watermark."""
     graph, holds, found = world.graph, Holds(world, now), dict[str, str | None]()
     blockers: dict[str, str | None] = {}
     for table in graph.in_order(graph.tables):
-        own, latest = holds.of(table.uid), beat.latest if beat else {}
+        hold, latest = holds.of(table.uid), beat.latest if beat else {}
         above = next(filter(None, (blockers[parent.uid] for parent in graph.parents(table.uid))), None)
-        why = own or (table.last_error and "its last refresh failed")
+        why = hold or (table.last_error and "its last refresh failed")
         blockers[table.uid] = above or (why and f"it waits for {table.name}, which cannot move: {why}")
         sources = graph.base_sources(table.uid) & holds.watermarked.keys()
         groups = sorted({holds.watermarked[s] for s in sources if latest.get(s, -1) > holds.fixed[s]})
         withheld = f"it waits for the watermarks of {', '.join(groups)}" if groups else None
-        found[table.uid] = own or (None if is_current(graph, table, latest) else above or withheld)
+        found[table.uid] = hold or (None if is_current(graph, table, latest) else above or withheld)
     return found
 
 
@@ -129,8 +129,8 @@ def _delays(world: World, timing: Timing, now: datetime) -> dict[str, timedelta]
         found[table.uid] = max((passed.get(node, timedelta()) for node in graph.inputs(table.uid)), default=timedelta())
         # A calculated table moves with those below it.
         when = table.definition.schedule
-        own = _period(when, timing.intervals[table.uid], now) if when != schedule.CALCULATED else timedelta()
-        passed[table.uid] = max(own, found[table.uid])
+        period = _period(when, timing.intervals[table.uid], now) if when != schedule.CALCULATED else timedelta()
+        passed[table.uid] = max(period, found[table.uid])
     return found
 
 

@@ -20,25 +20,27 @@ def survey(workspace: Workspace) -> Survey:
     """A source that cannot be read is left out. The refreshes of its tables say why."""
     world, found = workspace.catalog.world(), Survey(time=datetime.now(timezone.utc), pending=[], overtaken=[])
     with workspace.working():
-        look = cache(partial(_Source.find, Heads(workspace)))
+        log_of = cache(partial(_SourceLog.find, Heads(workspace)))
         for table in sorted(world.graph.tables.values(), key=lambda table: table.name):
             interval = timedelta(seconds=timing_of(world).stretched(table) or 0)
             for dependency in table.binding.dependencies:
                 with suppress(*failures.SPARK_FAILURES):
-                    if (source := look(dependency)) and table.frontier and source.head.id in table.frontier.inputs:
+                    if (source := log_of(dependency)) and table.frontier and source.head.id in table.frontier.inputs:
                         read = table.frontier.inputs[source.head.id]
                         found.pending.append(source.pending(table, read))
                         found.overtaken += source.warnings(table, read, interval)
     return found
 
 
-class _Source:
+class _SourceLog:
+    """What a source's Delta log says of the changes after `read`, the version that a table has got to."""
+
     def __init__(self, latest: Version) -> None:
         self._latest, self._title, self.head = latest, latest.title, latest.head
         self._kept = min(self.head.retention, self.head.log_retention)
 
     @classmethod
-    def find(cls, heads: Heads, source: Dependency) -> _Source | None:
+    def find(cls, heads: Heads, source: Dependency) -> _SourceLog | None:
         return cls(heads.version(source.location, title=source.title)) if heads.find(source.location) else None
 
     def pending(self, table: StreamTable, read: int) -> PendingChanges:
@@ -56,7 +58,7 @@ class _Source:
         )
 
     def warnings(self, table: StreamTable, read: int, interval: timedelta) -> Iterator[str]:
-        """They come at half the time for which the source keeps its changes."""
+        """Warn once half of the time for which the source keeps its changes has passed, or would by the schedule."""
         if table.binding.mode == "FULL":
             return
         made = self._latest.commit_time(read + 1) if read < self.head.version else None

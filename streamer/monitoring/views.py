@@ -21,7 +21,7 @@ View = tuple[type[BaseModel], Callable[[], Sequence[BaseModel]]]
 
 @contextmanager
 def resolved(spark: SparkSession, views: Mapping[str, View], text: str) -> Iterator[str]:
-    """A statement that reads the views as they are now. It must be analysed before this ends."""
+    """The statement, rewritten to read snapshots of the views. Spark must analyse it before the block ends."""
     made: dict[str, str] = {}
 
     def replacement(parts: tuple[str, ...]) -> str | None:

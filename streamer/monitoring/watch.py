@@ -1,4 +1,4 @@
-"""The service's look round for what no refresh reports: tables that go stale, backlogs, and history that is too old."""
+"""The service's periodic check for what no refresh reports: stale tables, backlogs, and history that is too old."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _MANY_TABLES = 100
 
 
 class Watch:
+    """Sends one alert when a table goes stale or a backlog builds up, and another when that ends."""
+
     def __init__(self, catalog: Catalog, home: Home, survey: Callable[[], Survey]) -> None:
         self._catalog = catalog
         self._home = home
@@ -35,17 +37,17 @@ class Watch:
 
     def look(self) -> None:
         catalog, settings = self._catalog, self._catalog.world().settings()
-        stale = {
-            own.name: f"{own.name} is {own.staleness_seconds:,.0f} s behind: {own.waiting_for or 'nothing holds it'}."
-            for own in statuses(catalog, self._home)
-            if own.is_stale
-        }
+        stale = {}
+        for status in statuses(catalog, self._home):
+            if status.is_stale:
+                why = status.waiting_for or "nothing holds it"
+                stale[status.name] = f"{status.name} is {status.staleness_seconds:,.0f} s behind: {why}."
         self._report("stale", stale, "fresh", "is fresh again")
         catalog.activity.put_survey(survey := self._survey())
         behind = {
-            own.stream_table: f"{own.stream_table} has about {own.pending_rows:,} rows of {own.source_table} to apply."
-            for own in survey.pending
-            if 0 < settings.backlog_alert_rows < own.pending_rows
+            lag.stream_table: f"{lag.stream_table} has about {lag.pending_rows:,} rows of {lag.source_table} to apply."
+            for lag in survey.pending
+            if 0 < settings.backlog_alert_rows < lag.pending_rows
         }
         for source in catalog.world().sources:
             if 0 < settings.backlog_alert_rows < (source.lag or 0):
@@ -72,7 +74,7 @@ def forget_old(catalog: Catalog) -> None:
 
 
 def recent_survey(catalog: Catalog) -> Survey | None:
-    """The service's, unless it has stopped making them."""
+    """The service's latest survey, unless the service has stopped making them."""
     found = catalog.activity.survey()
     is_recent = found and datetime.now(timezone.utc) - found.time < timedelta(seconds=4 * LOOK_SECONDS)
     return found if is_recent and catalog.services.all() else None

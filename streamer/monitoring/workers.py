@@ -16,7 +16,7 @@ _LOST_AFTER = timedelta(seconds=10)
 
 
 def live_jobs(catalog: Catalog, max_age_seconds: float = 0) -> list[JobRecord]:
-    """It writes nothing. A job whose process has died is left out."""
+    """The jobs, less those whose process has died. Unlike `jobs`, it writes nothing to the catalog."""
     lost, since = _lost(catalog), datetime.now(timezone.utc) - timedelta(seconds=max_age_seconds)
     return [job for job in catalog.activity.jobs(since) if job.job_id not in lost]
 
@@ -37,7 +37,7 @@ def _lost(catalog: Catalog) -> set[str]:
             return job.pid not in alive and now - job.enqueued_at > _LOST_AFTER
         return job.status == "RUNNING" and job not in running
 
-    # One may have ended since it was read.
+    # A job may have finished, and released its lock, since the first read. That one is not lost.
     unfinished = {job.job_id for job in catalog.activity.jobs(now + timedelta(days=1))}
     return {job.job_id for job in found if job.job_id in unfinished and is_lost(job)}
 
@@ -85,5 +85,5 @@ def databases(catalog: Catalog) -> list[DatabaseStatus]:
             worker_quota=world.settings(name).per_database_worker_quota,
             worker_limit=min(room_of(world, name, active.total()), world.settings().workers),
         )
-        for name in sorted({*sizes, *(own.name for own in world.all(StoredSettings))} - {HOME})
+        for name in sorted({*sizes, *(stored.name for stored in world.all(StoredSettings))} - {HOME})
     ]

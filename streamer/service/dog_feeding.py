@@ -21,11 +21,11 @@ from streamer.tables.lifecycle import Lifecycle
 
 _FEEDS: dict[str, tuple[type[BaseModel], str]] = {REFRESHES: (FedRefresh, "start_time"), BACKLOG: (FedBacklog, "time")}
 _FEED_SECONDS, _TRIM_SECONDS = 60, 3600
-_APPLIED, _NOT_AGAIN, _LEAST_STEP = "threshold_applied", timedelta(minutes=10), 0.05
+_APPLIED, _COOLDOWN, _LEAST_STEP = "threshold_applied", timedelta(minutes=10), 0.05
 
 
 class DogFeeding:
-    """`workspace` is its own, so that feeding holds up no refresh."""
+    """Runs Streamer's self-monitoring. It has a `workspace` to itself, so that feeding holds up no refresh."""
 
     def __init__(self, workspace: Workspace, lifecycle: Lifecycle) -> None:
         self._workspace = workspace
@@ -33,10 +33,10 @@ class DogFeeding:
         self._lifecycle = lifecycle
         self._fed_at = self._trimmed_at = float("-inf")
         self._behind: set[tuple[str, str]] = set()
-        self._last: int | None = None
+        self._last_id: int | None = None
 
     def set_up(self) -> None:
-        """What is there already stays."""
+        """Create whichever of the tables are missing."""
         workspace = self._workspace
         with workspace.working():
             with workspace.registry.recording():
@@ -53,7 +53,7 @@ class DogFeeding:
                 self._lifecycle.create(TableName.parse(name), definition, initialize=True, enable_change_feed=False)
 
     def tear_down(self) -> None:
-        """It is refused while a user's table reads one of them."""
+        """Drop the tables. That is refused while a user's table reads one of the stream tables."""
         for name in reversed(QUERIES):
             if self._catalog.find(name):
                 self._lifecycle.drop(TableName.parse(name), cascade=False)
@@ -62,10 +62,10 @@ class DogFeeding:
             for name in (name for name in _FEEDS if self._workspace.home.portable(self._location(name)) not in read):
                 self._workspace.registry.unregister(TableName.parse(name), self._location(name))
                 self._workspace.delete(self._location(name))
-        self._last = None
+        self._last_id = None
 
     def step(self, *, now: bool = False) -> None:
-        """Once a minute, unless it is wanted `now`."""
+        """Feed the tables and apply their advice: once a minute, unless it is wanted `now`."""
         if not now and time.monotonic() - self._fed_at < _FEED_SECONDS:
             return
         self._fed_at = time.monotonic()
@@ -80,20 +80,20 @@ class DogFeeding:
         session, oldest = self._workspace.session, datetime.now(timezone.utc) - WINDOW
         self._workspace.tune({})
         # Another process may have fed it since, so the table itself is asked before anything is added.
-        if self._last is None or self._news(self._last, oldest):
-            # After a repair, the numbers start again.
+        if self._last_id is None or self._new_refreshes(self._last_id, oldest):
+            # After a repair, refresh ids start again, and the old rows must go.
             newest = max((record.refresh_id for record in self._catalog.refreshes.latest(None, 1)), default=0)
             last = session.sql(f"SELECT coalesce(max(refresh_id), 0) FROM {REFRESHES}").collect()[0][0]
-            self._last = last if last <= newest else 0
-            if self._last != last:
+            self._last_id = last if last <= newest else 0
+            if self._last_id != last:
                 self._delta(REFRESHES).delete("TRUE")
-            self._append(REFRESHES, news := self._news(self._last, oldest))
-            self._last = news[-1].refresh_id if news else self._last
+            self._append(REFRESHES, news := self._new_refreshes(self._last_id, oldest))
+            self._last_id = news[-1].refresh_id if news else self._last_id
         survey, was_behind = surveying.survey(self._workspace), self._behind
         pending = {(o.stream_table, o.source_table): o for o in survey.pending if not o.stream_table.startswith(PREFIX)}
-        self._behind = {key for key, own in pending.items() if own.pending_rows}
+        self._behind = {key for key, backlog in pending.items() if backlog.pending_rows}
         sampled = (pending[key] for key in (self._behind | was_behind) & pending.keys())
-        self._append(BACKLOG, [FedBacklog(time=survey.time, **dict(own)) for own in sampled])
+        self._append(BACKLOG, [FedBacklog(time=survey.time, **dict(backlog)) for backlog in sampled])
         if time.monotonic() - self._trimmed_at >= _TRIM_SECONDS:
             self._trimmed_at = time.monotonic()
             for name, (_, column) in _FEEDS.items():
@@ -101,10 +101,10 @@ class DogFeeding:
                     self._delta(name).delete(old)
                     self._delta(name).upkeep.vacuum()
 
-    def _news(self, after: int, since: datetime) -> list[FedRefresh]:
-        """Without those of the tables that it feeds, which would keep each other busy for ever."""
+    def _new_refreshes(self, after: int, since: datetime) -> list[FedRefresh]:
+        """Leaves out the refreshes of the monitoring tables, each of which would otherwise cause another."""
         found = self._catalog.refreshes.after(after, since, limit=100_000)
-        return [FedRefresh(**dict(own)) for own in found if not own.name.startswith(PREFIX) and own.status != "SKIPPED"]
+        return [FedRefresh(**dict(r)) for r in found if not r.name.startswith(PREFIX) and r.status != "SKIPPED"]
 
     def _append(self, name: str, rows: Sequence[BaseModel]) -> None:
         if rows:
@@ -131,7 +131,7 @@ class DogFeeding:
             r for r in (table.definition.options.differential_max_change_ratio, shared, DEFAULT_RATIO) if r is not None
         )
         # Zero says that the table is never to be recomputed for cost.
-        if old and abs(ratio - old) > _LEAST_STEP and not self._catalog.alerts.was_sent(_APPLIED, name, _NOT_AGAIN):
+        if old and abs(ratio - old) > _LEAST_STEP and not self._catalog.alerts.was_sent(_APPLIED, name, _COOLDOWN):
             changes = {"differential_max_change_ratio": ratio}
             self._lifecycle.alter(TableName.parse(name), {}, changes, enable_change_feed=False)
             self._catalog.alerts.send(_APPLIED, name, f"The change ratio of {name} has gone from {old:g} to {ratio:g}.")

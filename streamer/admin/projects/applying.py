@@ -35,7 +35,8 @@ def _run(steps: Sequence[Step]) -> list[Change]:
         try:
             step.run()
         except StreamerError as error:
-            made = f"\nThese were applied before it, and stay: {', '.join(own.name for own in done)}." if done else ""
+            names = ", ".join(change.name for change in done)
+            made = f"\nThese were applied before it, and stay: {names}." if done else ""
             told = error.reworded(error.message + made)
             raise (step.place.located(told) if step.place else told) from error
         done.append(step.change)
@@ -43,7 +44,7 @@ def _run(steps: Sequence[Step]) -> list[Change]:
 
 
 def _note_files(catalog: Catalog, declared: Mapping[TableName, Declared]) -> None:
-    """So that advice on a table names its file, wherever that is asked for."""
+    """Record the file that declares each table, so that an error's remedy can name it from outside the project."""
     files = {str(name): each.place.file.name for name, each in declared.items()}
     for table in catalog.tables():
         if table.file != files.get(table.name):

@@ -34,6 +34,8 @@ _SOURCE_OPTIONS = tuple(
 
 @dataclass(frozen=True)
 class Declared:
+    """One thing that a project declares, and the place in its files that does so."""
+
     kind: ClassVar[str]
 
     name: TableName
@@ -42,7 +44,7 @@ class Declared:
 
 @dataclass(frozen=True)
 class StreamTableFile(Declared):
-    """`arguments` are those of `create_stream_table`, less the options. The query starts at `query_place`."""
+    """A stream table, with the `arguments` of `create_stream_table` less the options, and where its query starts."""
 
     kind = "stream table"
 
@@ -53,13 +55,17 @@ class StreamTableFile(Declared):
 
 @dataclass(frozen=True)
 class Mirrored(Declared):
+    """A source that Streamer copies into a Delta table of the home."""
+
     kind = "source"
 
     definition: KafkaSource | PolledSource
 
 
 @dataclass(frozen=True)
-class DeltaSource(Declared):
+class NamedDeltaTable(Declared):
+    """An existing Delta table, which gets a name and is read in place."""
+
     kind = "source"
 
     table: DeltaSource
@@ -75,7 +81,7 @@ class View(Declared):
 
 @dataclass(frozen=True)
 class PlainTable(Declared):
-    """It is made if it is missing, and never changed. `rest` is its statement from the parenthesis on."""
+    """An ordinary table, made if it is missing and never changed. `rest` is its statement from the parenthesis on."""
 
     kind = "table"
 
@@ -92,24 +98,24 @@ def read(project: Project) -> dict[TableName, Declared]:
 
 
 def _source(project: Project, name: str, item: Item) -> Declared:
-    options = {key: own.plain() for key, own in item.options(f"The source {name}", _SOURCE_OPTIONS).items()}
+    options = {key: option.plain() for key, option in item.options(f"The source {name}", _SOURCE_OPTIONS).items()}
     with item.place.blamed():
         return _of_options(project, TableName.parse(name), item.place, options)
 
 
 def _of_options(project: Project, name: TableName, place: Place, options: dict[str, Any]) -> Declared:
-    own = source_of(options)
-    if isinstance(own, DeltaSource):
-        return DeltaSource(name, place, own.model_copy(update={"location": project.location(own.location)}))
-    if isinstance(own, PolledSource) and own.path:
-        own = own.model_copy(update={"path": project.location(own.path)})
-    return Mirrored(name, place, own)
+    source = source_of(options)
+    if isinstance(source, DeltaSource):
+        return NamedDeltaTable(name, place, source.model_copy(update={"location": project.location(source.location)}))
+    if isinstance(source, PolledSource) and source.path:
+        source = source.model_copy(update={"path": project.location(source.path)})
+    return Mirrored(name, place, source)
 
 
 def _of_files(project: Project) -> Iterator[Declared]:
     for file in _sql_files(project.tables):
         for statement in statements(read_lines(file)):
-            for text, place in _parts(statement.text, Place(file, statement.line)):
+            for text, place in _split_at_create(statement.text, Place(file, statement.line)):
                 if each := _statement(project, text, place):
                     yield each
 
@@ -138,7 +144,7 @@ def _statement(project: Project, text: str, place: Place) -> Declared | None:
     except StreamerError as error:
         raise place_of(error, text, place).located(error) from None
     if command is None:
-        return _sparks(text, found, place)
+        return _spark_statement(text, found, place)
     with place.blamed():
         if command.verb == "create source":
             options = {key: value for key, value in command.arguments.items() if key != "if_not_exists"}
@@ -149,8 +155,8 @@ def _statement(project: Project, text: str, place: Place) -> Declared | None:
     raise _not_a_declaration(found, place)
 
 
-def _parts(text: str, place: Place) -> Iterator[tuple[str, Place]]:
-    """Where a semicolon is missing, the next statement is the line that starts with CREATE."""
+def _split_at_create(text: str, place: Place) -> Iterator[tuple[str, Place]]:
+    """Forgive a missing semicolon: a line that starts with CREATE begins the next statement."""
     found = list(tokens(text))
     starts = [
         number
@@ -172,8 +178,8 @@ def _stream_table(project: Project, name: str, given: dict[str, Any], place: Pla
     return StreamTableFile(TableName.parse(name), place, arguments, TableOptions().changed(options), start)
 
 
-def _sparks(text: str, found: list[Token], place: Place) -> Declared | None:
-    """A view, a table or a database. The databases that a project needs are made in any case."""
+def _spark_statement(text: str, found: list[Token], place: Place) -> Declared | None:
+    """A view or a table. None for CREATE DATABASE, since the databases that a project needs are made in any case."""
     rest = list(found)
 
     def take(phrase: str) -> bool:

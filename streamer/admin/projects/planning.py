@@ -1,4 +1,9 @@
-"""What it takes to make a home agree with its project, in the order in which it can be done. Nothing is changed."""
+"""What it takes to make a home agree with its project, in the order in which it can be done. Nothing is changed.
+
+A query may read tables that do not exist yet, so it is compiled against the columns that earlier steps will give them.
+What it reads shows only as it is compiled: a name that is not planned yet raises `_Needs`, that name is planned
+first, and the query is tried again.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +41,8 @@ from streamer.tables.lifecycle import Lifecycle
 
 @dataclass(frozen=True)
 class Step:
+    """One line of a plan. It has no `run` if there is nothing to do."""
+
     change: Change
     run: Callable[..., object] | None = None
     place: Place | None = None
@@ -53,7 +60,7 @@ class _Unknown(_Needs):
 
 
 class Planner:
-    """`own` are the Spark settings that the project gives. `sql` runs a statement as a user would."""
+    """Makes one plan. `spark_settings` are those that the project gives, and `sql` runs a statement as a user would."""
 
     def __init__(
         self,
@@ -62,16 +69,16 @@ class Planner:
         sources: SourceLifecycle,
         sql: Callable[[str], object],
         declared: Mapping[TableName, Declared],
-        own: Mapping[str, str],
+        spark_settings: Mapping[str, str],
     ) -> None:
         self._workspace, self._catalog, self._lifecycle = workspace, workspace.catalog, lifecycle
         self._rehearsal = Rehearsal(workspace, lifecycle)
-        self._sources = SourcePlanner(workspace, sources, self._rehearsal)
-        self._sql, self._declared, self._own = sql, declared, own
+        self._sources, self._source_planner = sources, SourcePlanner(workspace, sources, self._rehearsal)
+        self._sql, self._declared, self._spark_settings = sql, declared, spark_settings
         self._steps: dict[TableName, Step] = {}
-        self._open: list[TableName] = []
+        self._stack: list[TableName] = []
         self._coming: dict[TableName, StructType | str | None] = {}
-        """What each new name will mean. None if that is not known."""
+        """For each new name, its columns, or its query if it is a view. None if that is not known."""
         self._schemas: dict[str, StructType] = {}
         """The columns that tables are about to get, by location."""
         self._renamed: set[str] = set()
@@ -88,17 +95,17 @@ class Planner:
             return [*self._databases(), *steps, *drops]
 
     def _plan(self, first: TableName) -> None:
-        self._open = [first]
-        while self._open:
+        self._stack = [first]
+        while self._stack:
             try:
-                if (name := self._open[-1]) not in self._steps:
+                if (name := self._stack[-1]) not in self._steps:
                     self._steps[name] = self._step(self._declared[name])
-                self._open.pop()
+                self._stack.pop()
             except _Needs as needs:
-                if needs.name in self._open:
-                    names = [str(each) for each in self._open[self._open.index(needs.name) :]]
+                if needs.name in self._stack:
+                    names = [str(each) for each in self._stack[self._stack.index(needs.name) :]]
                     raise self._declared[name].place.located(cycle_error(names, "Break it at one of these.")) from None
-                self._open.append(needs.name)
+                self._stack.append(needs.name)
 
     def _step(self, each: Declared) -> Step:
         if isinstance(each, StreamTableFile):
@@ -111,11 +118,11 @@ class Planner:
             return self._source(each)
 
     def _source(self, each: Declared) -> Step:
-        if polled := self._sources.polled_table(each):
+        if polled := self._source_planner.polled_table(each):
             self._read.add(str(polled))
             with suppress(_Unknown):
                 self._preview(polled)
-        change, run, schema = self._sources.plan(each, is_readable=polled not in self._coming)
+        change, run, schema = self._source_planner.plan(each, is_readable=polled not in self._coming)
         if change.action == "create":
             self._coming[each.name] = schema
         elif schema is not None:
@@ -170,6 +177,7 @@ class Planner:
         with self._blaming(given["query"], each.query_place):
             query = self._compiled(new)
         with each.place.blamed():
+            # Reading the options checks them, and their errors belong to the statement rather than to its query.
             _ = query and query.options
         change = Change(action="create", kind="stream table", name=str(each.name), strategy=self._strategy(query))
         feed = {"enable_change_feed": given["enable_change_feed"]}
@@ -201,13 +209,13 @@ class Planner:
             return "known once its sources are made"
         if not query.is_differential:
             return f"FULL: {query.binding.reason}"
-        worse = (f"RESCAN: {own.text}" for own in rescans(query, Heads(self._workspace)))
+        worse = (f"RESCAN: {rescan.text}" for rescan in rescans(query, Heads(self._workspace)))
         return f"DIFFERENTIAL: {'; '.join([*(stage.strategy.description for stage in query.stages), *worse])}"
 
     def _defined(self, query: str, when: str | None, mode: str, dialect: str, options: TableOptions) -> Definition:
         made = self._lifecycle.definer.define(query, when, mode, dialect, options)
-        # A session that was handed in has its own values.
-        settings = {key: self._own.get(key, value) for key, value in made.settings.items()}
+        # The project's settings count even if the caller supplied a session that was started with others.
+        settings = {key: self._spark_settings.get(key, value) for key, value in made.settings.items()}
         return made.model_copy(update={"namespace": DEFAULT_NAMESPACE, "settings": settings})
 
     def _inheriting(self, new: Definition, old: StreamTable) -> Definition:
@@ -216,7 +224,7 @@ class Planner:
         if self._catalog.world().settings().dog_feeding_auto_apply != "off":
             kept.append("differential_max_change_ratio")
         options = {name: getattr(was.options, name) for name in kept if getattr(new.options, name) is None}
-        settings = was.settings | {key: value for key, value in new.settings.items() if key in self._own}
+        settings = was.settings | {key: value for key, value in new.settings.items() if key in self._spark_settings}
         return new.model_copy(update={"settings": settings, "options": new.options.model_copy(update=options)})
 
     def _is_rebuilt(self, old: StreamTable, new: Definition, query: CompiledQuery | None) -> bool:
@@ -253,8 +261,9 @@ class Planner:
     def _preview(self, name: TableName) -> StructType | str | None:
         # A pattern of topics stands for a whole database.
         pattern = TableName.of([name.database], DEFAULT_NAMESPACE)
-        name = pattern if name not in self._declared and self._sources.is_pattern(self._declared.get(pattern)) else name
-        is_on_an_old_cycle = name in self._open and self._catalog.find(str(name))
+        if name not in self._declared and self._source_planner.is_pattern(self._declared.get(pattern)):
+            name = pattern
+        is_on_an_old_cycle = name in self._stack and self._catalog.find(str(name))
         if name in self._declared and name not in self._steps and not is_on_an_old_cycle:
             raise _Needs(name)
         if name in self._coming and self._coming[name] is None:
@@ -305,13 +314,12 @@ class Planner:
                 yield Step(Change(action="keep", kind="stream table", name=table.name, detail="the project reads it"))
                 continue
             drop = partial(self._lifecycle.drop, TableName.parse(table.name), cascade=False)
-            yield Step(
-                Change(action="drop", kind="stream table", name=table.name, detail=note), drop if prune else None
-            )
-        for source in (own for own in world.sources if own.parent is None and own.name not in declared):
+            change = Change(action="drop", kind="stream table", name=table.name, detail=note)
+            yield Step(change, drop if prune else None)
+        for source in (each for each in world.sources if each.parent is None and each.name not in declared):
             if not any(name == source.name or name.startswith(f"{source.name}.") for name in needed):
                 change = Change(action="drop", kind="source", name=source.name, detail=note)
-                yield Step(change, partial(self._sources.drop, source.name) if prune else None)
+                yield Step(change, partial(self._sources.drop, source.name, cascade=False) if prune else None)
 
 
 def _missing(error: StreamerError) -> TableName | None:

@@ -20,17 +20,19 @@ from streamer.tables.lifecycle import Lifecycle
 
 
 class Rehearsal:
+    """Raises, while a plan is being made, the errors that its steps would raise when they run."""
+
     def __init__(self, workspace: Workspace, lifecycle: Lifecycle) -> None:
         self._workspace, self._lifecycle, self._checks = workspace, lifecycle, lifecycle.checks
         self._taken: dict[str, TableName] = {}
 
     def name(self, name: TableName) -> None:
-        """Its database may be yet to be made."""
+        """Check that a name is free. Its database may not exist yet."""
         if self._workspace.spark.catalog.databaseExists(quote(name.catalog, name.database)):
             self._workspace.registry.check_free(name)
 
     def plain_table(self, each: PlainTable) -> None:
-        """Delta judges the statement on a scratch table, unless that would write where the user's is to be."""
+        """Try the statement on a scratch table, unless its clauses could make that write to the user's location."""
         workspace, trial = self._workspace, f"./state/{uuid.uuid4().hex}"
         if {token.text.upper() for token in tokens(each.rest)} & {"LOCATION", "USING", "OPTIONS"}:
             return

@@ -7,7 +7,7 @@ from functools import partial
 
 from pyspark.sql.types import StructType
 
-from streamer.admin.projects.declarations import Declared, DeltaSource, Mirrored
+from streamer.admin.projects.declarations import Declared, Mirrored, NamedDeltaTable
 from streamer.admin.projects.rehearsal import Rehearsal
 from streamer.catalog.records import Source
 from streamer.errors import invalid_option
@@ -26,6 +26,8 @@ Planned = tuple[Change, Callable[[], object] | None, StructType | None]
 
 
 class SourcePlanner:
+    """Compares a declared source with the home's, and says whether to create, alter or keep it."""
+
     def __init__(self, workspace: Workspace, sources: SourceLifecycle, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
         self._workspace = workspace
@@ -34,29 +36,26 @@ class SourcePlanner:
     def plan(self, each: Declared, *, is_readable: bool) -> Planned:
         """A polled table `is_readable` unless an earlier step is to make it."""
         change = Change(action="create", kind="source", name=str(each.name))
-        if isinstance(each, DeltaSource):
+        if isinstance(each, NamedDeltaTable):
             return self._delta(each, change.model_copy(update={"strategy": "change feed"}))
         assert isinstance(each, Mirrored)
         with reporting_faults():
             return self._mirrored(each, change, is_readable=is_readable)
 
-    def drop(self, name: str) -> None:
-        self._sources.drop(name, cascade=False)
-
     @staticmethod
     def polled_table(each: Declared) -> TableName | None:
         """The table of Spark's catalog that it is polled from."""
-        own = each.definition if isinstance(each, Mirrored) else None
-        if isinstance(own, PolledSource) and own.table and not own.url and "`" not in own.table:
-            return TableName.parse(own.table)
+        source = each.definition if isinstance(each, Mirrored) else None
+        if isinstance(source, PolledSource) and source.table and not source.url and "`" not in source.table:
+            return TableName.parse(source.table)
         return None
 
     @staticmethod
     def is_pattern(each: Declared | None) -> bool:
-        own = each.definition if isinstance(each, Mirrored) else None
-        return isinstance(own, KafkaSource) and own.topic_pattern is not None
+        source = each.definition if isinstance(each, Mirrored) else None
+        return isinstance(source, KafkaSource) and source.topic_pattern is not None
 
-    def _delta(self, each: DeltaSource, change: Change) -> Planned:
+    def _delta(self, each: NamedDeltaTable, change: Change) -> Planned:
         workspace, location = self._workspace, locations.qualified(self._workspace, each.table.location)
         if workspace.registry.is_named(each.name, location):
             return change.model_copy(update={"action": "keep"}), None, None
@@ -100,10 +99,10 @@ class SourcePlanner:
         return change, alter, columns
 
     def _columns(self, source: KafkaSource | PolledSource) -> StructType | None:
-        """Messages and databases may have more columns than are declared."""
+        """None unless the declared columns are all that it has. Other messages, and databases, may bring more."""
         is_whole = source.declared and (source.format == "json" if isinstance(source, KafkaSource) else source.path)
         columns = declared_types(self._workspace, source.declared).fields
-        return StructType([own for own in columns if source.keeps(own.name)]) if is_whole else None
+        return StructType([column for column in columns if source.keeps(column.name)]) if is_whole else None
 
     def _polled_columns(self, name: TableName, source: PolledSource) -> StructType:
         try:

@@ -16,14 +16,14 @@ _RENAMED = {"gitignore": ".gitignore", "udfs.txt": "udfs.py"}
 def write(folder: Path) -> list[Path]:
     """No file is overwritten."""
     found = (file for file in sorted(_TEMPLATE.rglob("*")) if file.is_file())
-    files = {own: folder / own.relative_to(_TEMPLATE).with_name(_RENAMED.get(own.name, own.name)) for own in found}
-    files = {own: new for own, new in files.items() if not (new.name == ".gitignore" and new.exists())}
+    files = {old: folder / old.relative_to(_TEMPLATE).with_name(_RENAMED.get(old.name, old.name)) for old in found}
+    files = {old: new for old, new in files.items() if not (new.name == ".gitignore" and new.exists())}
     if taken := next((file for file in [*(folder / n for n in FILE_NAMES), *files.values()] if file.exists()), None):
         raise SetupError("PROJECT_EXISTS", f"There is already a {taken}.", "Give a new folder: `streamer init shop`.")
     try:
-        for own, new in files.items():
+        for old, new in files.items():
             new.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(own, new)
+            shutil.copyfile(old, new)
     except OSError as error:
         message = f"{error.filename} cannot be written: {error.strerror}."
         raise SetupError("INVALID_PROJECT", message, "Give a folder that you can write to.") from error
