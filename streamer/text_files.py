@@ -11,7 +11,7 @@ from streamer.errors import QueryError
 
 
 def read_lines(file: Path | None, most_bytes: int = 64 << 20) -> str:
-    """With one kind of line break."""
+    """The text, with every line break as a newline. None or `-` reads standard input."""
     return read_text(file, most_bytes).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,4 +1,4 @@
-"""What is being done in a home, for any process to see: its jobs, its service's sign of life, and its shared scans."""
+"""What is being done in a home, for any process to see: its jobs, its service's heartbeat, and its shared scans."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from streamer.catalog.database import Database
 from streamer.catalog.records import Beat, JobRecord, Scans, Survey
 from streamer.catalog.schema import beats, jobs, scans, surveys
+from streamer.catalog.statements import increment, replace_row
 
 JOBS_KEPT = timedelta(hours=1)
 
@@ -30,7 +31,7 @@ class Activity:
     def jobs(self, since: datetime) -> list[JobRecord]:
         """Those that have not ended, or ended since a time."""
         query = sa.select(jobs).where(sa.or_(jobs.c.finished_at.is_(None), jobs.c.finished_at >= since))
-        return [JobRecord.model_validate(row) for row in self._database.rows(query.order_by(jobs.c.enqueued_at))]
+        return self._database.read(JobRecord, query.order_by(jobs.c.enqueued_at))
 
     def is_cancelled(self, id: str) -> bool:
         return bool(self._database.rows(sa.select(jobs.c.job_id).where(jobs.c.job_id == id, jobs.c.is_cancelled)))
@@ -39,13 +40,13 @@ class Activity:
         return next((Beat.model_validate(row["record"]) for row in self._database.rows(sa.select(beats))), None)
 
     def put_beat(self, beat: Beat) -> None:
-        self._database.write(beats.delete(), beats.insert().values(record=beat.model_dump(mode="json")))
+        self._database.write(*replace_row(beats, {"record": beat}))
 
     def survey(self) -> Survey | None:
         return next((Survey.model_validate(row["record"]) for row in self._database.rows(sa.select(surveys))), None)
 
     def put_survey(self, survey: Survey) -> None:
-        self._database.write(surveys.delete(), surveys.insert().values(record=survey.model_dump(mode="json")))
+        self._database.write(*replace_row(surveys, {"record": survey}))
 
     def scans(self) -> dict[str, Scans]:
         return {row.pop("delta_id"): Scans(**row) for row in self._database.rows(sa.select(scans))}
@@ -53,11 +54,6 @@ class Activity:
     def add_scans(self, counted: Mapping[str, Scans]) -> None:
         statements: list[sa.Executable] = []
         for delta_id, counts in counted.items():
-            is_own = scans.c.delta_id == delta_id
-            first = sa.select(sa.literal(delta_id), *(sa.literal(0) for _ in vars(counts))).where(
-                ~sa.exists().where(is_own)
-            )
-            statements.append(scans.insert().from_select(["delta_id", *vars(counts)], first))
-            statements.append(scans.update().where(is_own).values({n: scans.c[n] + v for n, v in vars(counts).items()}))
+            statements += increment(scans, {"delta_id": delta_id}, vars(counts))
         if statements:
             self._database.write(*statements)

@@ -1,4 +1,4 @@
-"""Events that someone should hear of. They are stored and logged here, and others take them to their receivers."""
+"""Events that someone should hear of. They are stored and logged here, and `monitoring` delivers them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from streamer.catalog.database import Database
 from streamer.catalog.records import Delivery
 from streamer.catalog.schema import alerts, deliveries
+from streamer.catalog.statements import replace_row
 from streamer.errors import SetupError
 from streamer.models import Alert, Severity
 
@@ -27,7 +28,7 @@ EVENTS: dict[str, Severity] = {
 
 KEPT = 10_000
 
-# The refresh's own result, or the command itself, already says these.
+# These are logged only at INFO, since the refresh's result or the command's output already reports them.
 _QUIET = ("refresh_failed", "rebuilt", "suspended")
 
 
@@ -50,22 +51,22 @@ class Alerts:
 
     def was_sent(self, event: str, subject: str, within: timedelta) -> bool:
         is_recent = alerts.c.time > datetime.now(timezone.utc) - within
-        return bool(
-            self._read(sa.select(alerts).where(alerts.c.event == event, alerts.c.subject == subject, is_recent))
-        )
+        query = sa.select(alerts).where(alerts.c.event == event, alerts.c.subject == subject, is_recent)
+        return bool(self._database.rows(query))
 
     def unended(self, event: str, ending: str) -> set[str]:
-        """The subjects whose last alert of these two is the first."""
-        found = self._read(sa.select(alerts).where(alerts.c.event.in_([event, ending])).order_by(alerts.c.alert_id))
-        return {subject for subject, last in {own.subject: own.event for own in found}.items() if last == event}
+        """The subjects that have had `event`, and no `ending` since."""
+        query = sa.select(alerts).where(alerts.c.event.in_([event, ending])).order_by(alerts.c.alert_id)
+        last_events = {alert.subject: alert.event for alert in self._database.read(Alert, query)}
+        return {subject for subject, last in last_events.items() if last == event}
 
     def latest(self, limit: int) -> list[Alert]:
-        return self._read(sa.select(alerts).order_by(alerts.c.alert_id.desc()).limit(limit))
+        return self._database.read(Alert, sa.select(alerts).order_by(alerts.c.alert_id.desc()).limit(limit))
 
     def after(self, alert_id: int, since: datetime | None = None, limit: int = 100) -> list[Alert]:
         """Oldest first."""
         chosen = sa.select(alerts).where(alerts.c.alert_id > alert_id, alerts.c.time >= since if since else sa.true())
-        return self._read(chosen.order_by(alerts.c.alert_id).limit(limit))
+        return self._database.read(Alert, chosen.order_by(alerts.c.alert_id).limit(limit))
 
     def forget_before(self, time: datetime) -> None:
         self._database.write(alerts.delete().where(alerts.c.time < time))
@@ -77,8 +78,4 @@ class Alerts:
         return {row["receiver"]: Delivery.model_validate(row) for row in self._database.rows(sa.select(deliveries))}
 
     def put_delivery(self, delivery: Delivery) -> None:
-        removal = deliveries.delete().where(deliveries.c.receiver == delivery.receiver)
-        self._database.write(removal, deliveries.insert().values(delivery.model_dump()))
-
-    def _read(self, query: sa.Select[tuple[object, ...]]) -> list[Alert]:
-        return [Alert.model_validate(row) for row in self._database.rows(query)]
+        self._database.write(*replace_row(deliveries, delivery.model_dump(), "receiver"))

@@ -25,7 +25,7 @@ class StoredSettings(_Control):
 
 
 class Gate(_Control):
-    """It goes by its source's location, so that it outlasts a table that is dropped and loaded anew."""
+    """Holds back a source's readers. It is keyed by location, so it outlasts a drop and reload of the source."""
 
     kind: Literal["gate"] = "gate"
     location: str
@@ -35,7 +35,7 @@ class Gate(_Control):
 
 
 class Watermark(_Control):
-    """The source was complete through `watermark` at this version."""
+    """A loader's promise that, at this version, a source is complete through the time `watermark`."""
 
     kind: Literal["watermark"] = "watermark"
     source: Dependency
@@ -44,7 +44,7 @@ class Watermark(_Control):
     updated_at: datetime
     advanced_by: str
     replaces: tuple[str, ...] = ()
-    """The ids of the Delta tables that lay at its location before, and that some table still took it for."""
+    """The ids of earlier Delta tables at the same location, which some stream table was still bound to."""
 
 
 class WatermarkGroup(_Control):

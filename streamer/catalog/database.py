@@ -6,10 +6,11 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from filelock import FileLock
+from pydantic import BaseModel
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from streamer.catalog import schema
@@ -19,6 +20,8 @@ _HINT = "Give a URL such as postgresql://streamer@db/streamer, or sqlite:////var
 _POSTGRESQL = "postgresql"
 _PRIVATE = 0o600
 _ONE_WRITER = sa.text("SELECT pg_advisory_xact_lock(hashtext('streamer ' || current_schema()))")
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def catalog_url(given: str | Path) -> sa.URL:
@@ -36,7 +39,7 @@ def catalog_url(given: str | Path) -> sa.URL:
 
 
 class Database:
-    """Writers take turns, in PostgreSQL as in SQLite. `guard` may refuse a write."""
+    """The connections to a catalog. Writers take turns, in PostgreSQL as in SQLite. `guard` may refuse a write."""
 
     def __init__(self, location: str | Path) -> None:
         url = catalog_url(location)
@@ -66,8 +69,11 @@ class Database:
         with self._reporting("read"), self.engine.connect() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
 
+    def read(self, model: type[M], query: sa.Select[Any]) -> list[M]:
+        return [model.model_validate(row) for row in self.rows(query)]
+
     def write(self, *statements: sa.Executable) -> None:
-        """All of them or none."""
+        """In one transaction."""
         self.guard()
         self.write_unguarded(*statements)
 
@@ -141,8 +147,8 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 
 def _postgresql(url: sa.URL) -> sa.Engine:
-    patience = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
-    engine = sa.create_engine(url, connect_args=patience, max_overflow=-1, pool_pre_ping=True)
+    timeout = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
+    engine = sa.create_engine(url, connect_args=timeout, max_overflow=-1, pool_pre_ping=True)
 
     @sa.event.listens_for(engine, "connect")
     def _prepare(connection: Any, _: Any) -> None:

@@ -25,9 +25,9 @@ class Component:
 
 
 class Graph:
-    """Stream tables go by their uids, and base sources by their Delta ids. Lists of tables are upstream first.
+    """The dependency graph. A node is a stream table's uid or a source's Delta id. Lists of tables are upstream first.
 
-    Each of `linked` has sources whose versions belong together, so that a table must treat them as one.
+    `linked` holds sets of sources whose versions belong together, so that a table must treat each set as one source.
     """
 
     def __init__(self, tables: Iterable[StreamTable], linked: Iterable[Collection[str]] = ()) -> None:
@@ -106,7 +106,7 @@ class Graph:
         return self.in_order(nx.descendants(self._edges, node))
 
     def sources_at(self, location: str) -> list[str]:
-        """Several, if a table was made anew there and not all of its readers have noticed."""
+        """Their ids. There are several if a table was made anew there and not all of its readers have noticed."""
         return [id for id, source in self.sources.items() if source.location == location]
 
     def base_sources(self, uid: str) -> set[str]:
@@ -115,7 +115,7 @@ class Graph:
     def arms(self, inputs: tuple[str, ...]) -> Mapping[str, set[str]]:
         """The tables that must hold one cut for these inputs to be read together, each with the sources that count.
 
-        They lie below a source that reaches two of the inputs.
+        They are the arms of a diamond: downstream of a source that reaches two of the inputs.
         """
         if len(inputs) < 2:
             return {}

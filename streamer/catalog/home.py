@@ -11,7 +11,7 @@ import platformdirs
 
 from streamer.errors import SetupError
 
-_OWN, _CATALOG = "./", "catalog.db"
+_RELATIVE, _CATALOG = "./", "catalog.db"
 
 
 class Home:
@@ -31,10 +31,10 @@ class Home:
     def portable(self, location: str) -> str:
         """A location as it is stored: relative if it is inside the home, so that a home can be moved."""
         inside = self.root + "/"
-        return _OWN + location.removeprefix(inside) if location.startswith(inside) else location
+        return _RELATIVE + location.removeprefix(inside) if location.startswith(inside) else location
 
     def resolved(self, stored: str) -> str:
-        return self.location(stored.removeprefix(_OWN)) if stored.startswith(_OWN) else stored
+        return self.location(stored.removeprefix(_RELATIVE)) if stored.startswith(_RELATIVE) else stored
 
     def shown(self, stored: str) -> str:
         """A location for people and for other Delta readers: a local one is a plain path."""

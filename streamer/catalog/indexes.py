@@ -9,18 +9,17 @@ from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict
 
 from streamer.catalog.database import Database
+from streamer.catalog.records import FrozenRecord
 from streamer.catalog.schema import indexes
+from streamer.catalog.statements import insert_if_absent
 
 FOLDER = "./indexes"
 
 
-class Index(BaseModel):
+class Index(FrozenRecord):
     """A copy of some `columns` of the Delta table `source`, sorted by a `key`. It is built if it has a `version`."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str
     source: str
@@ -32,9 +31,9 @@ class Index(BaseModel):
     """The uids of the tables that have read it, or asked for it."""
     used_at: datetime
     misses: int = 0
-    """How many refreshes have asked for it since it was last looked into."""
+    """How many refreshes have asked for it since a build was last considered."""
     sought: int = 0
-    """How many keys the last of those sought."""
+    """How many keys the last of those refreshes looked up."""
     rows_per_key: float | None = None
     version: int | None = None
     """The source's version that it holds."""
@@ -53,19 +52,13 @@ class Index(BaseModel):
 
 class Indexes:
     def __init__(self, database: Database) -> None:
-        self._rows, self._write = database.rows, database.write
+        self._read, self._write = database.read, database.write
 
     def all(self) -> list[Index]:
-        return [
-            Index.model_validate(row) for row in self._rows(sa.select(indexes).order_by(indexes.c.title, indexes.c.id))
-        ]
+        return self._read(Index, sa.select(indexes).order_by(indexes.c.title, indexes.c.id))
 
     def add(self, index: Index) -> None:
-        """Unless it is there."""
-        values = index.model_dump()
-        row = sa.select(*(sa.literal(value, indexes.c[name].type) for name, value in values.items()))
-        is_new = ~sa.select(indexes.c.id).where(indexes.c.id == index.id).exists()
-        self._write(indexes.insert().from_select(list(values), row.where(is_new)))
+        self._write(insert_if_absent(indexes, index.model_dump(), "id"))
 
     def update(self, id: str, **changes: Any) -> None:
         self._write(indexes.update().where(indexes.c.id == id).values(**changes))

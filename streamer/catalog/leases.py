@@ -1,7 +1,7 @@
 """Names that one process at a time holds in the catalog, for as long as it keeps renewing them.
 
-Another takes one over once it has expired. Beside a SQLite file, it does so as soon as the holder has died, which a
-lock of the operating system shows.
+Another process can take over a lease that has expired. With SQLite it need not wait for that: each holder also locks a
+file beside the catalog, and the operating system frees that lock as soon as the holder dies.
 """
 
 from __future__ import annotations
@@ -39,18 +39,18 @@ class Lease(BaseModel):
 
 
 class Leases:
-    """`seconds` gives the period for which a lease is taken or renewed."""
+    """Takes this process's leases, and renews them in a thread. `seconds` gives the period of a lease."""
 
     def __init__(self, database: Database, seconds: Callable[[], float]) -> None:
         self.holder = uuid.uuid4().hex
         self.answered_at: float | None = None
-        """When a service's JVM last answered. Its leases count from then, so that it loses them if that hangs."""
+        """When a service's JVM last answered. Renewals count from then, so a hung JVM loses the leases."""
         self._database = database
         self._seconds = seconds
         self._folder = database.file.with_suffix(".locks") if database.file else None
-        self._sign: FileLock | None = None
+        self._process_lock: FileLock | None = None
         self._held: dict[str, float] = {}
-        """The time up to which each is surely this process's."""
+        """By name, the time up to which this process can rely on a lease without asking the catalog."""
         self._lock = threading.RLock()
         self._renewer: threading.Thread | None = None
 
@@ -61,9 +61,9 @@ class Leases:
             found = self._read(leases.c.name == name)
             if any(map(self._is_live, found)):
                 return False
-            self._show_life()
+            self._lock_process_file()
             start, is_named = time.time(), leases.c.name == name
-            # One that was renewed meanwhile stays.
+            # The delete checks the expiry again, since the holder may have renewed its lease after the read above.
             ended = [
                 leases.delete().where(is_named, leases.c.holder == old.holder, self._is_over(old)) for old in found
             ]
@@ -102,7 +102,7 @@ class Leases:
     def _read(self, *conditions: sa.ColumnElement[bool]) -> list[Lease]:
         left = (leases.c.expires_at - self._database.now).label("seconds_left")
         query = sa.select(leases.c.name, leases.c.holder, leases.c.about, left).where(*conditions)
-        return [Lease.model_validate(row) for row in self._database.rows(query)]
+        return self._database.read(Lease, query)
 
     def _is_live(self, lease: Lease) -> bool:
         if lease.holder == self.holder:
@@ -116,13 +116,13 @@ class Leases:
     def _renew(self) -> None:
         seconds = self._seconds()
         with self._lock:
-            start, own = time.time(), (leases.c.holder == self.holder, leases.c.name.in_(self._held))
+            start, is_held = time.time(), (leases.c.holder == self.holder, leases.c.name.in_(self._held))
             silence = start - (self.answered_at or start)
             self._database.write_unguarded(
-                leases.update().where(*own).values(expires_at=self._database.now + (seconds - silence)),
+                leases.update().where(*is_held).values(expires_at=self._database.now + (seconds - silence)),
                 leases.delete().where(leases.c.expires_at < self._database.now - _FORGOTTEN_SECONDS),
             )
-            self._held = {lease.name: start - silence + seconds / 2 for lease in self._read(*own)}
+            self._held = {lease.name: start - silence + seconds / 2 for lease in self._read(*is_held)}
 
     def _keep_renewing(self) -> None:
         while True:
@@ -130,7 +130,7 @@ class Leases:
                 if not self._held:
                     self._renewer = None
                     return
-                # A lease is sure for half its period, and is renewed halfway through that.
+                # A lease is relied on for half its period, and is renewed halfway through that.
                 left = min(self._held.values()) - time.time()
             try:
                 if (wait := left - self._seconds() / _RENEWALS) > 0:
@@ -142,16 +142,16 @@ class Leases:
                 logger.warning("A lease could not be renewed: %s", error.message)
                 time.sleep(1)
 
-    def _show_life(self) -> None:
-        if self._folder is None or self._sign is not None:
+    def _lock_process_file(self) -> None:
+        if self._folder is None or self._process_lock is not None:
             return
         for file in self._folder.glob("*.lock"):
             with suppress(OSError):
                 if time.time() - file.stat().st_mtime > _FORGOTTEN_SECONDS and self._has_died(file.stem):
                     file.unlink()
         file = self._folder / f"{self.holder}.lock"
-        self._sign = FileLock(file, thread_local=False)
-        self._sign.acquire()
+        self._process_lock = FileLock(file, thread_local=False)
+        self._process_lock.acquire()
         weakref.finalize(self, _remove, file)
 
     def _has_died(self, holder: str) -> bool:

@@ -1,4 +1,8 @@
-"""Whether a catalog is that of its home, and as new. The names of the home's copies tell, so it needs no Spark."""
+"""Whether a catalog belongs to its home, and is not older than it.
+
+A home keeps copies of the catalog's definitions. Their file names hold the catalog's identity and revision, so the
+check needs only a listing, and no Spark.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,9 @@ def local_copies(home: Home) -> list[CopyName]:
 
 
 def doubt(catalog: Catalog, copies: Callable[[], list[CopyName]]) -> SetupError | None:
-    # A copy follows `copied`, and `is_copied` follows the first copy.
+    """The error to raise if the catalog does not match the home's copies."""
+    # Another process may be writing a copy. It raises `copied` before that, and sets `is_copied` after its first.
+    # So `is_copied` is read before the listing, and `copied` after it.
     was_copied, found, header = catalog.header().is_copied, copies(), catalog.header()
     if not found:
         why = "has been used with another home, or this one has lost its definitions" if was_copied else None

@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.05
 
 
 class Lock:
-    """One thread of all processes holds it, and may take it again. A waiter comes before the holder's next turn."""
+    """A re-entrant lock across threads and processes. A waiter gets it before its last holder can take it again."""
 
     def __init__(self, leases: Leases, name: str) -> None:
         self._leases = leases
@@ -82,7 +82,7 @@ class Locks:
         self._locks: dict[str, Lock] = {}
 
     def named(self, name: str) -> Lock:
-        """A table's goes by its uid."""
+        """A table's lock is named by its uid."""
         return self._locks.get(name) or self._locks.setdefault(name, Lock(self._leases, name))
 
     @contextmanager
@@ -113,7 +113,7 @@ class Locks:
 
 
 class Claims:
-    """The tables that one thread holds. It gives them all back at the end."""
+    """The table locks that one thread holds. Leaving the `with` block releases them all."""
 
     def __init__(self, locks: Locks) -> None:
         self._locks = locks

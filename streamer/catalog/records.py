@@ -1,4 +1,4 @@
-"""Stream tables, sources and publications, as the catalog holds them."""
+"""What the catalog holds: stream tables, sources, publications, jobs and counters. Field names are stored."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ LOADING, HALF_DONE = "its snapshot is not all mirrored yet", "a source transacti
 RELOADING = "its topic has a new snapshot, which has not ended yet"
 
 
-class Definition(BaseModel):
-    """What the user asked for, and the surroundings that give the query its meaning."""
-
+class FrozenRecord(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Definition(FrozenRecord):
+    """What the user asked for, and the surroundings that give the query its meaning."""
 
     query: str
     dialect: str
@@ -36,20 +38,18 @@ class Definition(BaseModel):
         return self.settings["spark.sql.ansi.enabled"].lower() == "true"
 
 
-class Dependency(BaseModel):
+class Dependency(FrozenRecord):
     """A Delta table that a query reads. It may be another stream table."""
-
-    model_config = ConfigDict(frozen=True)
 
     delta_id: str
     title: str
     location: str
 
 
-class Binding(BaseModel):
+class Binding(FrozenRecord):
     """What the definition came to when its names were last resolved."""
 
-    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     mode: Mode
     reason: str | None
@@ -62,8 +62,8 @@ class Binding(BaseModel):
     """The locations of the tables that it reads at a fixed earlier version."""
 
 
-class StreamTable(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class StreamTable(FrozenRecord):
+    """A stream table's definition, and the state from which it is scheduled."""
 
     uid: str
     name: str
@@ -74,7 +74,7 @@ class StreamTable(BaseModel):
     binding: Binding
     delta_id: str | None = None
     frontier: Frontier | None = None
-    """A copy for those who have no Spark. The table's own commit is the truth."""
+    """A copy, for commands that run without Spark. The one in the table's Delta commit is authoritative."""
     version: int = -1
     """Its Delta version at that frontier."""
     fresh_at: datetime | None = None
@@ -84,7 +84,7 @@ class StreamTable(BaseModel):
     consecutive_errors: int = 0
     last_error: str | None = None
     retries: int = 0
-    """Its failures in a row, passing ones included."""
+    """Its failures in a row, transient ones included."""
     retry_at: datetime | None = None
     suspension: str | None = None
     """Why it is suspended."""
@@ -94,12 +94,12 @@ class StreamTable(BaseModel):
     blown_at: datetime | None = None
     blow_reason: str | None = None
     iterations: int | None = None
-    """Those that its cycle last took."""
+    """The iterations that its cycle last took."""
     rebuild_reason: str | None = None
-    """Why it needs a rebuild, for which it waits to be given leave."""
+    """Why it needs a rebuild, while it waits for a user to approve one."""
     is_rebuild_approved: bool = False
     bulk: str | None = None
-    """Set until all the tables that are made together with it are ready. A dead process's are cleared away."""
+    """The id of the bulk creation that made it, until that ends. If the process dies first, the table is dropped."""
     file: str | None = None
     """The name of the project's file that defines it, as of the last apply."""
 
@@ -116,23 +116,19 @@ class StreamTable(BaseModel):
         return self.definition.refresh_mode == "IMMEDIATE"
 
 
-class Mending(BaseModel):
+class Mending(FrozenRecord):
     """How far a held source's topic has been searched for a new snapshot."""
-
-    model_config = ConfigDict(frozen=True)
 
     searched: dict[int, int] | None = None
     mark: str | None = None
-    """That of the last message, if it is a read that more should follow."""
+    """Debezium's `snapshot` mark on the last message, if that says that the snapshot is still running."""
     is_opened: bool = False
     """Whether a snapshot's start has been marked."""
     asked_at: datetime | None = None
 
 
-class Source(BaseModel):
+class Source(FrozenRecord):
     """A source with a mirror, or a pattern of topics, whose tables have it as their `parent`."""
-
-    model_config = ConfigDict(frozen=True)
 
     uid: str
     name: str
@@ -147,7 +143,7 @@ class Source(BaseModel):
     """The mirror's commit at which `progress` holds."""
     version: int | None = None
     released: int | None = None
-    """The mirror's last version that is whole, and agrees with those of its group. Tables read no later one."""
+    """The last version that tables may read: it has no partial snapshot or transaction, and agrees with its group."""
     marks: str | None = None
     """The files of a polled folder, as a hash."""
     held: str | None = None
@@ -182,10 +178,8 @@ class Source(BaseModel):
         return isinstance(self.definition, KafkaSource) and self.definition.topic_pattern is not None
 
 
-class Publication(BaseModel):
-    """Its checkpoint is the version of the table that Kafka has acknowledged."""
-
-    model_config = ConfigDict(frozen=True)
+class Publication(FrozenRecord):
+    """A stream table whose changes are sent to a Kafka topic. `version` is the last that Kafka has acknowledged."""
 
     uid: str
     table: str
@@ -196,7 +190,7 @@ class Publication(BaseModel):
     home: str | None = None
     """The root of the home that may send it. A copy of that home may not."""
     ends: dict[int, int] | None = None
-    """Its topic's, after the last sending. None during one."""
+    """The topic's end offsets after the last send. None during one."""
     delta_id: str | None = None
     version: int | None = None
     sequence: int | None = None
@@ -233,14 +227,14 @@ class Header(BaseModel):
 
 
 class Beat(BaseModel):
-    """At this time, a service found the base sources at these versions."""
+    """A service's heartbeat: at this time, it found the base sources at these versions."""
 
     time: datetime
     latest: dict[str, int]
 
 
 class Survey(BaseModel):
-    """What the logs of the tables' sources said at this time."""
+    """The changes that tables have yet to read, as their sources' Delta logs showed them at this time."""
 
     time: datetime
     pending: list[PendingChanges]
@@ -249,6 +243,8 @@ class Survey(BaseModel):
 
 
 class Tally(BaseModel):
+    """The totals of one table's refreshes that had one outcome."""
+
     refreshes: int = 0
     duration_ms: float = 0
     rows_inserted: int = 0
@@ -256,6 +252,8 @@ class Tally(BaseModel):
 
 
 class Delivery(BaseModel):
+    """The last alert that a receiver, such as the webhook, has taken."""
+
     receiver: str
     alert_id: int
     error: str | None = None

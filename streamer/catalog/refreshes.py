@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from streamer.catalog.database import Database
 from streamer.catalog.records import Tally
 from streamer.catalog.schema import refreshes, stream_tables, tallies
+from streamer.catalog.statements import increment
 from streamer.models import RefreshRecord
 
 KEPT = 1000
@@ -26,13 +27,14 @@ class Refreshes:
         self._database = database
 
     def add(self, uid: str, refresh: RefreshRecord) -> None:
-        own = refreshes.c.uid == uid
-        last_dropped = sa.select(refreshes.c.refresh_id).where(own).order_by(_NEWEST_FIRST).offset(KEPT).limit(1)
+        of_table = refreshes.c.uid == uid
+        last_dropped = sa.select(refreshes.c.refresh_id).where(of_table).order_by(_NEWEST_FIRST).offset(KEPT).limit(1)
         row = refresh.model_dump(mode="json", exclude={"refresh_id", "name"}) | {"start_time": refresh.start_time}
+        amounts = {"refreshes": 1, **refresh.model_dump(include={"duration_ms", "rows_inserted", "rows_deleted"})}
         self._database.write(
             refreshes.insert().values(uid=uid, **row),
-            refreshes.delete().where(own, refreshes.c.refresh_id <= last_dropped.scalar_subquery()),
-            *_counting(uid, refresh),
+            refreshes.delete().where(of_table, refreshes.c.refresh_id <= last_dropped.scalar_subquery()),
+            *increment(tallies, {"uid": uid, "outcome": refresh.action or refresh.status}, amounts),
         )
 
     def latest(self, uid: str | None, limit: int, status: str | None = None) -> list[RefreshRecord]:
@@ -64,24 +66,11 @@ class Refreshes:
 
     def forget_errors(self, uids: Collection[str]) -> None:
         """Take out the texts that came from Spark, which may quote a row."""
-        own, gone = refreshes.update().where(refreshes.c.uid.in_(uids)), "(purged)"
+        update, gone = refreshes.update().where(refreshes.c.uid.in_(uids)), "(purged)"
         self._database.write(
-            own.where(refreshes.c.error_message.is_not(None)).values(error_message=gone),
-            own.where(refreshes.c.reason.contains(":")).values(reason=gone),
+            update.where(refreshes.c.error_message.is_not(None)).values(error_message=gone),
+            update.where(refreshes.c.reason.contains(":")).values(reason=gone),
         )
 
     def _read(self, query: sa.Select[Any]) -> list[RefreshRecord]:
-        return [RefreshRecord.model_validate(row) for row in self._database.rows(query)]
-
-
-def _counting(uid: str, refresh: RefreshRecord) -> list[sa.Executable]:
-    outcome = refresh.action or refresh.status
-    own = tallies.c.uid == uid, tallies.c.outcome == outcome
-    added = {"refreshes": 1} | {
-        name: getattr(refresh, name) for name in ("duration_ms", "rows_inserted", "rows_deleted")
-    }
-    zeros = sa.select(sa.literal(uid), sa.literal(outcome), *(sa.literal(0) for _ in added))
-    return [
-        tallies.insert().from_select(["uid", "outcome", *added], zeros.where(~sa.exists().where(*own))),
-        tallies.update().where(*own).values({name: tallies.c[name] + value for name, value in added.items()}),
-    ]
+        return self._database.read(RefreshRecord, query)

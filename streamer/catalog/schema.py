@@ -2,298 +2,283 @@
 
 from datetime import datetime, timezone
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    DateTime,
-    Dialect,
-    Double,
-    Float,
-    Integer,
-    MetaData,
-    String,
-    Table,
-    Text,
-    TypeDecorator,
-)
+import sqlalchemy as sa
 
 FORMAT = 3
 
 
-class Moment(TypeDecorator[datetime]):
+class Moment(sa.TypeDecorator[datetime]):
     """A time in UTC. SQLite keeps no zone."""
 
-    impl = DateTime
+    impl = sa.DateTime
     cache_ok = True
 
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.astimezone(timezone.utc).replace(tzinfo=None)
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.replace(tzinfo=timezone.utc)
 
 
-class Prose(TypeDecorator[str]):
+class Prose(sa.TypeDecorator[str]):
     """Text that may quote a row. PostgreSQL cannot store a NUL."""
 
-    impl = Text
+    impl = sa.Text
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and value.replace("\0", "\\0")
 
 
-metadata = MetaData()
+metadata = sa.MetaData()
 
 # One row. `revision` counts changes to definitions and names, so that other processes notice them cheaply.
-# `stamp` counts every change that scheduling depends on, and a table's row has that of its own last one.
-# `identity` is also in the home's copy of the definitions, once the catalog `is_copied`.
-# No copy of this catalog has a later revision than `copied`.
-# It `is_upgraded` once the home's tables have had what this release does to those of an earlier one.
-header = Table(
+# `stamp` counts every change that scheduling depends on. A row of `stream_tables` has the stamp of its last change.
+# The home keeps copies of the definitions, named by `identity` and revision. `is_copied` is set once one exists, and
+# none has a later revision than `copied`.
+# `is_upgraded` is set once the tables that an earlier release made have been upgraded for this one.
+header = sa.Table(
     "header",
     metadata,
-    Column("format", Integer, nullable=False),
-    Column("revision", BigInteger, nullable=False),
-    Column("stamp", BigInteger, nullable=False),
-    Column("identity", String(32), nullable=False),
-    Column("is_copied", Boolean, nullable=False),
-    Column("copied", BigInteger, nullable=False),
-    Column("home", Text),
-    Column("is_upgraded", Boolean, nullable=False),
+    sa.Column("format", sa.Integer, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("stamp", sa.BigInteger, nullable=False),
+    sa.Column("identity", sa.String(32), nullable=False),
+    sa.Column("is_copied", sa.Boolean, nullable=False),
+    sa.Column("copied", sa.BigInteger, nullable=False),
+    sa.Column("home", sa.Text),
+    sa.Column("is_upgraded", sa.Boolean, nullable=False),
 )
 
-stream_tables = Table(
+stream_tables = sa.Table(
     "stream_tables",
     metadata,
-    Column("uid", String(32), primary_key=True),
-    Column("name", String(400), nullable=False, unique=True),
-    Column("location", Text, nullable=False),
-    Column("phase", String(16), nullable=False),
-    Column("definition", JSON, nullable=False),
-    Column("binding", JSON, nullable=False),
-    Column("delta_id", String(64)),
-    Column("frontier", JSON),
-    Column("fresh_at", Moment),
-    Column("attempted_at", Moment),
-    Column("vacuumed_at", Moment),
-    Column("consecutive_errors", Integer, nullable=False),
-    Column("last_error", Prose),
-    Column("version", BigInteger, nullable=False),
-    Column("retries", Integer, nullable=False),
-    Column("retry_at", Moment),
-    Column("suspension", Text),
-    Column("backoff", Integer, nullable=False),
-    Column("strikes", Integer, nullable=False),
-    Column("blown_at", Moment),
-    Column("blow_reason", Text),
-    Column("iterations", Integer),
-    Column("rebuild_reason", Prose),
-    Column("is_rebuild_approved", Boolean, nullable=False),
-    Column("bulk", String(32)),
-    Column("stamp", BigInteger, index=True, nullable=False),
-    Column("file", Text),
+    sa.Column("uid", sa.String(32), primary_key=True),
+    sa.Column("name", sa.String(400), nullable=False, unique=True),
+    sa.Column("location", sa.Text, nullable=False),
+    sa.Column("phase", sa.String(16), nullable=False),
+    sa.Column("definition", sa.JSON, nullable=False),
+    sa.Column("binding", sa.JSON, nullable=False),
+    sa.Column("delta_id", sa.String(64)),
+    sa.Column("frontier", sa.JSON),
+    sa.Column("fresh_at", Moment),
+    sa.Column("attempted_at", Moment),
+    sa.Column("vacuumed_at", Moment),
+    sa.Column("consecutive_errors", sa.Integer, nullable=False),
+    sa.Column("last_error", Prose),
+    sa.Column("version", sa.BigInteger, nullable=False),
+    sa.Column("retries", sa.Integer, nullable=False),
+    sa.Column("retry_at", Moment),
+    sa.Column("suspension", sa.Text),
+    sa.Column("backoff", sa.Integer, nullable=False),
+    sa.Column("strikes", sa.Integer, nullable=False),
+    sa.Column("blown_at", Moment),
+    sa.Column("blow_reason", sa.Text),
+    sa.Column("iterations", sa.Integer),
+    sa.Column("rebuild_reason", Prose),
+    sa.Column("is_rebuild_approved", sa.Boolean, nullable=False),
+    sa.Column("bulk", sa.String(32)),
+    sa.Column("stamp", sa.BigInteger, index=True, nullable=False),
+    sa.Column("file", sa.Text),
 )
 
 # For each refresh group, its members' Delta ids and versions after the last round that all of them finished.
-group_cuts = Table(
+group_cuts = sa.Table(
     "group_cuts",
     metadata,
-    Column("name", String(400), primary_key=True),
-    Column("versions", JSON, nullable=False),
+    sa.Column("name", sa.String(400), primary_key=True),
+    sa.Column("versions", sa.JSON, nullable=False),
 )
 
 # An empty delta commits nothing. A note says that a commit also holds at a later frontier.
-notes = Table(
+notes = sa.Table(
     "notes",
     metadata,
-    Column("uid", String(32), primary_key=True),
-    Column("delta_id", String(64), primary_key=True),
-    Column("frontier", JSON, nullable=False),
+    sa.Column("uid", sa.String(32), primary_key=True),
+    sa.Column("delta_id", sa.String(64), primary_key=True),
+    sa.Column("frontier", sa.JSON, nullable=False),
 )
 
 # The times by which AUTO chooses, for each stored table. Losing them costs only a few choices.
-costs = Table(
+costs = sa.Table(
     "costs",
     metadata,
-    Column("uid", String(32), primary_key=True),
-    Column("delta_id", String(64), primary_key=True),
-    Column("costs", JSON, nullable=False),
+    sa.Column("uid", sa.String(32), primary_key=True),
+    sa.Column("delta_id", sa.String(64), primary_key=True),
+    sa.Column("costs", sa.JSON, nullable=False),
 )
 
 # The sorted copies of large inputs that refreshes have asked for. One that is built has a `version`.
-indexes = Table(
+indexes = sa.Table(
     "indexes",
     metadata,
-    Column("id", String(32), primary_key=True),
-    Column("source", String(64), nullable=False),
-    Column("source_location", Text, nullable=False),
-    Column("title", Text, nullable=False),
-    Column("key", JSON, nullable=False),
-    Column("columns", JSON, nullable=False),
-    Column("users", JSON, nullable=False),
-    Column("used_at", Moment, nullable=False),
-    Column("misses", Integer, nullable=False),
-    Column("sought", BigInteger, nullable=False),
-    Column("rows_per_key", Double),
-    Column("version", BigInteger),
-    Column("size", BigInteger, nullable=False),
-    Column("note", Prose),
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("source", sa.String(64), nullable=False),
+    sa.Column("source_location", sa.Text, nullable=False),
+    sa.Column("title", sa.Text, nullable=False),
+    sa.Column("key", sa.JSON, nullable=False),
+    sa.Column("columns", sa.JSON, nullable=False),
+    sa.Column("users", sa.JSON, nullable=False),
+    sa.Column("used_at", Moment, nullable=False),
+    sa.Column("misses", sa.Integer, nullable=False),
+    sa.Column("sought", sa.BigInteger, nullable=False),
+    sa.Column("rows_per_key", sa.Double),
+    sa.Column("version", sa.BigInteger),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("note", Prose),
 )
 
-refreshes = Table(
+refreshes = sa.Table(
     "refreshes",
     metadata,
-    Column("refresh_id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-    Column("uid", String(32), nullable=False, index=True),
-    Column("start_time", Moment, nullable=False, index=True),
-    Column("duration_ms", Float, nullable=False),
-    Column("delay_ms", Float),
-    Column("status", String(16), nullable=False),
-    Column("action", String(16)),
-    Column("initiated_by", String(16), nullable=False),
-    Column("cause", Text),
-    Column("rows_inserted", BigInteger, nullable=False),
-    Column("rows_deleted", BigInteger, nullable=False),
-    Column("reason", Prose),
-    Column("change_ratio", Double),
-    Column("rescanned", JSON, nullable=False),
-    Column("error_message", Prose),
-    Column("frontier", JSON),
+    sa.Column("refresh_id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("uid", sa.String(32), nullable=False, index=True),
+    sa.Column("start_time", Moment, nullable=False, index=True),
+    sa.Column("duration_ms", sa.Float, nullable=False),
+    sa.Column("delay_ms", sa.Float),
+    sa.Column("status", sa.String(16), nullable=False),
+    sa.Column("action", sa.String(16)),
+    sa.Column("initiated_by", sa.String(16), nullable=False),
+    sa.Column("cause", sa.Text),
+    sa.Column("rows_inserted", sa.BigInteger, nullable=False),
+    sa.Column("rows_deleted", sa.BigInteger, nullable=False),
+    sa.Column("reason", Prose),
+    sa.Column("change_ratio", sa.Double),
+    sa.Column("rescanned", sa.JSON, nullable=False),
+    sa.Column("error_message", Prose),
+    sa.Column("frontier", sa.JSON),
     sqlite_autoincrement=True,
 )
 
 # What each table's refreshes of one outcome have come to since it was made.
-tallies = Table(
+tallies = sa.Table(
     "tallies",
     metadata,
-    Column("uid", String(32), primary_key=True),
-    Column("outcome", String(16), primary_key=True),
-    Column("refreshes", BigInteger, nullable=False),
-    Column("duration_ms", Double, nullable=False),
-    Column("rows_inserted", BigInteger, nullable=False),
-    Column("rows_deleted", BigInteger, nullable=False),
+    sa.Column("uid", sa.String(32), primary_key=True),
+    sa.Column("outcome", sa.String(16), primary_key=True),
+    sa.Column("refreshes", sa.BigInteger, nullable=False),
+    sa.Column("duration_ms", sa.Double, nullable=False),
+    sa.Column("rows_inserted", sa.BigInteger, nullable=False),
+    sa.Column("rows_deleted", sa.BigInteger, nullable=False),
 )
 
-alerts = Table(
+alerts = sa.Table(
     "alerts",
     metadata,
-    Column("alert_id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-    Column("time", Moment, nullable=False),
-    Column("event", String(32), nullable=False),
-    Column("severity", String(8), nullable=False),
-    Column("subject", Text, nullable=False),
-    Column("message", Prose, nullable=False),
+    sa.Column("alert_id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("time", Moment, nullable=False),
+    sa.Column("event", sa.String(32), nullable=False),
+    sa.Column("severity", sa.String(8), nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("message", Prose, nullable=False),
     sqlite_autoincrement=True,
 )
 
 # The last alert that each receiver has taken.
-deliveries = Table(
+deliveries = sa.Table(
     "deliveries",
     metadata,
-    Column("receiver", String(16), primary_key=True),
-    Column("alert_id", BigInteger, nullable=False),
-    Column("error", Prose),
+    sa.Column("receiver", sa.String(16), primary_key=True),
+    sa.Column("alert_id", sa.BigInteger, nullable=False),
+    sa.Column("error", Prose),
 )
 
-# At most one row: what a service last found in the sources' logs, for those who have no Spark.
-surveys = Table(
+# At most one row: what a service last found in the sources' logs, for commands that run without Spark.
+surveys = sa.Table(
     "surveys",
     metadata,
-    Column("record", JSON, nullable=False),
+    sa.Column("record", sa.JSON, nullable=False),
 )
 
 # A source that is mirrored, or a pattern of topics. Its mirror's own commit is the truth of its progress.
-sources = Table(
+sources = sa.Table(
     "sources",
     metadata,
-    Column("uid", String(32), primary_key=True),
-    Column("name", String(400), nullable=False, unique=True),
-    Column("record", JSON, nullable=False),
-    Column("fresh_at", Moment),
-    Column("lag", BigInteger),
-    Column("released", BigInteger),
+    sa.Column("uid", sa.String(32), primary_key=True),
+    sa.Column("name", sa.String(400), nullable=False, unique=True),
+    sa.Column("record", sa.JSON, nullable=False),
+    sa.Column("fresh_at", Moment),
+    sa.Column("lag", sa.BigInteger),
+    sa.Column("released", sa.BigInteger),
 )
 
-publications = Table(
+publications = sa.Table(
     "publications",
     metadata,
-    Column("id", String(32), primary_key=True),
-    Column("uid", String(32), nullable=False),
-    Column("record", JSON, nullable=False),
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("uid", sa.String(32), nullable=False),
+    sa.Column("record", sa.JSON, nullable=False),
 )
 
 # The databases, tables, views and functions that Spark's in-memory catalog would forget.
-spark_names = Table(
+spark_names = sa.Table(
     "spark_names",
     metadata,
-    Column("kind", String(16), primary_key=True),
-    Column("name", String(400), primary_key=True),
-    Column("entry", JSON, nullable=False),
+    sa.Column("kind", sa.String(16), primary_key=True),
+    sa.Column("name", sa.String(400), primary_key=True),
+    sa.Column("entry", sa.JSON, nullable=False),
 )
 
 # Settings, gates, watermarks and groups.
-controls = Table(
+controls = sa.Table(
     "controls",
     metadata,
-    Column("kind", String(16), primary_key=True),
-    Column("name", String(400), primary_key=True),
-    Column("record", JSON, nullable=False),
+    sa.Column("kind", sa.String(16), primary_key=True),
+    sa.Column("name", sa.String(400), primary_key=True),
+    sa.Column("record", sa.JSON, nullable=False),
 )
 
 # The refreshes that are waiting or running, and those of the last hour.
-jobs = Table(
+jobs = sa.Table(
     "jobs",
     metadata,
-    Column("job_id", String(32), primary_key=True),
-    Column("members", JSON, nullable=False),
-    Column("kind", String(24), nullable=False),
-    Column("status", String(16), nullable=False),
-    Column("attempt", Integer, nullable=False),
-    Column("pid", Integer, nullable=False),
-    Column("worker", Text),
-    Column("enqueued_at", Moment, nullable=False),
-    Column("started_at", Moment),
-    Column("finished_at", Moment, index=True),
-    Column("is_cancelled", Boolean, nullable=False),
+    sa.Column("job_id", sa.String(32), primary_key=True),
+    sa.Column("members", sa.JSON, nullable=False),
+    sa.Column("kind", sa.String(24), nullable=False),
+    sa.Column("status", sa.String(16), nullable=False),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("pid", sa.Integer, nullable=False),
+    sa.Column("worker", sa.Text),
+    sa.Column("enqueued_at", Moment, nullable=False),
+    sa.Column("started_at", Moment),
+    sa.Column("finished_at", Moment, index=True),
+    sa.Column("is_cancelled", sa.Boolean, nullable=False),
 )
 
 # Locks, the service's own lease, and one for each service that is running or standing by.
-leases = Table(
+leases = sa.Table(
     "leases",
     metadata,
-    Column("name", String(80), primary_key=True),
-    Column("holder", String(32), nullable=False),
-    Column("expires_at", Double, nullable=False),
-    Column("about", JSON, nullable=False),
+    sa.Column("name", sa.String(80), primary_key=True),
+    sa.Column("holder", sa.String(32), nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Column("about", sa.JSON, nullable=False),
 )
 
 # The manual refreshes that other processes have handed to the service.
-requests = Table(
+requests = sa.Table(
     "requests",
     metadata,
-    Column("id", String(32), primary_key=True),
-    Column("made_at", Moment, nullable=False),
-    Column("is_answered", Boolean, nullable=False),
-    Column("record", JSON, nullable=False),
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("made_at", Moment, nullable=False),
+    sa.Column("is_answered", sa.Boolean, nullable=False),
+    sa.Column("record", sa.JSON, nullable=False),
 )
 
 # At most one row. An idle service writes only this, however many tables it finds fresh.
-beats = Table(
+beats = sa.Table(
     "beats",
     metadata,
-    Column("record", JSON, nullable=False),
+    sa.Column("record", sa.JSON, nullable=False),
 )
 
 # What sharing the changes of each Delta table has saved.
-scans = Table(
+scans = sa.Table(
     "scans",
     metadata,
-    Column("delta_id", String(64), primary_key=True),
-    Column("requests", BigInteger, nullable=False),
-    Column("scans", BigInteger, nullable=False),
-    Column("bytes_requested", BigInteger, nullable=False),
-    Column("bytes_scanned", BigInteger, nullable=False),
+    sa.Column("delta_id", sa.String(64), primary_key=True),
+    sa.Column("requests", sa.BigInteger, nullable=False),
+    sa.Column("scans", sa.BigInteger, nullable=False),
+    sa.Column("bytes_requested", sa.BigInteger, nullable=False),
+    sa.Column("bytes_scanned", sa.BigInteger, nullable=False),
 )

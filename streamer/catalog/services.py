@@ -23,7 +23,7 @@ _REQUESTS_KEPT = timedelta(days=1)
 
 
 class Handover(BaseModel):
-    """A manual refresh. Once it is done, it has a `result`, or else an error's kind, code, message and hint."""
+    """A manual refresh handed to the service. It ends with a `result`, or an error's kind, code, message and hint."""
 
     id: str
     name: str
@@ -43,15 +43,15 @@ class Services:
     def __init__(self, database: Database, leases: Leases) -> None:
         self._database = database
         self._leases = leases
-        self._own = _MEMBER + leases.holder
+        self._membership = _MEMBER + leases.holder
 
     def join(self) -> None:
         """Be listed as a service. It can be repeated, as it must be after a long pause."""
-        if not self._leases.holds([self._own]):
-            self._leases.take(self._own, {"host": socket.gethostname(), "pid": os.getpid(), "version": VERSION})
+        if not self._leases.holds([self._membership]):
+            self._leases.take(self._membership, {"host": socket.gethostname(), "pid": os.getpid(), "version": VERSION})
 
     def has_joined(self) -> bool:
-        return self._leases.holds([self._own])
+        return self._leases.holds([self._membership])
 
     def silence(self) -> float:
         """The seconds since this service's Spark last answered."""
@@ -62,7 +62,7 @@ class Services:
         self._leases.answered_at = moment
 
     def leave(self) -> None:
-        self._leases.give(self._own)
+        self._leases.give(self._membership)
 
     def lead(self) -> bool:
         """Become the owner of the home's checkpoints, if they have none. A catch-up does so too."""
@@ -106,8 +106,8 @@ class Services:
             request.error = type(outcome).__name__, outcome.code, outcome.message, outcome.hint
         else:
             request.result = outcome
-        own = requests.update().where(requests.c.id == request.id)
-        self._database.write(own.values(is_answered=True, record=request.model_dump(mode="json")))
+        update = requests.update().where(requests.c.id == request.id)
+        self._database.write(update.values(is_answered=True, record=request.model_dump(mode="json")))
 
     def withdraw(self, id: str) -> None:
         self._database.write(requests.delete().where(requests.c.id == id))

@@ -23,6 +23,7 @@ from streamer.catalog.records import HALF_DONE, Header, Publication, Source, Str
 from streamer.catalog.refreshes import Refreshes
 from streamer.catalog.schema import costs, header, notes, publications, refreshes, sources, spark_names, stream_tables
 from streamer.catalog.services import Services
+from streamer.catalog.statements import plain, replace_row
 from streamer.catalog.world import World
 from streamer.cdc.secrets import without_plain
 from streamer.checkpoints.frontier import Frontier
@@ -36,7 +37,10 @@ _COUNTERS = sa.select(header.c.revision, header.c.stamp)
 
 
 class Catalog:
-    """`location` is a URL or a SQLite file. `overrides` and `defaults` are this process's own settings."""
+    """A home's definitions and state, shared by all processes that use the home.
+
+    `location` is a URL or a SQLite file. `overrides` and `defaults` are this process's settings, as in `World`.
+    """
 
     def __init__(
         self,
@@ -45,7 +49,7 @@ class Catalog:
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
         database = Database(location)
-        self._rows, self._write = database.rows, database.write
+        self._rows, self._read, self._write = database.rows, database.read, database.write
         # The settings as they were last read: a lease must not wait for whoever is loading them.
         leases = Leases(database, lambda: self._world.settings().lease_seconds)
         self.title = database.title
@@ -56,7 +60,7 @@ class Catalog:
         self.alerts = Alerts(database)
         self.indexes = Indexes(database)
         self.refreshes = Refreshes(database)
-        self._own_settings = overrides, defaults
+        self._local_settings = overrides, defaults
         self._world = World.of((), (), (), overrides, defaults)
         self._seen = {"revision": -1, "stamp": -1}
         self._loading = threading.Lock()
@@ -66,7 +70,7 @@ class Catalog:
         with self._loading:
             seen, (counters,) = self._seen, self._rows(_COUNTERS)
             if counters["revision"] != seen["revision"]:
-                self._world = World.of(self.tables(), self.sources(), self._controls(), *self._own_settings)
+                self._world = World.of(self.tables(), self.sources(), self._controls(), *self._local_settings)
             elif counters != seen:
                 changed = self._tables(stream_tables.c.phase == "READY", stream_tables.c.stamp > seen["stamp"])
                 self._world = self._world.updated(changed, self.sources(), self._controls())
@@ -77,7 +81,7 @@ class Catalog:
         return int(self._rows(sa.select(header.c.revision))[0]["revision"])
 
     def header(self) -> Header:
-        return Header.model_validate(self._rows(sa.select(header))[0])
+        return self._read(Header, sa.select(header))[0]
 
     def note_copying(self, revision: int) -> None:
         self._write(header.update().values(copied=revision))
@@ -100,8 +104,7 @@ class Catalog:
         return {uid: (id, version) for row in rows for uid, (id, version) in row["versions"].items()}
 
     def put_group_cut(self, name: str, versions: Mapping[str, tuple[str, int]]) -> None:
-        cuts = schema.group_cuts
-        self._write(cuts.delete().where(cuts.c.name == name), cuts.insert().values(name=name, versions=versions))
+        self._write(*replace_row(schema.group_cuts, {"name": name, "versions": versions}, "name"))
 
     def adopt(self, identity: str, revision: int) -> None:
         """Become the successor of the catalog that a home's copy was made from."""
@@ -122,18 +125,18 @@ class Catalog:
         return found
 
     def add(self, table: StreamTable) -> None:
-        self._write(stream_tables.insert().values(stamp=0, **_plain(dict(table))), _REVISED)
+        self._write(stream_tables.insert().values(stamp=0, **plain(dict(table))), _REVISED)
 
     def rename(self, uid: str, name: str, others: Mapping[str, Mapping[str, Any]]) -> None:
         """Give a table another name, and change the tables that read it, all at once."""
         changes = {**others, uid: {**others.get(uid, {}), "name": name}}
-        updates = (stream_tables.update().where(stream_tables.c.uid == u).values(_plain(c)) for u, c in changes.items())
+        updates = (stream_tables.update().where(stream_tables.c.uid == u).values(plain(c)) for u, c in changes.items())
         self._write(_REVISED, *updates)
 
     def update(self, uids: str | Collection[str], **changes: Any) -> None:
         chosen = stream_tables.c.uid.in_([uids] if isinstance(uids, str) else uids)
         is_revision = changes.keys() & {"phase", "definition", "binding", "delta_id", "bulk", "name"}
-        update = stream_tables.update().where(chosen).values(stamp=_STAMP, **_plain(changes))
+        update = stream_tables.update().where(chosen).values(stamp=_STAMP, **plain(changes))
         self._write(_REVISED if is_revision else _STAMPED, update)
 
     def note_fresh(self, uids: Collection[str], time: datetime) -> None:
@@ -141,7 +144,7 @@ class Catalog:
         self._write(_STAMPED, update.values(stamp=_STAMP, fresh_at=time))
 
     def put_controls(self, *controls: Control) -> None:
-        rows = (_plain({"kind": control.kind, "name": control.name, "record": control}) for control in controls)
+        rows = (plain({"kind": control.kind, "name": control.name, "record": control}) for control in controls)
         counted = _STAMPED if any(isinstance(control, Watermark) for control in controls) else _REVISED
         self._write(*map(_removal, controls), *(schema.controls.insert().values(row) for row in rows), counted)
 
@@ -163,16 +166,14 @@ class Catalog:
         return Frontier.model_validate(rows[0]["frontier"]) if rows else None
 
     def put_note(self, uid: str, delta_id: str, frontier: Frontier) -> None:
-        row = _plain({"uid": uid, "delta_id": delta_id, "frontier": frontier})
-        self._write(notes.delete().where(notes.c.delta_id == delta_id), notes.insert().values(row))
+        self._write(*replace_row(notes, {"uid": uid, "delta_id": delta_id, "frontier": frontier}, "delta_id"))
 
     def costs(self, delta_id: str) -> dict[str, Any]:
         rows = self._rows(sa.select(costs.c.costs).where(costs.c.delta_id == delta_id))
         return dict(rows[0]["costs"]) if rows else {}
 
     def put_costs(self, uid: str, delta_id: str, known: BaseModel) -> None:
-        row = _plain({"uid": uid, "delta_id": delta_id, "costs": known})
-        self._write(costs.delete().where(costs.c.delta_id == delta_id), costs.insert().values(row))
+        self._write(*replace_row(costs, {"uid": uid, "delta_id": delta_id, "costs": known}, "delta_id"))
 
     def sources(self, name: str | None = None) -> list[Source]:
         query = sa.select(sources).where(sa.true() if name is None else sources.c.name == name).order_by(sources.c.name)
@@ -188,7 +189,7 @@ class Catalog:
         return found
 
     def location(self, name: str) -> str:
-        """That of a stream table, or of a source's mirror."""
+        """The location of a stream table, or of a source's mirror."""
         if (source := self.find_source(name)) is None or source.is_pattern:
             return self.table(name).location
         if source.delta_id is None:
@@ -197,16 +198,15 @@ class Catalog:
         return source.location
 
     def put_source(self, source: Source) -> None:
-        """Only the holder of the sources' lock may. The mirrors of a group are released together."""
-        old, own = self.find_source(source.name), {name: getattr(source, name) for name in _SOURCE_COLUMNS}
-        record = source.model_dump(mode="json", exclude={*own, "released"})
+        """The caller must hold the sources' lock. The mirrors of a group are released together."""
+        old, columns = self.find_source(source.name), {name: getattr(source, name) for name in _SOURCE_COLUMNS}
+        record = source.model_dump(mode="json", exclude={*columns, "released"})
         is_revision = old is None or _defining(old) != _defining(source)
         others = self.sources() if source.group else []
         group = [source, *(other for other in others if other.group == source.group and other.uid != source.uid)]
         whole = [] if any(each.held == HALF_DONE for each in group) else group
         self._write(
-            sources.delete().where(sources.c.uid == source.uid),
-            sources.insert().values(record=record, released=old and old.released, **own),
+            *replace_row(sources, {**columns, "record": record, "released": old and old.released}, "uid"),
             *(
                 sources.update().where(sources.c.uid == each.uid).values(released=each.version)
                 for each in whole
@@ -225,10 +225,9 @@ class Catalog:
         return [Publication.model_validate(row["record"]) for row in self._rows(sa.select(publications))]
 
     def put_publication(self, publication: Publication, *, is_defined: bool = False) -> None:
-        """It `is_defined` anew, unless only its progress has changed."""
-        row = _plain({"id": publication.uid, "uid": publication.table, "record": publication})
-        removal = publications.delete().where(publications.c.id == publication.uid)
-        self._write(removal, publications.insert().values(row), *([_REVISED] if is_defined else []))
+        """`is_defined` says that its definition has changed, and not only its progress."""
+        row = {"id": publication.uid, "uid": publication.table, "record": publication}
+        self._write(*replace_row(publications, row, "id"), *([_REVISED] if is_defined else []))
 
     def remove_publication(self, uid: str) -> None:
         self._write(publications.delete().where(publications.c.id == uid), _REVISED)
@@ -246,8 +245,7 @@ class Catalog:
             self._write(*statements, _REVISED)
 
     def _tables(self, *conditions: sa.ColumnElement[bool]) -> list[StreamTable]:
-        query = sa.select(stream_tables).where(*conditions).order_by(stream_tables.c.name)
-        return [StreamTable.model_validate(row) for row in self._rows(query)]
+        return self._read(StreamTable, sa.select(stream_tables).where(*conditions).order_by(stream_tables.c.name))
 
     def _controls(self) -> list[Control]:
         query = sa.select(schema.controls.c.record).order_by(schema.controls.c.name)
@@ -263,11 +261,7 @@ def _removal(control: Control) -> sa.Executable:
     return table.delete().where(table.c.kind == control.kind, table.c.name == control.name)
 
 
-def _plain(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value.model_dump(mode="json") if isinstance(value, BaseModel) else value for key, value in row.items()}
-
-
 def names_without_secrets(catalog: Catalog) -> list[tuple[str, str, dict[str, Any]]]:
-    """Spark's names. A table that is not Delta's has options, such as a password for JDBC."""
+    """The entries of `spark_names`, less any plain secret in a table's options, such as a password for JDBC."""
     found = sorted(catalog.spark_names().items())
     return [(*key, e | {"options": without_plain(e["options"])} if "options" in e else e) for key, e in found]

@@ -18,7 +18,10 @@ C = TypeVar("C", bound=Control)
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """`overrides` and `defaults` are this process's settings: above the stored ones of the home, and below them."""
+    """An immutable view of the catalog's tables, sources and controls.
+
+    `overrides` and `defaults` are this process's settings. They rank above and below the home's stored ones.
+    """
 
     graph: Graph
     sources: Sequence[Source] = ()
@@ -62,7 +65,7 @@ class World:
     def mates(self, uid: str) -> list[str]:
         """A table, with those of its cycle and of its refresh group."""
         group = self.refresh_groups.get(uid)
-        return list({mate: None for own in (group.members if group else [uid]) for mate in self.graph.unit(own)})
+        return list({mate: None for member in (group.members if group else [uid]) for mate in self.graph.unit(member)})
 
     @cached_property
     def refresh_groups(self) -> dict[str, RefreshGroup]:
@@ -75,7 +78,7 @@ class World:
 
     @cached_property
     def _settings(self) -> dict[str, Settings]:
-        stored = {own.name: own.values for own in self.all(StoredSettings)}
+        stored = {control.name: control.values for control in self.all(StoredSettings)}
         shared = {**self.defaults, **stored.pop(HOME, {}), **self.overrides}
         # A home that is off is off for every database.
         off = {"enabled": False} if shared.get("enabled") is False else {}

@@ -1,4 +1,4 @@
-"""What the API gives back."""
+"""The results that the API returns. `definitions` has what users give it: options, settings and statements."""
 
 from streamer.models.homes import Change, Erasure, Repair, ServiceStatus, Setting, Versions
 from streamer.models.mirrors import PublicationStatus, SourceStatus, SourceVerification

@@ -14,7 +14,7 @@ class SourceStatus(Result):
     origin: str
     """Its topic, table or folder."""
     status: Literal["ACTIVE", "PARTIAL", "WAITING", "HELD", "ERROR"]
-    """PARTIAL lacks a column. WAITING is for the message with its columns. HELD keeps the tables below still."""
+    """PARTIAL lacks a column. WAITING is for the message with its columns. HELD holds back its readers."""
     reason: str | None
     key: list[str]
     lag: int | None
@@ -38,11 +38,11 @@ class SourceVerification(Result):
     """The table's rows that the mirror lacks. One that differs is both missing and extra."""
     extra_rows: int = 0
     in_flight: int = 0
-    """The differences that passed while it waited."""
+    """The differences that went away while the check waited for the mirror to catch up."""
     columns: list[str] = []
-    """Those in which rows of one key differ."""
+    """The columns in which rows of one key differ."""
     keys: list[str] = []
-    """Those of the first few rows that differ."""
+    """The keys of the first few rows that differ."""
     problem: str | None = None
     not_compared: list[str] = []
 

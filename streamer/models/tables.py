@@ -66,7 +66,7 @@ class IndexStatus(Result):
     version: int | None
     """The source's version that it holds. None unless it is built."""
     reason: str | None
-    """Why it is not."""
+    """Why it is not built."""
 
     def __str__(self) -> str:
         state = f"{self.size_bytes / 2**20:,.1f} MB" if self.version is not None else f"not built: {self.reason}"

@@ -17,7 +17,7 @@ from streamer.models.definitions import settings
 
 
 class Configuration:
-    """An argument comes first, then the environment, the catalog, the project's file and the default."""
+    """A process's home, catalog and settings. Arguments win, then the environment, the catalog and `streamer.yml`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Configuration:
         yield Setting(name="home", value=self.home.shown(self.home.root), origin=self._home_origin, is_live=False)
         yield Setting(name="catalog", value=catalog.title, origin=self._catalog_origin, is_live=False)
         world = catalog.world()
-        stored = {own.name: own.values for own in world.all(StoredSettings)}
+        stored = {control.name: control.values for control in world.all(StoredSettings)}
         layers = {
             f"catalog, for {database}": stored.get(database, {}) if database != HOME else {},
             "argument": self._arguments,
@@ -57,7 +57,7 @@ class Configuration:
             yield Setting(name=name, value=_shown(name, value), origin=self._file, is_live=False)
 
     def _its_catalog(self, project: projects.Project) -> str | None:
-        """The file's catalog is that of the file's home."""
+        """The catalog in `streamer.yml` counts only if the home in use is the one that the file names."""
         return project.catalog if Home(project.home).root == self.home.root else None
 
     def _first(self, argument: Any, variable: str, read: Callable[[projects.Project], str | None]) -> tuple[Any, str]:

@@ -46,14 +46,15 @@ def _file_in(folder: Path) -> Path | None:
 
 
 class Project:
-    """Its paths are relative to its file."""
+    """A parsed `streamer.yml`. Its paths are relative to that file."""
 
     def __init__(self, file: Path) -> None:
         # A home with no project has no use for the YAML parser.
         from streamer.catalog.configuration import documents
 
         self.file = file
-        self._items = documents.read(file).options("A project", _KEYS)
+        absent = dict.fromkeys(_KEYS, documents.Item(Place(file), None))
+        self._items = absent | documents.read(file).options("A project", _KEYS)
         self.settings = self._settings()
 
     @property
@@ -68,7 +69,7 @@ class Project:
 
     @property
     def spark(self) -> dict[str, str]:
-        entries = self._items["spark"].entries("spark") if "spark" in self._items else {}
+        entries = self._items["spark"].entries("spark")
         for key, item in entries.items():
             if not key.startswith("spark."):
                 raise item.place.error(f"{key} is not a setting of Spark's.", f"Did you mean spark.{key}?")
@@ -76,7 +77,7 @@ class Project:
 
     @property
     def sources(self) -> dict[str, Item]:
-        return self._items["sources"].entries("sources") if "sources" in self._items else {}
+        return self._items["sources"].entries("sources")
 
     @property
     def tables(self) -> Path:
@@ -108,20 +109,17 @@ class Project:
 
     def _settings(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        given = self._items.get("settings")
-        for name, item in given.options("settings", settings.Settings.model_fields).items() if given else ():
+        for name, item in self._items["settings"].options("settings", settings.Settings.model_fields).items():
             value = item.plain()
             with item.place.blamed():
                 found |= settings.checked({name: None if value == "" else value})
         return found
 
     def _text(self, key: str) -> str | None:
-        return self._items[key].text(key) if key in self._items else None
+        return self._items[key].text(key)
 
     def _existing(self, key: str, path: Path) -> Path:
         if path.exists():
             return path
-        place = self._items[key].place if key in self._items else Place(self.file)
-        raise place.located(
-            DefinitionError("PATH_NOT_FOUND", f"There is nothing at {path}.", f"Make it, or set {key}.")
-        )
+        error = DefinitionError("PATH_NOT_FOUND", f"There is nothing at {path}.", f"Make it, or set {key}.")
+        raise self._items[key].place.located(error)

@@ -1,1 +1,1 @@
-"""What users state, and its checks: names, schedules, options, sources and settings."""
+"""What users state, and its checks: names, schedules, options, sources, settings and SQL statements."""

@@ -15,6 +15,7 @@ SHOW SOURCES
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,12 +27,13 @@ _ALTERED = ("schedule", "refresh_mode", "dialect", "enable_change_feed", *option
 _FLAGS = ("initialize", "enable_change_feed", "append_only")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
+# The hints of syntax errors are the lines of this module's docstring.
 _USAGE = {(line.split()[0], "SOURCE" in line): line for line in (__doc__ or "").splitlines()[2:]}
 
 
 @dataclass
 class Command:
-    """`arguments` are those of the API call that the statement stands for."""
+    """A parsed statement. `arguments` are those of the API call that it stands for."""
 
     verb: str
     name: str = ""
@@ -126,14 +128,14 @@ class _Reader:
         if not (self.take("OPTIONS (") or self.take("WITH (")):
             raise self.error("OPTIONS (key = value, ...)")
         found: dict[str, Any] = {}
-        while self._has_item(is_first=not found):
-            if (key := self._value().lower()) == "name":
+        for key in map(str.lower, self._items()):
+            if key == "name":
                 raise self.error("another option than name")
             self.take("=")
             if key in ("kafka_options", "options"):
                 found[key] = self._properties()
             else:
-                found[key] = None if self.take("NULL") else self._list() if self.take("(") else self._value()
+                found[key] = None if self.take("NULL") else list(self._items()) if self.take("(") else self._value()
         return found
 
     def error(self, wanted: str) -> DefinitionError:
@@ -143,8 +145,7 @@ class _Reader:
 
     def _options(self, known: tuple[str, ...]) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        while self._has_item(is_first=not found):
-            key = self._value().lower()
+        for key in map(str.lower, self._items()):
             if key not in known:
                 raise invalid_option(f"{key} is not an option here.", nearest(key, known))
             self.take("=")
@@ -159,35 +160,29 @@ class _Reader:
         if key == "table_properties":
             return self._properties()
         if key in ("partition_by", "cluster_by") and self.take("("):
-            return self._list()
+            return list(self._items())
         value = self._value()
         if key in _FLAGS and value.lower() not in ("true", "false"):
             raise invalid_option(f"{key} cannot be {value!r}.", "Use true or false.")
         return value.lower() == "true" if key in _FLAGS else value
 
-    def _list(self) -> list[str]:
-        names: list[str] = []
-        while self._has_item(is_first=not names):
-            names.append(self._value())
-        return names
-
     def _properties(self) -> dict[str, str | None]:
         if not self.take("("):
             raise self.error("('key' = 'value', ...)")
         found: dict[str, str | None] = {}
-        while self._has_item(is_first=not found):
-            key = self._value()
+        for key in self._items():
             self.take("=")
             found[key] = None if self.take("NULL") else self._value()
         return found
 
-    def _has_item(self, *, is_first: bool) -> bool:
-        """Whether a list in parentheses goes on."""
-        if self.take(")"):
-            return False
-        if not is_first and not self.take(","):
-            raise self.error("a comma or a closing parenthesis")
-        return True
+    def _items(self) -> Iterator[str]:
+        """The first value of each item in a list, up to the closing parenthesis. The caller reads an item's rest."""
+        is_first = True
+        while not self.take(")"):
+            if not is_first and not self.take(","):
+                raise self.error("a comma or a closing parenthesis")
+            is_first = False
+            yield self._value()
 
     def _value(self) -> str:
         """A string, or words with dots between them, as in 0.15 and delta.appendOnly."""

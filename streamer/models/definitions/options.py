@@ -15,7 +15,7 @@ from streamer.models.definitions.values import Location, Texts
 _MOST_CLUSTER_COLUMNS = 4
 # Properties that a stream table cannot do without, or that Streamer sets when a column's name needs it.
 _FIXED = {"delta.enablechangedatafeed": "true", "delta.appendonly": "false"}
-_OWN = "delta.columnmapping."
+_COLUMN_MAPPING = "delta.columnmapping."
 
 
 class OptionArguments(TypedDict, total=False):
@@ -59,7 +59,7 @@ class TableOptions(BaseModel):
     diamond_schedule_policy: Annotated[Literal["fastest", "slowest"], AnyCase] = "fastest"
     fuse: Annotated[Literal["off", "on", "auto"], AnyCase] = "off"
     fuse_ceiling: int = Field(default=0, ge=0)
-    """With zero, as for the two limits below, that of the table's database holds."""
+    """Zero takes the database's setting, as it does for `max_bytes_per_refresh` and `refresh_timeout_seconds`."""
     fuse_sensitivity: int = Field(default=1, ge=1)
     max_bytes_per_refresh: int = Field(default=0, ge=0)
     refresh_timeout_seconds: int = Field(default=0, ge=0)
@@ -108,7 +108,7 @@ class TableOptions(BaseModel):
         if "comment" in self.table_properties:
             raise invalid_option("A comment is not a table property.", "Use the option comment.")
         for key, value in self.table_properties.items():
-            if key.lower().startswith(_OWN) or _FIXED.get(key.lower(), value.lower()) != value.lower():
+            if key.lower().startswith(_COLUMN_MAPPING) or _FIXED.get(key.lower(), value.lower()) != value.lower():
                 raise invalid_option(f"A stream table cannot have {key} = {value}.", "Leave that property out.")
 
 

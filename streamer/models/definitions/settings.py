@@ -37,7 +37,7 @@ def _pairs(value: object) -> object:
 
 
 class Settings(Result):
-    """Zero turns a limit off."""
+    """The settings of a home, or of one of its databases. Zero turns a limit off."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -60,11 +60,11 @@ class KafkaSource(Cluster, Reading):
     declared: str | None = Field(None, alias="schema")
     on_error: Annotated[Literal["stop", "quarantine"], AnyCase] = "stop"
     transaction_topic: str | None = None
-    """None looks for Debezium's own name, and empty text for none."""
+    """None looks for a topic with Debezium's default name. Empty text means that there is none."""
     heartbeat_topic: str | None = None
     signal_topic: str | None = None
     allow_partial: bool = False
-    """Whether a topic will do whose start has expired."""
+    """Whether to accept a topic whose first messages have expired."""
     max_events_per_batch: int = Field(500_000, ge=1)
     schedule: str = "1s"
 
@@ -114,7 +114,7 @@ class PolledSource(Stated, Choice):
 
 
 class DeltaSource(Stated):
-    """It has no mirror: its own change feed is read."""
+    """A Delta table as a source. It needs no mirror, since its change feed is read directly."""
 
     location: Location
     enable_change_feed: bool = False
@@ -145,7 +145,7 @@ def stated(model: type[S], options: Mapping[str, Any]) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        known = ", ".join(field.alias or own for own, field in model.model_fields.items() if own != "kind")
+        known = ", ".join(field.alias or key for key, field in model.model_fields.items() if key != "kind")
         if problem["type"] == "extra_forbidden":
             raise invalid_option(f"{name} is not an option here.", f"Use {known}.") from None
         # The value is not shown, since it may hold a secret.
