@@ -1,1 +1,1 @@
-"""From a query's text to its sources and its program, with Spark as the authority on names and types."""
+"""From a query's text to its sources, its program and its hashes. Spark is the authority on names and types."""

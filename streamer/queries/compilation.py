@@ -1,4 +1,8 @@
-"""A definition, resolved and compiled against the tables as they are now."""
+"""A definition, resolved and compiled against the tables as they are now.
+
+The hashes made here are stored in each table's frontier, and tell a later process whether it can build on the stored
+rows. Any change to what goes into them makes existing tables look like those of another query.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from streamer.catalog.records import Binding, Definition
@@ -31,8 +35,8 @@ from streamer.queries.resolution import (
     Resolver,
     SourceTable,
     helpers_among,
-    is_helper,
     names_helpers,
+    visible_schema,
 )
 from streamer.queries.text import refusing_too_complex, spark_text
 from streamer.spark import failures, plans
@@ -44,6 +48,8 @@ _PARTITION_KINDS = (Kind.STRING, Kind.DATE, Kind.TIMESTAMP, Kind.BOOLEAN, Kind.I
 
 @dataclass(frozen=True)
 class CompiledQuery:
+    """All that a refresh needs to know of a query: its sources, its columns, and the stages that maintain it."""
+
     definition: Definition
     resolution: Resolution
     schema: StructType
@@ -84,7 +90,7 @@ class CompiledQuery:
 
     @cached_property
     def options(self) -> TableOptions:
-        """Raises if they name a column that the query lacks, or that a folder's name cannot stand for exactly."""
+        """The table's options. Raises if they name a missing column, or partition by one of an unfit type."""
         options = self.definition.options.spelled_as(self.schema.names)
         for name in options.partition_by:
             if (type := type_of(self.schema[name].dataType)).kind not in _PARTITION_KINDS:
@@ -112,15 +118,15 @@ class CompiledQuery:
         )
 
     def recomputed(self, why: str) -> CompiledQuery:
-        """As it is kept by running its text."""
+        """The same query, refreshed by running its text in full."""
         return replace(self, program=None, obstacle=why)
 
     def fit(self, stage: Stage) -> Fit:
-        """What a stage's frontier records."""
+        """The hashes to record in a stage's frontier."""
         return Fit(stated=self.stated, layout=stage.layout, plan=self.digest(stage))
 
     def recorded(self, frontier: Frontier) -> Fit | None:
-        """None for a frontier of release 0.1 that is not known to be of this query."""
+        """The hashes that a frontier records. None if release 0.1 wrote it, and it is not known to be this query's."""
         if frontier.fit or frontier.definition not in self.first_layouts:
             return frontier.fit
         return Fit(stated=self.stated, layout=self.first_layouts[frontier.definition], plan=frontier.definition)
@@ -140,12 +146,12 @@ class CompiledQuery:
 
     def shows(self, stored: StructType) -> bool:
         """Whether a stream table's columns are the query's."""
-        shown = StructType([own for own in stored.fields if not is_helper(own.name)])
+        shown = visible_schema(stored)
         return (shown.names, types_of(shown)) == (self.schema.names, types_of(self.schema))
 
     @cached_property
     def stated(self) -> str:
-        """A hash of what the user stated, and of the shape of what that reads. It owes nothing to the planner."""
+        """A hash of what the user wrote, and of the columns that it reads. A new planner does not change it."""
         definition, resolution = self.definition, self.resolution
         read = {
             source.dependency.delta_id: {
@@ -159,7 +165,7 @@ class CompiledQuery:
             [definition.query, definition.dialect, definition.settings, definition.refresh_mode == "FULL"],
             [resolution.views, resolution.name_hashes, resolution.python, self.is_volatile],
             [list(read), read, self.schema.simpleString()],
-            [mate.stated for mate in self.cycle],
+            [member.stated for member in self.cycle],
         )[:32]
 
     def digest(self, stage: Stage) -> str:
@@ -174,7 +180,7 @@ class CompiledQuery:
         ]
         facts = [stage.digest, self.definition.settings, physical, self.resolution.functions]
         facts += [self.resolution.python] if self.resolution.python else []
-        facts += [_hashed(*(mate.digest(mate.snapshot) for mate in self.cycle))] if self.cycle else []
+        facts += [_hashed(*(member.digest(member.snapshot) for member in self.cycle))] if self.cycle else []
         return _hashed(*facts)[:32]
 
 
@@ -189,15 +195,16 @@ def compile_definition(
     schemas: Mapping[str, StructType] | None = None,
     preview: Preview | None = None,
 ) -> CompiledQuery:
+    """Resolve, check and plan a query. `schemas` and `preview` are as for `Resolver`."""
     workspace.enter(definition)
     resolver = Resolver(workspace, heads, definition, schemas or {}, preview)
-    analysed, obstacle = _analyse(workspace, resolver, spark_text(workspace, definition, preview))
+    analysed, obstacle = _analyse(workspace.session, resolver, spark_text(workspace, definition, preview))
     resolution = resolver.resolution
     resolution.note_functions(workspace, analysed)
     leaves = plans.leaves(analysed)
     unpinned = tuple(resolver.source(leaf) for leaf in leaves if not leaf.is_time_travel)
     resolution.time_travel_locations = tuple(
-        workspace.home.portable(o.location) for o in leaves if o.is_time_travel and o.location
+        workspace.home.portable(leaf.location) for leaf in leaves if leaf.is_time_travel and leaf.location
     )
     check_outputs(analysed.schema)
     if EXTREME in resolution.text and plans.casts_text_subquery(analysed, EXTREME):
@@ -206,8 +213,8 @@ def compile_definition(
     # With the clock stopped, what is left to vary is volatile.
     stopped = _pinned(resolution, 0)
     is_timed, runs_on_spark = stopped != resolution.text, for_analysis(stopped) == stopped
-    still = plans.analyse_query(workspace.session, for_analysis(stopped)) if is_timed else analysed
-    volatile = plans.volatile_part(still, stopped)
+    stopped_plan = plans.analyse_query(workspace.session, for_analysis(stopped)) if is_timed else analysed
+    volatile = plans.volatile_part(stopped_plan, stopped)
     if volatile:
         obstacle = f"{volatile} can give another result from the same rows"
     elif leaves and not obstacle:
@@ -218,7 +225,7 @@ def compile_definition(
     if obstacle is None:
         try:
             check_settings(definition.settings, resolution.text, sources.values())
-            check_reading(workspace.session, for_analysis(stopped), still)
+            check_reading(workspace.session, for_analysis(stopped), stopped_plan)
             with refusing_too_complex():
                 program = checked_program(workspace.session, environment, resolution.text, analysed)
         except Unsupported as error:
@@ -255,23 +262,23 @@ def _pinned(resolution: Resolution, micros: int) -> str:
     return pin_clock(resolution.text, micros, columns)
 
 
-def _analyse(workspace: Workspace, resolver: Resolver, query: str) -> tuple[DataFrame, str | None]:
-    """Spark's analysis of the text that will be run, and any reason why that is the user's own, unexpanded."""
+def _analyse(session: SparkSession, resolver: Resolver, query: str) -> tuple[DataFrame, str | None]:
+    """Spark's analysis of the text that will be run. If its tables cannot be replaced in it, also the reason."""
     try:
         resolver.resolution.text = resolver.expand(query)
-        return plans.analyse_query(workspace.session, for_analysis(resolver.resolution.text)), None
+        return plans.analyse_query(session, for_analysis(resolver.resolution.text)), None
     except (Unsupported, RecursionError, *failures.SPARK_FAILURES) as error:
         expansion_error = error
-    is_sparks = isinstance(expansion_error, failures.SPARK_FAILURES)
-    if is_sparks and any(not source.seen_schema for source in resolver.resolution.sources.values()):
+    is_spark_error = isinstance(expansion_error, failures.SPARK_FAILURES)
+    if is_spark_error and any(not source.seen_schema for source in resolver.resolution.sources.values()):
         raise expansion_error
     # An error in the user's own words is the clearest.
-    analysed = plans.analyse_query(workspace.session, for_analysis(query))
-    if is_sparks and (names_helpers(query) or resolver.schemas):
+    analysed = plans.analyse_query(session, for_analysis(query))
+    if is_spark_error and (names_helpers(query) or resolver.schemas):
         raise expansion_error
     resolver.resolution.text = query
     resolver.resolution.sources.clear()
     if helpers_among(analysed.columns) and not names_helpers(query):
         hint = "Name the columns in place of *."
         raise QueryError("RESERVED_COLUMN", "In this query, * would show a stream table's helper columns.", hint)
-    return analysed, "it uses more of its tables than their columns" if is_sparks else str(expansion_error)
+    return analysed, "it uses more of its tables than their columns" if is_spark_error else str(expansion_error)

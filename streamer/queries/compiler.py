@@ -18,20 +18,22 @@ _ON_A_CYCLE = "it is on a cycle, which is run to its fixed point"
 
 
 class Compiler:
+    """A cache of compiled queries by table, and the checks on a cycle, which need all its members' queries."""
+
     def __init__(self) -> None:
         self._known: dict[str, CompiledQuery] = {}
 
     def query(
         self, workspace: Workspace, table: StreamTable, heads: Heads, graph: Graph | None = None
     ) -> CompiledQuery:
-        """The query as the table is stored. The workspace's session is given its surroundings."""
+        """A table's query, as it is refreshed. The workspace's session is left under the query's settings."""
         graph = graph or workspace.catalog.world().graph
         if table.uid not in graph.tables or not graph.is_on_cycle(table.uid):
-            return self._alone(workspace, table, heads)
-        mates = tuple(self._alone(workspace, mate, heads) for mate in graph.in_order(graph.unit(table.uid)))
-        return replace(self._alone(workspace, table, heads).recomputed(_ON_A_CYCLE), cycle=mates)
+            return self._compiled(workspace, table, heads)
+        members = tuple(self._compiled(workspace, member, heads) for member in graph.in_order(graph.unit(table.uid)))
+        return replace(self._compiled(workspace, table, heads).recomputed(_ON_A_CYCLE), cycle=members)
 
-    def _alone(self, workspace: Workspace, table: StreamTable, heads: Heads) -> CompiledQuery:
+    def _compiled(self, workspace: Workspace, table: StreamTable, heads: Heads) -> CompiledQuery:
         known = self._known.get(table.uid)
         if known and known.definition == table.definition and known.resolution.is_current(workspace, heads):
             workspace.enter(table.definition)
@@ -57,7 +59,7 @@ class Compiler:
                 raise cycle_error(graph.cycle_through(table.uid), f"{table.name} cannot be on a cycle: {why}.")
 
     def _obstacle(self, workspace: Workspace, graph: Graph, table: StreamTable, heads: Heads) -> str | None:
-        query, stored = self._alone(workspace, table, heads), heads.of(table.location).schema
+        query, stored = self._compiled(workspace, table, heads), heads.of(table.location).schema
         if query.obstacle or not query.runs_on_spark:
             return query.obstacle or "it has a recursive UNION"
         if not query.shows(stored):

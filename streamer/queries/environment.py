@@ -30,12 +30,14 @@ def rejected(error: BaseException) -> Unsupported:
 
 
 class SparkEnvironment:
+    """Gives the planner its sources, and the types that Spark's analyser finds for its expressions."""
+
     def __init__(self, session: SparkSession, sources: Mapping[str, Source], aggregates: frozenset[str]) -> None:
         self.aggregates = aggregates
         self._session = session
         self._sources = sources
         self._answers: dict[tuple[str, bool], list[Type]] = {}
-        """A program is cut again, in another worker's session, when its stored tables are found."""
+        """Kept because the stages are planned again, maybe on another thread, to match them to stored tables."""
 
     def source(self, name: str) -> Source | None:
         return self._sources.get(name)

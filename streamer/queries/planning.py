@@ -1,4 +1,4 @@
-"""The planner's program for a query, with Spark's word that the two read it alike."""
+"""Checks that the planner and Spark read and type a query alike. Where they do not, it is recomputed in full."""
 
 from __future__ import annotations
 

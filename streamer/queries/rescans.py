@@ -1,4 +1,4 @@
-"""Where a query's refresh costs what a table does, and not what the change does."""
+"""The parts of a query whose refresh costs in proportion to a whole table, and not to the change."""
 
 from __future__ import annotations
 
@@ -27,4 +27,4 @@ def rescans(query: CompiledQuery, heads: Heads) -> list[Rescan]:
         cost = f"reads all of {', '.join(map(sized, note.sources)) or 'its stored rows'}"
         cost += "" if note.cause == "changes" else ", and rewrites each row that the clock changes,"
         found.append(Rescan(operator=note.operator, when=_WHEN[note.cause], cost=cost))
-    return list({own.text: own for own in found}.values())
+    return list({rescan.text: rescan for rescan in found}.values())

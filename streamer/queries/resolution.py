@@ -38,7 +38,7 @@ def is_helper(column: str) -> bool:
 
 
 def helpers_among(columns: Sequence[str]) -> set[str]:
-    """The helpers of a table that Streamer keeps, in any home. Another table's columns are all its own."""
+    """The helper columns of a table that Streamer keeps, in any home. No other table has any."""
     is_kept = any(set(columns).issuperset(marks) for marks in _MARKS)
     return {name for name in columns if is_kept and is_helper(name)}
 
@@ -48,6 +48,11 @@ def names_helpers(text: str) -> set[str]:
     return {word for token in tokens(text) if is_helper(word := token.text.strip('`"').lower())}
 
 
+def visible_schema(stored: StructType) -> StructType:
+    """A stream table's columns, less its helpers."""
+    return StructType([column for column in stored.fields if not is_helper(column.name)])
+
+
 def without_helpers(rows: DataFrame) -> DataFrame:
     helpers = helpers_among(rows.columns)
     return rows.select(*(quote(name) for name in rows.columns if name not in helpers))
@@ -55,6 +60,8 @@ def without_helpers(rows: DataFrame) -> DataFrame:
 
 @dataclass(frozen=True)
 class SourceTable:
+    """A Delta table that a query reads, through the temporary view `view`."""
+
     dependency: Dependency
     schema: StructType
     """Without helper columns."""
@@ -68,10 +75,12 @@ class SourceTable:
 
 @dataclass
 class Resolution:
+    """A query's text over temporary views, and what its names meant, so that a change in them can be noticed."""
+
     text: str = ""
     sources: dict[str, SourceTable] = field(default_factory=dict)
     signatures: dict[str, str | None] = field(default_factory=dict)
-    """How each table and view of the session's catalog stood."""
+    """For each table and view that it names in the session's catalog, a text that changes if that is replaced."""
     functions: dict[str, Entry] = field(default_factory=dict)
     name_hashes: dict[str, str] = field(default_factory=dict)
     python: dict[str, str] = field(default_factory=dict)
@@ -101,29 +110,21 @@ class Resolution:
         return all(h and (h.id, h.schema_json) == (s.dependency.delta_id, s.seen_schema) for s, h in found)
 
 
+@dataclass
 class Resolver:
-    """`schemas` gives some tables, by location, other columns than they have: those that they are about to get.
+    """Replaces the table names in one query, and builds its `Resolution`."""
 
-    `preview` tells what a name is about to mean, if that is something new: a table's columns, or a view's query.
-    """
-
-    def __init__(
-        self,
-        workspace: Workspace,
-        heads: Heads,
-        definition: Definition,
-        schemas: Mapping[str, StructType],
-        preview: Preview | None = None,
-    ) -> None:
-        self._workspace = workspace
-        self._heads = heads
-        self._definition = definition
-        self.schemas = schemas
-        self.preview = preview
-        self.resolution = Resolution()
+    workspace: Workspace
+    heads: Heads
+    definition: Definition
+    schemas: Mapping[str, StructType]
+    """By location, the columns that some tables are about to get, which are used in place of those they have."""
+    preview: Preview | None
+    """Tells what a name is about to mean, if that is something new: a table's columns, or a view's query."""
+    resolution: Resolution = field(default_factory=Resolution)
 
     def expand(self, query: str) -> str:
-        """Raises `Unsupported` if the planner cannot read the text."""
+        """The query over temporary views. Raises `Unsupported` if the planner cannot read the text."""
         return replace_tables(query, lambda parts: self._replacement(parts, ()))
 
     def source(self, leaf: plans.Leaf) -> SourceTable:
@@ -137,20 +138,19 @@ class Resolver:
                 "Have it polled: add_polled_source(name, table=...), or `streamer source add NAME --table ...`. "
                 "Or convert it with CONVERT TO DELTA.",
             )
-        head, location = self._heads.of(leaf.location), self._workspace.home.portable(leaf.location)
+        head, location = self.heads.of(leaf.location), self.workspace.home.portable(leaf.location)
         if head.is_catalog_managed:
             message = f"The commits of {leaf.title} are managed by a catalog, and Streamer reads only Delta's own log."
             raise SourceError("CATALOG_MANAGED", message, "Have it polled: add_polled_source(name, table=...).")
         helpers = helpers_among(head.schema.names)
         shown = StructType([column for column in head.schema.fields if column.name not in helpers])
         dependency = Dependency(delta_id=head.id, title=leaf.title, location=location)
-        source = SourceTable(dependency, self.schemas.get(location, shown), head.schema_json)
-        return self._added(source)
+        return self._added(SourceTable(dependency, self.schemas.get(location, shown), head.schema_json))
 
     def _added(self, source: SourceTable) -> SourceTable:
         if source.view not in self.resolution.sources:
             self.resolution.sources[source.view] = source
-            plans.stand_in(self._workspace.session, source.schema).createOrReplaceTempView(source.view)
+            plans.stand_in(self.workspace.session, source.schema).createOrReplaceTempView(source.view)
         check_distinct(source.dependency, self.resolution.sources[source.view].dependency)
         return self.resolution.sources[source.view]
 
@@ -158,35 +158,31 @@ class Resolver:
         """A name in a view's body is relative to the view's own namespace."""
         if view_namespace and len(parts) == 1:
             parts = (*view_namespace, *parts)
-        name = TableName.of(parts, self._definition.namespace)
+        name = TableName.of(parts, self.definition.namespace)
         if isinstance(coming := self.preview and self.preview(name), str):
             return f"({self.expand(coming)}\n)"
         if coming is not None:
             dependency = Dependency(delta_id=str(name).encode().hex(), title=str(name), location=str(name))
             return self._added(SourceTable(dependency, coming, "")).view
         try:
-            table = self._workspace.session.table(quote(*parts))
+            table = self.workspace.session.table(quote(*parts))
         except AnalysisException:
             # Spark's own analysis of the whole query reports this best.
             return quote(*parts) if view_namespace else None
         if len(parts) == 2 and parts[0].lower() == "global_temp":
             raise temporary_view_error(".".join(parts))
-        self._sign(parts)
+        if name.catalog == SESSION_CATALOG and "/" not in name.table:
+            key = f"{name.database}.{name.table}"
+            self.resolution.signatures[key] = self.workspace.registry.metastore.signature(key)
         if view := plans.as_view(table):
             opening = partial(self._replacement, view_namespace=view.namespace)
-            text = opened(self._workspace.session, view, table.schema, self._definition.settings, opening)
+            text = opened(self.workspace.session, view, table.schema, self.definition.settings, opening)
             self.resolution.views += [view.text] if text else []
             return text or quote(*parts)
         found = plans.leaves(table)
         if len(found) != 1 or found[0].is_time_travel:
             return quote(*parts)
         return self.source(found[0]).view
-
-    def _sign(self, parts: tuple[str, ...]) -> None:
-        name = TableName.of(parts, self._definition.namespace)
-        if name.catalog == SESSION_CATALOG and "/" not in name.table:
-            key = f"{name.database}.{name.table}"
-            self.resolution.signatures[key] = self._workspace.registry.metastore.signature(key)
 
 
 def check_distinct(one: Dependency, other: Dependency) -> None:

@@ -40,12 +40,12 @@ def refuse_too_complex(query: str) -> None:
         check_set_count(parse(query))
 
 
-def spark_text(workspace: WorkSession, definition: Definition, preview: Preview | None = None) -> str:
+def spark_text(work: WorkSession, definition: Definition, preview: Preview | None = None) -> str:
     def columns_of(parts: tuple[str, ...]) -> Sequence[Field] | None:
         if isinstance(coming := preview and preview(TableName.of(parts, definition.namespace)), StructType):
             return as_source("", "", coming).fields
         try:
-            return as_source("", "", without_helpers(workspace.session.table(quote(*parts))).schema).fields
+            return as_source("", "", without_helpers(work.session.table(quote(*parts))).schema).fields
         except AnalysisException:
             return None
 
@@ -54,6 +54,6 @@ def spark_text(workspace: WorkSession, definition: Definition, preview: Preview 
     except Untranslatable as error:
         message = f"The query cannot be put into Spark SQL with its meaning: {error}."
         raise QueryError("UNTRANSLATABLE", message, "Rewrite that part, or write the query in Spark SQL.") from error
-    if kind := plans.statement_kind(workspace.session, text):
+    if kind := plans.statement_kind(work.session, text):
         raise QueryError("NOT_A_QUERY", f"The statement is no query: Spark reads it as {kind}.", "Give a SELECT.")
     return text

@@ -1,1 +1,1 @@
-"""The Spark side of Streamer: sessions, jars, and what Spark knows about a query."""
+"""Starting Spark, a session for each worker, Spark's private API, and what a home keeps through Spark."""

@@ -33,6 +33,8 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Label(BaseModel):
+    """The file in a table's folder that says which table it holds, and which home owns it."""
+
     format: int = FORMAT
     home: str
     uid: str
@@ -42,6 +44,8 @@ class Label(BaseModel):
 
 
 class Copy(BaseModel):
+    """A file in `definitions`: where the tables are, and all else that users have defined."""
+
     format: int = FORMAT
     tables: dict[str, tuple[str, str]] = {}
     """By uid: the location, and a hash of the label that was written there."""
@@ -56,6 +60,8 @@ def label_of(home: Home, location: str, uid: str) -> str:
 
 
 class Copies:
+    """Keeps the labels and the copy up with the catalog, and notices a catalog or a folder of another home."""
+
     def __init__(self, files: Files, home: Home, catalog: Catalog) -> None:
         self._files = files
         self._home = home
@@ -101,7 +107,7 @@ class Copies:
         return False
 
     def latest(self) -> Copy | None:
-        """The newest that can be read."""
+        """The newest copy that can be read."""
         return next(filter(None, (self.read(f"{self._folder}/{name}", Copy) for name in self.names())), None)
 
     def other_owner(self, table: StreamTable) -> str | None:
@@ -115,7 +121,7 @@ class Copies:
         return None
 
     def take_over(self, table: StreamTable) -> bool:
-        """Own a table whose home is gone. Only a user can know that it is not just out of this machine's sight."""
+        """Claim a table whose home is gone. This takes a user's order, as that home may only be unreachable."""
         label = self.read(file := label_of(self._home, table.location, table.uid), Label)
         if label is None or not self.other_owner(table) or self._is_home(label.home):
             return False
@@ -134,14 +140,13 @@ class Copies:
         try:
             found = json.loads("".join(self._files.lines(file)))
             if found["format"] > FORMAT:
-                message = str(NewerFormat(self._home.shown(file), found["format"]))
-                raise newer_format(message)
+                raise newer_format(str(NewerFormat(self._home.shown(file), found["format"])))
             return model.model_validate(found)
         except (ValueError, KeyError, TypeError, *failures.SPARK_FAILURES):
             return None
 
     def update(self, *, anew: bool = False) -> None:
-        """Follow the catalog, if that has changed. With `anew`, every label is written."""
+        """Write a new copy if the catalog has changed. With `anew`, every label is written."""
         if self._catalog.revision() == self._revision and not anew:
             return
         try:
@@ -150,7 +155,7 @@ class Copies:
                 name = CopyName(header.revision, header.identity)
                 if lineage.doubt(self._catalog, lambda: names):
                     self._is_checked = False
-                # One that is not alone may have been cut short.
+                # Old copies are deleted last, so while one is left, the newest may be only half written.
                 elif anew or names != [name] or not header.is_copied:
                     self._catalog.note_copying(name.revision)
                     self._write(name, (not anew and self.latest()) or Copy())
@@ -175,7 +180,7 @@ class Copies:
                 home=self._home.root, uid=uid, name=table.name, definition=table.definition, binding=table.binding
             )
             text = label.model_dump_json()
-            # A folder that was lost has come back with another Delta id, and no label.
+            # A folder that was lost and rebuilt has no label. Its new Delta id changes the hash, so it gets one.
             copy.tables[uid] = table.location, hashlib.sha256(f"{text}{table.delta_id}".encode()).hexdigest()[:16]
             file = label_of(self._home, table.location, uid)
             # In a folder that the user chose, the label is also what says that Streamer may delete it.

@@ -1,4 +1,4 @@
-"""Spark's exceptions, without their Java."""
+"""Reading Spark's exceptions: a short message with no Java stack, and whether it is worth trying again."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from streamer.errors import QueryError, StreamerError
 
 SPARK_FAILURES = (PySparkException, Py4JJavaError)
 
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"(IO|Socket|Connect|Timeout|FetchFailed|Throttl\w*)Exception|ExecutorLostFailure|OutOfMemoryError"
     r"|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|No space left|Service ?Unavailable|Slow ?Down"
 )
-_MISHAP = re.compile(r"ExecutorLostFailure|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|FetchFailed|No space left")
+_CLUSTER_FAULT = re.compile(r"ExecutorLostFailure|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|FetchFailed|No space left")
 _SUGGESTIONS = re.compile(r"following\? \[(.*?)\]")
 _HINTS = {
     "PARSE_SYNTAX_ERROR": "Correct the SQL at the place shown.",
@@ -78,7 +78,7 @@ def is_cancellation(error: BaseException) -> bool:
 
 def is_interruption(error: BaseException) -> bool:
     """Whether work was stopped from outside, so that doing it in another way would not help."""
-    return is_conflict(error) or is_cancellation(error) or bool(_MISHAP.search(describe(error)))
+    return is_conflict(error) or is_cancellation(error) or bool(_CLUSTER_FAULT.search(describe(error)))
 
 
 def is_of_a_row(error: BaseException) -> bool:
@@ -92,12 +92,14 @@ def is_passing(error: StreamerError) -> bool:
     cause = error.__cause__
     causes = _causes(cause) if isinstance(cause, SPARK_FAILURES) else []
     kinds = [str(each.getClass().getSimpleName()) for each in causes]
-    return bool(_PASSING.search(" ".join([error.code, error.message, *kinds]))) and "FileNotFoundException" not in kinds
+    text = " ".join([error.code, error.message, *kinds])
+    return bool(_TRANSIENT.search(text)) and "FileNotFoundException" not in kinds
 
 
 def may_pass(error: BaseException) -> bool:
-    (own := translated(error)).__cause__ = error
-    return is_passing(own)
+    """`is_passing`, for an exception that has not been translated."""
+    (translation := translated(error)).__cause__ = error
+    return is_passing(translation)
 
 
 def is_alive(spark: SparkSession) -> bool:

@@ -16,7 +16,7 @@ _TYPES: dict[object, str] = {int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", da
 
 
 def frame(spark: SparkSession, kind: type[BaseModel], rows: Sequence[BaseModel]) -> DataFrame:
-    """A field with parts of its own becomes JSON text. It needs no Python on the executors."""
+    """The rows go in as one JSON literal, so the executors need no Python. A nested model becomes JSON text."""
     columns = ", ".join(f"`{name}`: {_type(field.annotation)}" for name, field in kind.model_fields.items())
     text = json.dumps([row.model_dump(mode="json") for row in rows])
     parsed = F.from_json(F.lit(text), f"ARRAY<STRUCT<{columns}>>", {"mode": "FAILFAST"})

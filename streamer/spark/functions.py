@@ -26,7 +26,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def fingerprints(query: DataFrame) -> dict[str, str]:
-    """By name. A pickle itself would not do, since it differs with the file and the line that a function is in."""
+    """A hash of each Python function that a query calls. Its pickle would change with its file and line number."""
     found = {}
     for name, command in plans.python_functions(query).items():
         function = loaded[0] if isinstance(loaded := _Unpickler(io.BytesIO(command)).load(), tuple) else None
@@ -35,7 +35,7 @@ def fingerprints(query: DataFrame) -> dict[str, str]:
 
 
 def fingerprint(function: object) -> str:
-    return _Essence().of(function)
+    return _Hasher().of(function)
 
 
 def registration(spark: SparkSession, name: str) -> int | None:
@@ -46,12 +46,12 @@ def registration(spark: SparkSession, name: str) -> int | None:
     return builder and int(jvm.java_class("java.lang.System").identityHashCode(builder))
 
 
-class _Essence:
-    """Code, and the values and functions that it uses. What a library defines counts only by its name."""
+class _Hasher:
+    """Hashes code, with the values and functions that it uses. What a library defines counts only by its name."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[object, str]] = {}
-        """Each value is kept with its hash, so that no other gets its id."""
+        """By id. The value is kept with its hash, so that Python cannot reuse the id."""
 
     def of(self, value: object) -> str:
         if isinstance(value, _PLAIN):
@@ -69,32 +69,32 @@ class _Essence:
             return sorted(self.of(part) for part in (value.items() if isinstance(value, dict) else value))
         if isinstance(value, CodeType):
             return value.co_code, value.co_names, self.of(value.co_consts)
-        if isinstance(value, FunctionType) and _is_own(value.__code__.co_filename):
+        if isinstance(value, FunctionType) and _is_user_file(value.__code__.co_filename):
             closure = [cell.cell_contents for cell in value.__closure__ or ()]
             names = sorted(_names(value.__code__))
             used = [(name, value.__globals__[name]) for name in names if name in value.__globals__]
-            modules = [own for own in [*closure, *(own for _, own in used)] if isinstance(own, ModuleType)]
-            for module in (module for module in modules if _is_own(getattr(module, "__file__", None))):
+            modules = [part for part in [*closure, *(found for _, found in used)] if isinstance(part, ModuleType)]
+            for module in (module for module in modules if _is_user_file(getattr(module, "__file__", None))):
                 used += [(name, vars(module)[name]) for name in names if name in vars(module)]
             return self.of((value.__code__, used, closure, value.__defaults__, value.__kwdefaults__))
         if isinstance(value, (staticmethod, classmethod, property)):
             return self.of(value.fget if isinstance(value, property) else value.__func__)
         if isinstance(value, type) and not _is_of_a_library(value):
-            own = {n: part for n, part in vars(value).items() if isinstance(part, FunctionType) or n[:2] != "__"}
-            return value.__name__, self.of((own, value.__bases__))
+            members = {n: part for n, part in vars(value).items() if isinstance(part, FunctionType) or n[:2] != "__"}
+            return value.__name__, self.of((members, value.__bases__))
         if not isinstance(value, (FunctionType, ModuleType, type)):
             with suppress(TypeError, pickle.PicklingError):
                 return self.of((type(value), value.__reduce_ex__(2)))
         return getattr(value, "__name__", type(value).__name__)
 
 
-def _is_own(file: str | None) -> bool:
+def _is_user_file(file: str | None) -> bool:
     return file is not None and not file.startswith(_LIBRARIES)
 
 
 def _is_of_a_library(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
-    return module is not None and module.__name__ != "__main__" and not _is_own(getattr(module, "__file__", None))
+    return module is not None and module.__name__ != "__main__" and not _is_user_file(getattr(module, "__file__", None))
 
 
 def _names(code: CodeType) -> set[str]:

@@ -1,4 +1,4 @@
-"""One state of the tables, for one piece of work."""
+"""The latest versions of the Delta tables, as one piece of work sees them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Heads:
         return head
 
     def version(self, location: str, number: int | None = None, title: str = "") -> Version:
-        """The latest, unless a number is given."""
+        """A version of a table: the latest, unless a number is given. `title` names the table in errors."""
         return self.delta(location).at(self.of(location), number, title)
 
     def folders_in(self, location: str) -> list[str]:

@@ -45,14 +45,14 @@ def kafka_coordinates() -> list[str]:
 
 
 def packages(home: str) -> list[str]:
-    """Those that a session for this home needs."""
+    """The Maven coordinates of all that a session for this home needs."""
     hadoop = next(Path(_find_spark_home(), "jars").glob("hadoop-client-api-*.jar"), None)
     is_on_s3 = home.startswith("s3a:")
     stores = [f"org.apache.hadoop:hadoop-aws:{hadoop.stem.rpartition('-')[2]}"] if hadoop and is_on_s3 else []
-    own = [part.strip() for part in os.environ.get("STREAMER_PACKAGES", "").split(",") if part.strip()]
-    if wrong := [package for package in own if package.count(":") != 2]:
+    extra = [part.strip() for part in os.environ.get("STREAMER_PACKAGES", "").split(",") if part.strip()]
+    if wrong := [package for package in extra if package.count(":") != 2]:
         raise SetupError("JARS_UNAVAILABLE", f"STREAMER_PACKAGES has {wrong[0]!r}.", "Write group:artifact:version.")
-    return [":".join(delta_coordinates()), *kafka_coordinates(), _POSTGRESQL, *stores, *own]
+    return [":".join(delta_coordinates()), *kafka_coordinates(), _POSTGRESQL, *stores, *extra]
 
 
 def local_jars(java: str, log: Path, home: str = "") -> list[Path]:
@@ -75,8 +75,8 @@ def _fetch(java: str, wanted: list[str], folder: Path, log: Path) -> None:
         work = Path(scratch)
         (work / "ivy.xml").write_text(_module(wanted, shipped))
         (work / "central.xml").write_text(_CENTRAL_ONLY)
-        own_settings = os.environ.get("STREAMER_IVY_SETTINGS")
-        settings = str(Path(own_settings).absolute()) if own_settings else "central.xml"
+        user_settings = os.environ.get("STREAMER_IVY_SETTINGS")
+        settings = str(Path(user_settings).absolute()) if user_settings else "central.xml"
         command = [java, "-jar", str(ivy), "-settings", settings, "-ivy", "ivy.xml", "-cache", "cache"]
         command += ["-types", "jar", "bundle", "-retrieve", "jars/[artifact]-[revision].[ext]"]
         status = subprocess.run(command, cwd=work, stdout=output, stderr=output, check=False).returncode

@@ -32,10 +32,10 @@ def is_launched() -> bool:
     return SparkContext._gateway is not None
 
 
-def answer_promptly() -> None:
-    """For this thread's calls. By default, an answer of over 8 KB waits 40 ms for its start to be acknowledged."""
-    if not getattr(_thread, "is_prompt", False):
-        _thread.is_prompt = True
+def disable_nagle() -> None:
+    """Set TCP_NODELAY for this thread's calls. Without it, an answer of over 8 KB waits 40 ms for an ACK."""
+    if not getattr(_thread, "has_no_delay", False):
+        _thread.has_no_delay = True
         # Only a gateway that pins its threads, as PySpark's does by default, has a connection for each.
         with suppress(Py4JError, AttributeError):
             gateway: Any = SparkContext._gateway
@@ -80,7 +80,7 @@ def clone(session: SparkSession) -> SparkSession:
 
 
 def copy_functions(origin: SparkSession, twin: SparkSession) -> None:
-    """Give a clone the temporary functions of today, and make it look the stored ones up again."""
+    """Give a clone the origin's current temporary functions, and make it look the stored ones up again."""
     for registry in ("functionRegistry", "tableFunctionRegistry"):
         functions, target = (getattr(state(session), registry)() for session in (origin, twin))
         builtin = _builtin_functions(registry)
@@ -112,28 +112,36 @@ def active(session: SparkSession) -> Iterator[None]:
             sessions.setActiveSession(before)
 
 
+def _dataset(session: SparkSession, plan: Any) -> Any:
+    return java_class("org.apache.spark.sql.classic.Dataset").ofRows(session._jsparkSession, plan)
+
+
+def from_plan(session: SparkSession, plan: Any) -> DataFrame:
+    return DataFrame(_dataset(session, plan), session)
+
+
+def _from_rdd(session: SparkSession, rdd: Any, schema: Any) -> DataFrame:
+    return DataFrame(session._jsparkSession.internalCreateDataFrame(rdd, schema, False), session)
+
+
 def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
     """The same rows, as a DataFrame of another session."""
-    if frame.sparkSession is session:
-        return frame
-    datasets = java_class("org.apache.spark.sql.classic.Dataset")
-    return DataFrame(datasets.ofRows(session._jsparkSession, frame._jdf.logicalPlan()), session)
+    return frame if frame.sparkSession is session else from_plan(session, frame._jdf.logicalPlan())
 
 
 def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None = None) -> tuple[DataFrame, list[Any]]:
     """A local checkpoint of the rows, and the values of some aggregates over them, from one job.
 
-    An `Observation` would wait for the listener bus, and take several round trips for each aggregate. They can read a
-    column of the name `numbering`, which counts the first partition's rows from zero, and is far higher in others.
+    An `Observation` would wait for the listener bus, and take several round trips for each aggregate. The aggregates
+    can read a column named `numbering`, which counts the first partition's rows from zero, and is far higher in others.
     """
-    session, rows = (
-        rows.sparkSession,
-        rows.selectExpr("*", f"monotonically_increasing_id() AS {numbering}") if numbering else rows,
-    )
+    session = rows.sparkSession
+    if numbering:
+        rows = rows.selectExpr("*", f"monotonically_increasing_id() AS {numbering}")
     listed = ", ".join(f"{measure} AS m{position}" for position, measure in enumerate(measures))
     aggregates = state(session).sqlParser().parseQuery(f"SELECT {listed}").projectList()
     plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, aggregates, rows._jdf.logicalPlan(), 0)
-    observed = java_class("org.apache.spark.sql.classic.Dataset").ofRows(session._jsparkSession, plan)
+    observed = _dataset(session, plan)
     observed = observed.drop(numbering) if numbering else observed
     made = DataFrame(observed.localCheckpoint(), session)
     found = optional(observed.queryExecution().observedMetrics().get(_MEASURES))
@@ -143,20 +151,15 @@ def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None =
 
 def pinned(rows: DataFrame) -> DataFrame:
     """The same rows, as a plan whose shuffles run only once, however many jobs read it."""
-    session, execution = rows.sparkSession, rows._jdf.queryExecution()
-    return DataFrame(
-        session._jsparkSession.internalCreateDataFrame(execution.toRdd(), rows._jdf.schema(), False), session
-    )
+    return _from_rdd(rows.sparkSession, rows._jdf.queryExecution().toRdd(), rows._jdf.schema())
 
 
 def stacked(session: SparkSession, checkpoints: Sequence[DataFrame]) -> DataFrame:
     """The rows of some local checkpoints with the same columns, as one partition and one leaf of a plan."""
-    first, *rest = (own._jdf.logicalPlan().rdd() for own in checkpoints)
+    first, *rest = (part._jdf.logicalPlan().rdd() for part in checkpoints)
     rows = reduce(lambda left, right: left.union(right), rest, first)
     one = rows.coalesce(1, False, java_class("scala.Option").empty(), None)
-    return DataFrame(
-        session._jsparkSession.internalCreateDataFrame(one, checkpoints[0]._jdf.schema().asNullable(), False), session
-    )
+    return _from_rdd(session, one, checkpoints[0]._jdf.schema().asNullable())
 
 
 def release(checkpointed: DataFrame) -> None:
@@ -177,13 +180,13 @@ def sweep() -> None:
 
 def without_statistics(checkpointed: DataFrame) -> DataFrame:
     """The rows of a local checkpoint, less Spark's estimate of their size."""
-    session, plan = checkpointed.sparkSession, checkpointed._jdf.logicalPlan()
-    return DataFrame(session._jsparkSession.internalCreateDataFrame(plan.rdd(), plan.schema(), False), session)
+    plan = checkpointed._jdf.logicalPlan()
+    return _from_rdd(checkpointed.sparkSession, plan.rdd(), plan.schema())
 
 
 @contextmanager
 def job_group(session: SparkSession, id: str, description: str) -> Iterator[None]:
-    """The thread's own group, if it has one, comes back afterwards."""
+    """Put this thread's jobs in a group that can be cancelled. Its earlier group comes back afterwards."""
     context = session.sparkContext._jsc
     before = [context.getLocalProperty(key) for key in _GROUP]
     context.setJobGroup(id, description, True)
@@ -223,12 +226,12 @@ def describe_jobs(description: str) -> None:
 
 
 def cancel_group(session: SparkSession, id: str) -> None:
-    """Its later jobs too."""
+    """Cancel a group's running jobs, and any that it starts later."""
     session.sparkContext._jsc.sc().cancelJobGroupAndFutureJobs(id)
 
 
 def load_catalog(session: SparkSession) -> None:
-    """Delta's catalog serves for good whichever session is active when it is first used. Make that its own."""
+    """Load Delta's catalog with this session active: it binds for good to the one that is active at first use."""
     with active(session):
         state(session).catalogManager().v2SessionCatalog()
 

@@ -29,21 +29,21 @@ _LOOPBACK = "127.0.0.1"
 ON_LOOPBACK = {"spark.driver.host": _LOOPBACK, "spark.driver.bindAddress": _LOOPBACK}
 
 
-def open_session(warehouse: str, log: Path, own: Mapping[str, str]) -> SparkSession:
-    """A session for one home: that of the running application, or else a tuned local one. `own` are its settings."""
+def open_session(warehouse: str, log: Path, overrides: Mapping[str, str]) -> SparkSession:
+    """A session for one home: that of the running application, or else a tuned local one."""
     if "SPARK_CONNECT_MODE_ENABLED" in os.environ:
         raise _under_connect()
     check_pyspark(pyspark.__version__)
     context = jvm.running_context()
     if context is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        context = _start_local(log, warehouse, own)
+        context = _start_local(log, warehouse, overrides)
     if context is None or context.appName != _APP_NAME:
-        return _application_session(own)
+        return _application_session(overrides)
     # Each home gets a catalog of its own, so that two homes in one process can use the same names.
-    return jvm.isolated_session(context, {**own, "spark.sql.warehouse.dir": warehouse})
+    return jvm.isolated_session(context, {**overrides, "spark.sql.warehouse.dir": warehouse})
 
 
-def _application_session(own: Mapping[str, str]) -> SparkSession:
+def _application_session(overrides: Mapping[str, str]) -> SparkSession:
     """Under spark-submit or in a notebook, the cluster's settings stand."""
     builder = SparkSession.builder
     if jvm.running_context() is None:
@@ -52,19 +52,18 @@ def _application_session(own: Mapping[str, str]) -> SparkSession:
         submitted = SparkConf()
         # With no executor elsewhere, nothing need reach the driver from outside.
         is_local = submitted.get("spark.master", "local").split("[")[0] == "local"
-        defaults = {**DELTA, "spark.ui.enabled": "false", **(ON_LOOPBACK if is_local else {}), **own}
+        defaults = {**DELTA, "spark.ui.enabled": "false", **(ON_LOOPBACK if is_local else {}), **overrides}
         builder = builder.config(map={key: submitted.get(key, value) for key, value in defaults.items()})
     return builder.getOrCreate()
 
 
-def _start_local(log: Path, warehouse: str, own: Mapping[str, str]) -> SparkContext:
+def _start_local(log: Path, warehouse: str, overrides: Mapping[str, str]) -> SparkContext:
     java = find_java()
     log.parent.mkdir(parents=True, exist_ok=True)
     jars = local_jars(java, log, warehouse)
     progress.report("Starting Spark")
-    conf = SparkConf(loadDefaults=False).setAll(
-        list({**_local_settings(jars), **own, "spark.app.name": _APP_NAME}.items())
-    )
+    settings = {**_local_settings(jars), **overrides, "spark.app.name": _APP_NAME}
+    conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
     _quieten_errors()
@@ -126,9 +125,8 @@ def check_session(spark: SparkSession) -> None:
     if type(spark).__module__.startswith("pyspark.sql.connect"):
         raise _under_connect()
     check_pyspark(pyspark.__version__)
-    if "DeltaSparkSessionExtension" not in (spark.conf.get("spark.sql.extensions", None) or "") or not jvm.has_class(
-        DELTA["spark.sql.extensions"]
-    ):
+    extensions = spark.conf.get("spark.sql.extensions", None) or ""
+    if "DeltaSparkSessionExtension" not in extensions or not jvm.has_class(DELTA["spark.sql.extensions"]):
         options = " ".join(f"--conf {key}={value}" for key, value in DELTA.items())
         raise SetupError(
             "DELTA_NOT_CONFIGURED",

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlparse
 from streamer.catalog.records import StreamTable
 from streamer.errors import DefinitionError
 from streamer.spark.copies import label_of
+from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 
 logger = logging.getLogger("streamer")
@@ -17,21 +18,21 @@ logger = logging.getLogger("streamer")
 _MANAGED = ("tables", "state", "sources", "checkpoints", "feeds", "warehouse", "logs", "definitions", "monitoring")
 
 
-def qualified(workspace: Workspace, path: str) -> str:
+def qualified(work: WorkSession, path: str) -> str:
     """A path or a URI, as Spark and Delta report it."""
     if path.startswith("file:"):
         path = unquote(urlparse(path).path)
     is_uri = re.match(r"[A-Za-z][\w+.-]+:/", path)
-    return workspace.files.qualified(path if is_uri else f"file:{Path(path).expanduser().resolve()}")
+    return work.files.qualified(path if is_uri else f"file:{Path(path).expanduser().resolve()}")
 
 
-def stored(workspace: Workspace, path: str) -> str:
-    return workspace.home.portable(qualified(workspace, path))
+def stored(work: WorkSession, path: str) -> str:
+    return work.home.portable(qualified(work, path))
 
 
-def free(workspace: Workspace, location: str) -> str:
-    """A stored location, if a table can have it. The folder is vacuumed and goes with the table, whatever it holds."""
-    home, files, folder = workspace.home, workspace.files, workspace.home.resolved(location)
+def free(work: WorkSession, location: str) -> str:
+    """The location, if a table can have it. VACUUM and DROP would delete whatever else its folder held."""
+    home, files, folder = work.home, work.files, work.home.resolved(location)
     above = [folder[: slash.start()] for slash in re.finditer(r"(?<![:/])/", folder)]
     if f"{folder}/".startswith(tuple(home.location(name, "") for name in _MANAGED)):
         problem = "is in a folder that Streamer manages"
@@ -44,19 +45,17 @@ def free(workspace: Workspace, location: str) -> str:
     raise DefinitionError("LOCATION_TAKEN", f"{home.shown(folder)} {problem}.", "Give a new or empty folder.")
 
 
-def claim(workspace: Workspace, table: StreamTable) -> None:
-    workspace.files.write(_marker(workspace, table), "")
+def claim(work: WorkSession, table: StreamTable) -> None:
+    """Mark a folder as the table's, with a label that is empty until `Copies` fills it in."""
+    work.files.write(label_of(work.home, table.location, table.uid), "")
 
 
-def give_up(workspace: Workspace, table: StreamTable) -> None:
+def delete_folder(workspace: Workspace, table: StreamTable) -> None:
     """Delete a table's folder, unless the user has since put it to another use, or another home has it."""
-    is_marked = workspace.files.exists(_marker(workspace, table)) and not workspace.copies.other_owner(table)
+    label = label_of(workspace.home, table.location, table.uid)
+    is_marked = workspace.files.exists(label) and not workspace.copies.other_owner(table)
     if table.definition.options.location is None or is_marked:
         workspace.delete(table.location)
     elif workspace.files.children(workspace.home.resolved(table.location)):
         folder = workspace.home.shown(table.location)
         logger.warning("%s is left as it is: Streamer did not make what it holds for %s.", folder, table.name)
-
-
-def _marker(workspace: Workspace, table: StreamTable) -> str:
-    return label_of(workspace.home, table.location, table.uid)

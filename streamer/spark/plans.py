@@ -10,9 +10,10 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from streamer.spark.jvm import drop_view, is_a, items, java_class, optional, state
+from streamer.spark.jvm import drop_view, from_plan, is_a, items, java_class, optional, state
 
 _PLANS = "org.apache.spark.sql.catalyst.plans"
+_PATTERNS = "org.apache.spark.sql.catalyst.trees.TreePattern"
 # The leaves that read no table. A stand-in for a source is a LogicalRDD.
 _TABLELESS = {
     "LogicalRDD",
@@ -48,6 +49,8 @@ class Leaf:
 
 @dataclass(frozen=True)
 class View:
+    """A view as Spark's catalog stores it."""
+
     title: str
     text: str
     namespace: tuple[str, ...]
@@ -59,18 +62,14 @@ class View:
 
 def statement_kind(spark: SparkSession, text: str) -> str | None:
     """The name of the command that the text is, such as CreateTable, or None if it is a query."""
-    plan = state(spark).sqlParser().parsePlan(text)
-    while plan.nodeName() == "UnresolvedWith":
-        plan = plan.child()
+    plan = _unwrapped(state(spark).sqlParser().parsePlan(text), "UnresolvedWith")
     is_command = any(is_a(plan, f"{_PLANS}.logical.{kind}") for kind in ("Command", "ParsedStatement", "CompoundBody"))
     return str(plan.nodeName()) if is_command else None
 
 
 def subject(spark: SparkSession, command: str) -> tuple[str, ...]:
     """The name of the table or the database that a command writes, makes or drops."""
-    plan = state(spark).sqlParser().parsePlan(command)
-    while plan.nodeName() == "UnresolvedWith":
-        plan = plan.child()
+    plan = _unwrapped(state(spark).sqlParser().parsePlan(command), "UnresolvedWith")
     named = plan.table() if plan.nodeName() == "InsertIntoStatement" else plan.children().head()
     if named.nodeName() == "UnresolvedIdentifier":
         return tuple(items(named.nameParts()))
@@ -82,14 +81,13 @@ def reshapes(spark: SparkSession, command: str) -> bool:
     """Whether a command changes a table's columns: which there are, or their names, types or order."""
     plan = state(spark).sqlParser().parsePlan(command)
     if plan.nodeName() == "AlterColumns":
-        return any(own.newDataType().isDefined() or own.newPosition().isDefined() for own in items(plan.specs()))
+        return any(spec.newDataType().isDefined() or spec.newPosition().isDefined() for spec in items(plan.specs()))
     return plan.nodeName() in ("AddColumns", "DropColumns", "RenameColumn", "ReplaceColumns")
 
 
 def analyse_query(spark: SparkSession, text: str) -> DataFrame:
     """Like `spark.sql`, but the text must be a query, so nothing is ever run."""
-    plan = state(spark).sqlParser().parseQuery(text)
-    return DataFrame(java_class("org.apache.spark.sql.classic.Dataset").ofRows(spark._jsparkSession, plan), spark)
+    return from_plan(spark, state(spark).sqlParser().parseQuery(text))
 
 
 def query_over(rows: DataFrame, view: str, text: str) -> DataFrame:
@@ -116,9 +114,7 @@ def is_temporary_view(spark: SparkSession, quoted_name: str) -> bool:
 
 def as_view(table: DataFrame) -> View | None:
     """The view that `spark.table(name)` gave, if it is one."""
-    node = _analysed(table)
-    while node.nodeName() == "SubqueryAlias":
-        node = node.child()
+    node = _unwrapped(_analysed(table), "SubqueryAlias")
     if node.nodeName() != "View":
         return None
     entry = node.desc()
@@ -153,7 +149,7 @@ def _title(entry: Any) -> str:
 
 
 def used_names(query: DataFrame, names: Iterable[str]) -> set[str]:
-    """Those of some columns' names that a query uses, if only through a star."""
+    """Which of these column names a query uses, if only through a star."""
     lines = _analysed(query).treeString().split("\n")
     used = "\n".join(line for line in lines if not re.match(r"[ :+-]*(LogicalRDD|View) ", line))
     return {name for name in names if re.search(rf"(?<!\w){re.escape(name)}#\d", used, re.IGNORECASE)}
@@ -161,7 +157,7 @@ def used_names(query: DataFrame, names: Iterable[str]) -> set[str]:
 
 def aggregate_names(query: DataFrame) -> frozenset[str]:
     """The names under which a query calls user-defined aggregate functions."""
-    pattern = java_class("org.apache.spark.sql.catalyst.trees.TreePattern").AGGREGATE_EXPRESSION()
+    pattern = java_class(_PATTERNS).AGGREGATE_EXPRESSION()
     names, pending = set(), [_analysed(query)]
     while pending:
         node = pending.pop()
@@ -176,7 +172,7 @@ def aggregate_names(query: DataFrame) -> frozenset[str]:
 
 def python_functions(query: DataFrame) -> dict[str, bytes]:
     """The pickle of each Python function that a query calls."""
-    pattern = java_class("org.apache.spark.sql.catalyst.trees.TreePattern").PYTHON_UDF()
+    pattern = java_class(_PATTERNS).PYTHON_UDF()
     found, pending = {}, [_analysed(query)]
     while pending:
         if (node := pending.pop()).containsPattern(pattern):
@@ -188,7 +184,7 @@ def python_functions(query: DataFrame) -> dict[str, bytes]:
 
 def casts_text_subquery(query: DataFrame, output: str) -> bool:
     """Whether a scalar subquery with an output of this name gives text, which is then cast to another type."""
-    pattern = java_class("org.apache.spark.sql.catalyst.trees.TreePattern").SCALAR_SUBQUERY()
+    pattern = java_class(_PATTERNS).SCALAR_SUBQUERY()
     pending = [_analysed(query)]
     while pending:
         node = pending.pop()
@@ -213,7 +209,7 @@ def volatile_part(query: DataFrame, text: str) -> str | None:
     plan = _analysed(query)
     if not plan.deterministic():
         return _name(_deepest(plan, lambda node: not node.deterministic()))
-    patterns = java_class("org.apache.spark.sql.catalyst.trees.TreePattern")
+    patterns = java_class(_PATTERNS)
     if plan.containsPattern(patterns.CURRENT_LIKE()):
         return _name(_deepest(plan, lambda node: node.containsPattern(patterns.CURRENT_LIKE())))
     tree = plan.treeString()
@@ -222,6 +218,12 @@ def volatile_part(query: DataFrame, text: str) -> str | None:
     if _DATELESS.search(text) or _DATELESS.search(tree):
         return "a timestamp with no date"
     return "TABLESAMPLE" if "- Sample " in tree or plan.nodeName() == "Sample" else None
+
+
+def _unwrapped(node: Any, wrapper: str) -> Any:
+    while node.nodeName() == wrapper:
+        node = node.child()
+    return node
 
 
 def _deepest(node: Any, has_it: Any) -> Any:

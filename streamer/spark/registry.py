@@ -1,6 +1,7 @@
-"""Names that last. Spark's in-memory catalog ends with its process, so the home's catalog keeps a copy.
+"""Keeping the names of tables, views and functions from one process to the next.
 
-A metastore, or a catalog other than the session's, keeps its own names and is simply told in SQL.
+Spark's in-memory catalog ends with its process, so the home's catalog keeps a copy of its entries. A metastore, or a
+catalog other than the session's, keeps its own names and is simply told in SQL.
 """
 
 from __future__ import annotations
@@ -32,12 +33,14 @@ _LOCK = threading.RLock()
 
 
 class Registry:
-    def __init__(self, spark: SparkSession, home: Home, catalog: Catalog, *, is_handed: bool) -> None:
+    """Registers names in Spark's catalog, saves them in the home's, and restores them in a new session."""
+
+    def __init__(self, spark: SparkSession, home: Home, catalog: Catalog, *, is_user_session: bool) -> None:
         self.metastore = Metastore(spark)
         self._spark = spark
         self._home = home
         self._catalog = catalog
-        self._is_handed = is_handed
+        self._is_user_session = is_user_session
         self._revision = -1
         self._restored: dict[Key, Entry] = {}
         self._put = _PUT_BY_A_HOME.setdefault(self.metastore.identity, set())
@@ -63,15 +66,14 @@ class Registry:
         return _LAST_HOME.get(self.metastore.identity) == self._home.root
 
     def _restore(self, key: Key, saved: Entry) -> None:
-        # A program that hands in its session names its own tables.
-        if saved.get(_BORROWED) and self._is_handed:
+        # A program that brings its own session also registers its own tables.
+        if saved.get(_BORROWED) and self._is_user_session:
             return
-        entry = {**saved, "location": saved.get("location") and self._home.resolved(saved["location"])}
+        entry: Entry = {**saved, "location": saved.get("location") and self._home.resolved(saved["location"])}
         # Without its secret, a table fails only when it is read.
         with suppress(Fault):
-            entry |= (
-                {"options": {n: secrets.resolved(v) for n, v in saved["options"].items()}} if "options" in saved else {}
-            )
+            if "options" in saved:
+                entry["options"] = {name: secrets.resolved(value) for name, value in saved["options"].items()}
         present = self.metastore.get(key)
         if present is not None and key not in self._put:
             if key[0] == "table" and any(present.get(part) != entry.get(part) for part in ("location", "view")):
@@ -96,8 +98,8 @@ class Registry:
             hint = f"Run CREATE DATABASE {name.database} first."
             raise DefinitionError("SCHEMA_NOT_FOUND", f"There is no database {name.database}.", hint)
         is_shadowed = name.database == "default" and self._spark.catalog.tableExists(name.table)
-        is_own = self._catalog.find(str(name)) or self._catalog.find_source(str(name))
-        if is_own or self._spark.catalog.tableExists(name.sql) or is_shadowed:
+        is_in_home = self._catalog.find(str(name)) or self._catalog.find_source(str(name))
+        if is_in_home or self._spark.catalog.tableExists(name.sql) or is_shadowed:
             hint = "Choose another name, or drop what has this one."
             raise DefinitionError("NAME_TAKEN", f"There is already a table or a view named {name}.", hint)
 
@@ -127,12 +129,12 @@ class Registry:
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:8]
 
     def add_missing(self, entries: Iterable[tuple[str, str, Entry]]) -> None:
-        """Names from another home. Their databases are made in this one."""
+        """Add the names from another home that this one lacks. Their databases get folders in this one."""
         with self.recording():
             for kind, name, entry in sorted(entries, key=lambda each: each[:2]):
                 if self.metastore.get((kind, name)) is None:
-                    own = {"location": self.database_folder(name)} if kind == "database" else {}
-                    self.metastore.put((kind, name), entry | own)
+                    moved = {"location": self.database_folder(name)} if kind == "database" else {}
+                    self.metastore.put((kind, name), entry | moved)
 
     def unregister(self, name: TableName, location: str) -> None:
         if self._is_copied(name):
@@ -144,22 +146,23 @@ class Registry:
 
     def borrow(self, names: Iterable[str]) -> None:
         """Remember tables that were made outside Streamer, so that the command line can find them too."""
-        if not self.metastore.is_durable:
-            saved = self._catalog.spark_names()
-            keys = [("table", name) for name in names if saved.get(("table", name), {_BORROWED: True}).get(_BORROWED)]
-            found = {key: self._portable(entry) for key in keys if (entry := self.metastore.get(key))}
-            entries = {
-                key: {**e, "type": e["type"].replace("MANAGED", "EXTERNAL"), _BORROWED: True}
-                | ({"options": secrets.without_plain(e["options"])} if "options" in e else {})
-                for key, e in found.items()
-            }
-            self._catalog.put_spark_names({key: entry for key, entry in entries.items() if saved.get(key) != entry})
+        if self.metastore.is_durable:
+            return
+        saved = self._catalog.spark_names()
+        entries: dict[Key, Entry] = {}
+        for key in (("table", name) for name in names):
+            if (key not in saved or saved[key].get(_BORROWED)) and (found := self.metastore.get(key)):
+                kind = found["type"].replace("MANAGED", "EXTERNAL")
+                entries[key] = {**self._portable(found), "type": kind, _BORROWED: True}
+                if "options" in found:
+                    entries[key]["options"] = secrets.without_plain(found["options"])
+        self._catalog.put_spark_names({key: entry for key, entry in entries.items() if saved.get(key) != entry})
 
     @contextmanager
     def recording(self, statement: str = "") -> Iterator[None]:
         """Save what a statement does to the session's catalog. The tables that it makes go under the home.
 
-        Spark has put values in place of its references to secrets, and the references are saved.
+        Spark replaces the statement's references to secrets with their values. What is saved has the references.
         """
         if self.metastore.is_durable:
             yield
@@ -172,9 +175,9 @@ class Registry:
             after = self.metastore.entries()
             changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
             for key in changed & after.keys():
-                if own := after[key].get("options"):
-                    referred = {name: secrets.hidden(value, [statement]) for name, value in own.items()}
-                    after[key] = {**after[key], "options": referred | secrets.without_plain(own)}
+                if options := after[key].get("options"):
+                    referred = {name: secrets.hidden(value, [statement]) for name, value in options.items()}
+                    after[key] = {**after[key], "options": referred | secrets.without_plain(options)}
                     self._refuse_secrets(key, after[key], before.get(key))
                 self._put.add(key)
                 if key[0] == "database" and key not in before and after[key]["location"] == self._default_folder(key):
@@ -186,6 +189,7 @@ class Registry:
             self._restored = self._catalog.spark_names()
 
     def _refuse_secrets(self, key: Key, entry: Entry, old: Entry | None) -> None:
+        """Undo a change that would save a secret in plain text. An unchanged option keeps its saved form."""
         was = (old or {}).get("options", {})
         saved = self._catalog.spark_names().get(key, {}).get("options", {})
         entry["options"] |= {n: v for n, v in saved.items() if n in was and was[n] == entry["options"].get(n)}

@@ -56,7 +56,7 @@ class WorkSession:
         self.parallelism = self.spark.sparkContext.defaultParallelism
 
     def configure(self, values: Mapping[str, str | None]) -> None:
-        """None is for a setting's default."""
+        """Set those settings that differ from what was last set. None puts one back to its default."""
         for key, value in values.items():
             if self._settings.get(key, "") != value:
                 if value is None:
@@ -70,7 +70,7 @@ class WorkSession:
         self.configure(self._users_tuning | dict(values))
 
     def enter(self, definition: Definition) -> None:
-        """Give the working session the surroundings that a query was written in."""
+        """Give the working session the settings and the current database that a query was written under."""
         self.configure(definition.settings)
         if definition.namespace != self._namespace:
             self.session.sql(f"USE {quote(*definition.namespace)}")

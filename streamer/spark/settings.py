@@ -26,13 +26,13 @@ WORKING = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     # Delta refuses a version by its age alone, though a quiet table's files are all still there.
     _DELTA + "vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
-    # Chosen files are read once, so their sizes are neither worth a job to find nor worth keeping.
+    # Files that a refresh reads by name are read once, so their sizes are worth neither a listing job nor a cache.
     "spark.sql.sources.parallelPartitionDiscovery.threshold": str(MOST_PLAIN_FILES),
     "spark.sql.hive.filesourcePartitionFileCacheSize": "0",
     # VACUUM would make two commits, and list a table's folder in thousands of tasks.
     _DELTA + "vacuum.logging.enabled": "false",
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "16",
-    # Its commit would follow that of a refresh under the same stamp. Streamer compacts its tables itself.
+    # Auto-compaction would commit again with the refresh's metadata. Streamer compacts its tables itself.
     _DELTA + "autoCompact.enabled": "false",
     # AUTO sizes a change by its commit's metrics.
     _DELTA + "history.metricsEnabled": "true",

@@ -14,6 +14,8 @@ logger = logging.getLogger("streamer.steps")
 
 
 class Steps:
+    """Names and times the steps of whichever table `of` has set. Timings are kept only inside `recording`."""
+
     def __init__(self) -> None:
         self._table: str | None = None
         self._recorded: dict[str | None, list[StepTiming]] = {}
@@ -28,7 +30,7 @@ class Steps:
 
     @contextmanager
     def running(self, name: str) -> Iterator[StepTiming]:
-        """The caller fills in the rows."""
+        """Time one step. The caller fills in its count of rows."""
         step, start = StepTiming(step=name, rows=0, duration_ms=0), time.monotonic()
         if self._table:
             jvm.describe_jobs(f"Refresh of {self._table}: {name}")

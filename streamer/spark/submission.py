@@ -1,4 +1,4 @@
-"""The spark-submit command that runs one of Streamer's."""
+"""The spark-submit command line that runs one of Streamer's commands."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Submission:
-    """Without `fetches`, the cluster has the jars itself. `passed` goes to spark-submit as it is."""
+    """How to submit. `fetches` is off if the cluster has the jars, and `passed` goes to spark-submit as it is."""
 
     home: Home
     catalog: str | None
@@ -46,25 +46,22 @@ class Submission:
     passed: Sequence[str] = ()
 
     def command(self, arguments: Sequence[str]) -> list[str]:
-        own = self._for_a_remote_driver() if self.is_on_cluster else {"spark.pyspark.driver.python": sys.executable}
+        driver = self._for_a_remote_driver() if self.is_on_cluster else {"spark.pyspark.driver.python": sys.executable}
+        is_on_kubernetes = self.is_on_cluster and (self.master or "").startswith("k8s://")
         packages = [*(jars.packages(self.home.root) if self.fetches else []), *self.packages]
         return [
             _program(),
             *(["--master", self.master] if self.master else []),
             *("--deploy-mode", "cluster" if self.is_on_cluster else "client", "--name", "streamer"),
             *(["--packages", ",".join(dict.fromkeys(packages))] if packages else []),
-            *(part for item in (_DEFAULTS | own | dict(self.conf)).items() for part in ("--conf", "=".join(item))),
+            *(part for item in (_DEFAULTS | driver | dict(self.conf)).items() for part in ("--conf", "=".join(item))),
             *self.passed,
-            str(_APPLICATION) if not self._is_on_kubernetes else "local:///opt/streamer/main.py",
+            "local:///opt/streamer/main.py" if is_on_kubernetes else str(_APPLICATION),
             *("--home", self.home.shown(self.home.root), *arguments),
         ]
 
-    @property
-    def _is_on_kubernetes(self) -> bool:
-        return self.is_on_cluster and (self.master or "").startswith("k8s://")
-
     def _for_a_remote_driver(self) -> dict[str, str]:
-        prefix = next((own for kind, own in _DRIVER_ENVIRONMENTS.items() if (self.master or "").startswith(kind)), None)
+        prefix = next((key for kind, key in _DRIVER_ENVIRONMENTS.items() if (self.master or "").startswith(kind)), None)
         if prefix is None:
             message = f"Spark runs a Python driver in cluster mode only on YARN and Kubernetes, not on {self.master}."
             raise SetupError("CLUSTER_MODE", message, "Give such a --master, or use --deploy-mode client.")

@@ -26,13 +26,13 @@ class SharedHome:
 
     def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog, project: Project | None) -> None:
         self.home, self.catalog = home, catalog
-        own_settings = project.spark if project else {}
-        self.spark = spark or launch.open_session(home.location("warehouse"), home.log, own_settings)
+        overrides = project.spark if project else {}
+        self.spark = spark or launch.open_session(home.location("warehouse"), home.log, overrides)
         launch.check_session(self.spark)
         jvm.load_catalog(self.spark)
         if project:
             project.register_udfs(self.spark)
-        self.registry = Registry(self.spark, home, catalog, is_handed=spark is not None)
+        self.registry = Registry(self.spark, home, catalog, is_user_session=spark is not None)
         self.files = Files(working_clone(self.spark, home))
         self.copies = Copies(self.files, home, catalog)
         self.sessions: list[weakref.ref[WorkSession]] = []
@@ -42,7 +42,7 @@ class SharedHome:
 class Workspace(WorkSession):
     """A session for work that also reads or changes the catalog. Only the holder of `working` may use it.
 
-    That takes the home's `lock` of this name, which other processes respect too. With none, it only excludes threads.
+    `working` takes the catalog lock named `lock`, which other processes respect. With none, it only excludes threads.
     """
 
     def __init__(self, shared: SharedHome, lock: str | None = None) -> None:
@@ -54,7 +54,7 @@ class Workspace(WorkSession):
         shared.sessions.append(weakref.ref(self))
 
     def another(self) -> Workspace:
-        """For a thread that must not wait for this one."""
+        """A workspace on the same home, for a thread that must not wait for this one."""
         return Workspace(self._shared)
 
     def lock(self) -> AbstractContextManager[object]:
@@ -63,7 +63,7 @@ class Workspace(WorkSession):
     @contextmanager
     def working(self) -> Iterator[None]:
         """Hold the lock, with the session up to date and Spark's errors turned into Streamer's."""
-        jvm.answer_promptly()
+        jvm.disable_nagle()
         with self.lock(), jvm.active(self.session), failures.translating():
             self.registry.restore()
             self.follow_user()

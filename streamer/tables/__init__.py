@@ -1,1 +1,1 @@
-"""Making, changing and dropping stream tables."""
+"""What users do to stream tables, other than refresh them: create, alter, rename, drop, verify and read changes."""

@@ -1,4 +1,8 @@
-"""Making several stream tables, all or none."""
+"""Making several stream tables, all or none.
+
+Each carries the same `bulk` mark in the catalog until the last is ready. If the process dies first, the next writer
+drops the tables that still carry one.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,8 @@ _FLAGS = {"initialize": True, "enable_change_feed": False}
 
 
 def create(workspace: Workspace, lifecycle: Lifecycle, given: Sequence[Mapping[str, Any]]) -> list[str]:
-    drafts = _drafts_of(lifecycle, jvm.current_namespace(workspace.spark), given)
-    create_all(workspace, lifecycle, drafts)
-    return [draft.name for draft in drafts]
-
-
-def _drafts_of(lifecycle: Lifecycle, namespace: tuple[str, ...], given: Sequence[Mapping[str, Any]]) -> list[Draft]:
-    """Each of `given` has the arguments of `create_stream_table`."""
+    """Make a table from each mapping of the arguments of `create_stream_table`, and give their names."""
+    namespace = jvm.current_namespace(workspace.spark)
     hint = 'Give a list such as [{"name": "totals", "query": "SELECT ..."}].'
     if not isinstance(given, (list, tuple)) or not given:
         raise DefinitionError("INVALID_DEFINITIONS", "The definitions are not a list of at least one.", hint)
@@ -33,26 +32,27 @@ def _drafts_of(lifecycle: Lifecycle, namespace: tuple[str, ...], given: Sequence
     for number, each in enumerate(given, 1):
         if not (isinstance(each, Mapping) and each.get("name") and each.get("query")):
             raise DefinitionError("INVALID_DEFINITIONS", f"Definition {number} lacks a name or a query.", hint)
-        own: dict[str, Any] = {**_DEFAULTS, **_FLAGS, **each}
-        name = TableName.parse(own["name"], namespace)
+        fields: dict[str, Any] = {**_DEFAULTS, **_FLAGS, **each}
+        name = TableName.parse(fields["name"], namespace)
         if name in drafts:
             raise DefinitionError("NAME_TAKEN", f"Two definitions are named {name}.", "Give each its own name.")
-        if wrong := [flag for flag in _FLAGS if not isinstance(own[flag], bool)]:
+        if wrong := [flag for flag in _FLAGS if not isinstance(fields[flag], bool)]:
             raise invalid_option(f"In {name}: {wrong[0]} is not a boolean.", "Use true or false.")
-        rest = {key: value for key, value in own.items() if key not in (*_DEFAULTS, *_FLAGS, "name", "query")}
+        rest = {key: value for key, value in fields.items() if key not in (*_DEFAULTS, *_FLAGS, "name", "query")}
         try:
             options = TableOptions().changed(rest)
             made = lifecycle.definer.define(
-                own["query"], own["schedule"], own["refresh_mode"], str(own["dialect"]), options
+                fields["query"], fields["schedule"], fields["refresh_mode"], str(fields["dialect"]), options
             )
         except StreamerError as error:
-            raise _in(name, error) from error
-        drafts[name] = Draft(name=str(name), definition=made, **{flag: own[flag] for flag in _FLAGS})
-    return list(drafts.values())
+            raise _blaming(name, error) from error
+        drafts[name] = Draft(name=str(name), definition=made, **{flag: fields[flag] for flag in _FLAGS})
+    create_all(workspace, lifecycle, list(drafts.values()))
+    return [draft.name for draft in drafts.values()]
 
 
 def create_all(workspace: Workspace, lifecycle: Lifecycle, drafts: Sequence[Draft]) -> None:
-    """They may come in any order."""
+    """The drafts may come in any order: one that reads a table still to be made is tried again after the rest."""
     bulk = uuid.uuid4().hex
     with workspace.working():
         lifecycle.clear_leftovers()
@@ -65,23 +65,23 @@ def create_all(workspace: Workspace, lifecycle: Lifecycle, drafts: Sequence[Draf
                 left = [draft for draft, error in zip(left, errors, strict=True) if error]
             for draft in (draft for draft in drafts if draft.seed):
                 lifecycle.redefine(_name(draft), draft.definition, enable_change_feed=draft.enable_change_feed)
-            own = [table.uid for table in workspace.catalog.tables() if table.bulk == bulk]
-            workspace.catalog.update(own, bulk=None)
+            uids = [table.uid for table in workspace.catalog.tables() if table.bulk == bulk]
+            workspace.catalog.update(uids, bulk=None)
         except BaseException:
             lifecycle.clear_leftovers()
             raise
 
 
 def _create(lifecycle: Lifecycle, draft: Draft, bulk: str) -> StreamerError | None:
-    """Give the error of one that may only be waiting for another."""
+    """Make one table. An error for a missing source is returned, not raised, as another draft may be that source."""
     seeded = {"query": draft.seed, "dialect": "spark"} if draft.seed else {}
     how = {"initialize": draft.initialize, "enable_change_feed": draft.enable_change_feed}
     try:
         lifecycle.create(_name(draft), draft.definition.model_copy(update=seeded), bulk=bulk, **how)
     except StreamerError as error:
         if error.code != "TABLE_OR_VIEW_NOT_FOUND":
-            raise _in(_name(draft), error) from error
-        return _in(_name(draft), error)
+            raise _blaming(_name(draft), error) from error
+        return _blaming(_name(draft), error)
     return None
 
 
@@ -89,5 +89,5 @@ def _name(draft: Draft) -> TableName:
     return TableName.parse(draft.name, DEFAULT_NAMESPACE)
 
 
-def _in(name: TableName, error: StreamerError) -> StreamerError:
+def _blaming(name: TableName, error: StreamerError) -> StreamerError:
     return error.reworded(f"In {name}: {error.message} None of the tables was made.")

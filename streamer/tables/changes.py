@@ -20,7 +20,7 @@ CAME = f"{CHANGE_TYPE} IN ('insert', 'update_postimage')"
 
 
 def since(workspace: Workspace, name: str, start: int | datetime | str | None) -> DataFrame:
-    """In the user's session."""
+    """A table's changes after a version or a time, as a DataFrame of the user's session."""
     delta = DeltaTable(workspace.spark, workspace.home.resolved(workspace.catalog.location(name)), workspace.files)
     with failures.translating():
         if (head := delta.head()) is None:
@@ -29,7 +29,7 @@ def since(workspace: Workspace, name: str, start: int | datetime | str | None) -
 
 
 def _shown(rows: DataFrame) -> DataFrame:
-    """The feed without helper columns, and without the rows that one commit both took and brought."""
+    """The feed without helper columns, and without the rows that one commit both deleted and inserted."""
     columns = [quote(name) for name in rows.columns if not is_helper(name) and name not in FEED_COLUMNS]
     same = f"{VERSION}, {as_text(columns)}"
     came, went = (f"count_if({test}) OVER (PARTITION BY {same})" for test in (CAME, f"NOT {CAME}"))
@@ -42,7 +42,7 @@ def _shown(rows: DataFrame) -> DataFrame:
 
 
 def as_text(columns: Sequence[str]) -> str:
-    """Equal just for equal values, of any type."""
+    """SQL for a text that two rows share only if these columns are equal, whatever their types."""
     formats = "'timestampFormat', 'yyyyMMddHHmmssSSSSSSXXXXX', 'timestampNTZFormat', 'yyyyMMddHHmmssSSSSSS'"
     return f"to_json(struct({', '.join(columns)}), map({formats}))"
 

@@ -12,7 +12,7 @@ from streamer.checkpoints.delta import CHANGE_FEED, COLUMN_MAPPING
 from streamer.errors import DefinitionError, StreamerError, invalid_option
 from streamer.models.definitions import schedule
 from streamer.queries.compilation import CompiledQuery, compile_definition
-from streamer.queries.resolution import check_distinct, is_helper
+from streamer.queries.resolution import check_distinct, visible_schema
 from streamer.refresh.stored import Storage, storing_of
 from streamer.spark import failures, plans
 from streamer.spark.heads import Heads
@@ -56,6 +56,7 @@ class Checks:
             self.turn_feed_on(dependency.location)
 
     def distinct(self, table: StreamTable, query: CompiledQuery) -> None:
+        """Refuse a source that has the Delta id of another table's source, but another folder."""
         known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
         for dependency in query.binding.dependencies:
             other = known.get(dependency.delta_id)
@@ -72,9 +73,8 @@ class Checks:
         """Refuse new columns that would break a table below, however far they are handed down."""
         heads, coming = Heads(self._workspace), dict(schemas)
         for child in graph.descendants(table.uid):
-            if child.name in (table.name, *changing) or not any(
-                s.location in coming for s in child.binding.dependencies
-            ):
+            reads_changed = any(source.location in coming for source in child.binding.dependencies)
+            if child.name in (table.name, *changing) or not reads_changed:
                 continue
             try:
                 with failures.translating():
@@ -83,9 +83,6 @@ class Checks:
             except StreamerError as error:
                 message = f"The new query of {table.name} would break {child.name}: {error.message}"
                 raise DefinitionError("BREAKS_DEPENDENT", message, f"Change or drop {child.name} first.") from error
-            stored = head.schema.fields if (head := heads.find(child.location)) else []
-            if (
-                StructType([own for own in stored if not is_helper(own.name)]).simpleString()
-                != query.schema.simpleString()
-            ):
+            stored = head.schema if (head := heads.find(child.location)) else StructType()
+            if visible_schema(stored).simpleString() != query.schema.simpleString():
                 coming[child.location] = query.schema

@@ -33,7 +33,7 @@ class Definer:
     def define(
         self, query: str, when: str | None, refresh_mode: str, dialect: str, options: TableOptions
     ) -> Definition:
-        """A definition in the surroundings of the user's session."""
+        """A definition, under the settings and the current database of the user's session."""
         spark = self._workspace.spark
         statements = split_statements(query) if isinstance(query, str) else []
         if statements and dialect.lower() != "spark":

@@ -112,13 +112,12 @@ class Lifecycle:
             if (definition.query, definition.options) != (old.definition.query, old.definition.options):
                 self.checks.options(table, query)
             is_same = self.holds_query(old, query)
-            is_arranged = old.definition.options.partition_by == definition.options.partition_by
-            if not (is_arranged and (is_same or _keeps_waiting(old.definition, definition))):
+            is_partitioned_alike = old.definition.options.partition_by == definition.options.partition_by
+            if not (is_partitioned_alike and (is_same or _keeps_waiting(old.definition, definition))):
                 is_populated = old.frontier is None or old.frontier.is_populated
+                request = RefreshRequest("MANUAL", "a new definition", populate=is_populated)
                 try:
-                    if why := self._build(
-                        table, query, RefreshRequest("MANUAL", "a new definition", populate=is_populated)
-                    ):
+                    if why := self._build(table, query, request):
                         raise _not_ready(table, why)
                 except StreamerError:
                     self._catalog.update(old.uid, **{name: getattr(old, name) for name in setbacks.CLEARED})
@@ -155,9 +154,10 @@ class Lifecycle:
                 message = f"{table.name} is read by {', '.join(other.name for other in below)}."
                 raise DefinitionError("HAS_DEPENDENTS", message, "Drop those first, or drop with cascade.")
             doomed = [*reversed(below), table]
-            claims.take([other.uid for other in doomed], wait=True)
-            self._catalog.update([other.uid for other in doomed], phase="DROPPING")
-            claims.give([other.uid for other in doomed])
+            uids = [other.uid for other in doomed]
+            claims.take(uids, wait=True)
+            self._catalog.update(uids, phase="DROPPING")
+            claims.give(uids)
             for other in doomed:
                 self._clear(other)
             return [other.name for other in doomed]
@@ -179,14 +179,14 @@ class Lifecycle:
             logger.warning("In %s, %s.", table.name, rescan.text)
 
     def _conform(self, table: StreamTable, query: CompiledQuery, before: TableOptions | None = None) -> None:
-        """A refresh only warns of a property that Delta refuses. Here it is the user's error."""
+        """Apply the table's properties and clustering. If Delta refuses, this raises, where a refresh only warns."""
         if head := Heads(self._workspace).find(table.location):
             storing, old = storing_of(query.stages[-1], query.options), before and storing_of(query.stages[-1], before)
             with failures.translating(DefinitionError):
                 self._workspace.delta(table.location).upkeep.conform(head, storing, old)
 
     def _build(self, table: StreamTable, query: CompiledQuery, request: RefreshRequest) -> str | None:
-        """Give a table the rows of its new query. If it cannot move now, nothing is done, and this says why."""
+        """Give a table the rows of its new query. If it cannot be refreshed now, do nothing and return why."""
         if query.cycle is None:
             self._compiler.remember(table.uid, query)
         report = self._refresher.refresh([table.uid], replace(request, draft=table))
@@ -210,18 +210,18 @@ class Lifecycle:
         """
         self._workspace.copies.check()
         graph = self._catalog.world().graph
-        given_up = [table.uid for table in graph.tables.values() if table.bulk not in (None, sparing)]
-        if given_up:
+        abandoned = [table.uid for table in graph.tables.values() if table.bulk not in (None, sparing)]
+        if abandoned:
             with Claims(self._catalog.locks) as claims:
-                claims.take(given_up, wait=True)
-                self._catalog.update(given_up, phase="DROPPING")
+                claims.take(abandoned, wait=True)
+                self._catalog.update(abandoned, phase="DROPPING")
         for table in self._catalog.tables("CREATING", "DROPPING"):
             self._clear(table)
 
     def _clear(self, table: StreamTable) -> None:
         home = self._workspace.home
         self._workspace.registry.unregister(TableName.parse(table.name), home.resolved(table.location))
-        locations.give_up(self._workspace, table)
+        locations.delete_folder(self._workspace, table)
         self._workspace.delete(self._refresher.storage.state_folder(table))
         self._compiler.forget(table.uid)
         self._catalog.remove(table.uid)

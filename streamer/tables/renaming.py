@@ -18,7 +18,7 @@ from streamer.spark.workspace import Workspace
 
 
 def rename(workspace: Workspace, old: TableName, new: TableName) -> None:
-    """For a moment it has both names. So a process that dies leaves no table without a name that it reads."""
+    """The new name is added before the old one goes, so if the process dies, every reader still finds the table."""
     catalog, registry = workspace.catalog, workspace.registry
     with workspace.working(), Claims(catalog.locks) as claims:
         table = catalog.table(str(old))
@@ -38,6 +38,7 @@ def rename(workspace: Workspace, old: TableName, new: TableName) -> None:
 
 
 def _following(workspace: Workspace, child: StreamTable, old: TableName, new: TableName) -> dict[str, Any]:
+    """A reader's definition and binding, rewritten to use the new name."""
     definition = child.definition
 
     def replacement(parts: tuple[str, ...]) -> str | None:

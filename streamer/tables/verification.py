@@ -1,4 +1,4 @@
-"""Checking the one law: a table equals its query on the versions that its frontier records."""
+"""Checking that a table equals its query, run in full on the source versions that its frontier records."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def verify(workspace: Workspace, context: RefreshContext, table: StreamTable) ->
         stored = heads.version(table.location, title=table.name)
         shown = without_helpers(stored.rows())
         report.rows = shown.count()
-        versions = _recorded(frontier, heads, _places(query))
+        versions = _recorded_versions(frontier, heads, _places(query))
         doubts = (decision.why_unrelated(frontier, read, frontier.evaluated_at) for read in versions.values())
         if not (query.shows(state.head.schema) and query.is_query_of(frontier)):
             report.problem = "it, or a table or a view that it reads, has changed shape since its last refresh"
@@ -53,9 +53,9 @@ def verify(workspace: Workspace, context: RefreshContext, table: StreamTable) ->
         elif query.is_volatile:
             report.not_compared = [f"its rows, since {query.obstacle}"]
         elif query.cycle:
-            mates = (world := workspace.catalog.world()).graph.in_order(world.graph.unit(table.uid))
-            queries = {mate.uid: context.compiler.query(workspace, mate, heads) for mate in mates}
-            versions, query = _recorded(frontier, heads, _places(*queries.values())), queries[table.uid]
+            members = (world := workspace.catalog.world()).graph.in_order(world.graph.unit(table.uid))
+            queries = {member.uid: context.compiler.query(workspace, member, heads) for member in members}
+            versions, query = _recorded_versions(frontier, heads, _places(*queries.values())), queries[table.uid]
             with FixedPoint(workspace, world, queries, versions, frontier.micros) as cycle:
                 given = partial(cycle.rows, table.uid)
                 _compare(workspace, query, versions | {query.snapshot.name: stored}, frontier.micros, report, given)
@@ -63,7 +63,7 @@ def verify(workspace: Workspace, context: RefreshContext, table: StreamTable) ->
             if query.runs_on_spark and not query.keeps(frontier, query.stages[-1]):
                 query = query.recomputed(decision.RELAID)
             states = {stage.name: (at, stage.name) for stage, at in placed.locations.items() if at != table.location}
-            versions |= _recorded(frontier, heads, states) | {query.stages[-1].name: stored}
+            versions |= _recorded_versions(frontier, heads, states) | {query.stages[-1].name: stored}
             _compare(workspace, query, versions, frontier.micros, report)
         if frontier.is_inexact and (report.missing_rows or report.extra_rows):
             report.problem = "it, or a table above it, skipped changes and has not been rebuilt since"
@@ -71,7 +71,7 @@ def verify(workspace: Workspace, context: RefreshContext, table: StreamTable) ->
         return report
 
 
-def _recorded(frontier: Frontier, heads: Heads, places: Mapping[str, tuple[str, str]]) -> dict[str, Version]:
+def _recorded_versions(frontier: Frontier, heads: Heads, places: Mapping[str, tuple[str, str]]) -> dict[str, Version]:
     """The version that a frontier records of each table, given its location and title. An internal one may be lost."""
     return {
         name: heads.version(location, frontier.inputs[head.id], title)
@@ -85,13 +85,14 @@ def _places(*queries: CompiledQuery) -> dict[str, tuple[str, str]]:
 
 
 def _compare(
-    workspace: WorkSession,
+    work: WorkSession,
     query: CompiledQuery,
     versions: Mapping[str, Version],
     micros: int,
     report: Verification,
     given: Callable[[], DataFrame] | None = None,
 ) -> None:
+    """Fill in the report's counts. Where a query has several right results, as with ties, go stage by stage."""
     tables = {name: version.as_input for name, version in versions.items()}
     stages = query.program.stages if query.program else ()
     has_state = query.is_differential and all(stage.name in versions for stage in stages)
@@ -99,21 +100,21 @@ def _compare(
     def differences(stage: Stage, tables: Mapping[str, Table]) -> tuple[int, int]:
         found = []
         for comparison in map(compare, stage.strategy.checks()):
-            with SparkEngine(workspace, tables, reads_whole=True) as engine:
+            with SparkEngine(work, tables, reads_whole=True) as engine:
                 counts = interpreter.run(comparison.plan, engine, now=micros).counts
             found.append((counts[comparison.missing], counts[comparison.extra]))
         return _summed(found)
 
     def has_choices(stage: Stage) -> bool:
         choices = stage.strategy.open_choices()
-        with SparkEngine(workspace, tables | {TARGET: tables[stage.name]}, reads_whole=True) as engine:
+        with SparkEngine(work, tables | {TARGET: tables[stage.name]}, reads_whole=True) as engine:
             steps = map(counting, choices or [])
             return choices is None or any(
                 interpreter.run((step,), engine, now=micros).counts[step.name] for step in steps
             )
 
     if query.runs_on_spark:
-        result = result_table(workspace, query, versions, micros, given) | {TARGET: tables[query.stages[-1].name]}
+        result = result_table(work, query, versions, micros, given) | {TARGET: tables[query.stages[-1].name]}
         try:
             report.missing_rows, report.extra_rows = differences(query.snapshot, result)
         except LostRace:
