@@ -75,6 +75,9 @@ class Version:
         """What tells its commit, or another version's, from one that took its place. None if the log has lost it."""
         return self._log.fingerprint(self.number if number is None else number)
 
+    def has_commit(self, number: int) -> bool:
+        return self._log.has_commit(number)
+
     def commit_time(self, number: int) -> datetime | None:
         return self._log.commit_time(number)
 

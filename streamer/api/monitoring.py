@@ -27,7 +27,7 @@ from streamer.models import (
 )
 from streamer.models.definitions.values import row_count
 from streamer.models.tabular import tabular
-from streamer.monitoring import diagnosis, graphs, health, own_tables, statistics, watch
+from streamer.monitoring import diagnosis, graphs, health, self_monitoring, statistics, watch
 from streamer.monitoring.listeners import Listener
 
 if TYPE_CHECKING:
@@ -148,11 +148,11 @@ class MonitoringCalls(Base):
         found = {totals.name: dict(totals) for totals in self.refresh_stats()}
         return [
             OwnTable.model_validate(found.get(name, {"name": name}) | {"exists": name in found})
-            for name in own_tables.QUERIES
+            for name in self_monitoring.QUERIES
         ]
 
     def scheduler_overhead(self) -> Overhead:
-        return own_tables.overhead(self._catalog, datetime.now(timezone.utc))
+        return self_monitoring.overhead(self._catalog, datetime.now(timezone.utc))
 
     def _chosen(self, name: str | None) -> list[StreamTable]:
         return self._catalog.tables() if name is None else [self._table(name)]

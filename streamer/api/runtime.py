@@ -27,8 +27,8 @@ from streamer.service.housekeeping import Housekeeping
 from streamer.service.publishing import Publisher
 from streamer.service.service import Service
 from streamer.sources import comparing, dead_letters, delta_tables
-from streamer.sources.keeper import Keeper
 from streamer.sources.lifecycle import SourceLifecycle
+from streamer.sources.runner import SourceRunner
 from streamer.spark import failures, jvm
 from streamer.spark.workspace import SharedHome, Workspace
 from streamer.tables import bulk, changes, renaming, verification
@@ -44,6 +44,8 @@ class Runtime:
     def __init__(self, spark: SparkSession | None, home: Home, catalog: Catalog, project: Project | None) -> None:
         shared = SharedHome(spark, home, catalog, project)
         self.workspace = writer = Workspace(shared, "writer")
+        # Its clone is made now, so that it takes the settings that the session had when it was handed in.
+        _ = writer.session
         reader, mirroring = Workspace(shared), Workspace(shared, "sources")
         self.refresher = refresher = Refresher(writer)
         self.lifecycle = lifecycle = Lifecycle(writer, refresher)
@@ -52,15 +54,15 @@ class Runtime:
         self.consistent = ConsistentReads(refresher, reader)
         self.dog_feeding = DogFeeding(Workspace(shared, "monitoring"), lifecycle)
         self.housekeeping = Housekeeping(Workspace(shared), lifecycle, refresher.indexer, self.dog_feeding)
-        keeper, is_alive = Keeper(mirroring, self.sources), partial(failures.is_alive, shared.spark)
+        runner, is_alive = SourceRunner(mirroring, self.sources), partial(failures.is_alive, shared.spark)
         chores: list[Callable[[], object]] = [
             *self.housekeeping.chores,
             partial(publisher.send_all, is_patient=True),
             partial(handover.serve, catalog.services, refresher.refresh_by_name, is_alive),
             DriftDetector(reader, refresher.storage).step,
         ]
-        self.service = Service(refresher, reader, keeper, chores)
-        self.catch_up = partial(CatchUp, refresher, reader, keeper, publisher)
+        self.service = Service(refresher, reader, runner, chores)
+        self.catch_up = partial(CatchUp, refresher, reader, runner, publisher)
         self.upgrade = cache(partial(upgrading.finish, writer, mirroring))
         self.repairer = Repairer(writer, refresher.storage)
         self.eraser = Eraser(writer, mirroring, refresher, lambda uid: publisher.send_all(is_patient=False, only=uid))
@@ -81,4 +83,4 @@ class Runtime:
         self.add_delta_table = partial(delta_tables.add, writer)
         self.base_source = partial(delta_tables.find, reader)
         self.dead_letters = partial(dead_letters.read, writer, shared.spark)
-        self.verify_source = partial(comparing.verify, mirroring, keeper.read_unless_served)
+        self.verify_source = partial(comparing.verify, mirroring, runner.read_unless_served)

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from streamer.catalog.database import Database
-from streamer.catalog.records import Beat, JobRecord, Scans, Survey
+from streamer.catalog.records import Heartbeat, JobRecord, Scans, Survey
 from streamer.catalog.schema import beats, jobs, scans, surveys
 from streamer.catalog.statements import increment, replace_row
 
@@ -36,10 +36,10 @@ class Activity:
     def is_cancelled(self, id: str) -> bool:
         return bool(self._database.rows(sa.select(jobs.c.job_id).where(jobs.c.job_id == id, jobs.c.is_cancelled)))
 
-    def beat(self) -> Beat | None:
-        return next((Beat.model_validate(row["record"]) for row in self._database.rows(sa.select(beats))), None)
+    def beat(self) -> Heartbeat | None:
+        return next((Heartbeat.model_validate(row["record"]) for row in self._database.rows(sa.select(beats))), None)
 
-    def put_beat(self, beat: Beat) -> None:
+    def put_beat(self, beat: Heartbeat) -> None:
         self._database.write(*replace_row(beats, {"record": beat}))
 
     def survey(self) -> Survey | None:

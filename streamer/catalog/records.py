@@ -226,7 +226,7 @@ class Header(BaseModel):
     """The root of the home that it was last used with."""
 
 
-class Beat(BaseModel):
+class Heartbeat(BaseModel):
     """A service's heartbeat: at this time, it found the base sources at these versions."""
 
     time: datetime

@@ -11,7 +11,7 @@ from streamer.cli import output, terminal
 from streamer.cli.application import Cascade, Columns, Name, app, open_home, options, pairs
 from streamer.models.definitions.source_options import Destination, stated
 from streamer.sources.files.records import MOST_BYTES, Dialect, read_records
-from streamer.sources.files.values import Habits
+from streamer.sources.files.values import ValueOptions
 from streamer.text_files import read_bytes
 
 source = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delta tables, Kafka topics and polled tables.")
@@ -212,9 +212,9 @@ def produce(
         raise typer.BadParameter("Give --topic and --bootstrap-servers, or --dry-run.")
     name = "standard input" if str(file) == "-" else str(file)
     records = read_records(read_bytes(file, MOST_BYTES), name, Dialect(encoding=encoding))
-    habits = Habits(day_first, decimal_comma, null_value, has_flags=True)
+    value_options = ValueOptions(day_first, decimal_comma, null_value, has_flags=True)
     keys = [part.strip() for part in (key or "").split(",") if part.strip()]
-    found = producing.messages(records, name, keys, schema, op_column, habits)
+    found = producing.messages(records, name, keys, schema, op_column, value_options)
     if dry_run:
         for _, value in found:
             terminal.say(value.decode())

@@ -85,7 +85,7 @@ def explain(workspace: Workspace, refresher: Refresher, table: StreamTable) -> E
             )
         facts = dict(_validation(query, heads))
         facts["last_refresh"] = statistics.explain_mode(workspace.catalog, table).explanation
-        facts["next_refresh"] = str(refresher.next_decision(table, query, heads))
+        facts["next_refresh"] = refresher.foresee(table, query, heads)
         facts["indexes"] = statuses.indexes_of(table, workspace.catalog.indexes.all())
         return Explanation(name=table.name, query=table.definition.query, changed=titles, plans=plans, **facts)
 

@@ -22,6 +22,7 @@ from streamer.models import (
 )
 from streamer.scheduling import holds, planning, setbacks
 from streamer.scheduling.board import Board
+from streamer.scheduling.request import CATCH_UP
 from streamer.scheduling.timing import timing_of
 
 
@@ -144,7 +145,7 @@ def scans(catalog: Catalog) -> list[ScanStatistics]:
 def dispatch_order(world: World) -> list[PlannedRefresh]:
     """The order in which workers would take the tables, if all were due at once and took equally long."""
     board, tables, now = Board(), world.graph.tables, _now()
-    plan = planning.plan(world, tables, planning.Observations({}), holds.Manner(), now)
+    plan = planning.plan(world, tables, planning.Observations({}), CATCH_UP, now)
     board.add(world, plan, now)
     waves: dict[str, tuple[int | None, UnitKind | None]] = {}
     for wave in count(1):

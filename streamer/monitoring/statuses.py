@@ -8,7 +8,7 @@ from typing import Literal
 
 from streamer.catalog.home import Home
 from streamer.catalog.indexes import Index
-from streamer.catalog.records import Beat, StreamTable
+from streamer.catalog.records import Heartbeat, StreamTable
 from streamer.catalog.store import Catalog
 from streamer.catalog.world import World
 from streamer.models import IndexStatus, PublicationStatus, TableStatus
@@ -88,7 +88,7 @@ def indexes_of(table: StreamTable, indexes: Iterable[Index]) -> list[IndexStatus
     ]
 
 
-def data_timestamps(world: World, beat: Beat | None) -> dict[str, datetime | None]:
+def data_timestamps(world: World, beat: Heartbeat | None) -> dict[str, datetime | None]:
     """A table with quiet sources is as fresh as the service's last poll of them, but never fresher than its inputs."""
     graph, found = world.graph, dict[str, datetime | None]()
     mirrors = {source.delta_id: source.fresh_at for source in world.sources}
@@ -101,7 +101,7 @@ def data_timestamps(world: World, beat: Beat | None) -> dict[str, datetime | Non
     return found
 
 
-def waiting(world: World, beat: Beat | None, now: datetime) -> dict[str, str | None]:
+def waiting(world: World, beat: Heartbeat | None, now: datetime) -> dict[str, str | None]:
     """What holds each table back: a hold on itself, a table above it that cannot move, or a watermark."""
     graph, holds, found = world.graph, Holds(world, now), dict[str, str | None]()
     blockers: dict[str, str | None] = {}

@@ -62,7 +62,7 @@ class _SourceLog:
         if table.binding.mode == "FULL":
             return
         made = self._latest.commit_time(read + 1) if read < self.head.version else None
-        if read < self.head.version and self._latest.fingerprint(read + 1) is None:
+        if read < self.head.version and not self._latest.has_commit(read + 1):
             yield f"{self._title} has lost changes that {table.name} has not read, so that will be recomputed."
         elif made and datetime.now(timezone.utc) > made + self._kept / 2:
             until = f"{made + self._kept:%Y-%m-%d %H:%M} UTC"

@@ -43,7 +43,7 @@ class Report:
     outcomes: dict[str, RefreshResult | StreamerError] = field(default_factory=dict)
     """In the order in which they ran."""
     waiting: dict[str, str] = field(default_factory=dict)
-    """Why some targets could not move."""
+    """Why some targets could not move at all."""
     pins: dict[str, Pin] = field(default_factory=dict)
     """The version of each table that holds the last cut."""
 
@@ -83,6 +83,8 @@ class Driver:
         self._unfit: dict[str, object] = {}
         """The tables that could not be read, each as it stood then."""
         self._floors: dict[str, Cut] = {}
+        self._goal: Cut = {}
+        """The versions that were the latest when `run` was first called."""
 
     def submit(
         self,
@@ -106,9 +108,9 @@ class Driver:
 
     def run(self, targets: Collection[str], request: RefreshRequest, report: Report) -> None:
         """Until the targets have reached the versions that were the latest at the start. The caller is working."""
-        attempts, rebindings, last_cut, goal = 0, 0, None, request.cut
+        attempts, rebindings, last_cut = 0, 0, None
         while True:
-            round = self._run_round(targets, replace(request, cut=goal))
+            round = self._run_round(targets, replace(request, cut={**self._goal, **request.cut}))
             postponed = {uid: outcome for uid, outcome in round.outcomes.items() if isinstance(outcome, Postponed)}
             is_rebound = any(outcome.is_rebound for outcome in postponed.values())
             rebindings, attempts = rebindings + is_rebound, attempts + bool(postponed and not is_rebound)
@@ -122,14 +124,15 @@ class Driver:
                     )
                     report.add(uid, RefreshError("CONCURRENT_WRITE", message, "Try again when the tables are quieter."))
             for uid, why in round.plan.waiting.items():
+                report.waiting |= {} if uid in report.outcomes else {uid: why}
                 report.add(uid, history.held(round.graph.tables[uid], why))
-            report.pins, report.waiting = round.pins, report.waiting | round.plan.waiting
+            report.pins = round.pins
+            # After a postponement, a source may have changed shape since the goal was set.
+            self._goal = {} if postponed else round.request.cut
             has_stepped, last_cut = round.plan.cut != last_cut, round.plan.cut
             targets = [uid for uid in targets if not report.has_stopped(uid)]
             if is_given_up or not (postponed or (round.plan.is_partial and has_stepped and targets)):
                 return
-            # A source may have changed shape since the goal was set.
-            goal = {} if postponed else round.request.cut
 
     def plan(self, targets: Collection[str], request: RefreshRequest, now: datetime) -> tuple[World, Round]:
         """A round for the sources' versions of now, which its request has as its cut."""

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from typing import Literal
 
 from streamer.catalog.records import StreamTable
+from streamer.checkpoints.delta import LostRace
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
 from streamer.queries.compilation import CompiledQuery
@@ -20,7 +21,7 @@ from streamer.refresh.inputs import Inputs
 from streamer.refresh.job import RefreshContext
 from streamer.scheduling import planning
 from streamer.scheduling.request import RefreshRequest
-from streamer.spark import jvm
+from streamer.spark import failures, jvm
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 
@@ -70,7 +71,14 @@ class Refresher(RefreshContext):
         request, now = RefreshRequest("MANUAL", draft=draft), datetime.now(timezone.utc)
         return Driver(self, self._workspace).plan([draft.uid], request, now)[1].plan.waiting.get(draft.uid)
 
-    def next_decision(self, table: StreamTable, query: CompiledQuery, heads: Heads) -> Decision:
+    def foresee(self, table: StreamTable, query: CompiledQuery, heads: Heads) -> str:
+        """What the next refresh would do, in a sentence."""
+        try:
+            return str(self._next_decision(table, query, heads))
+        except (LostRace, *failures.SPARK_FAILURES) as error:
+            return f"What the next refresh would do cannot be told now: {failures.describe(error)}"
+
+    def _next_decision(self, table: StreamTable, query: CompiledQuery, heads: Heads) -> Decision:
         """What a refresh would do with its inputs as they are now: the most drastic of its stages' decisions."""
         world, placed = self._catalog.world(), self.storage.placed(table, query, heads)
         on_cycle = {mate.location for mate in world.graph.in_order(world.graph.unit(table.uid))}

@@ -16,7 +16,7 @@ from streamer.scheduling.request import RefreshRequest
 from streamer.scheduling.timing import timing_of
 from streamer.service.pipeline import Pipeline, pipelines_of, report_failure
 from streamer.service.scheduler import Scheduler
-from streamer.sources.keeper import Keeper
+from streamer.sources.runner import SourceRunner
 from streamer.spark import failures
 from streamer.spark.workspace import Workspace
 
@@ -31,9 +31,13 @@ class ActiveService:
     """Runs the streams, the scheduler and the `chores`, each on a thread. No refresh may hold up its `workspace`."""
 
     def __init__(
-        self, context: RefreshContext, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
+        self,
+        context: RefreshContext,
+        workspace: Workspace,
+        runner: SourceRunner,
+        chores: Sequence[Callable[[], object]],
     ) -> None:
-        self._keeper = keeper
+        self._runner = runner
         self._chores = chores
         self._workspace = workspace
         self._catalog = workspace.catalog
@@ -60,7 +64,7 @@ class ActiveService:
             self._scheduler.tick(is_pressing=has_immediate)
 
         # A broker that does not answer, or a query that is slow to stop, must not hold up the timer.
-        jobs = (self._keeper.tick, self._keep_streams, *self._chores)
+        jobs = (self._runner.tick, self._keep_streams, *self._chores)
         others = [threading.Thread(target=self._repeat, args=[job], name="streamer-chore", daemon=True) for job in jobs]
         try:
             for thread in others:
@@ -144,7 +148,7 @@ class ActiveService:
         try:
             self._scheduler.pool.stop()
             if failures.is_alive(self._workspace.spark):
-                self._keeper.stop()
+                self._runner.stop()
             while self._running and failures.is_alive(self._workspace.spark):
                 self._running.popitem()[1].stop()
         finally:

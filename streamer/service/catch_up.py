@@ -17,7 +17,7 @@ from streamer.scheduling.holds import Holds
 from streamer.scheduling.request import CATCH_UP, RefreshRequest
 from streamer.service.pipeline import Pipeline, pipelines_of, report_failure
 from streamer.service.publishing import Publisher
-from streamer.sources.keeper import Keeper
+from streamer.sources.runner import SourceRunner
 from streamer.spark import failures
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
@@ -26,11 +26,11 @@ from streamer.spark.workspace import Workspace
 class CatchUp:
     """One `run(once=True)`. No refresh may hold up its `workspace`."""
 
-    def __init__(self, refresher: Refresher, workspace: Workspace, keeper: Keeper, publisher: Publisher) -> None:
+    def __init__(self, refresher: Refresher, workspace: Workspace, runner: SourceRunner, publisher: Publisher) -> None:
         self._refresher = refresher
         self._workspace = workspace
         self._catalog = workspace.catalog
-        self._keeper = keeper
+        self._runner = runner
         self._publisher = publisher
         self._results: list[tuple[str, RefreshResult]] = []
 
@@ -38,7 +38,7 @@ class CatchUp:
         # Beside a running service, which owns the checkpoints, the tables read their own ranges.
         owns_streams, driver = self._catalog.services.lead(), Driver(self._refresher, self._workspace)
         try:
-            stopped = self._keeper.catch_up(owns_streams=owns_streams)
+            stopped = self._runner.catch_up(owns_streams=owns_streams)
             for pipeline in pipelines_of(self._workspace).values() if owns_streams else ():
                 self._drain(pipeline, driver)
         finally:

@@ -11,8 +11,17 @@ from pydantic import BaseModel
 from streamer.checkpoints.delta import CHANGE_FEED, DeltaTable, Storing
 from streamer.models.definitions.names import TableName
 from streamer.models.definitions.options import TableOptions
-from streamer.monitoring import own_tables, surveying, views
-from streamer.monitoring.own_tables import ADVICE, BACKLOG, PREFIX, QUERIES, REFRESHES, WINDOW, FedBacklog, FedRefresh
+from streamer.monitoring import self_monitoring, surveying, views
+from streamer.monitoring.self_monitoring import (
+    ADVICE,
+    BACKLOG,
+    PREFIX,
+    QUERIES,
+    REFRESHES,
+    WINDOW,
+    FedBacklog,
+    FedRefresh,
+)
 from streamer.refresh.costs import DEFAULT_RATIO
 from streamer.spark.frames import frame
 from streamer.spark.heads import Heads
@@ -49,7 +58,9 @@ class DogFeeding:
             self._feed()
         for name, query in QUERIES.items():
             if not self._catalog.find(name):
-                definition = self._lifecycle.definer.define(query, own_tables.SCHEDULE, "AUTO", "spark", TableOptions())
+                definition = self._lifecycle.definer.define(
+                    query, self_monitoring.SCHEDULE, "AUTO", "spark", TableOptions()
+                )
                 self._lifecycle.create(TableName.parse(name), definition, initialize=True, enable_change_feed=False)
 
     def tear_down(self) -> None:

@@ -27,9 +27,9 @@ from streamer.queries.resolution import is_helper
 from streamer.refresh.job import RefreshContext
 from streamer.refresh.stored import storing_of
 from streamer.sources import ledger
-from streamer.sources.frozen import Frozen
 from streamer.sources.session import mirroring
 from streamer.spark import failures, launch
+from streamer.spark.frozen import Frozen
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote

@@ -14,7 +14,7 @@ from streamer.errors import SetupError
 from streamer.monitoring.workers import live_jobs
 from streamer.refresh.job import RefreshContext
 from streamer.service.active import TICK_SECONDS, ActiveService
-from streamer.sources.keeper import Keeper
+from streamer.sources.runner import SourceRunner
 from streamer.spark import failures
 from streamer.spark.workspace import Workspace
 
@@ -27,9 +27,13 @@ class Service:
     """Competes for the home's lease, and is its `ActiveService` for as long as it holds that."""
 
     def __init__(
-        self, context: RefreshContext, workspace: Workspace, keeper: Keeper, chores: Sequence[Callable[[], object]]
+        self,
+        context: RefreshContext,
+        workspace: Workspace,
+        runner: SourceRunner,
+        chores: Sequence[Callable[[], object]],
     ) -> None:
-        self._new_active = partial(ActiveService, context, workspace, keeper, chores)
+        self._new_active = partial(ActiveService, context, workspace, runner, chores)
         self._workspace = workspace
         self._catalog = workspace.catalog
         self._spark_settings = cache(lambda: dict(workspace.spark.sparkContext.getConf().getAll()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import datetime, timezone
 
-from streamer.catalog.records import Beat
+from streamer.catalog.records import Heartbeat
 from streamer.catalog.world import World
 from streamer.refresh.driver import latest_versions
 from streamer.scheduling.agenda import is_current
@@ -24,7 +24,7 @@ class SourceWatcher:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._catalog = workspace.catalog
-        self._beat = Beat(time=datetime.now(timezone.utc), latest={})
+        self._beat = Heartbeat(time=datetime.now(timezone.utc), latest={})
         self._known: set[str] = set()
         self._looked = self._inspected = float("-inf")
 
@@ -61,7 +61,7 @@ class SourceWatcher:
                 if is_current(graph, table, old) and not is_current(graph, table, latest)
             ]
             self._catalog.note_fresh(overtaken, self._beat.time)
-        self._beat, self._known = Beat(time=start, latest=latest), set(graph.sources)
+        self._beat, self._known = Heartbeat(time=start, latest=latest), set(graph.sources)
         self._inspected = clock if is_thorough else self._inspected
         if latest != old or clock - self._looked >= _LOOK_SECONDS:
             self._catalog.activity.put_beat(self._beat)

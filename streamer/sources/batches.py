@@ -29,10 +29,10 @@ from streamer.cdc.mirroring.progress import Progress
 from streamer.checkpoints.delta import tuning
 from streamer.errors import StreamerError
 from streamer.sources import ledger, losses, topics
-from streamer.sources.frozen import Frozen
 from streamer.sources.intake import SMALL_BATCH, Intake
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import declared_types
+from streamer.spark.frozen import Frozen
 from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 

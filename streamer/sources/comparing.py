@@ -24,10 +24,10 @@ from streamer.errors import SourceError
 from streamer.models import SourceVerification
 from streamer.sources import jdbc, ledger
 from streamer.sources.freshness import fresh_at
-from streamer.sources.frozen import Frozen
 from streamer.sources.mending import table_of
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
+from streamer.spark.frozen import Frozen
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote
 

@@ -23,9 +23,9 @@ from streamer.cdc.mirroring.summary import Summary, has_reached
 from streamer.checkpoints.delta import Table
 from streamer.operators.plan import WEIGHT
 from streamer.sources import dead_letters, losses, upserts
-from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
 from streamer.sources.shaping import CutShort, Shaper
+from streamer.spark.frozen import Frozen
 
 SMALL_BATCH = 20_000
 

@@ -20,13 +20,13 @@ from streamer.models.definitions.names import SESSION_CATALOG, TableName
 from streamer.models.definitions.source_options import KafkaSource, PolledSource, reporting_faults, stated
 from streamer.sources import ledger, losses, polling, topics
 from streamer.sources.batches import decoder_of
-from streamer.sources.frozen import Frozen
 from streamer.sources.intake import Intake
 from streamer.sources.mending import Mender
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types, mirroring
 from streamer.sources.shaping import Shaper, check_left_out
 from streamer.spark import failures, jvm, launch, locations
+from streamer.spark.frozen import Frozen
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import quote

@@ -25,9 +25,9 @@ from streamer.cdc.mirroring.snapshots import Stretch
 from streamer.cdc.mirroring.summary import FIRST_MARKS, IS_RUNNING, has_reached
 from streamer.sources import losses, resyncing, topics
 from streamer.sources.batches import decoder_of
-from streamer.sources.frozen import Frozen
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
+from streamer.spark.frozen import Frozen
 from streamer.spark.session import WorkSession
 from streamer.spark.workspace import Workspace
 

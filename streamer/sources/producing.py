@@ -15,7 +15,7 @@ from streamer.cdc.messages.layouts import OF_A_FILE
 from streamer.errors import invalid_option
 from streamer.models.definitions.source_options import Destination, reporting_faults
 from streamer.sources.files.records import Records, unreadable
-from streamer.sources.files.values import TYPES, Column, Habits, column_of
+from streamer.sources.files.values import TYPES, Column, ValueOptions, column_of
 
 _OPS = {
     **dict.fromkeys(("c", "i", "insert", "create", "r"), "c"),
@@ -37,7 +37,12 @@ Message = tuple[bytes | None, bytes]
 
 
 def messages(
-    records: Records, name: str, key: Sequence[str], schema: str | None, op_column: str | None, habits: Habits
+    records: Records,
+    name: str,
+    key: Sequence[str],
+    schema: str | None,
+    op_column: str | None,
+    value_options: ValueOptions,
 ) -> list[Message]:
     if not records.columns:
         raise unreadable(name, "there are no records", "Give a CSV file with a header, or a JSON object on each line.")
@@ -51,7 +56,7 @@ def messages(
     key, types = [in_file(column) for column in key], {in_file(column): type for column, type in _declared(schema)}
     op_column = in_file(op_column) if op_column else spelled.get("__op")
     columns = {
-        column: _for_connect(column_of(records, name, column, types.get(column), habits))
+        column: _for_connect(column_of(records, name, column, types.get(column), value_options))
         for column in records.columns
         if column != op_column
     }

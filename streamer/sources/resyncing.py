@@ -20,10 +20,10 @@ from streamer.cdc.mirroring.progress import Progress, Snapshots, Transactions
 from streamer.cdc.mirroring.snapshots import Snapshot, Stretch
 from streamer.cdc.mirroring.summary import Summary
 from streamer.sources import dead_letters, ledger, upserts
-from streamer.sources.frozen import Frozen
 from streamer.sources.intake import fault_at
 from streamer.sources.mirror import Mirror
 from streamer.sources.shaping import Shaper
+from streamer.spark.frozen import Frozen
 from streamer.sql_text import quote
 
 _OUTLASTING = ("fields", "left_out", "kinds", "untyped", "filled", "collection", "replayed", "quarantined")

@@ -27,10 +27,10 @@ from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Measured, Sought
 from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, ROW, UPDATE, Apply, Bounds, Narrow, Within
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.sources.frozen import Frozen
 from streamer.sources.gone import Gone
 from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
 from streamer.spark import jvm, plans
+from streamer.spark.frozen import Frozen
 
 _BROADCAST_KEYS = 200_000
 _ONE_TASK_ROWS = 20_000

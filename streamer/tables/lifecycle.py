@@ -172,7 +172,11 @@ class Lifecycle:
             raise _not_ready(table, why)
 
     def next_refresh(self, table: StreamTable, query: CompiledQuery) -> str:
-        return str(self._refresher.next_decision(table, query, Heads(self._workspace)))
+        """`query` is the table's own, compiled alone. On a cycle, it counts together with the others."""
+        heads = Heads(self._workspace)
+        if self._catalog.world().graph.is_on_cycle(table.uid):
+            query = self._compiler.query(self._workspace, table, heads)
+        return self._refresher.foresee(table, query, heads)
 
     def _warn_of_rescans(self, table: StreamTable, query: CompiledQuery) -> None:
         for rescan in rescans(query, Heads(self._workspace)):
@@ -187,7 +191,7 @@ class Lifecycle:
 
     def _build(self, table: StreamTable, query: CompiledQuery, request: RefreshRequest) -> str | None:
         """Give a table the rows of its new query. If it cannot be refreshed now, do nothing and return why."""
-        if query.cycle is None:
+        if not query.cycle:
             self._compiler.remember(table.uid, query)
         report = self._refresher.refresh([table.uid], replace(request, draft=table))
         if why := report.waiting.get(table.uid):

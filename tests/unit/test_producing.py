@@ -4,15 +4,15 @@ import pytest
 
 from streamer import SourceError
 from streamer.sources.files.records import Dialect, read_records
-from streamer.sources.files.values import Habits
+from streamer.sources.files.values import ValueOptions
 from streamer.sources.producing import messages
 
 CLEAN = "id,zip,price,day,name\n1,01234,1234.50,2024-02-29,Zoë\n2,99999,,2024-03-01,\n"
 
 
-def sent(text, schema=None, encoding=None, **habits):
+def sent(text, schema=None, encoding=None, **value_options):
     records = read_records(text if isinstance(text, bytes) else text.encode(), "the file", Dialect(encoding))
-    own = Habits(**habits)
+    own = ValueOptions(**value_options)
     values = [json.loads(value) for _, value in messages(records, "the file", ["ID"], schema, None, own)]
     return values[0]["schema"], [value["payload"]["after"] for value in values]
 

@@ -14,7 +14,7 @@ from streamer.catalog import schema
 from streamer.catalog.controls import HOME, Gate, RefreshGroup, StoredSettings, Watermark, WatermarkGroup
 from streamer.catalog.database import Database
 from streamer.catalog.graph import Graph
-from streamer.catalog.records import Beat
+from streamer.catalog.records import Heartbeat
 from streamer.catalog.world import World
 from streamer.checkpoints.frontier import choose_cut
 from streamer.models.definitions import schedule
@@ -290,10 +290,10 @@ def test_backoff_doubles_to_eight_and_ends_with_a_refresh_that_fits():
 def test_a_quiet_source_is_not_stale_and_a_blocked_parent_is():
     cut = frontier({"s": 1})
     tables = [having(own, frontier=cut) for own in (table("a", "1h", "s"), table("b", "1s", "a"))]
-    assert data_timestamps(world_of(*tables), Beat(time=at(900), latest={"s": 1})) == {"a": at(900), "b": at(900)}
+    assert data_timestamps(world_of(*tables), Heartbeat(time=at(900), latest={"s": 1})) == {"a": at(900), "b": at(900)}
     world, beat = (
         world_of(having(tables[0], suspension="x"), having(tables[1], fresh_at=at(800))),
-        Beat(time=at(900), latest={"s": 2}),
+        Heartbeat(time=at(900), latest={"s": 2}),
     )
     assert data_timestamps(world, beat) == {"a": START, "b": START}
     assert waiting(world, beat, at(900))["b"] == "it waits for a, which cannot move: it is suspended: x"

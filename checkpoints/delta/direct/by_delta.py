@@ -49,7 +49,8 @@ def merge(log: DeltaLog, commit: Commit, changes: DataFrame, fields: Sequence[st
                 f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f's.{name}' for name in names)})"
             )
     finally:
-        log.spark.catalog.dropTempView(view)
+        # The public call would analyse the view again, to find it in the cache.
+        log.spark._jsparkSession.sessionState().catalog().dropTempView(view)
 
 
 def reshape(log: DeltaLog, head: Head | None, commit: Commit, rows: DataFrame, storing: Storing) -> None:

@@ -25,7 +25,7 @@ from streamer.errors import DefinitionError, StreamerError, nearest
 from streamer.models import Change
 from streamer.models.definitions.names import DEFAULT_NAMESPACE, TableName
 from streamer.models.definitions.options import TableOptions
-from streamer.monitoring.own_tables import PREFIX
+from streamer.monitoring.self_monitoring import PREFIX
 from streamer.queries.compilation import CompiledQuery, compile_definition
 from streamer.queries.rescans import rescans
 from streamer.queries.resolution import is_helper

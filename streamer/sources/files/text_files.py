@@ -225,7 +225,7 @@ class TextFiles:
         declared = _READ_AS.get(type.simpleString(), type.simpleString()) if type else None
         if declared and (declared in self._options.patterns or declared.partition("(")[0] not in values.TYPES):
             declared = "string"
-        column = values.column_of(records, shown, name, declared, self._options.habits)
+        column = values.column_of(records, shown, name, declared, self._options.value_options)
         given = [value for value in column.values if value is not None]
         is_small = column.type == "bigint" and records.delimiter and all(-(2**31) <= value < 2**31 for value in given)
         return None if not given else "int" if is_small else column.type, list(map(_spelled, column.values))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from streamer.cdc.faults import Fault
 from streamer.sources.files.records import Dialect
-from streamer.sources.files.values import Habits
+from streamer.sources.files.values import ValueOptions
 
 LISTING = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifiedafter")
 
@@ -28,7 +28,7 @@ _MOOT = (
 @dataclass(frozen=True)
 class TextOptions:
     dialect: Dialect
-    habits: Habits
+    value_options: ValueOptions
     infers: bool
     patterns: dict[str, str]
     """By type, Spark's pattern for the columns that are declared so."""
@@ -64,5 +64,5 @@ def text_options(format: str, stated: Mapping[str, str], names: Sequence[str]) -
         for type in ("date", "timestamp", "timestamp_ntz")
         if (name := f"{type.replace('_', '')}format") in given
     }
-    habits = Habits(flag("day_first"), flag("decimal_comma"), given.get("nullvalue"))
-    return TextOptions(dialect, habits, flag("inferschema") is not False, patterns)
+    value_options = ValueOptions(flag("day_first"), flag("decimal_comma"), given.get("nullvalue"))
+    return TextOptions(dialect, value_options, flag("inferschema") is not False, patterns)

@@ -42,7 +42,7 @@ class _BadValue(Exception):
 
 
 @dataclass(frozen=True)
-class Habits:
+class ValueOptions:
     """What the user has said of how a file writes its values. With `has_flags`, that was on the command line."""
 
     day_first: bool | None = None
@@ -73,12 +73,12 @@ Typed = tuple[str, dict[int, Any]] | int
 """A type and the values, or the number of one that is not of this kind."""
 
 
-def column_of(records: Records, file: str, name: str, declared: str | None, habits: Habits) -> Column:
+def column_of(records: Records, file: str, name: str, declared: str | None, value_options: ValueOptions) -> Column:
     values = [row.get(name) for _, row in records.rows]
-    if habits.null_value is not None:
-        values = [None if value == habits.null_value else value for value in values]
+    if value_options.null_value is not None:
+        values = [None if value == value_options.null_value else value for value in values]
     try:
-        return _column(values, declared, replace(habits, delimiter=records.delimiter))
+        return _column(values, declared, replace(value_options, delimiter=records.delimiter))
     except _BadValue as bad:
         number, problem, hint = bad.args
         line, value = records.rows[number][0], str(values[number])[:100]
@@ -95,27 +95,27 @@ def as_json(value: Any) -> str:
     return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)
 
 
-def _column(values: Sequence[Any], declared: str | None, habits: Habits) -> Column:
+def _column(values: Sequence[Any], declared: str | None, value_options: ValueOptions) -> Column:
     kind, nulls = (declared or "").partition("(")[0], _NULLS if declared else _BLANKS
     stripped = (value.strip() if isinstance(value, str) else value for value in values if kind != "string")
     given = {n: v for n, v in enumerate(stripped) if v is not None and not (isinstance(v, str) and v.lower() in nulls)}
-    readers: dict[tuple[str, ...], Callable[[dict[int, Any], str | None, Habits], Typed]] = {
+    readers: dict[tuple[str, ...], Callable[[dict[int, Any], str | None, ValueOptions], Typed]] = {
         ("boolean",): _flags,
         ("int", "bigint", "double", "decimal"): _numbers,
         ("date", "timestamp", "timestamp_ntz"): _moments,
     }
     for kinds, read in readers.items():
         if kind in kinds or (given and not kind):
-            found = read(given, declared, habits)
+            found = read(given, declared, value_options)
             if not isinstance(found, int):
                 return Column(found[0], [found[1].get(n) for n in range(len(values))])
             if kind:
                 is_serial = kind in ("date", "timestamp", "timestamp_ntz") and _FIGURES.fullmatch(str(given[found]))
                 hint = "Format the spreadsheet's cells as dates." if is_serial else "Correct it, or give another type."
                 raise _BadValue(found, f"is not of the type {(declared or '').upper()}", hint)
-    if not kind and habits.is_text:
+    if not kind and value_options.is_text:
         _refuse_stray_text(given)
-    return Column("string", [_text(value, habits) for value in values])
+    return Column("string", [_text(value, value_options) for value in values])
 
 
 def _refuse_stray_text(given: dict[int, Any]) -> None:
@@ -125,24 +125,24 @@ def _refuse_stray_text(given: dict[int, Any]) -> None:
         raise _BadValue(stray[0], "stands among numbers or dates", _AS_STRING)
 
 
-def _text(value: Any, habits: Habits) -> str | None:
+def _text(value: Any, value_options: ValueOptions) -> str | None:
     if isinstance(value, str):
-        return (value.strip().replace("\r\n", "\n") or None) if habits.is_text else value
+        return (value.strip().replace("\r\n", "\n") or None) if value_options.is_text else value
     return None if value is None else as_json(value)
 
 
-def _flags(given: dict[int, Any], declared: str | None, habits: Habits) -> Typed:
+def _flags(given: dict[int, Any], declared: str | None, value_options: ValueOptions) -> Typed:
     words = _FLAGS | ({"1": True, "0": False, "yes": True, "no": False, "t": True, "f": False} if declared else {})
     for n, value in given.items():
-        if str(value).lower() not in words or not (habits.is_text or declared or isinstance(value, bool)):
+        if str(value).lower() not in words or not (value_options.is_text or declared or isinstance(value, bool)):
             return n
     return "boolean", {n: words[str(value).lower()] for n, value in given.items()}
 
 
-def _numbers(given: dict[int, Any], declared: str | None, habits: Habits) -> Typed:
+def _numbers(given: dict[int, Any], declared: str | None, value_options: ValueOptions) -> Typed:
     readings: list[dict[int, Decimal]] = []
     furthest = 0
-    for point in ".," if habits.decimal_comma is None else "," if habits.decimal_comma else ".":
+    for point in ".," if value_options.decimal_comma is None else "," if value_options.decimal_comma else ".":
         pattern, found = re.compile(_NUMBER.format(point=point, group=",."[point == ","])), {}
         marks = re.compile(rf"[^\deE+{point}-]")
         for n, value in given.items():
@@ -150,7 +150,7 @@ def _numbers(given: dict[int, Any], declared: str | None, habits: Habits) -> Typ
             text = re.sub(r"^([+-]?)0+(?=\d)", r"\1", text) if declared and "0" in text[:2] else text
             if isinstance(value, (int, float, Decimal)) and not isinstance(value, bool):
                 found[n] = Decimal(value)
-            elif (habits.is_text or declared) and pattern.fullmatch(text):
+            elif (value_options.is_text or declared) and pattern.fullmatch(text):
                 found[n] = Decimal(text if text.isdecimal() else marks.sub("", text).replace(point, "."))
             elif declared == "double" and text.lower() in _ENDLESS:
                 found[n] = Decimal(text)
@@ -163,8 +163,8 @@ def _numbers(given: dict[int, Any], declared: str | None, habits: Habits) -> Typ
         return furthest
     n = next((n for n, value in readings[0].items() if value.is_finite() and value != readings[-1][n]), -1)
     # With commas between its fields, a file's bare 1.234 has a decimal point.
-    if n >= 0 and (habits.delimiter == ";" or "," in given[n]):
-        hint = habits.ask("decimal_comma", "decimal-point")
+    if n >= 0 and (value_options.delimiter == ";" or "," in given[n]):
+        hint = value_options.ask("decimal_comma", "decimal-point")
         raise _BadValue(n, "could have a decimal mark or a thousands mark", hint)
     return _typed(readings[0], declared)
 
@@ -211,13 +211,13 @@ def _zone(name: str | None, offset: int | None) -> timezone | None:
     return None if offset is None else timezone(timedelta(seconds=offset))
 
 
-def _moments(given: dict[int, Any], declared: str | None, habits: Habits) -> Typed:
+def _moments(given: dict[int, Any], declared: str | None, value_options: ValueOptions) -> Typed:
     forms = {}
     for n, value in given.items():
         if not (form := _MOMENT.fullmatch(str(value))) or (not declared and _VERSION.fullmatch(form[0])):
             return n
         forms[n] = form
-    day_first = habits.day_first if habits.day_first is not None else _day_first(forms, habits)
+    day_first = value_options.day_first if value_options.day_first is not None else _day_first(forms, value_options)
     times = {}
     for n, form in forms.items():
         try:
@@ -237,12 +237,12 @@ def _moments(given: dict[int, Any], declared: str | None, habits: Habits) -> Typ
     return kind, {n: t.replace(tzinfo=None) for n, t in times.items()}
 
 
-def _day_first(forms: dict[int, re.Match[str]], habits: Habits) -> bool:
+def _day_first(forms: dict[int, re.Match[str]], value_options: ValueOptions) -> bool:
     pairs = {n: (int(form["a"]), int(form["b"]), form["mark"]) for n, form in forms.items() if form["a"]}
     if any(b > 12 for _, b, _ in pairs.values()):
         return False
     if any(a > 12 or mark == "." for a, _, mark in pairs.values()):
         return True
     if (n := next((n for n, (a, b, _) in pairs.items() if a != b), None)) is not None:
-        raise _BadValue(n, "could have the day or the month first", habits.ask("day_first", "month-first"))
+        raise _BadValue(n, "could have the day or the month first", value_options.ask("day_first", "month-first"))
     return False

@@ -25,7 +25,7 @@ _REVIEW_SECONDS = 5
 _RETRY_SECONDS = 30
 
 
-class Keeper:
+class SourceRunner:
     """Runs a `Feed` for each cluster, polls the other sources, and mends those that have stopped."""
 
     def __init__(self, workspace: Workspace, lifecycle: SourceLifecycle) -> None:
