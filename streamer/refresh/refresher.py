@@ -15,11 +15,13 @@ from streamer.queries.compilation import CompiledQuery
 from streamer.refresh import decision
 from streamer.refresh.changes import ChangeReader
 from streamer.refresh.decision import Decision
-from streamer.refresh.driver import Driver, Report
+from streamer.refresh.driver import Driver, Report, latest_versions
 from streamer.refresh.examination import Examination, TableTask
 from streamer.refresh.inputs import Inputs
 from streamer.refresh.job import RefreshContext
 from streamer.scheduling import planning
+from streamer.scheduling.agenda import is_current
+from streamer.scheduling.holds import Holds
 from streamer.scheduling.request import RefreshRequest
 from streamer.spark import failures, jvm
 from streamer.spark.heads import Heads
@@ -72,11 +74,20 @@ class Refresher(RefreshContext):
         return Driver(self, self._workspace).plan([draft.uid], request, now)[1].plan.waiting.get(draft.uid)
 
     def foresee(self, table: StreamTable, query: CompiledQuery, heads: Heads) -> str:
-        """What the next refresh would do, in a sentence."""
+        """What the next refresh would do, in words. The decision goes by the table's direct inputs as they are now."""
+        world, now = self._catalog.world(), datetime.now(timezone.utc)
+        if why := Holds(world, now, RefreshRequest("MANUAL"), [table.uid]).of(table.uid):
+            return f"The next refresh would do nothing: {why}."
         try:
-            return str(self._next_decision(table, query, heads))
+            found = self._next_decision(table, query, heads)
         except (LostRace, *failures.SPARK_FAILURES) as error:
             return f"What the next refresh would do cannot be told now: {failures.describe(error)}"
+        latest = latest_versions(world.graph, world.graph.base_sources(table.uid), heads)
+        upstream = (other for other in world.graph.ancestors(table.uid) if other.uid not in world.graph.unit(table.uid))
+        behind = [other.name for other in upstream if not is_current(world.graph, other, latest)]
+        if behind and found.way == "nothing":
+            return f"The next refresh would take in whatever changes once {', '.join(behind)} has been refreshed."
+        return str(found)
 
     def _next_decision(self, table: StreamTable, query: CompiledQuery, heads: Heads) -> Decision:
         """What a refresh would do with its inputs as they are now: the most drastic of its stages' decisions."""

@@ -1,7 +1,7 @@
 """One streaming query over the change feeds of a pipeline's base sources.
 
-Its checkpointed offsets are the cut. Its handler starts the tables that are due there, and each table's own change
-feed carries the change to the tables below it.
+Its checkpointed offsets are the cut, except that a mirror is read at its released version. Its handler starts the
+tables that are due there. Each table's change goes on to those below it: in memory, or else by its change feed.
 """
 
 from __future__ import annotations

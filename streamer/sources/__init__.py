@@ -2,7 +2,7 @@
 
 A Kafka message takes this path, and `streamer.cdc` does the decoding and the ordering along the way:
 
-1. `feed` runs one streaming query for each cluster. `runner` starts and restarts it.
+1. `topic_query` runs one streaming query for each cluster. `runner` starts and restarts it.
 2. `batches` splits a micro-batch by source, and keeps together the sources that share transactions.
 3. `intake` turns a source's messages into events, while `shaping` fits the mirror's columns to them.
 4. `upserts` merges the events by key. With no key, `intake` hands them to `mirror` as weighted rows.

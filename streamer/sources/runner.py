@@ -13,11 +13,11 @@ from streamer.cdc.kafka.connection import Connection
 from streamer.errors import StreamerError
 from streamer.models.definitions.source_options import PolledSource, seconds
 from streamer.sources import ledger, polling, topics
-from streamer.sources.feed import Feed
 from streamer.sources.freshness import fresh_at
 from streamer.sources.lifecycle import SourceLifecycle
 from streamer.sources.mending import Mender, may_need_mending
 from streamer.sources.session import mirroring
+from streamer.sources.topic_query import TopicQuery
 from streamer.spark.workspace import Workspace
 
 _REVIEW_SECONDS = 5
@@ -26,13 +26,13 @@ _RETRY_SECONDS = 30
 
 
 class SourceRunner:
-    """Runs a `Feed` for each cluster, polls the other sources, and mends those that have stopped."""
+    """Runs a `TopicQuery` for each cluster, polls the other sources, and mends those that have stopped."""
 
     def __init__(self, workspace: Workspace, lifecycle: SourceLifecycle) -> None:
         self._workspace = workspace
         self._catalog = workspace.catalog
         self._lifecycle = lifecycle
-        self._feeds: dict[Connection, tuple[Feed, float]] = {}
+        self._feeds: dict[Connection, tuple[TopicQuery, float]] = {}
         self._reviewed = -1, 0.0
 
     def catch_up(self, *, owns_streams: bool) -> dict[str, StreamerError]:
@@ -85,7 +85,7 @@ class SourceRunner:
 
     def _drain(self, connection: Connection) -> dict[str, StreamerError]:
         while sources := self._mirrored(connection):
-            feed = Feed(self._workspace, connection, sources)
+            feed = TopicQuery(self._workspace, connection, sources)
             try:
                 feed.start(once=True)
                 feed.wait()
@@ -122,7 +122,7 @@ class SourceRunner:
                 return
             self._feeds.pop(connection)[0].stop()
         if sources:
-            feed = Feed(self._workspace, connection, sources)
+            feed = TopicQuery(self._workspace, connection, sources)
             feed.start(once=False)
             self._feeds[connection] = feed, time.monotonic()
 

@@ -213,9 +213,14 @@ def test_a_table_keeps_the_time_zone_and_the_ansi_setting_that_it_was_made_under
 
 def test_explain_says_what_the_next_refresh_does(shop):
     shop.create_stream_table("big", "SELECT g FROM t GROUP BY g HAVING sum(x) > 1")
+    shop.create_stream_table("below", "SELECT upper(g) AS g FROM big")
     assert shop.explain("big").next_refresh == "The next refresh would do nothing."
     shop.sql("UPDATE t SET x = x + 1")
     assert shop.explain("big").next_refresh == "The next refresh would follow the changes."
+    assert shop.explain("below").next_refresh.endswith("once big has been refreshed.")
+    shop.gate_source("t")
+    assert shop.explain("big").next_refresh == "The next refresh would do nothing: it waits for t, which is gated."
+    shop.ungate_source("t")
     shop.spark.sql(f"DELETE FROM delta.`{shop.location('big')}`")
     foreseen, done = shop.explain("big").next_refresh, shop.refresh_stream_table("big")
     assert (foreseen, done.action) == (f"The next refresh would rebuild it: {done.reason}.", "REINITIALIZE")

@@ -26,7 +26,7 @@ from streamer.spark import jvm, launch
 from streamer.spark.workspace import Workspace
 
 
-class Feed:
+class TopicQuery:
     """Runs the query, and hands each micro-batch to its `Ingestion`."""
 
     def __init__(self, workspace: Workspace, connection: Connection, sources: Sequence[Source]) -> None:
