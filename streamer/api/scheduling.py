@@ -98,7 +98,8 @@ class SchedulingCalls(Base):
 
     def advance_watermark(self, source: str, watermark: datetime | date | str) -> None:
         """Say that a source, as it is now, is complete through a time."""
-        self._controls.advance_watermark(*self._runtime.base_source(source), watermark)
+        found, version = self._runtime.base_source(source)
+        self._controls.advance_watermark(found, version, watermark)
 
     def create_watermark_group(self, group_name: str, sources: Sequence[str], tolerance_secs: float = 0) -> None:
         """Have some sources be read only at versions whose watermarks are within a tolerance of each other."""

@@ -185,7 +185,8 @@ class Lifecycle:
     def _conform(self, table: StreamTable, query: CompiledQuery, before: TableOptions | None = None) -> None:
         """Apply the table's properties and clustering. If Delta refuses, this raises, where a refresh only warns."""
         if head := Heads(self._workspace).find(table.location):
-            storing, old = storing_of(query.stages[-1], query.options), before and storing_of(query.stages[-1], before)
+            storing = storing_of(query.stages[-1], query.options)
+            old = storing_of(query.stages[-1], before) if before else None
             with failures.translating(DefinitionError):
                 self._workspace.delta(table.location).upkeep.conform(head, storing, old)
 

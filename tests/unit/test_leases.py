@@ -111,8 +111,8 @@ def test_one_service_leads_and_answers_and_a_caller_does_not_wait_for_one_that_w
     assert (active.lead(), standby.lead()) == (True, False)
     assert [service.role for service in client.all()] == ["ACTIVE", "STANDBY"]
 
-    def refuse(request):
-        raise RefreshError("NO", f"{request.name} {request.force_full}", "hint")
+    def refuse(name, force_full, ignore_gates):
+        raise RefreshError("NO", f"{name} {force_full}", "hint")
 
     def when_asked(act):
         threading.Thread(target=lambda: eventually(active.next_request) and act()).start()
