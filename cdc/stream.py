@@ -1,15 +1,13 @@
-"""The change feeds of several tables as one stream, with a struct column for each table."""
+"""The change feeds of several tables as one stream. Its offsets say how far each table has got."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from streamer.checkpoints.frontier import Cut
 from streamer.checkpoints.generations import Generation
 
 # Delta's default of 1,000 files would split a large commit over two batches.
@@ -24,29 +22,7 @@ def open_stream(spark: SparkSession, generation: Generation, locations: Mapping[
         .option("startingVersion", start.version)
         .option("maxFilesPerTrigger", _NO_FILE_LIMIT)
         .load(locations[start.source])
-        .select(F.struct("*").alias(_column(start.source)))
+        .select(F.lit(start.source).alias("source"))
         for start in generation.starts
     ]
-    return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), feeds)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The rows of one micro-batch: each source's versions after one cut, through another."""
-
-    rows: DataFrame
-    after: Cut
-    through: Cut
-
-    def holds(self, source: str, after: int, through: int) -> bool:
-        return (self.after.get(source), self.through.get(source)) == (after, through)
-
-    @staticmethod
-    def feed(rows: DataFrame, source: str) -> DataFrame:
-        """One source's part of a batch's rows."""
-        column = _column(source)
-        return rows.where(F.col(column).isNotNull()).select(f"{column}.*")
-
-
-def _column(source: str) -> str:
-    return f"source_{source.encode().hex()}"
+    return reduce(lambda left, right: left.union(right), feeds)

@@ -22,12 +22,11 @@ class Start(BaseModel):
     """Where a source's feed is first read.
 
     Delta refuses to start past the latest version, so a source with nothing new starts at a commit that the
-    tables already have, and `is_rewound`.
+    tables already have.
     """
 
     source: str
     version: int
-    is_rewound: bool
 
 
 class _Manifest(BaseModel):
@@ -69,10 +68,8 @@ class Generation:
         return cls(files, location, starts)
 
     def read_through(self, batch: int) -> dict[str, int]:
-        """The last version of each source that a batch has read. Batch -1 stands for the start."""
+        """The last version of each source that a batch has read."""
         cut = {start.source: start.version - 1 for start in self.starts}
-        if batch < 0:
-            return cut
         for offset in offsets(self._files, self.location, batch):
             # A batch holds whole commits. An index of -1 points before a commit, and any other at its end.
             cut[offset["reservoirId"]] = offset["reservoirVersion"] - (offset["index"] < 0)

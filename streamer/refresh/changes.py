@@ -11,7 +11,6 @@ from functools import cache
 from pyspark.sql import DataFrame, SparkSession
 
 from streamer.catalog.records import Scans
-from streamer.cdc.stream import Batch
 from streamer.checkpoints.delta import Changes, Head, Table, Version, with_feed
 from streamer.checkpoints.delta.columns import CHANGE_TYPE, as_delta
 from streamer.operators.plan import Apply
@@ -54,8 +53,7 @@ class ChangeReader:
     `readers` counts the tables that stand at each version of each input, and so could share a scan.
     """
 
-    def __init__(self, batch: Batch | None = None, readers: Counter[tuple[str, int]] | None = None) -> None:
-        self._batch = batch
+    def __init__(self, readers: Counter[tuple[str, int]] | None = None) -> None:
         self._readers = readers or Counter()
         self._lock = threading.Lock()
         self._handed: dict[tuple[str, int], _Written] = {}
@@ -94,23 +92,15 @@ class ChangeReader:
                 jvm.release(rows)
 
     def _feed(self, session: SparkSession, version: Version, changes: Changes) -> DataFrame:
-        head, batch = version.head, self._batch
-        key = head.id, head.schema_json, changes.after, changes.through
-        can_share = not head.timed_partitions
-        is_small = changes.size is not None and changes.size <= _SHARED_BYTES
-        if can_share and batch and batch.holds(head.id, changes.after, changes.through):
-            # Tables that run side by side must find it computed. A lone one computes it on its way.
-            is_shared = sum(self._readers[start] for start in batch.after.items()) > 1
-            rows = self._scan(None).get(lambda: jvm.adopt(session, batch.rows).localCheckpoint(eager=is_shared))
-            rows = batch.feed(jvm.adopt(session, rows), head.id)
-        elif can_share and is_small and self._readers[head.id, changes.after] > 1:
-            rows = self._scan(key).get(lambda: version.read_changes(changes).localCheckpoint())
-            rows = jvm.adopt(session, rows)
-        else:
+        head, is_small = version.head, changes.size is not None and changes.size <= _SHARED_BYTES
+        # Each reader takes a partition's timestamp to be in its own session's time zone.
+        if head.timed_partitions or not is_small or self._readers[head.id, changes.after] <= 1:
             self._count(head.id, changes, object())
             return version.read_changes(changes)
+        key = head.id, head.schema_json, changes.after, changes.through
+        rows = self._scan(key).get(lambda: version.read_changes(changes).localCheckpoint())
         self._count(head.id, changes, key)
-        return rows
+        return jvm.adopt(session, rows)
 
     def _scan(self, key: object) -> _Scan:
         with self._lock:

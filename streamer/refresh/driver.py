@@ -18,7 +18,6 @@ from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.locks import Claims
 from streamer.catalog.records import StreamTable
 from streamer.catalog.world import World
-from streamer.cdc.stream import Batch
 from streamer.checkpoints.frontier import Cut
 from streamer.errors import RefreshError, StreamerError
 from streamer.models import RefreshResult
@@ -87,13 +86,7 @@ class Driver:
         """The versions that were the latest when `run` was first called."""
 
     def submit(
-        self,
-        world: World,
-        targets: Collection[str],
-        request: RefreshRequest,
-        latest: Cut,
-        now: datetime,
-        batch: Batch | None = None,
+        self, world: World, targets: Collection[str], request: RefreshRequest, latest: Cut, now: datetime
     ) -> list[Round]:
         """Start those of the targets that are not on their way already. `latest` has the sources' versions."""
         rounds = []
@@ -102,7 +95,7 @@ class Driver:
                 idle = set(group).difference(self.pool.queued)
                 known = self._observed(world, request, latest)
                 plan = planning.plan(world, [uid for uid in group if uid in idle], known, request, now)
-                if self.pool.submit(world, round := Round(world.graph, plan, request, batch)):
+                if self.pool.submit(world, round := Round(world.graph, plan, request)):
                     rounds.append(round)
         return rounds
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 from streamer.catalog.graph import Graph, Unit
 from streamer.catalog.store import Catalog
-from streamer.cdc.stream import Batch
 from streamer.checkpoints.frontier import Cut, Frontier
 from streamer.errors import StreamerError
 from streamer.models import RefreshResult
@@ -42,9 +41,9 @@ class Pin:
 
 
 class Round:
-    """Some tables on their way to one cut. `batch` is the micro-batch that set it off, if one did."""
+    """Some tables on their way to one cut."""
 
-    def __init__(self, graph: Graph, plan: RoundPlan, request: RefreshRequest, batch: Batch | None = None) -> None:
+    def __init__(self, graph: Graph, plan: RoundPlan, request: RefreshRequest) -> None:
         self.graph = graph
         self.plan = plan
         self.request = request
@@ -54,7 +53,7 @@ class Round:
         self.has_ended = threading.Event()
         frontiers = (graph.tables[unit[0]].frontier for unit in plan.units)
         stands = Counter(stand for frontier in frontiers if frontier for stand in frontier.inputs.items())
-        self.reader = ChangeReader(batch, stands)
+        self.reader = ChangeReader(stands)
         self._left = set(plan.tables)
 
     @property

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from streamer.catalog.world import World
-from streamer.cdc.stream import Batch
 from streamer.refresh.job import RefreshContext
 from streamer.scheduling.agenda import Stream
 from streamer.scheduling.request import RefreshRequest
@@ -137,10 +136,10 @@ class ActiveService:
                 self._scheduler.note_streams(dict.fromkeys(pipeline.cut))
                 report_failure(pipeline, failures.describe(error))
 
-    def _take(self, pipeline: Pipeline, request: RefreshRequest, batch: Batch | None) -> None:
+    def _take(self, pipeline: Pipeline, request: RefreshRequest) -> None:
         """The handler of a micro-batch. It waits no longer than the trigger, so that a slow table holds up no other."""
         deadline = time.monotonic() + pipeline.trigger
-        for round in self._scheduler.take_batch(request, batch, pipeline.trigger):
+        for round in self._scheduler.take_batch(request, pipeline.trigger):
             while not (round.has_ended.wait(0.1) or time.monotonic() >= deadline or pipeline.is_stopping):
                 pass
 

@@ -7,7 +7,6 @@ from datetime import datetime, timezone
 from functools import partial
 
 from streamer import progress
-from streamer.cdc.stream import Batch
 from streamer.errors import RefreshError, SourceError, StreamerError
 from streamer.models import RefreshResult
 from streamer.refresh.driver import Driver, latest_versions
@@ -69,7 +68,7 @@ class CatchUp:
             finally:
                 pipeline.stop()
 
-    def _take(self, driver: Driver, request: RefreshRequest, batch: Batch | None) -> None:
+    def _take(self, driver: Driver, request: RefreshRequest) -> None:
         with self._workspace.working():
             graph, now = self._catalog.world().graph, datetime.now(timezone.utc)
             latest = latest_versions(graph, graph.sources, Heads(self._workspace))
@@ -78,7 +77,7 @@ class CatchUp:
             due = [uid for uid in work if work[uid] and world.graph.base_sources(uid) & request.cut.keys()]
             # A backlog's steps are left to the end.
             due = [uid for uid in due if not planning.step_bytes(world, world.graph.tables[uid])]
-            rounds = driver.submit(world, due, request, latest, now, batch)
+            rounds = driver.submit(world, due, request, latest, now)
         for round in rounds:
             round.has_ended.wait()
             self._results += [(uid, each) for uid, each in round.outcomes.items() if isinstance(each, RefreshResult)]

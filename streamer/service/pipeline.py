@@ -1,7 +1,8 @@
 """One streaming query over the change feeds of a pipeline's base sources.
 
 Its checkpointed offsets are the cut, except that a mirror is read at its released version. Its handler starts the
-tables that are due there. Each table's change goes on to those below it: in memory, or else by its change feed.
+tables that are due there. They read the batch's change files themselves, since each needs only some of the columns and
+may stand at another version. A table's change goes on to those below it: in memory, or else by its change feed.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
 from streamer.catalog.graph import Component
-from streamer.cdc.stream import Batch, open_stream
+from streamer.cdc.stream import open_stream
 from streamer.checkpoints.generations import Generation, Start
 from streamer.scheduling.request import RefreshRequest
 from streamer.scheduling.timing import timing_of
@@ -26,7 +27,7 @@ from streamer.spark.workspace import Workspace
 
 logger = logging.getLogger("streamer")
 
-Take = Callable[[RefreshRequest, Batch | None], None]
+Take = Callable[[RefreshRequest], None]
 """Starts the refreshes that a micro-batch calls for."""
 
 
@@ -82,11 +83,12 @@ class Pipeline:
         )
         locations = {source.delta_id: home.resolved(source.location) for source in self._component.sources}
 
-        def handle(rows: DataFrame, batch_id: int) -> None:
+        def handle(_: DataFrame, batch_id: int) -> None:
             with self._handling:
                 if not self.is_stopping:
                     self.has_begun = True
-                    take(*_request(generation, rows, batch_id, self.name, is_scheduled=not once))
+                    cause = f"batch {batch_id} of pipeline {self.name}"
+                    take(RefreshRequest("STREAM", cause, generation.read_through(batch_id), is_scheduled=not once))
 
         writer = open_stream(self._work.spark, generation, locations).writeStream.foreachBatch(handle)
         writer = writer.queryName(f"streamer-{self.name}-{generation.name}").option(
@@ -114,7 +116,7 @@ class Pipeline:
         latest = self._heads[source].version
         reached = [t.frontier.cut[source] for t in self._component.tables if t.frontier and source in t.frontier.cut]
         first = latest + 1 if afresh else min(reached, default=latest) + 1
-        return Start(source=source, version=min(first, latest), is_rewound=first > latest)
+        return Start(source=source, version=min(first, latest))
 
 
 def pipelines_of(workspace: Workspace, spare: Collection[str] = ()) -> dict[str, Pipeline]:
@@ -137,16 +139,3 @@ def pipelines_of(workspace: Workspace, spare: Collection[str] = ()) -> dict[str,
 
 def report_failure(pipeline: Pipeline, why: str) -> None:
     logger.warning("The stream of pipeline %s stopped, and starts again on a new checkpoint: %s", pipeline.name, why)
-
-
-def _request(
-    generation: Generation, rows: DataFrame, batch_id: int, name: str, *, is_scheduled: bool
-) -> tuple[RefreshRequest, Batch | None]:
-    """The request that a micro-batch stands for. If its rows cannot be used, the tables read the feed."""
-    after, through = generation.read_through(batch_id - 1), generation.read_through(batch_id)
-    conf = rows.sparkSession.conf
-    may_lose_rows = any(conf.get(f"spark.sql.files.ignore{kind}Files") == "true" for kind in ("Missing", "Corrupt"))
-    # A rewound source's first commit may be a whole table that nobody needs.
-    is_usable = not (may_lose_rows or (batch_id == 0 and any(start.is_rewound for start in generation.starts)))
-    batch = Batch(rows, after, through) if is_usable else None
-    return RefreshRequest("STREAM", f"batch {batch_id} of pipeline {name}", through, is_scheduled), batch

@@ -10,7 +10,6 @@ from datetime import datetime, timedelta, timezone
 from streamer.catalog.controls import Gate, WatermarkGroup
 from streamer.catalog.graph import Unit
 from streamer.catalog.world import World
-from streamer.cdc.stream import Batch
 from streamer.checkpoints.frontier import Cut
 from streamer.models import RefreshResult
 from streamer.refresh import history
@@ -53,7 +52,7 @@ class Scheduler:
             self._streams = {id: stream for id, stream in {**self._streams, **streams}.items() if stream}
             self._seen = None
 
-    def take_batch(self, request: RefreshRequest, batch: Batch | None, trigger: int) -> list[Round]:
+    def take_batch(self, request: RefreshRequest, trigger: int) -> list[Round]:
         """Start the tables that go with a stream's batches."""
         with self.pool.lock:
             now = datetime.now(timezone.utc)
@@ -61,7 +60,7 @@ class Scheduler:
             world = self._world(is_pressing=True)
             due = self._agenda(world, now).with_stream
             fed = [uid for uid in due if world.graph.base_sources(uid) & request.cut.keys()]
-            return self._driver.submit(world, fed, replace(request, cut=self._read), self._watcher.latest, now, batch)
+            return self._driver.submit(world, fed, replace(request, cut=self._read), self._watcher.latest, now)
 
     def tick(self, *, is_pressing: bool) -> None:
         """Start what is due. If it `is_pressing`, the sources are looked at now, and not just once a second."""
