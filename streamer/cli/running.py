@@ -6,10 +6,11 @@ import json
 import signal
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime, timezone
 from itertools import count
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -20,7 +21,7 @@ from streamer.cli.output import Format
 from streamer.cli.tables import REFRESHED
 from streamer.errors import SetupError, StreamerError
 
-_AT_ONCE = 500
+T = TypeVar("T")
 
 
 @app.command()
@@ -107,19 +108,14 @@ class _Log:
         self._has_header = False
 
     def show_refreshes(self) -> None:
-        # Usually nothing is new, and one row is enough to tell.
-        if all(record.refresh_id <= self._last_refresh for record in self._streamer.refresh_timeline(1)):
-            return
-        for record in reversed(self._streamer.refresh_timeline(_AT_ONCE)):
-            if record.refresh_id > self._last_refresh:
-                self._last_refresh = record.refresh_id
-                self._show("refresh", record.start_time, reports.refresh_line(record), record.model_dump(mode="json"))
+        for record in _after(self._last_refresh, self._streamer.refresh_timeline, lambda each: each.refresh_id):
+            self._last_refresh = record.refresh_id
+            self._show("refresh", record.start_time, reports.refresh_line(record), record.model_dump(mode="json"))
 
     def show_alerts(self) -> None:
-        for alert in reversed(self._streamer.alerts(_AT_ONCE)):
-            if alert.alert_id > self._last_alert:
-                self._last_alert = alert.alert_id
-                self._show("alert", alert.time, f"{alert.severity}  {alert.message}", alert.model_dump(mode="json"))
+        for alert in _after(self._last_alert, self._streamer.alerts, lambda each: each.alert_id):
+            self._last_alert = alert.alert_id
+            self._show("alert", alert.time, f"{alert.severity}  {alert.message}", alert.model_dump(mode="json"))
 
     def show_health(self) -> None:
         summary = self._streamer.health_summary()
@@ -135,3 +131,11 @@ class _Log:
             self._has_header = True
         else:
             terminal.say(f"{moment.astimezone():%H:%M:%S}  {' '.join(text.splitlines())}")
+
+
+def _after(last: int, latest: Callable[[int], Sequence[T]], id_of: Callable[[T], int]) -> list[T]:
+    """All the records past an id, oldest first. `latest` gives so many of the newest, and usually one is enough."""
+    wanted = 1
+    while len(found := latest(wanted)) == wanted and id_of(found[-1]) > last:
+        wanted *= 10
+    return [each for each in reversed(found) if id_of(each) > last]

@@ -19,7 +19,7 @@ from streamer import DefinitionError, NotFoundError, PendingChanges, SetupError,
 from streamer.catalog import refreshes
 from streamer.catalog.controls import WatermarkGroup
 from streamer.catalog.records import Survey
-from streamer.cli import examples
+from streamer.cli import examples, running
 from streamer.cli.application import app
 from streamer.monitoring import couriers, watch
 from tests.harness.command import as_json, streamer
@@ -195,6 +195,16 @@ def test_the_shell_completes_commands_and_tables_and_makes_no_home(home, tmp_pat
 def test_watch_prints_one_object_to_a_line(home, tmp_path):
     lines = streamer(tmp_path, "watch", "--count", "2", "-n", "0.1", "--format", "json").stdout.splitlines()
     assert [(own["kind"], own["status"]) for own in map(json.loads, lines)] == [("health", "CRITICAL")]
+
+
+def test_watch_misses_nothing_of_what_came_between_two_looks(home, tmp_path, monkeypatch):
+    def meanwhile(seconds):
+        for number in range(600 if seconds else 0):
+            home._catalog.alerts.send("rebuilt", "t", f"number {number}")
+
+    monkeypatch.setattr(running.time, "sleep", meanwhile)
+    shown = CliRunner().invoke(app, ["--home", str(tmp_path), "watch", "--count", "2"]).stdout
+    assert re.findall(r"number (\d+)", shown) == list(map(str, range(600)))
 
 
 def answer(url, method="GET"):
