@@ -135,8 +135,8 @@ class Version:
         return audit.why_untrusted(self._log, self.head, changes)
 
     def is_costly_to_check(self, changes: Changes) -> bool:
-        """Whether `why_untrusted` would take a Spark job."""
-        return audit.takes_a_job(changes)
+        """Whether `why_untrusted` would take about as long as a read of the changes."""
+        return audit.opens_many_files(changes)
 
     def take_counts(self, changes: Changes, rows: int, counts: Sequence[int]) -> None:
         """Spare `why_untrusted` its job, with the `AUDIT_COUNTS` that a reader has taken on its way."""

@@ -119,7 +119,7 @@ class StageRefresh:
         for name, version in self._found.inputs.items():
             changes = self._found.ranges[name]
             # Where its rows would be read more than once, they are kept, and the check counts them on the way.
-            is_reread = version.is_costly_to_check(changes) or self._found.lookups.built_on(version)
+            is_reread = self._found.lookups.follow(version) or version.is_costly_to_check(changes)
             if is_reread and Recent.takes(version, changes):
                 for rows in self._task.recent.rows(self._workspace, version, changes.after, changes.through) or ():
                     self._kept[name] = rows

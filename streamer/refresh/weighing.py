@@ -75,7 +75,7 @@ class Weighing:
         if not self.has_choice or (size < costs.WEIGHED_BYTES and self.ratio is None):
             return None
         share = sum(self.inputs[name].changed_bytes(found) for name, found in self.changes.items()) / max(1, size)
-        indexes = sum(len(self.lookups.built_on(version)) for version in self.inputs.values())
+        indexes = sum(len(self.lookups.built_on(each)) for each in self.inputs.values() if self.lookups.follow(each))
         return costs.Work(
             share=share, changed=tuple(self.changes), input_bytes=size, is_followed=self.is_followed, indexes=indexes
         )

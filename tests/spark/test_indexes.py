@@ -7,7 +7,7 @@ import pytest
 
 from streamer.refresh.indexes import upkeep
 from streamer.refresh.indexes.reading import Lookups
-from tests.harness.delta import actions, commits, rewrite_last_commit, rows, settle, with_indexes
+from tests.harness.delta import TOTALS, actions, commits, rewrite_last_commit, rows, settle, with_indexes
 
 JOINED = "SELECT id, x, name FROM t JOIN names USING (g)"
 
@@ -88,6 +88,20 @@ def test_one_index_serves_two_tables_even_one_that_is_behind_it(shop, home, read
     assert ("t", "g") in indexes(shop, "wider")
     shop.drop_stream_table("wider")
     assert list((home / "indexes").iterdir()) == []
+
+
+def test_a_table_that_uses_no_index_pays_for_none(shop, home):
+    shop.create_stream_table("totals", TOTALS)
+    (folder,) = (home / "indexes").iterdir()
+    made = len(commits(folder))
+    for _ in range(upkeep.BEHIND_COMMITS + 1):
+        shop.sql("INSERT INTO t VALUES (4, 'a', 1)")
+    steps = [timing.step for timing in shop.explain("totals", analyze=True).analysis]
+    settle(shop)
+    assert ("commit" in steps, "changes" in steps, len(commits(folder))) == (True, False, made)
+    shop.refresh_stream_table("joined")
+    settle(shop)
+    assert len(commits(folder)) == made + 1
 
 
 @pytest.mark.parametrize("harm", ["folder", "file", "history"])

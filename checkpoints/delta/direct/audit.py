@@ -54,10 +54,10 @@ def why_untrusted(log: DeltaLog, head: Head, changes: Changes) -> str | None:
     return None
 
 
-def takes_a_job(changes: Changes) -> bool:
-    """Whether a range's change files are yet to be checked, and are too much for the driver."""
+def opens_many_files(changes: Changes) -> bool:
+    """Whether many change files are yet to be checked. A few cost little however large, as one column is read."""
     waiting = (entry for entry in (changes.commits or {}).values() if not (entry.is_audited or is_stamped(entry)))
-    return not _fit_the_driver([file for entry in waiting for file in entry.recorded])
+    return sum(len(entry.recorded) for entry in waiting) > _DRIVER_FILES
 
 
 def take_counts(log: DeltaLog, changes: Changes, rows: int, counts: Sequence[int]) -> None:

@@ -55,9 +55,13 @@ class Lookups:
         self._asked: set[str] = set()
 
     def built_on(self, version: Version) -> list[Index]:
-        found = [each for each in self._on(version) if each.version is not None]
-        self.needs_upkeep |= bool(found)
-        return found
+        return [each for each in self._on(version) if each.version is not None]
+
+    def follow(self, version: Version) -> bool:
+        """Whether this table uses an index on an input. Only then does its refresh have the index catch up."""
+        is_used = any(self._uid in each.users for each in self.built_on(version))
+        self.needs_upkeep |= is_used
+        return is_used
 
     def table(self, version: Version) -> Table:
         table = version.as_input
@@ -102,7 +106,7 @@ class Lookups:
         return seeker.table() if seeker else version.as_input.within(sought)
 
     def _through(self, index: Index, version: Version, sought: Sought) -> Table | None:
-        self.used[index.id] = index
+        self.used[index.id], self.needs_upkeep = index, True
         opened, listed = StoredIndex.open(self._work, index), [*map(quote, sought.fields), WEIGHT.name]
         since = None if (held := opened.version_of(version)) is None else self._since(version, held)
         if opened.head is None or since is None:
