@@ -7,6 +7,7 @@ import re
 import shlex
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -202,7 +203,7 @@ def test_watch_misses_nothing_of_what_came_between_two_looks(home, tmp_path, mon
         for number in range(600 if seconds else 0):
             home._catalog.alerts.send("rebuilt", "t", f"number {number}")
 
-    monkeypatch.setattr(running.time, "sleep", meanwhile)
+    monkeypatch.setattr(running, "time", SimpleNamespace(sleep=meanwhile))
     shown = CliRunner().invoke(app, ["--home", str(tmp_path), "watch", "--count", "2"]).stdout
     assert re.findall(r"number (\d+)", shown) == list(map(str, range(600)))
 
