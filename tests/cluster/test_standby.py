@@ -12,7 +12,7 @@ from tests.harness.versions import append, check_shop
 FREEZING = """
 import os, signal, sys
 from streamer.cli import main
-from streamer.storage.writes import Write
+from streamer.checkpoints.delta import Write
 
 apply = Write.apply
 

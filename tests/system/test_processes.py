@@ -19,7 +19,7 @@ INSERT INTO t VALUES ('a', 10);
 DYING = """
 import os, signal
 from streamer import Streamer
-from streamer.storage.writes import Write
+from streamer.checkpoints.delta import Write
 
 apply = Write.apply
 
