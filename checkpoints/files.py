@@ -1,22 +1,33 @@
-"""Small files on whatever file system Spark can reach, through Hadoop's API."""
+"""Small files on whatever file system Spark can reach, through Hadoop's API.
+
+Whether a local file is there is asked of the operating system, since a service asks that many times a second.
+"""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
+from streamer.checkpoints.java import java_class, static
+
 _PIECE_BYTES = 1 << 20
 _IO, _BYTEWISE = "org.apache.commons.io", "ISO-8859-1"
+_LOCAL = "file:"
+
+
+def is_local(location: str) -> bool:
+    return os.name == "posix" and location.startswith(f"{_LOCAL}/")
 
 
 class Files:
     def __init__(self, spark: SparkSession) -> None:
-        self._jvm: Any = spark._jvm
-        self._path_class = getattr(self._jvm, "org.apache.hadoop.fs.Path")
+        self._path_class = java_class("org.apache.hadoop.fs.Path")
         self._settings = spark._jsparkSession.sessionState().newHadoopConf()
 
     def qualified(self, location: str) -> str:
@@ -25,6 +36,8 @@ class Files:
         return str(system.makeQualified(path).toString())
 
     def exists(self, location: str) -> bool:
+        if is_local(location):
+            return self.mark(location) is not None
         system, path = self._open(location)
         return bool(system.exists(path))
 
@@ -42,6 +55,12 @@ class Files:
 
     def mark(self, location: str) -> tuple[int, int] | None:
         """What tells a file from another that takes its place, or None if there is none."""
+        if is_local(location):
+            try:
+                found = Path(location.removeprefix(_LOCAL)).stat()
+            except (OSError, ValueError):
+                return None
+            return found.st_mtime_ns // 1_000_000, found.st_size
         system, path = self._open(location)
         try:
             status = system.getFileStatus(path)
@@ -56,11 +75,11 @@ class Files:
         system, path = self._open(location)
         stream = system.open(path)
         try:
-            codecs = unpacks and self._java("org.apache.hadoop.io.compress.CompressionCodecFactory")(self._settings)
+            codecs = unpacks and java_class("org.apache.hadoop.io.compress.CompressionCodecFactory")(self._settings)
             if codec := codecs and codecs.getCodec(path):
                 stream = codec.createInputStream(stream)
             # Py4J hands text over many times faster than bytes.
-            bounded, text = self._java(f"{_IO}.input.BoundedInputStream"), self._java(f"{_IO}.IOUtils").toString
+            bounded, text = java_class(f"{_IO}.input.BoundedInputStream"), static(f"{_IO}.IOUtils", "toString")
             while len(piece := text(bounded(stream, _PIECE_BYTES), _BYTEWISE).encode(_BYTEWISE)) == _PIECE_BYTES:
                 yield piece
             yield piece
@@ -82,7 +101,7 @@ class Files:
 
     def parquet_texts(self, location: str, size: int, column: str) -> list[str | None]:
         """A column of words from a small Parquet file. The driver reads it in a tenth of the time of a job."""
-        settings = self._java("org.apache.hadoop.conf.Configuration")(self._settings)
+        settings = java_class("org.apache.hadoop.conf.Configuration")(self._settings)
         # Writers differ on whether it may be NULL.
         with closing(self._parquet(location)) as file:
             schema = file.getFileMetaData().getSchema()
@@ -90,17 +109,17 @@ class Files:
                 schema.getType(column).toString() if schema.containsField(column) else f"optional binary {column}"
             )
         settings.set("parquet.read.schema", f"message one {{ {declared}; }}")
-        support = self._java("org.apache.parquet.hadoop.example.GroupReadSupport")()
+        support = java_class("org.apache.parquet.hadoop.example.GroupReadSupport")()
         reader, tasks = (
-            self._java("org.apache.parquet.hadoop.ParquetRecordReader")(support),
+            java_class("org.apache.parquet.hadoop.ParquetRecordReader")(support),
             "org.apache.hadoop.mapreduce",
         )
         try:
             reader.initialize(
-                self._java(f"{tasks}.lib.input.FileSplit")(self._path_class(location), 0, size, None),
-                self._java(f"{tasks}.task.TaskAttemptContextImpl")(settings, self._java(f"{tasks}.TaskAttemptID")()),
+                java_class(f"{tasks}.lib.input.FileSplit")(self._path_class(location), 0, size, None),
+                java_class(f"{tasks}.task.TaskAttemptContextImpl")(settings, java_class(f"{tasks}.TaskAttemptID")()),
             )
-            rows = self._java("org.apache.spark.sql.execution.datasources.RecordReaderIterator")(reader)
+            rows = java_class("org.apache.spark.sql.execution.datasources.RecordReaderIterator")(reader)
             text = rows.mkString("", "\t", "\t") if rows.hasNext() else ""
         finally:
             reader.close()
@@ -119,13 +138,10 @@ class Files:
         system.delete(path, True)
 
     def _parquet(self, location: str) -> Any:
-        file = self._java("org.apache.parquet.hadoop.util.HadoopInputFile").fromPath(
+        file = java_class("org.apache.parquet.hadoop.util.HadoopInputFile").fromPath(
             self._path_class(location), self._settings
         )
-        return self._java("org.apache.parquet.hadoop.ParquetFileReader").open(file)
-
-    def _java(self, name: str) -> Any:
-        return getattr(self._jvm, name)
+        return java_class("org.apache.parquet.hadoop.ParquetFileReader").open(file)
 
     def _open(self, location: str) -> tuple[Any, Any]:
         path = self._path_class(location)

@@ -18,7 +18,7 @@ from streamer.checkpoints.delta.direct.log import CHANGE_FEED, COLUMN_MAPPING, H
 from streamer.checkpoints.delta.direct.scans import MOST_PLAIN_FILES
 from streamer.checkpoints.delta.direct.seeking import Seeker, cost_of_keys
 from streamer.checkpoints.delta.direct.statistics import MENDED
-from streamer.checkpoints.delta.direct.writes import Write, with_feed
+from streamer.checkpoints.delta.direct.writes import Write, feed_of
 from streamer.checkpoints.delta.inputs import Table
 from streamer.checkpoints.delta.storing import Storing
 from streamer.checkpoints.delta.table import VACUUM_EVERY, DeltaTable, read_table
@@ -43,6 +43,6 @@ __all__ = [
     "Version",
     "Write",
     "cost_of_keys",
+    "feed_of",
     "read_table",
-    "with_feed",
 ]

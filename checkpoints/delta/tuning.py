@@ -26,6 +26,9 @@ def for_small(partitions: int) -> dict[str, str]:
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.shuffle.partitions": str(partitions),
         "spark.sql.constraintPropagation.enabled": "false",
+        "spark.sql.lightweightPlanChangeValidation": "false",
+        # Otherwise Spark reads and searches a class file for the closure of each operator.
+        "spark.sql.execution.usePartitionEvaluator": "true",
     }
 
 

@@ -11,11 +11,11 @@ from sqlglot import exp
 from streamer.operators.dialect import render
 from streamer.operators.expressions import quoted, replace_parts
 from streamer.operators.plan import CLOCK, SEQUENCE, TARGET, Plan
-from streamer.operators.planner import PlanContext, Planner
+from streamer.operators.planner import SMALL_TABLE_BYTES, PlanContext, Planner
 from streamer.operators.stages.layouts import contents, hashed
 from streamer.operators.storage import encoded, stored_type
 from streamer.operators.strategies import Strategy
-from streamer.operators.tree import Constant, Filter, Generate, Project, Scan, Union
+from streamer.operators.tree import Constant, Filter, Generate, InnerJoin, Project, Scan, Union
 from streamer.operators.tree.clock import instant, is_now, is_timed
 from streamer.operators.tree.traversal import scans, shared, walk
 from streamer.operators.types import Type
@@ -122,11 +122,22 @@ class Stage:
 
         return replace_parts(query, resolve)
 
+    def can_be_direct(self, changed: Iterable[str], sizes: Mapping[str, int]) -> bool:
+        """Whether each change would be read once, on its way through operators that treat each row on its own.
+
+        A join does that with the changes of its largest input, if the others are small and stand still.
+        """
+        if not self._reads_once:
+            return False
+        if not any(isinstance(node, InnerJoin) for node in walk(self.strategy.output)):
+            return True
+        *small, largest = sorted(self.inputs, key=sizes.__getitem__)
+        return set(changed) - {CLOCK} == {largest} and all(sizes[name] < SMALL_TABLE_BYTES for name in small)
+
     @cached_property
-    def can_be_direct(self) -> bool:
-        """Whether each change would be read once, on its way through operators that treat each row on its own."""
+    def _reads_once(self) -> bool:
         nodes = [node for node in walk(self.strategy.output) if not node.is_stateful]
-        is_linear = all(isinstance(node, (Scan, Constant, Filter, Project, Generate, Union)) for node in nodes)
+        is_linear = all(isinstance(n, (Scan, Constant, Filter, Project, Generate, Union, InnerJoin)) for n in nodes)
         is_read_once = len(self.scans) == len(self.inputs) and not shared(self.strategy.output)
         return self.strategy.nets_its_input and is_linear and is_read_once and not self.reads_clock
 
@@ -146,7 +157,7 @@ class Stage:
         `sizes` has the bytes of each input and of `TARGET`. `PlanContext` explains the rest.
         """
         moved = frozenset(name for name in changed if name != CLOCK or self.reads_clock)
-        direct = direct and self.can_be_direct
+        direct = direct and self.can_be_direct(moved, self._rounded(sizes))
         raw = frozenset(() if self.is_iterative else unnetted)
         context = PlanContext(moved, self._rounded(sizes), laid_out_by, raw, direct, direct and only_inserts, is_ansi)
         key = moved, tuple(context.sizes.values()), laid_out_by, raw, direct, context.only_inserts, is_ansi

@@ -11,8 +11,8 @@ from functools import cache
 from pyspark.sql import DataFrame, SparkSession
 
 from streamer.catalog.records import Scans
-from streamer.checkpoints.delta import Changes, Head, Table, Version, with_feed
-from streamer.checkpoints.delta.columns import CHANGE_TYPE, as_delta
+from streamer.checkpoints.delta import Changes, Head, Table, Version, feed_of
+from streamer.checkpoints.delta.columns import as_delta
 from streamer.operators.plan import Apply
 from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine
 from streamer.spark import jvm
@@ -30,7 +30,7 @@ class _Written:
 
     def feed(self, session: SparkSession) -> DataFrame:
         adopted = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
-        return with_feed(self.step, adopted.rows()).where(f"{CHANGE_TYPE} IS NOT NULL")
+        return feed_of(self.step, adopted.rows())
 
 
 @dataclass

@@ -11,12 +11,14 @@ from pyspark.sql import types as spark_types
 from sqlglot import exp
 
 from streamer.checkpoints.delta import Table, Write, tuning
+from streamer.checkpoints.java import query_over
 from streamer.operators.dialect import render
+from streamer.operators.expressions import call, replace_parts
 from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import NTH, Apply
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.spark import jvm, plans
+from streamer.spark import jvm
 from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
@@ -53,16 +55,12 @@ class SparkEngine:
         self._parts: dict[str, tuple[str, Sought]] = {}
         """The parts of tables that are named, and whose files have not been chosen yet."""
         self._opened: dict[str, DataFrame] = {}
-        self._views: dict[str, bool] = {}
-        """The views that are defined, and whether each is in its form for a light step."""
         self._materialised: dict[str, Materialised] = {}
 
     def __enter__(self) -> SparkEngine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name in self._views:
-            jvm.drop_view(self._session, name)
         for made in self._materialised.values():
             jvm.release(made.checkpoint)
 
@@ -74,11 +72,9 @@ class SparkEngine:
             self._tables[name] = self._tables[table].within(sought)
         made = [self._materialised[name] for name in names & self._materialised.keys()]
         is_light = self._tune([self._tables[name] for name in names & self._tables.keys()], made)
-        for name in names & (self._tables.keys() | self._materialised.keys()):
-            if self._views.get(name) != is_light:
-                self._rows(name, is_light=is_light).createOrReplaceTempView(name)
-                self._views[name] = is_light
-        return plans.analyse_query(self._session, render(query))
+        read = names & (self._tables.keys() | self._materialised.keys())
+        inputs = {name: self._rows(name, is_light=is_light) for name in read}
+        return query_over(self._session, render(replace_parts(query, _in_one_task) if is_light else query), inputs)
 
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
         with self._work.steps.running(name) as step:
@@ -88,14 +84,14 @@ class SparkEngine:
                 rows, texts, NTH.name if any(NTH.name in t for t in texts) else None
             )
             step.rows = values[0] or 0
-        self._forget(name)
         if replaced := self._materialised.get(name):
             jvm.release(replaced.checkpoint)
         self._materialised[name] = Materialised(checkpoint, size or 0)
         return values
 
     def narrow(self, name: str, table: str, sought: Sought) -> None:
-        self._forget(name)
+        # In a loop, a name comes again.
+        self._opened.pop(name, None)
         self._parts[name] = table, sought
 
     def fetch(self, query: exp.Expr) -> Sequence[Sequence[str | None]]:
@@ -116,12 +112,6 @@ class SparkEngine:
     def keep(self, name: str) -> Materialised:
         """A relation that is to outlive the engine. The caller releases it."""
         return self._materialised.pop(name)
-
-    def _forget(self, name: str) -> None:
-        """In a loop, a name comes again."""
-        self._opened.pop(name, None)
-        if self._views.pop(name, None) is not None:
-            jvm.drop_view(self._session, name)
 
     def _tune(self, tables: Sequence[Table], made: Iterable[Materialised]) -> bool:
         """Tune the session for the amount that a step reads, and say whether the step is light."""
@@ -146,6 +136,16 @@ class SparkEngine:
         if name not in self._opened:
             self._opened[name] = self._tables[name].rows()
         return self._opened[name].coalesce(1) if is_light else self._opened[name]
+
+
+def _in_one_task(node: exp.Expr) -> exp.Expr | None:
+    """Make a union one partition. Spark does not see that of joins that each have one, and would shuffle it."""
+    if not (isinstance(node, exp.Subquery) and isinstance(node.this, exp.Union) and not node.alias):
+        return None
+    union = exp.Subquery()
+    union.args = node.args | {"this": replace_parts(node.this, _in_one_task)}
+    hint = exp.Hint(expressions=[call("COALESCE", 1)])
+    return exp.Subquery(this=exp.Select(hint=hint, expressions=[exp.Star()], from_=exp.From(this=union)))
 
 
 def _is_bulk_change(table: Table) -> bool:

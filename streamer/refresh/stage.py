@@ -162,7 +162,7 @@ class StageRefresh:
         )
         # Netting the changes first takes time. It is worth that where they may cancel, or fail the plan without it.
         unnetted = [name for name, found in changes.items() if not found.may_cancel]
-        if unnetted or self._stage.can_be_direct:
+        if unnetted or self._stage.can_be_direct(self._found.moved, self._sizes):
             only_inserts = all(found.only_inserts for found in changes.values())
             try:
                 return self._run(plan(unnetted=unnetted, direct=True, only_inserts=only_inserts), tables)

@@ -18,6 +18,7 @@ from streamer.cdc.mirroring.progress import Progress
 from streamer.cdc.mirroring.summary import Summary
 from streamer.checkpoints.delta import Write
 from streamer.checkpoints.delta.columns import type_of
+from streamer.checkpoints.java import query_over
 from streamer.operators import bounds, lookups
 from streamer.operators.bounds import can_bound
 from streamer.operators.dialect import render
@@ -29,7 +30,7 @@ from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, RO
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.sources.gone import Gone
 from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
-from streamer.spark import jvm, plans
+from streamer.spark import jvm
 from streamer.spark.frozen import Frozen
 
 _BROADCAST_KEYS = 200_000
@@ -156,7 +157,7 @@ def _sought(events: DataFrame, shape: Shape) -> Sought:
     }
 
     def fetch(query: exp.Expr) -> list[Row]:
-        return plans.query_over(events, _EVENTS, render(query)).collect()
+        return query_over(events.sparkSession, render(query), {_EVENTS: events}).collect()
 
     ranges = tuple(Within(name, name, or_null=True) for name in steps)
     return lookups.sought(Narrow("", "", ranges, (), ()), measured, fetch)

@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from pyspark.sql import DataFrame, SparkSession
 
+from streamer.checkpoints.java import java_class, state
 from streamer.spark import jvm, plans
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
@@ -40,10 +41,10 @@ def fingerprint(function: object) -> str:
 
 def registration(spark: SparkSession, name: str) -> int | None:
     """A number that changes whenever a temporary function is registered again."""
-    some = jvm.java_class("scala.Some")
-    identifier = jvm.java_class(_IDENTIFIER)(name, some("session"), some("system"))
-    builder = jvm.optional(jvm.state(spark).functionRegistry().lookupFunctionBuilder(identifier))
-    return builder and int(jvm.java_class("java.lang.System").identityHashCode(builder))
+    some = java_class("scala.Some")
+    identifier = java_class(_IDENTIFIER)(name, some("session"), some("system"))
+    builder = jvm.optional(state(spark).functionRegistry().lookupFunctionBuilder(identifier))
+    return builder and int(java_class("java.lang.System").identityHashCode(builder))
 
 
 class _Hasher:

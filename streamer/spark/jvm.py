@@ -16,12 +16,18 @@ from pyspark import SparkContext
 from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
+from streamer.checkpoints.java import from_plan, java_class, state, static
+
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _MEASURES = "streamer"
+_REGISTRIES = ("functionRegistry", "tableFunctionRegistry")
+_SESSION = "org.apache.spark.sql.classic.SparkSession"
+_CLUSTER_SETTINGS = ("yarn.", "mapreduce.jobhistory.", "mapreduce.reduce.", "mapreduce.shuffle.")
 _SWEEP_SECONDS = 30
 _swept_at = time.monotonic()
 _thread = threading.local()
-_GROUP = ("spark.jobGroup.id", "spark.job.description", "spark.job.interruptOnCancel")
+_CALL_SITE = ("callSite.short", "callSite.long")
+_GROUP = ("spark.jobGroup.id", "spark.job.description", "spark.job.interruptOnCancel", *_CALL_SITE)
 
 
 def running_context() -> SparkContext | None:
@@ -42,9 +48,19 @@ def disable_nagle() -> None:
             gateway.java_gateway_server.getCallbackClient().getPerThreadConnection().getSocket().setTcpNoDelay(True)
 
 
-def java_class(name: str) -> Any:
-    """One round trip, where `jvm.org.apache...` makes one for each dot."""
-    return getattr(SparkContext._jvm, name)
+def drop_cluster_defaults(context: SparkContext) -> None:
+    """Forget Hadoop's defaults for YARN and MapReduce's servers, which a local session never asks for.
+
+    They are over half of its settings, and each scan and each write compresses all of those one by one.
+    """
+    # Loading these classes adds their defaults, and puts back any that were dropped before.
+    for name in ("mapred.JobConf", "hdfs.HdfsConfiguration"):
+        java_class(f"org.apache.hadoop.{name}")(False)
+    settings, text = context._jsc.hadoopConfiguration(), java_class("java.io.StringWriter")()
+    java_class("org.apache.hadoop.conf.Configuration").dumpConfiguration(settings, text)
+    for found in json.loads(text.toString())["properties"]:
+        if found["resource"].endswith("-default.xml") and found["key"].startswith(_CLUSTER_SETTINGS):
+            settings.unset(found["key"])
 
 
 def is_a(value: Any, name: str) -> bool:
@@ -62,13 +78,9 @@ def optional(option: Any) -> Any:
     return option.get() if option.isDefined() else None
 
 
-def state(session: SparkSession) -> Any:
-    return session._jsparkSession.sessionState()
-
-
 def isolated_session(context: SparkContext, options: Mapping[str, str]) -> SparkSession:
     """A session that shares nothing with the others but the context: not even the in-memory catalog."""
-    session = java_class("org.apache.spark.sql.classic.SparkSession")(context._jsc.sc(), dict(options))
+    session = java_class(_SESSION)(context._jsc.sc(), dict(options))
     return SparkSession(context, session)
 
 
@@ -79,9 +91,25 @@ def clone(session: SparkSession) -> SparkSession:
     return twin
 
 
+class Watched:
+    """Tells in a few calls whether a session's functions, and perhaps its settings, have changed since `note`."""
+
+    def __init__(self, session: SparkSession, *, with_settings: bool) -> None:
+        self._registries = [getattr(state(session), name)().functionBuilders() for name in _REGISTRIES]
+        self._settings = [state(session).conf().settings()] if with_settings else []
+        self._noted: list[tuple[Any, Any]] = []
+
+    def has_changed(self) -> bool:
+        return not (self._noted and all(now.equals(then) for now, then in self._noted))
+
+    def note(self) -> None:
+        self._noted = [(now, now.clone()) for now in self._registries]
+        self._noted += [(now, java_class("java.util.HashMap")(now)) for now in self._settings]
+
+
 def copy_functions(origin: SparkSession, twin: SparkSession) -> None:
     """Give a clone the origin's current temporary functions, and make it look the stored ones up again."""
-    for registry in ("functionRegistry", "tableFunctionRegistry"):
+    for registry in _REGISTRIES:
         functions, target = (getattr(state(session), registry)() for session in (origin, twin))
         builtin = _builtin_functions(registry)
         for name in items(target.listFunction().diff(builtin)):
@@ -100,24 +128,15 @@ def _builtin_functions(registry: str) -> Any:
 @contextmanager
 def active(session: SparkSession) -> Iterator[None]:
     """Make the session this thread's active one, which is where Delta reads some of its settings."""
-    sessions = java_class("org.apache.spark.sql.classic.SparkSession")
-    before = optional(sessions.getActiveSession())
-    sessions.setActiveSession(session._jsparkSession)
+    before, activate = optional(static(_SESSION, "getActiveSession")()), static(_SESSION, "setActiveSession")
+    activate(session._jsparkSession)
     try:
         yield
     finally:
         if before is None:
-            sessions.clearActiveSession()
+            static(_SESSION, "clearActiveSession")()
         else:
-            sessions.setActiveSession(before)
-
-
-def _dataset(session: SparkSession, plan: Any) -> Any:
-    return java_class("org.apache.spark.sql.classic.Dataset").ofRows(session._jsparkSession, plan)
-
-
-def from_plan(session: SparkSession, plan: Any) -> DataFrame:
-    return DataFrame(_dataset(session, plan), session)
+            activate(before)
 
 
 def _from_rdd(session: SparkSession, rdd: Any, schema: Any) -> DataFrame:
@@ -141,7 +160,7 @@ def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None =
     listed = ", ".join(f"{measure} AS m{position}" for position, measure in enumerate(measures))
     aggregates = state(session).sqlParser().parseQuery(f"SELECT {listed}").projectList()
     plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, aggregates, rows._jdf.logicalPlan(), 0)
-    observed = _dataset(session, plan)
+    observed = from_plan(session, plan)._jdf
     observed = observed.drop(numbering) if numbering else observed
     made = DataFrame(observed.localCheckpoint(), session)
     found = optional(observed.queryExecution().observedMetrics().get(_MEASURES))
@@ -190,6 +209,9 @@ def job_group(session: SparkSession, id: str, description: str) -> Iterator[None
     context = session.sparkContext._jsc
     before = [context.getLocalProperty(key) for key in _GROUP]
     context.setJobGroup(id, description, True)
+    # Without these, Spark walks the stack for each RDD that it makes.
+    for key in _CALL_SITE:
+        context.setLocalProperty(key, description)
     try:
         yield
     finally:

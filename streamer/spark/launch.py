@@ -25,6 +25,8 @@ DELTA = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
 _APP_NAME = "streamer-local"
+# Hadoop starts a process for each local file that it makes or renames. By default, that takes a helper process too.
+_QUICK_FORK = "-Djdk.lang.Process.launchMechanism=vfork"
 _LOOPBACK = "127.0.0.1"
 ON_LOOPBACK = {"spark.driver.host": _LOOPBACK, "spark.driver.bindAddress": _LOOPBACK}
 
@@ -74,7 +76,9 @@ def _start_local(log: Path, warehouse: str, overrides: Mapping[str, str]) -> Spa
             SparkContext._ensure_initialized(gateway=gateway)
     except PySparkRuntimeError as error:
         raise SetupError("SPARK_DID_NOT_START", "Spark's JVM did not start.", f"See {log}.") from error
-    return SparkContext(conf=conf)
+    context = SparkContext(conf=conf)
+    jvm.drop_cluster_defaults(context)
+    return context
 
 
 def _quieten_errors() -> None:
@@ -90,6 +94,7 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         **ON_LOOPBACK,
         "spark.driver.memory": os.environ.get("STREAMER_DRIVER_MEMORY", "4g"),
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.driver.defaultJavaOptions": _QUICK_FORK if sys.platform == "linux" else "",
         "spark.scheduler.mode": "FAIR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

@@ -1,18 +1,21 @@
 """The entries of Spark's own catalog, as plain data that can be saved and put back.
 
-Entries go in directly: CREATE TABLE would load each table's log, and CREATE VIEW would give a `SELECT *` the
-columns of today.
+Entries go in directly. CREATE TABLE would load each table's log, which takes four times as long even on a local disk,
+and CREATE VIEW would give a `SELECT *` the columns of today.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cache
+from itertools import count
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from streamer.spark.jvm import forget_tables, items, java_class, optional
+from streamer.checkpoints.java import java_class, static
+from streamer.spark.jvm import forget_tables, items, optional
 
 _CATALYST = "org.apache.spark.sql.catalyst."
 Entry = dict[str, Any]
@@ -159,28 +162,31 @@ def _table_entry(table: Any) -> Entry:
 def _make(name: str, /, **arguments: Any) -> Any:
     """A Scala case class from named arguments. The rest take their defaults, or None."""
     kind = java_class(_CATALYST + name)
+    return kind(*(arguments[each] if each in arguments else default() for each, default in _parameters(kind)))
+
+
+@cache
+def _parameters(kind: Any) -> list[tuple[str, Any]]:
+    """Those of a case class, each with the function that gives its default."""
     constructor = max(kind._java_lang_class.getConstructors(), key=lambda found: found.getParameterCount())
     methods = {method.getName() for method in kind._java_lang_class.getMethods()}
-    values = []
-    for number, parameter in enumerate(constructor.getParameters(), 1):
-        default = f"$lessinit$greater$default${number}"
-        given = parameter.getName() in arguments
-        values.append(
-            arguments[parameter.getName()] if given else getattr(kind, default)() if default in methods else _some(None)
-        )
-    return kind(*values)
+    defaults = (f"$lessinit$greater$default${number}" for number in count(1))
+    return [
+        (parameter.getName(), getattr(kind, default) if default in methods else static("scala.Option", "empty"))
+        for parameter, default in zip(constructor.getParameters(), defaults, strict=False)
+    ]
 
 
 def _some(value: Any) -> Any:
-    return java_class("scala.Option").apply(value)
+    return static("scala.Option", "apply")(value)
 
 
 def _list(values: list[Any]) -> Any:
-    return java_class("org.apache.spark.api.python.PythonUtils").toSeq(values)
+    return static("org.apache.spark.api.python.PythonUtils", "toSeq")(values)
 
 
 def _map(values: Mapping[str, str]) -> Any:
-    return java_class("org.apache.spark.api.python.PythonUtils").toScalaMap(dict(values))
+    return static("org.apache.spark.api.python.PythonUtils", "toScalaMap")(dict(values))
 
 
 def _uri(location: str) -> Any:

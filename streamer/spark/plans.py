@@ -10,7 +10,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from streamer.spark.jvm import drop_view, from_plan, is_a, items, java_class, optional, state
+from streamer.checkpoints.java import from_plan, java_class, state
+from streamer.spark.jvm import is_a, items, optional
 
 _PLANS = "org.apache.spark.sql.catalyst.plans"
 _PATTERNS = "org.apache.spark.sql.catalyst.trees.TreePattern"
@@ -88,15 +89,6 @@ def reshapes(spark: SparkSession, command: str) -> bool:
 def analyse_query(spark: SparkSession, text: str) -> DataFrame:
     """Like `spark.sql`, but the text must be a query, so nothing is ever run."""
     return from_plan(spark, state(spark).sqlParser().parseQuery(text))
-
-
-def query_over(rows: DataFrame, view: str, text: str) -> DataFrame:
-    """A query that reads some rows under the name `view`. They have it only while the query is analysed."""
-    rows.createOrReplaceTempView(view)
-    try:
-        return analyse_query(rows.sparkSession, text)
-    finally:
-        drop_view(rows.sparkSession, view)
 
 
 def stand_in(spark: SparkSession, schema: StructType) -> DataFrame:

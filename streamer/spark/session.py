@@ -48,11 +48,19 @@ class WorkSession:
     def session(self) -> SparkSession:
         return working_clone(self.spark, self.home)
 
+    @cached_property
+    def _watched(self) -> tuple[jvm.Watched, jvm.Watched]:
+        return jvm.Watched(self.spark, with_settings=True), jvm.Watched(self.session, with_settings=False)
+
     def follow_user(self) -> None:
         """Take up what has changed in the user's session, or in the cluster, since the clone was made."""
-        jvm.copy_functions(self.spark, self.session)
+        users, ours = self._watched
+        if users.has_changed() or ours.has_changed():
+            users.note()
+            jvm.copy_functions(self.spark, self.session)
+            self._users_tuning = tuning.tuning_of(self.spark)
+            ours.note()
         jvm.forget_tables(self.session)
-        self._users_tuning = tuning.tuning_of(self.spark)
         self.parallelism = self.spark.sparkContext.defaultParallelism
 
     def configure(self, values: Mapping[str, str | None]) -> None:

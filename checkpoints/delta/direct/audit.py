@@ -15,7 +15,7 @@ from streamer.checkpoints.delta.direct.commits import is_stamped
 from streamer.checkpoints.delta.direct.entries import NUMBER, DataFile, Entry
 from streamer.checkpoints.delta.direct.feed import Changes, has_changes, reserved_names
 from streamer.checkpoints.delta.direct.log import DeltaLog, Head
-from streamer.checkpoints.delta.direct.scans import as_parquet, place_of, written_rows
+from streamer.checkpoints.delta.direct.scans import place_of, written_rows
 
 _TYPES = "insert", "delete", "update_postimage", "update_preimage"
 COUNTS = tuple(f"count_if({CHANGE_TYPE} = '{type}')" for type in _TYPES)
@@ -109,7 +109,9 @@ def _types_of_change(log: DeltaLog, files: list[DataFile]) -> _Counts:
     if _fit_the_driver(files):
         return {f.number: Counter(log.files.parquet_texts(place_of(log, f), f.size, CHANGE_TYPE)) for f in files}
     log.tune(tuning.for_small(1))
-    rows = as_parquet(log, files, f"{CHANGE_TYPE} STRING").selectExpr(f"{NUMBER.format('_metadata')} AS n", CHANGE_TYPE)
+    reader = log.spark.read.schema(f"{CHANGE_TYPE} STRING").option("__globPaths__", "false")
+    rows = reader.parquet(*(place_of(log, file) for file in files))
+    rows = rows.selectExpr(f"{NUMBER.format('_metadata')} AS n", CHANGE_TYPE)
     found: _Counts = {}
     for number, type, count in rows.groupBy("n", CHANGE_TYPE).count().collect():
         found.setdefault(number, Counter())[type] = count

@@ -20,6 +20,7 @@ from streamer.checkpoints.delta.direct.commits import LostRace, is_stamped
 from streamer.checkpoints.delta.direct.entries import DataFile, Entry
 from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
 from streamer.checkpoints.delta.direct.scans import read_files
+from streamer.checkpoints.java import java_class, scala_object
 
 _SAMPLED = 20
 _INSERTED = ("numTargetRowsInserted",)
@@ -130,12 +131,12 @@ def read_changes(log: DeltaLog, head: Head, changes: Changes) -> DataFrame:
     else:
         # The same reader can go by the data files alone.
         none, reader = (
-            log.java("scala.Option").empty(),
-            getattr(log.java(f"{DELTA}.commands.cdc.CDCReader$"), "MODULE$"),
+            scala_object("scala.None"),
+            scala_object(f"{DELTA}.commands.cdc.CDCReader"),
         )
         range = head._base.deltaLog(), changes.first, changes.through, log.spark._jsparkSession
         rows = DataFrame(
-            reader.changesToBatchDF(*range, none, log.java("scala.Some")(head._snapshot), True, none), log.spark
+            reader.changesToBatchDF(*range, none, java_class("scala.Some")(head._snapshot), True, none), log.spark
         )
     # That reader goes by the table's latest partitioning, and not by the head's.
     if (now := log.head()) is None or (now.id, now.partition_columns) != (head.id, head.partition_columns):

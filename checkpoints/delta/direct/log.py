@@ -16,6 +16,7 @@ from pyspark.sql.types import StructField, StructType, TimestampType
 from streamer.checkpoints.delta.columns import PHYSICAL_NAME
 from streamer.checkpoints.delta.direct.entries import MOST_FILES, DataFile, Entry
 from streamer.checkpoints.files import Files
+from streamer.checkpoints.java import java_class, scala_object, static
 
 DELTA = "org.apache.spark.sql.delta"
 CHANGE_FEED = "delta.enableChangeDataFeed"
@@ -69,8 +70,7 @@ class Head:
         """Delta lists the whole log to load one. Reading chosen files needs only the `_base`."""
         if self._followed is None:
             return self._base
-        jvm: Any = SparkSession.active()._jvm
-        log, none = self._base.deltaLog(), getattr(jvm, "scala.Option").empty()
+        log, none = self._base.deltaLog(), scala_object("scala.None")
         latest = log.update(False, none, none)
         return latest if latest.version() == self.version else log.getSnapshotAt(self.version, none, none, False)
 
@@ -141,16 +141,14 @@ class Head:
     def cluster_columns(self) -> tuple[str, ...]:
         if "clustering" not in self.protocol.get("writerFeatures", ()):
             return ()
-        jvm: Any = SparkSession.active()._jvm
-        found = getattr(jvm, f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self._snapshot)
+        found = java_class(f"{DELTA}.skipping.clustering.ClusteringColumnInfo").extractLogicalNames(self._snapshot)
         names = (found.apply(position) for position in range(found.size()))
         return tuple(name[1:-1].replace("``", "`") if name[0] == name[-1] == "`" else name for name in names)
 
     @property
     def retention(self) -> timedelta:
         """How long VACUUM keeps a file that the table no longer has."""
-        jvm: Any = SparkSession.active()._jvm
-        milliseconds = getattr(jvm, f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self._base.metadata())
+        milliseconds = java_class(f"{DELTA}.DeltaLog").tombstoneRetentionMillis(self._base.metadata())
         return timedelta(milliseconds=milliseconds)
 
     @property
@@ -180,14 +178,11 @@ class DeltaLog:
         self.location = location
         self.spark = spark
         self.files = files
-        self._none = self.java("scala.Option").empty()
+        self._none = scala_object("scala.None")
         self._seen: tuple[Head, object] | None = None
         self._entries: dict[int, Entry] = {}
         self._fingerprints: dict[int, str] = {}
         self._listed: tuple[int, dict[str, DataFile]] | None = None
-
-    def java(self, name: str) -> Any:
-        return getattr(self.spark._jvm, name)
 
     def head(self) -> Head | None:
         """The table as it is now, or None if there is none here."""
@@ -213,7 +208,7 @@ class DeltaLog:
         if version != head.version:
             return self.spark.read.format("delta").option("versionAsOf", version).load(self.location)
         # The snapshot is at hand, and time travel would list the log to find it again.
-        pinned = self.java("scala.Some")(head._snapshot)
+        pinned = java_class("scala.Some")(head._snapshot)
         relation = head._snapshot.deltaLog().createRelation(self._none.toList(), pinned, self._none, True)
         return DataFrame(self.spark._jsparkSession.baseRelationToDataFrame(relation), self.spark)
 
@@ -229,7 +224,7 @@ class DeltaLog:
             self._cache.recacheByPath(self.spark._jsparkSession, self.location)
 
     def forget_snapshot(self, head: Head) -> None:
-        self.java(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head._base.deltaLog().dataPath())
+        java_class(f"{DELTA}.DeltaLog").invalidateCache(self.spark._jsparkSession, head._base.deltaLog().dataPath())
 
     def has_commit(self, version: int) -> bool:
         return self.files.exists(self.commit_file(version))
@@ -302,7 +297,7 @@ class DeltaLog:
         checksum = snapshot.checksumOpt()
         listed = checksum.get().allFiles() if checksum.isDefined() else checksum
         files = listed.get() if listed.isDefined() else snapshot.allFiles().collect()
-        text = self.java(f"{DELTA}.util.JsonUtils").mapper().writeValueAsString(files)
+        text = static(f"{DELTA}.util.JsonUtils", "mapper")().writeValueAsString(files)
         return [DataFile(action) for action in json.loads(text)]
 
     def _cached(self, known: Head) -> Any:
@@ -328,7 +323,7 @@ class DeltaLog:
 
     def _updated(self) -> Any:
         # Delta keeps one log object for a path, and replaces it if the table is made anew.
-        log = self.java(f"{DELTA}.DeltaLog").forTable(self.spark._jsparkSession, self.location)
+        log = java_class(f"{DELTA}.DeltaLog").forTable(self.spark._jsparkSession, self.location)
         return log.update(False, self._none, self._none)
 
     def _describe(self, snapshot: Any) -> Head | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,9 +14,13 @@ from pyspark.sql.types import StructField, StructType
 
 from streamer.checkpoints.delta.direct.entries import NUMBER, DataFile
 from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
+from streamer.checkpoints.java import java_class, scala_object, static
 
 MOST_PLAIN_FILES = 200
 """The Parquet reader asks the file system about each file, which Delta's does not."""
+
+_SOURCES = "org.apache.spark.sql.execution.datasources"
+_PARQUET = f"{_SOURCES}.parquet.ParquetFileFormat"
 
 
 def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile], more: StructField | None = None) -> DataFrame:
@@ -33,7 +38,7 @@ def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile], more: Struc
 
 def read_by_delta(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataFrame:
     """With their partitions' values, their columns' names of today, and what Delta shows as `_metadata`."""
-    none = log.java("scala.Option").empty()
+    none = scala_object("scala.None")
     return DataFrame(head._base.deltaLog().createDataFrame(head._base, as_actions(log, files), False, none), log.spark)
 
 
@@ -41,15 +46,32 @@ def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: St
     """The files as Parquet, if that is all they are. It takes half the time to plan."""
     if not 0 < len(files) <= MOST_PLAIN_FILES or not _is_plain(head) or not all(map(_is_plain_file, files)):
         return None
-    rows = as_parquet(log, files, schema)
-    # Spark passes over a file that was cut to nothing, where Delta fails. It reads one that is named twice once.
-    is_whole = _relation(rows).location().sizeInBytes() == sum(file.size for file in files)
-    return rows if is_whole and len({file.path for file in files}) == len(files) else None
+    none, paths = scala_object("scala.None"), scala_object("scala.collection.immutable.Nil")
+    for file in reversed(files):
+        paths = paths.prepended(java_class("org.apache.hadoop.fs.Path")(place_of(log, file)))
+    # A DataFrameReader would also search the class path for the format, and the folders for partitions.
+    session, (flat, unpartitioned, options, parquet) = log.spark._jsparkSession, _constants(java_class(_PARQUET))
+    listed = session, paths, options, none, scala_object(f"{_SOURCES}.NoopCache"), unpartitioned, none
+    index = java_class(f"{_SOURCES}.InMemoryFileIndex")(*listed)
+    # Spark passes over a file that is gone or cut to nothing, where Delta fails. It reads one that is named twice once.
+    if index.sizeInBytes() != sum(file.size for file in files) or len({file.path for file in files}) < len(files):
+        return None
+    columns = _in_java(java_class("org.apache.spark.sql.types.DataType"), schema.json())
+    relation = java_class(f"{_SOURCES}.HadoopFsRelation")(index, flat, columns, none, parquet, options, session)
+    return DataFrame(session.baseRelationToDataFrame(relation), log.spark)
 
 
-def as_parquet(log: DeltaLog, files: Sequence[DataFile], schema: StructType | str) -> DataFrame:
-    """Some columns as they are written in the files, whatever Delta would make of them."""
-    return log.spark.read.schema(schema).option("__globPaths__", "false").parquet(*(place_of(log, f) for f in files))
+@lru_cache(maxsize=1)
+def _constants(parquet: Any) -> tuple[Any, Any, Any, Any]:
+    """No columns, no partitions, no options, and the format."""
+    unpartitioned = java_class(f"{_SOURCES}.PartitionSpec").emptySpec()
+    options = java_class("scala.collection.immutable.HashMap")()
+    return unpartitioned.partitionColumns(), java_class("scala.Some")(unpartitioned), options, parquet()
+
+
+@lru_cache(maxsize=256)
+def _in_java(types: Any, schema: str) -> Any:
+    return types.fromJson(schema).asNullable()
 
 
 def written_rows(log: DeltaLog, file: DataFile) -> int | None:
@@ -61,13 +83,12 @@ def written_rows(log: DeltaLog, file: DataFile) -> int | None:
 
 def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str) -> DataFrame:
     """The rows of a scan of the head, with two more columns: each one's file's number, and its index there."""
-    relation = _relation(scan)
-    is_deltas = relation.fileFormat().getClass().getSimpleName().startswith("Delta")
-    if is_deltas and "deletionVectors" not in head.protocol.get("readerFeatures", ()):
+    is_hidden = "deletionVectors" not in head.protocol.get("readerFeatures", ())
+    if is_hidden and (relation := _relation(scan)).fileFormat().getClass().getSimpleName().startswith("Delta"):
         # Delta shows a row's index only where the protocol allows deletion vectors. Only this read is told that.
-        feature = getattr(log.java(f"{DELTA}.DeletionVectorsTableFeature$"), "MODULE$")
+        feature = scala_object(f"{DELTA}.DeletionVectorsTableFeature")
         protocol = head._base.protocol().merge(
-            log.java("scala.Option").apply(log.java(f"{DELTA}.actions.Protocol").forTableFeature(feature)).toList()
+            java_class("scala.Option").apply(java_class(f"{DELTA}.actions.Protocol").forTableFeature(feature)).toList()
         )
         scan = _with(
             log, relation, relation.dataSchema(), head._base.deltaLog().fileFormat(protocol, head._base.metadata())
@@ -80,13 +101,13 @@ def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str)
 
 
 def as_action(log: DeltaLog, action: dict[str, Any]) -> Any:
-    return log.java(f"{DELTA}.actions.Action").fromJson(json.dumps({"add": action}))
+    return static(f"{DELTA}.actions.Action", "fromJson")(json.dumps({"add": action}))
 
 
 def as_actions(log: DeltaLog, files: Sequence[DataFile]) -> Any:
     """A Scala sequence of Delta's own AddFile. It is for reading, so they have no statistics."""
     text = json.dumps([{key: value for key, value in file.action.items() if key != "stats"} for file in files])
-    mapper = log.java(f"{DELTA}.util.JsonUtils").mapper()
+    mapper = static(f"{DELTA}.util.JsonUtils", "mapper")()
     listed = mapper.getTypeFactory().constructFromCanonical(
         f"scala.collection.immutable.Vector<{DELTA}.actions.AddFile>"
     )

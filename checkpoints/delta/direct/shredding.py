@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from streamer.checkpoints.delta.direct.entries import DataFile
 from streamer.checkpoints.delta.direct.log import DeltaLog, Head
+from streamer.checkpoints.java import scala_object
 
 _NUMBERED = re.compile(r"/_delta_log/(?:\w+/)?\.*(\d{20})\.[^/]+$")
 # VACUUM leaves such a folder alone, so people keep checkpoints and other tables in one.
@@ -29,7 +30,7 @@ class Shredded:
 
 def shred(log: DeltaLog, head: Head, first: int, fence: Callable[[], None], *, is_sole_writer: bool) -> Shredded:
     """Keep the versions from `first` on. If the caller `is_sole_writer`, no file is too young to go."""
-    none, files = log.java("scala.Option").empty(), log.files
+    none, files = scala_object("scala.None"), log.files
     delta = head._snapshot.deltaLog()
     delta.checkpoint(head._snapshot if first == head.version else delta.getSnapshotAt(first, none, none, False), none)
     listed = list(files.walk(log.location))

@@ -19,6 +19,7 @@ from streamer.checkpoints.delta.direct.entries import DataFile, as_run
 from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
 from streamer.checkpoints.delta.direct.scans import as_action
 from streamer.checkpoints.delta.direct.vectors import Vectors
+from streamer.checkpoints.java import java_class, scala_object, static
 
 # Up to these, the driver makes the deletion vectors sooner than a job would.
 _MARKED_ON_DRIVER, _LOADED_ON_DRIVER = 2000, 200_000
@@ -30,16 +31,16 @@ class Transaction:
     def __init__(self, log: DeltaLog, head: Head) -> None:
         self._log = log
         self._head = head
-        self._none, self._some = log.java("scala.Option").empty(), log.java("scala.Some")
+        self._none, self._some = scala_object("scala.None"), java_class("scala.Some")
         self._open = head._snapshot.deltaLog().startTransaction(self._none, self._some(head._snapshot))
         self._open.readWholeTable()
-        self._actions = log.java("scala.collection.mutable.ArrayBuffer")()
+        self._actions = java_class("scala.collection.mutable.ArrayBuffer")()
 
     def set_property(self, key: str, value: str) -> None:
         """Before any write. Delta raises the table's protocol if the property needs it."""
         action = json.loads(self._head._snapshot.metadata().json())
         action["metaData"]["configuration"][key] = value
-        self._open.updateMetadata(self._log.java(f"{DELTA}.actions.Action").fromJson(json.dumps(action)), False)
+        self._open.updateMetadata(static(f"{DELTA}.actions.Action", "fromJson")(json.dumps(action)), False)
 
     def write(self, rows: DataFrame) -> None:
         """Add files of these rows. Those whose `_change_type`, if there is one, is not NULL go to the feed alone."""
@@ -76,7 +77,7 @@ class Transaction:
             f"{row} AS rowIndexCol",
             f"try_element_at(from_json(r'{json.dumps(earlier)}', 'MAP<STRING, STRING>'), {key}) AS deletionVectorId",
         )
-        generator, found = self._log.java(f"{DELTA}.commands.DeletionVectorBitmapGenerator"), {}
+        generator, found = java_class(f"{DELTA}.commands.DeletionVectorBitmapGenerator"), {}
         session = self._log.spark._jsparkSession
         made = generator.buildDeletionVectors(session, rows._jdf, self._head._base.deltaLog(), 0).iterator()
         while made.hasNext():
@@ -93,7 +94,7 @@ class Transaction:
 
     def save(self, commit: Commit, mode: str) -> None:
         """Commit as a write of a DataFrame does, in the mode Append or Overwrite."""
-        how = self._log.java("org.apache.spark.sql.SaveMode").valueOf(mode)
+        how = static("org.apache.spark.sql.SaveMode", "valueOf")(mode)
         self._commit(commit, self._operation("Write", how, *[self._none] * 8))
 
     def rearrange(self, files: Sequence[DataFile], rows: DataFrame, order: Sequence[str]) -> None:
@@ -107,7 +108,7 @@ class Transaction:
             new.append(DataFile(json.loads(written.next().json())["add"] | {"dataChange": False}))
         for file in as_run(new, order) if order else new:
             self._actions.addOne(as_action(self._log, file.action))
-        now = self._log.java("java.lang.System").currentTimeMillis()
+        now = java_class("java.lang.System").currentTimeMillis()
         for file in files:
             self._actions.addOne(as_action(self._log, file.action).removeWithTimestamp(now, False))
         nothing = self._none.toList()
@@ -122,21 +123,21 @@ class Transaction:
         self._open.commit(self._actions.toVector(), self._operation("ComputeStats", self._none.toList()))
 
     def _report(self, counts: Mapping[str, int]) -> None:
-        metrics = self._log.java("scala.collection.immutable.HashMap")()
+        metrics = java_class("scala.collection.immutable.HashMap")()
         for name, count in counts.items():
-            metric = self._log.java("org.apache.spark.sql.execution.metric.SQLMetric")("sum", 0)
+            metric = java_class("org.apache.spark.sql.execution.metric.SQLMetric")("sum", 0)
             metric.add(count)
             metrics = metrics.updated(name, metric)
         self._open.registerSQLMetrics(self._log.spark._jsparkSession, metrics)
 
     def _operation(self, name: str, *arguments: object) -> Any:
-        return self._log.java(f"{DELTA}.DeltaOperations${name}")(*arguments)
+        return java_class(f"{DELTA}.DeltaOperations${name}")(*arguments)
 
     def _commit(self, commit: Commit, operation: Any) -> None:
         options = commit.options
         # Asking for the transaction version would do the same, after a job that reads the whole log.
         self._open.readTxn().addOne(options["txnAppId"])
-        mark = self._log.java(f"{DELTA}.actions.SetTransaction")
+        mark = java_class(f"{DELTA}.actions.SetTransaction")
         self._actions.addOne(mark(options["txnAppId"], int(options["txnVersion"]), self._none))
         with commit.in_session(with_transaction=False):
             self._open.commit(self._actions.toVector(), operation)

@@ -9,6 +9,7 @@ from typing import Any
 
 from streamer.checkpoints.delta.direct.entries import DataFile
 from streamer.checkpoints.delta.direct.log import DELTA, DeltaLog, Head
+from streamer.checkpoints.java import java_class, scala_object, static
 
 
 class Vectors:
@@ -16,15 +17,13 @@ class Vectors:
 
     def __init__(self, log: DeltaLog, head: Head) -> None:
         self._log, delta = log, head._base.deltaLog()
-        self._root, self._mapper = delta.dataPath(), log.java(f"{DELTA}.util.JsonUtils").mapper()
-        self._store = getattr(log.java(f"{DELTA}.storage.dv.DeletionVectorStore$"), "MODULE$").createInstance(
-            delta.newDeltaHadoopConf()
-        )
-        self._descriptors = log.java(f"{DELTA}.actions.DeletionVectorDescriptor")
-        self._bitmaps = log.java(f"{DELTA}.deletionvectors.RoaringBitmapArray")
-        self._stored = log.java(f"{DELTA}.deletionvectors.DeletionVectorStoredBitmap")
-        self._within = log.java("scala.Some")(self._root)
-        self._format = log.java(f"{DELTA}.deletionvectors.RoaringBitmapArrayFormat").Portable()
+        self._root, self._mapper = delta.dataPath(), static(f"{DELTA}.util.JsonUtils", "mapper")()
+        self._store = scala_object(f"{DELTA}.storage.dv.DeletionVectorStore").createInstance(delta.newDeltaHadoopConf())
+        self._descriptors = java_class(f"{DELTA}.actions.DeletionVectorDescriptor")
+        self._bitmaps = java_class(f"{DELTA}.deletionvectors.RoaringBitmapArray")
+        self._stored = java_class(f"{DELTA}.deletionvectors.DeletionVectorStoredBitmap")
+        self._within = java_class("scala.Some")(self._root)
+        self._format = java_class(f"{DELTA}.deletionvectors.RoaringBitmapArrayFormat").Portable()
 
     def only_in(self, file: DataFile, other: DataFile, rows: int) -> DataFile | None:
         """A file of so many rows, with a vector that hides all but those which `other` hides and it does not."""
@@ -33,7 +32,7 @@ class Vectors:
         if shown.isEmpty():
             return None
         hidden = self._bitmaps()
-        hidden.addRange(self._log.java("scala.collection.immutable.Range$Exclusive")(0, rows, 1))
+        hidden.addRange(java_class("scala.collection.immutable.Range$Exclusive")(0, rows, 1))
         hidden.andNot(shown)
         hidden.runOptimize()
         vector = self._descriptors.inlineInLog(hidden.serializeAsByteArray(self._format), hidden.cardinality())
@@ -41,12 +40,12 @@ class Vectors:
 
     def with_more(self, rows: Mapping[int, Sequence[int]], files: Sequence[DataFile]) -> dict[str, Any]:
         """Write vectors that also hide some rows, given by their files' numbers. Gives Delta's account of each."""
-        id, found = self._log.java("java.util.UUID").randomUUID(), {}
+        id, found = java_class("java.util.UUID").randomUUID(), {}
         path = self._descriptors.assembleDeletionVectorPath(self._root, id, "")
         numbers = self._mapper.getTypeFactory().constructFromCanonical(
             "scala.collection.immutable.Vector<java.lang.Long>"
         )
-        some, none = self._log.java("scala.Some"), self._log.java("scala.Option").empty()
+        some, none = java_class("scala.Some"), scala_object("scala.None")
         with closing(self._store.createWriter(self._store.pathWithFileSystem(path))) as writer:
             for file in files:
                 marked = self._marked(file)

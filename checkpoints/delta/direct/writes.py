@@ -19,6 +19,7 @@ from streamer.checkpoints.delta.direct.scans import read_files, with_places
 from streamer.checkpoints.delta.direct.transaction import Transaction
 from streamer.checkpoints.delta.direct.upkeep import DEAD_SHARE
 from streamer.checkpoints.delta.storing import Storing
+from streamer.checkpoints.java import query_over
 from streamer.operators.dialect import render
 from streamer.operators.errors import StateMismatch
 from streamer.operators.expressions import Column
@@ -33,6 +34,8 @@ REWRITTEN_BYTES = 512 << 10
 
 SPENT_BYTES = 32 << 20
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_STAYS = f"{OPERATION.name} <> '{DELETE}'"
+_PLACES = f"SELECT {FILE.name}, {ROW.name} FROM changes"
 
 
 class Write:
@@ -81,29 +84,23 @@ class Write:
         copied, struck = self._touched(effect)
         if struck and not head.has(DELETION_VECTORS):
             transaction.set_property(DELETION_VECTORS, "true")
-        places = changes.where(f"{FILE.name} IS NOT NULL").select(FILE.name, ROW.name)
         # The one reader of an internal table is handed its changes. After a crash, they are inferred from the files.
         # A large one may have an index, which reads them later.
         is_handed = self._storing.is_internal and is_one_task and head.size < SMALL_TABLE_BYTES
         has_feed = head.has_change_feed and not is_handed
-        if has_feed:
-            rows = with_feed(step, changes)
-        else:
-            rows = changes.where(f"{OPERATION.name} <> '{DELETE}'").selectExpr(*new_values)
-        rows = self._fit_for_partitions(rows)
+        inputs = {"changes": changes}
+        text = _with_feed(step) if has_feed else f"SELECT {', '.join(new_values)} FROM changes WHERE {_STAYS}"
         if copied:
             stored = with_places(self._log, head, read_files(self._log, head, copied), FILE.name, ROW.name)
-            stored = stored.coalesce(1) if is_one_task else stored
-            kept = stored.join(
-                places.hint("broadcast" if broadcasts else "shuffle_hash"), [FILE.name, ROW.name], "left_anti"
-            )
+            inputs["stored"] = stored.coalesce(1) if is_one_task else stored
             listed = [*(quote(field) for _, field in step.fields), *([f"NULL AS {CHANGE_TYPE}"] if has_feed else [])]
-            rows = kept.selectExpr(*listed).union(rows)
+            text = f"{_untouched(listed, broadcasts=broadcasts)} UNION ALL {text}"
+        rows = self._fit_for_partitions(query_over(self._log.spark, text, inputs))
         transaction.write(rows.coalesce(1) if is_one_task else rows)
         transaction.remove(copied)
         if struck:
-            numbers = [file.number for file in struck]
-            marked = places.where(F.col(FILE.name).isin(numbers)) if copied else places
+            among = f"IN ({', '.join(str(file.number) for file in struck)})" if copied else "IS NOT NULL"
+            marked = query_over(self._log.spark, f"{_PLACES} WHERE {FILE.name} {among}", {"changes": changes})
             transaction.strike(struck, marked, effect.updates + effect.restates + effect.deletes)
         updated = effect.updates + effect.restates
         transaction.merge(self._commit, inserted=effect.inserts, updated=updated, deleted=effect.deletes)
@@ -180,7 +177,23 @@ class Write:
         return [f for f in touched if f.written_rows is None], [f for f in touched if f.written_rows is not None]
 
 
-def with_feed(step: Apply, changes: DataFrame) -> DataFrame:
+def feed_of(step: Apply, changes: DataFrame) -> DataFrame:
+    """The change feed of the commit that applies some changes."""
+    text = f"SELECT * FROM ({_with_feed(step)}) WHERE {CHANGE_TYPE} IS NOT NULL"
+    return query_over(changes.sparkSession, text, {"changes": changes})
+
+
+def _untouched(listed: Sequence[str], *, broadcasts: bool) -> str:
+    """The stored rows that no change names. Spark would push an anti join below a coalesce, and then shuffle for it."""
+    hint, file, row = "BROADCAST" if broadcasts else "SHUFFLE_HASH", "_st_gone_file", "_st_gone_row"
+    return (
+        f"SELECT /*+ {hint}(places) */ {', '.join(listed)} FROM stored "
+        f"LEFT JOIN ({_PLACES} WHERE {FILE.name} IS NOT NULL) AS places ({file}, {row}) "
+        f"ON {FILE.name} = {file} AND {ROW.name} = {row} WHERE {row} IS NULL"
+    )
+
+
+def _with_feed(step: Apply) -> str:
     """The new rows, whose type of change is NULL, and the rows of the change feed."""
     kinds = (
         f"explode(CASE {OPERATION.name} WHEN '{INSERT}' THEN array(NULL, 'insert') "
@@ -193,7 +206,7 @@ def with_feed(step: Apply, changes: DataFrame) -> DataFrame:
 
     pairs = zip(step.fields, step.before, strict=True)
     listed = [f"{value(new, old)} AS {quote(field)}" for (new, field), old in pairs]
-    return changes.selectExpr("*", f"{kinds} AS {CHANGE_TYPE}").selectExpr(*listed, CHANGE_TYPE)
+    return f"SELECT {', '.join(listed)}, {CHANGE_TYPE} FROM (SELECT *, {kinds} AS {CHANGE_TYPE} FROM changes)"
 
 
 def _stored(column: Column) -> str:

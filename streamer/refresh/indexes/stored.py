@@ -7,7 +7,6 @@ Its commit's frontier names that version. The columns are c0, c1 and so on, what
 from __future__ import annotations
 
 import hashlib
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -18,13 +17,13 @@ from streamer.catalog.indexes import Index
 from streamer.checkpoints.delta import DeltaTable, Head, Position, Storing, Version, Write
 from streamer.checkpoints.delta.columns import declared_type, physical_names, type_of
 from streamer.checkpoints.frontier import Frontier
+from streamer.checkpoints.java import query_over
 from streamer.operators.dialect import render
 from streamer.operators.expressions import Column
 from streamer.operators.plan import WEIGHT
 from streamer.operators.planner.netting import netted
 from streamer.operators.planner.relation import Relation
 from streamer.operators.types import Kind
-from streamer.spark import plans
 from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
@@ -40,13 +39,11 @@ def can_hold(source: Head, columns: Sequence[str]) -> bool:
 
 def net(rows: DataFrame) -> DataFrame:
     """Weighted rows, less those that cancel."""
-    view, fields = (
-        f"_st_weighted_{uuid.uuid4().hex}",
-        [field for field in rows.schema.fields if field.name != WEIGHT.name],
-    )
+    view, fields = "weighted", [field for field in rows.schema.fields if field.name != WEIGHT.name]
     columns = [(Column(f"c__{n}", type_of(field.dataType)), field.name) for n, field in enumerate(fields)]
     query = netted(Relation.table(view, [*columns, (WEIGHT, WEIGHT.name)])).query
-    return plans.query_over(rows, view, render(query)).toDF(*(name for _, name in columns), WEIGHT.name)
+    found = query_over(rows.sparkSession, render(query), {view: rows})
+    return found.toDF(*(name for _, name in columns), WEIGHT.name)
 
 
 @dataclass(frozen=True)
