@@ -10,14 +10,15 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from benchmarks import draining, fleet, graphs, lake, report, shapes, soak, tpch
+from benchmarks import draining, fleet, graphs, lake, report, shapes, small, soak, tpch
 from benchmarks.lake_data import ORDERS, SERIES
 from benchmarks.measure import Rounds
 from benchmarks.run import Run
 from streamer.cli.output import Format
 
 T = TypeVar("T")
-_SUITES = (*lake.VARIANTS, "tpch", "scattered", "rates", "appends", "growth", "graphs", "soak", "kafka", "fleet")
+_OF_ONE_SIZE = {"small": small, "graphs": graphs, "soak": soak, "fleet": fleet}
+_SUITES = (*lake.VARIANTS, "tpch", "scattered", "rates", "appends", "growth", "kafka", *_OF_ONE_SIZE)
 
 
 def main(
@@ -61,8 +62,8 @@ def main(
                     draining.measure(run, size)
             if suite == "growth":
                 shapes.by_size(run, min(sizes))
-            elif suite in ("graphs", "soak", "fleet"):
-                {"graphs": graphs, "soak": soak, "fleet": fleet}[suite].measure(run)
+            elif suite in _OF_ONE_SIZE:
+                _OF_ONE_SIZE[suite].measure(run)
         found = run.results()
     report.show(found, format)
     if chart and found:

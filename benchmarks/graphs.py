@@ -61,10 +61,13 @@ def measure(run: Run) -> None:
 
 
 def wait_for(streamer: Streamer, version: int) -> int:
-    """Until every table holds this version of the one source, or a later one. Give the lowest that is held."""
+    """Until every table holds this version of the source that changes, or a later one. Give the lowest that is held."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while (held := min(min(t.frontier.cut.values()) if t.frontier else -1 for t in streamer.status())) < version:
+    while True:
+        # `status` would take a good part of a core from the service.
+        tables = streamer._catalog.world().graph.tables.values()
+        if (held := min(max(t.frontier.cut.values()) if t.frontier else -1 for t in tables)) >= version:
+            return held
         if time.monotonic() > deadline:
             raise TimeoutError(f"version {version} did not arrive in {_PATIENCE_SECONDS} s")
-        time.sleep(0.1)
-    return held
+        time.sleep(0.05)

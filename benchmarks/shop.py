@@ -30,7 +30,7 @@ SHAPES = {
 }
 
 
-def _sale(salt: int) -> str:
+def sale(salt: int) -> str:
     return (
         f"id, pmod(xxhash64(id, 1), {_CUSTOMERS}) AS customer, CAST(pmod(xxhash64(id, 2), 1000) AS INT) AS store, "
         f"CAST(pmod(xxhash64(id, 3, {salt}), 100000) / 100 AS DECIMAL(10,2)) AS amount, hex(xxhash64(id, 4)) AS note"
@@ -43,7 +43,7 @@ class Shop:
     def __init__(self, streamer: Streamer, rows: int, *, with_shipments: bool = False) -> None:
         self._streamer, self._rows, self._next_id, self._round = streamer, rows, rows, 0
         files = max(2, rows // _ROWS_PER_FILE)
-        streamer.sql(f"CREATE TABLE sales AS SELECT {_sale(0)} FROM range(0, {rows}, 1, {files})")
+        streamer.sql(f"CREATE TABLE sales AS SELECT {sale(0)} FROM range(0, {rows}, 1, {files})")
         streamer.sql(
             "CREATE TABLE customers AS SELECT id AS customer, concat('name ', id) AS name, "
             f"CAST(id % 50 AS INT) AS region FROM range(0, {_CUSTOMERS}, 1, 1)"
@@ -66,13 +66,13 @@ class Shop:
         old = f"SELECT id, {self._drawn(1, 85)} < 15 AS goes, FALSE AS comes FROM {ids}"
         new = f"SELECT id, FALSE, TRUE FROM {self._new_ids(count - touched)}"
         self._streamer.sql(
-            f"MERGE INTO sales t USING (SELECT {_sale(self._round)}, goes, comes FROM ({old} UNION ALL {new})) s "
+            f"MERGE INTO sales t USING (SELECT {sale(self._round)}, goes, comes FROM ({old} UNION ALL {new})) s "
             f"ON t.id = s.id{bounds} WHEN MATCHED AND goes THEN DELETE WHEN MATCHED THEN UPDATE SET amount = s.amount "
             "WHEN NOT MATCHED AND comes THEN INSERT *"
         )
 
     def append(self, count: int) -> None:
-        self._streamer.sql(f"INSERT INTO sales SELECT {_sale(0)} FROM {self._new_ids(count)}")
+        self._streamer.sql(f"INSERT INTO sales SELECT {sale(0)} FROM {self._new_ids(count)}")
 
     def _drawn(self, purpose: int, below: int) -> str:
         return f"pmod(xxhash64(id, {self._round}, {purpose}), {below})"

@@ -20,7 +20,9 @@ from streamer.operators.plan import (
     DELETE,
     FILE,
     INSERT,
+    KEEP,
     MEASURED,
+    OPERATION,
     SEQUENCE,
     SPACING,
     UPDATE,
@@ -37,7 +39,8 @@ from streamer.operators.plan import (
 from streamer.operators.planner.relation import Relation
 from streamer.operators.tree.clock import instant, is_now
 
-_FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=FILE)
+_CHANGED_FILE = sql("CASE WHEN op <> keep THEN f END", op=OPERATION, keep=KEEP, f=FILE)
+_FILES = sql("array_join(CAST(collect_set(f) AS ARRAY<STRING>), ',')", f=_CHANGED_FILE)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ class Effect:
     deletes: int
     restates: int
     files: frozenset[int]
+    kept: int = 0
+
+    @property
+    def replaced(self) -> int:
+        """The stored rows that it changes or deletes."""
+        return self.updates + self.deletes + self.restates
 
 
 class Engine(Protocol):
@@ -141,7 +150,7 @@ class _Run:
                 self._loop(step, tuple(islice(remaining, step.length)))
             elif isinstance(step, Require) and self._counts[step.left] != self._counts[step.right]:
                 raise StateMismatch(step.otherwise)
-            elif isinstance(step, Apply) and self._counts[step.relation]:
+            elif isinstance(step, Apply):
                 self._apply(step)
 
     def _loop(self, loop: Loop, body: Plan) -> None:
@@ -181,8 +190,11 @@ class _Run:
 
     def _apply(self, step: Apply) -> None:
         inserts, updates, deletes = (self._counts[tally_of(step.relation, op)] for op in (INSERT, UPDATE, DELETE))
-        restates = self._counts[step.relation] - inserts - updates - deletes
-        self._engine.apply(step, Effect(inserts, updates, deletes, restates, self._files[step.relation]))
+        kept = self._counts.get(tally_of(step.relation, KEEP), 0)
+        if not (changed := self._counts[step.relation] - kept):
+            return
+        restates = changed - inserts - updates - deletes
+        self._engine.apply(step, Effect(inserts, updates, deletes, restates, self._files[step.relation], kept))
         self._outcome.is_written = True
         self._outcome.rows_inserted, self._outcome.rows_deleted = inserts + updates, deletes + updates
 

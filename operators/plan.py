@@ -41,6 +41,8 @@ OPERATION = Column("_st_op", types.STRING)
 INSERT, UPDATE, DELETE = "insert", "update", "delete"
 RESTATE = "restate"
 """An update to helper columns alone."""
+KEEP = "keep"
+"""No change. A step that reads all of a tiny table passes its other rows on, so the write need not read it again."""
 
 Guards = frozenset[str] | None
 """Names of relations or tallies. The guarded relation is empty if they are all empty or zero. None: never skip."""

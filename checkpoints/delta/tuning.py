@@ -9,7 +9,11 @@ from pyspark.sql import SparkSession
 
 from streamer.operators.bounds import LISTED_TOGETHER
 
-_INTERPRETED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+_INTERPRETED = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.subexpressionElimination.enabled": "false",
+}
 
 LIGHT_BYTES = 1 << 20
 """A step is light if nothing that it reads is larger."""

@@ -18,7 +18,7 @@ from streamer.operators.conditions import same_values
 from streamer.operators.environment import Environment
 from streamer.operators.exactness import identical
 from streamer.operators.expressions import Column, Item, all_of, any_of, call, cast, columns_of, passed, sql
-from streamer.operators.plan import DELETE, INSERT, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT
+from streamer.operators.plan import DELETE, INSERT, KEEP, OPERATION, PLACE, RESTATE, TARGET, UPDATE, WEIGHT
 from streamer.operators.planner import Planner
 from streamer.operators.planner.netting import netted
 from streamer.operators.planner.probes import matching
@@ -33,6 +33,9 @@ from streamer.operators.types import Kind
 
 _EXISTED, _EXISTS = Column("_st_existed", types.BOOLEAN), Column("_st_exists", types.BOOLEAN)
 _UNSURE, _TOUCHED = Column("_st_unsure", types.BOOLEAN), Column("_st_touched", types.BOOLEAN)
+_KEPT = Column("_st_kept", types.BOOLEAN)
+# The write copies a table under this size whole.
+_TINY_BYTES = 32 << 10
 
 
 class Accumulate(Strategy):
@@ -170,7 +173,7 @@ class Accumulate(Strategy):
         return [*_picked(self._old_columns), (_EXISTED, sql("count(CASE WHEN e THEN 1 END) > 0", e=_EXISTED))]
 
     def _folded(self, change: Relation, planner: Planner) -> Relation:
-        """Each touched group's new state, beside its stored row."""
+        """Each touched group's new state, beside its stored row. Of a tiny table, the others may come too."""
         keys = [key.ref for key in self._node.keys]
         if self._rescanned or any(accumulator.needs_real_rows for accumulator in self._accumulators.values()):
             change = netted(change)
@@ -190,7 +193,12 @@ class Accumulate(Strategy):
             doubts = [sql("n > 0", n=ROWS.fold) if keys else exp.true()]
         if doubts:
             folds.append((_UNSURE, sql("coalesce(doubt, FALSE)", doubt=any_of(doubts))))
-        groups = stack([old, parts]).group(keys, [*passed(self._node.keys), *folds]).where(_TOUCHED.ref)
+        groups = stack([old, parts]).group(keys, [*passed(self._node.keys), *folds])
+        is_sure = not (doubts or later or any(accumulator.doubts for accumulator in self._accumulators.values()))
+        is_tiny = planner.context.sizes[TARGET] < _TINY_BYTES
+        if keys and is_sure and is_tiny and all(key.type.is_plain for key in self.keys):
+            return replace(groups.extend((_KEPT, exp.Not(this=_TOUCHED.ref))), guards=parts.guards)
+        groups = groups.where(_TOUCHED.ref)
         for step in later:
             groups = groups.extend(*step)
         return replace(self._with_doubts(groups), guards=parts.guards)
@@ -218,7 +226,8 @@ class Accumulate(Strategy):
             for column, _ in self._node.calls
         ]
         exists = sql("n > 0", n=ROWS.column) if self._node.keys else exp.true()
-        return folded.select([*passed(self._folded_columns), *values, (_EXISTS, exists)])
+        kept = [_KEPT] if _KEPT in folded.columns else []
+        return folded.select([*passed([*self._folded_columns, *kept]), *values, (_EXISTS, exists)])
 
     def _paired(self, groups: Relation, old: Relation) -> Relation:
         """Each group's keys, values and old row, and whether it exists and existed."""
@@ -228,12 +237,16 @@ class Accumulate(Strategy):
     def _write(self, pairs: Relation, planner: Planner) -> None:
         """Insert, update or delete each group whose stored row would differ."""
         carriers = self.keys
-        # The outputs of a group that is gone, such as a ratio of its counts, may not be computable.
-        items = [
-            (column, value if column in carriers else sql("CASE WHEN e THEN v END", e=_EXISTS, v=value))
-            for column, value in self.layout.items
-        ]
-        rows = pairs.select([*items, *passed([*self._old_columns, _EXISTED, _EXISTS])])
+        kept = [_KEPT] if _KEPT in pairs.columns else []
+
+        def new(column: Column, value: exp.Expr) -> exp.Expr:
+            # The outputs of a group that is gone, such as a ratio of its counts, may not be computable.
+            value = value if column in carriers else sql("CASE WHEN e THEN v END", e=_EXISTS, v=value)
+            is_copied = kept and column.prefixed("old") in self._before
+            return sql("IF(k, old, v)", k=_KEPT, old=column.prefixed("old"), v=value) if is_copied else value
+
+        items = [(column, new(column, value)) for column, value in self.layout.items]
+        rows = pairs.select([*items, *passed([*self._old_columns, _EXISTED, _EXISTS, *kept])])
 
         def same(columns: Sequence[Column]) -> exp.Expr:
             return all_of(identical(column, column.prefixed("old")) for column in columns if column not in carriers)
@@ -250,6 +263,10 @@ class Accumulate(Strategy):
             u=UPDATE,
             r=RESTATE,
         )
+        if kept:
+            # A touched group that comes out as it was is kept too.
+            keep = sql("CASE WHEN existed THEN k END", existed=_EXISTED, k=KEEP)
+            operation = call("coalesce", operation, keep)
         changes = rows.select([*passed([*self.layout.columns, *self._old_columns]), (OPERATION, operation)])
         self.apply(changes.where(sql("op IS NOT NULL", op=OPERATION)), self._before, planner)
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 from sqlglot import exp
 
 from streamer.operators.expressions import Column, sql
-from streamer.operators.plan import DELETE, INSERT, OPERATION, UPDATE, Apply, Plan, Require
+from streamer.operators.plan import DELETE, INSERT, KEEP, OPERATION, UPDATE, Apply, Plan, Require
 from streamer.operators.planner import Planner
 from streamer.operators.planner.relation import Relation
 from streamer.operators.rules import whole
@@ -19,7 +19,7 @@ from streamer.operators.tree import Node, Project
 
 _TALLIES = {
     operation: sql("count(CASE WHEN op = name THEN 1 END)", op=OPERATION, name=operation)
-    for operation in (INSERT, UPDATE, DELETE)
+    for operation in (INSERT, UPDATE, DELETE, KEEP)
 }
 
 

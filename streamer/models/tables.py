@@ -82,7 +82,7 @@ class TableStatus(Result):
     """The way in which the query is maintained."""
     reason: str | None
     schedule: str
-    effective_schedule_seconds: int | None
+    effective_schedule_seconds: int | float | None
     """After tiers, back-off and the tables below. None if it goes by cron, or only when it is pulled."""
     tier: str
     backoff: int

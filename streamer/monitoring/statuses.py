@@ -134,7 +134,7 @@ def _delays(world: World, timing: Timing, now: datetime) -> dict[str, timedelta]
     return found
 
 
-def _period(when: str, interval: int | None, now: datetime) -> timedelta:
+def _period(when: str, interval: float | None, now: datetime) -> timedelta:
     if not schedule.is_cron(when):
         return timedelta(seconds=2 * (interval or 0))
     first = schedule.next_time(when, now.replace(second=0, microsecond=0))

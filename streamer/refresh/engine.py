@@ -107,7 +107,7 @@ class SparkEngine:
         is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES
         with self._work.steps.running("commit") as timing:
             self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
-            timing.rows = effect.inserts + effect.updates + effect.deletes + effect.restates
+            timing.rows = effect.inserts + effect.replaced
 
     def keep(self, name: str) -> Materialised:
         """A relation that is to outlive the engine. The caller releases it."""

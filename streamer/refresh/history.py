@@ -57,6 +57,8 @@ class Recorder:
     request: RefreshRequest
     start: datetime
     seconds: float
+    is_in_the_way: bool
+    """Whether another table has had to wait for its worker."""
 
     def succeeded(
         self, result: RefreshResult, head: Head, fresh_at: datetime, oldest: datetime | None, iterations: int | None
@@ -76,7 +78,8 @@ class Recorder:
         changes |= {"iterations": iterations} if iterations else {}
         changes |= {"blown_at": None, "blow_reason": None} if self.request.fuse else {}
         if self.request.is_scheduled and self.world.settings().auto_backoff:
-            changes["backoff"] = factor = setbacks.backoff(self._interval, self.seconds, table.backoff)
+            factor = setbacks.backoff(self._interval, self.seconds, table.backoff, is_in_the_way=self.is_in_the_way)
+            changes["backoff"] = factor
             if factor > table.backoff and not self.catalog.alerts.was_sent(_BEHIND, table.name, _NOT_AGAIN):
                 message = f"{table.name} took {self.seconds:.1f} s, so its interval of {self._interval} s is now "
                 self.catalog.alerts.send(_BEHIND, table.name, f"{message}{factor} times as long.")
@@ -135,7 +138,7 @@ class Recorder:
         return f"its fuse has blown: {why}"
 
     @property
-    def _interval(self) -> int | None:
+    def _interval(self) -> float | None:
         return timing_of(self.world).intervals[self.table.uid]
 
     @property

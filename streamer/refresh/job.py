@@ -261,4 +261,5 @@ class _Job:
 
     def _recorder(self, table: StreamTable) -> Recorder:
         seconds, request = time.monotonic() - self._clock, self._round.request_for(table.uid)
-        return Recorder(self._catalog, self._world, table, request, self._start, seconds)
+        is_in_the_way = table.uid in self._round.in_the_way
+        return Recorder(self._catalog, self._world, table, request, self._start, seconds, is_in_the_way)

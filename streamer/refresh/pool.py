@@ -59,7 +59,10 @@ class Pool:
 
     def dispatch(self) -> None:
         with self.lock:
-            for job in self._board.start(self._catalog.world()) if self._jobs and not self._is_stopping else ():
+            started = self._board.start(self._catalog.world()) if self._jobs and not self._is_stopping else []
+            for job in self._board.in_the_way():
+                self._jobs[job][0].in_the_way.update(job.unit)
+            for job in started:
                 self._threads.submit(self._work, job)
 
     def stop(self) -> None:

@@ -50,6 +50,8 @@ class Round:
         self.outcomes: dict[str, Outcome] = {}
         self.pins: dict[str, Pin] = {}
         """A table reads these versions of its parents, however far those have moved since."""
+        self.in_the_way: set[str] = set()
+        """The tables that held a worker while another table waited for one."""
         self.has_ended = threading.Event()
         frontiers = (graph.tables[unit[0]].frontier for unit in plan.units)
         stands = Counter(stand for frontier in frontiers if frontier for stand in frontier.inputs.items())

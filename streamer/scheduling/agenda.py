@@ -30,7 +30,7 @@ class Work(IntEnum):
 class Stream:
     """How a streaming query reads one source. `version` is None until it has tried its first batch."""
 
-    trigger: int
+    trigger: float
     version: int | None = None
     arrived_at: datetime = ALWAYS
 

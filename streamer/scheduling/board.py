@@ -94,6 +94,11 @@ class Board:
                 started.append(job)
         return started
 
+    def in_the_way(self) -> list[Job]:
+        """After `start`, the running jobs for whose workers some other job waits."""
+        is_waiting = any(not job.is_running and all(other.is_done for other in job.after) for job in self.jobs)
+        return [job for job in self.jobs if job.is_running and is_waiting]
+
     def finish(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
             job.is_running, job.is_done = False, True

@@ -20,9 +20,12 @@ _LONGEST_WAIT_SECONDS = 60
 _MOST_BACKOFF = 8
 
 
-def backoff(interval: int | None, seconds: float, factor: int) -> int:
-    """It doubles while a refresh overruns its stretched interval, and ends when one fits the plain interval."""
-    if not interval or seconds <= interval:
+def backoff(interval: float | None, seconds: float, factor: int, *, is_in_the_way: bool = True) -> int:
+    """It doubles while a refresh overruns its stretched interval, and ends when one fits the plain interval.
+
+    It also ends when no other table has to wait for a worker, since it would then only make this one staler.
+    """
+    if not interval or seconds <= interval or not is_in_the_way:
         return 1
     return min(_MOST_BACKOFF, 2 * factor) if seconds > interval * factor else factor
 
@@ -30,7 +33,7 @@ def backoff(interval: int | None, seconds: float, factor: int) -> int:
 def failed(
     table: StreamTable,
     settings: Settings,
-    interval: int | None,
+    interval: float | None,
     now: datetime,
     *,
     is_passing: bool,
@@ -51,7 +54,7 @@ def failed(
     return changes
 
 
-def cancelled(interval: int | None, now: datetime) -> Updates:
+def cancelled(interval: float | None, now: datetime) -> Updates:
     return {"retry_at": now + timedelta(seconds=max(interval or 0, _LONGEST_WAIT_SECONDS))}
 
 
@@ -59,7 +62,7 @@ def ceiling_of(options: TableOptions, settings: Settings) -> int:
     return options.fuse_ceiling or settings.fuse_default_ceiling
 
 
-def overloaded(table: StreamTable, why: str, interval: int | None, now: datetime) -> Updates:
+def overloaded(table: StreamTable, why: str, interval: float | None, now: datetime) -> Updates:
     """The changes wait. The fuse blows once they have been over its ceiling for its sensitivity."""
     if table.strikes + 1 >= table.definition.options.fuse_sensitivity:
         return {"strikes": 0, "retry_at": None, "blown_at": now, "blow_reason": why}

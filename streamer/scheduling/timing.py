@@ -58,7 +58,7 @@ class Timing:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self.intervals: dict[str, int | None] = {}
+        self.intervals: dict[str, float | None] = {}
         for unit in reversed(world.graph.units):
             self.intervals |= dict.fromkeys(unit, self._interval(unit))
         schedules = {uid: table.definition.schedule for uid, table in world.graph.tables.items()}
@@ -72,7 +72,7 @@ class Timing:
     def is_frozen(self, table: StreamTable) -> bool:
         return table.definition.options.tier == "frozen" and self._world.settings().tiered_scheduling
 
-    def stretched(self, table: StreamTable) -> int | None:
+    def stretched(self, table: StreamTable) -> float | None:
         """The interval after back-off."""
         interval = self.intervals[table.uid]
         return interval and interval * (table.backoff if self._world.settings().auto_backoff else 1)
@@ -89,7 +89,7 @@ class Timing:
             times.append(table.attempted_at + timedelta(seconds=interval))
         return min(filter(None, times), default=None)
 
-    def _interval(self, unit: Unit) -> int | None:
+    def _interval(self, unit: Unit) -> float | None:
         tables = [self._world.graph.tables[uid] for uid in unit]
         if any(map(self.is_frozen, tables)):
             return None
@@ -131,5 +131,5 @@ def timing_of(world: World) -> Timing:
     return Timing(world)
 
 
-def _least(values: Sequence[int | None]) -> int | None:
+def _least(values: Sequence[float | None]) -> float | None:
     return min((value for value in values if value is not None), default=None)

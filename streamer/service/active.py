@@ -140,7 +140,7 @@ class ActiveService:
         """The handler of a micro-batch. It waits no longer than the trigger, so that a slow table holds up no other."""
         deadline = time.monotonic() + pipeline.trigger
         for round in self._scheduler.take_batch(request, pipeline.trigger):
-            while not (round.has_ended.wait(0.1) or time.monotonic() >= deadline or pipeline.is_stopping):
+            while not (round.has_ended.wait(0.05) or time.monotonic() >= deadline or pipeline.is_stopping):
                 pass
 
     def _shut_down(self) -> None:

@@ -3,6 +3,10 @@
 Its checkpointed offsets are the cut, except that a mirror is read at its released version. Its handler starts the
 tables that are due there. They read the batch's change files themselves, since each needs only some of the columns and
 may stand at another version. A table's change goes on to those below it: in memory, or else by its change feed.
+
+Spark looks for a commit only at each trigger, and lists every log to do so. So under a short schedule the query has no
+trigger of its own while its sources are active: the handler returns as soon as the interval is over and there is a next
+commit, which it can see for a fraction of the cost.
 """
 
 from __future__ import annotations
@@ -10,13 +14,17 @@ from __future__ import annotations
 import hashlib
 import logging
 import threading
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
 from streamer.catalog.graph import Component
 from streamer.cdc.stream import open_stream
+from streamer.checkpoints.delta import tuning
+from streamer.checkpoints.files import is_local
 from streamer.checkpoints.generations import Generation, Start
 from streamer.scheduling.request import RefreshRequest
 from streamer.scheduling.timing import timing_of
@@ -30,11 +38,16 @@ logger = logging.getLogger("streamer")
 Take = Callable[[RefreshRequest], None]
 """Starts the refreshes that a micro-batch calls for."""
 
+_STARTING = threading.Lock()
+_SHORT_SECONDS, _ACTIVE_SECONDS = 5, 60
+# The pause between two looks for a commit: the least, and else this share of the time for which none has come.
+_ON_LOCAL_DISK, _ELSEWHERE = (0.02, 0.01), (0.25, 0.1)
+
 
 class Pipeline:
     """The stream of one connected part of the graph. A source with no change feed is left to the scheduler's timer."""
 
-    def __init__(self, work: WorkSession, component: Component, heads: Heads, trigger: int) -> None:
+    def __init__(self, work: WorkSession, component: Component, heads: Heads, trigger: float) -> None:
         self._work = work
         self._component = component
         self._heads = {
@@ -50,12 +63,16 @@ class Pipeline:
         self.has_begun = False
         """Whether the scheduler knows how far it has read."""
         self._query: StreamingQuery | None = None
-        self.is_stopping = False
+        self._stopping = threading.Event()
         self._handling = threading.Lock()
 
     @property
     def is_streamed(self) -> bool:
         return bool(self._heads)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
 
     @property
     def is_running(self) -> bool:
@@ -74,7 +91,7 @@ class Pipeline:
 
     def start(self, take: Take, *, once: bool, afresh: bool) -> None:
         """Resume from the checkpoint, or `afresh` from the sources' latest versions on a new one."""
-        self.is_stopping = False
+        self._stopping.clear()
         files, home = self._work.files, self._work.home
         folder = home.location("checkpoints", self.name)
         generation = None if afresh else Generation.resume(files, folder)
@@ -83,21 +100,39 @@ class Pipeline:
         )
         locations = {source.delta_id: home.resolved(source.location) for source in self._component.sources}
 
+        is_eager = not once and self.trigger <= _SHORT_SECONDS
+
         def handle(_: DataFrame, batch_id: int) -> None:
             with self._handling:
                 if not self.is_stopping:
                     self.has_begun = True
-                    cause = f"batch {batch_id} of pipeline {self.name}"
-                    take(RefreshRequest("STREAM", cause, generation.read_through(batch_id), is_scheduled=not once))
+                    cause, start = f"batch {batch_id} of pipeline {self.name}", time.monotonic()
+                    cut = generation.read_through(batch_id)
+                    take(RefreshRequest("STREAM", cause, cut, is_scheduled=not once))
+                    if is_eager:
+                        self._await_commit({locations[source]: version for source, version in cut.items()}, start)
 
         writer = open_stream(self._work.spark, generation, locations).writeStream.foreachBatch(handle)
         writer = writer.queryName(f"streamer-{self.name}-{generation.name}").option(
             "checkpointLocation", generation.location
         )
-        trigger = (
-            writer.trigger(availableNow=True) if once else writer.trigger(processingTime=f"{self.trigger} seconds")
-        )
-        self._query = trigger.start()
+        interval = f"{0 if is_eager else round(1000 * self.trigger)} milliseconds"
+        writer = writer.trigger(availableNow=True) if once else writer.trigger(processingTime=interval)
+        # A query takes this from its session as it starts. It is how often it looks while the sources are quiet.
+        pause = {"spark.sql.streaming.pollingDelay": f"{round(1000 * max(1, self.trigger))}ms"} if is_eager else {}
+        with _STARTING, tuning.temporarily(self._work.spark, pause):
+            self._query = writer.start()
+
+    def _await_commit(self, read: Mapping[str, int], since: float) -> None:
+        """Until the interval is over and a source has moved, or they have all been quiet for long."""
+        least, share = _ON_LOCAL_DISK if all(map(is_local, read)) else _ELSEWHERE
+        pause, tables = since + self.trigger - time.monotonic(), [(self._work.delta(at), n) for at, n in read.items()]
+        # The query itself reports a source that cannot be read.
+        with suppress(*failures.SPARK_FAILURES):
+            while not self._stopping.wait(pause) and (quiet := time.monotonic() - since) < _ACTIVE_SECONDS:
+                if any(table.has_commit(version + 1) for table, version in tables):
+                    return
+                pause = min(max(least, share * quiet), max(least, self.trigger))
 
     def wait(self) -> None:
         # A bounded wait lets the main thread see Ctrl-C.
@@ -106,7 +141,7 @@ class Pipeline:
 
     def stop(self) -> None:
         """Let the handler return, then end the query."""
-        self.is_stopping = True
+        self._stopping.set()
         with self._handling:
             query = self._query
         if query is not None:

@@ -52,7 +52,7 @@ class Scheduler:
             self._streams = {id: stream for id, stream in {**self._streams, **streams}.items() if stream}
             self._seen = None
 
-    def take_batch(self, request: RefreshRequest, trigger: int) -> list[Round]:
+    def take_batch(self, request: RefreshRequest, trigger: float) -> list[Round]:
         """Start the tables that go with a stream's batches."""
         with self.pool.lock:
             now = datetime.now(timezone.utc)

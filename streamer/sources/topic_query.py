@@ -74,7 +74,7 @@ class TopicQuery:
         writer = open_stream(workspace.spark, self._connection, starts, most).writeStream.foreachBatch(handle)
         name = f"streamer-topics-{self._name}-{checkpoint[-8:]}"
         writer = writer.queryName(name).option("checkpointLocation", checkpoint)
-        interval = f"{min(seconds(source.kafka) for source in self.sources)} seconds"
+        interval = f"{round(1000 * min(seconds(source.kafka) for source in self.sources))} milliseconds"
         self.query = (writer.trigger(availableNow=True) if once else writer.trigger(processingTime=interval)).start()
 
     def wait(self) -> None:

@@ -19,7 +19,7 @@ from streamer.operators.environment import Field, Source
 from streamer.operators.errors import Unsupported
 from streamer.operators.expressions import all_of
 from streamer.operators.lowering import lower
-from streamer.operators.plan import CLOCK, DELETE, FILE, INSERT, NTH, OPERATION, ROW, TARGET, changes_of
+from streamer.operators.plan import CLOCK, DELETE, FILE, INSERT, KEEP, NTH, OPERATION, ROW, TARGET, changes_of
 from streamer.operators.stages import compile_query
 from streamer.operators.text.clock import pin_clock
 from streamer.operators.text.tables import ViewColumn, replace_tables, view_relation
@@ -60,6 +60,15 @@ class DuckEngine:
         replaced = f"FROM {step.relation} WHERE {operation} <> '{INSERT}'"
         listed = ", ".join(column.name for column, _ in step.fields)
         with self.writing(self.target):
+            if effect.kept:
+                # With them, the changes stand for the whole table, and each is written as it comes.
+                kept = f"FROM {step.relation} WHERE {operation} = '{KEEP}'"
+                texts = ", ".join(f"{column.name}::VARCHAR" for column, _ in step.fields)
+                others = f"FROM {self.target} WHERE rowid IN (SELECT {ROW.name} {kept})"
+                stored = execute(f"SELECT COLUMNS(*)::VARCHAR {others} ORDER BY ALL").fetchall()
+                assert stored == execute(f"SELECT {texts} {kept} ORDER BY ALL").fetchall()
+                assert execute(f"SELECT count(*) FROM {self.target}").fetchone() == (effect.kept + effect.replaced,)
+                execute(f"DELETE {kept}")
             placed = f"FROM {self.target} WHERE rowid IN (SELECT {ROW.name} {replaced})"
             gone = execute(f"SELECT COLUMNS(*)::VARCHAR {placed} ORDER BY ALL").fetchall()
             # On Delta, the change feed is made of the old values that the plan gives.

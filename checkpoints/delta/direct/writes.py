@@ -12,7 +12,7 @@ from sqlglot import exp
 from streamer.checkpoints.delta.columns import CHANGE_TYPE, types_of
 from streamer.checkpoints.delta.direct import by_delta, layout, zones
 from streamer.checkpoints.delta.direct.commits import Commit
-from streamer.checkpoints.delta.direct.entries import DataFile, weight
+from streamer.checkpoints.delta.direct.entries import DataFile, live_rows, weight
 from streamer.checkpoints.delta.direct.log import DELETION_VECTORS, DeltaLog, Head
 from streamer.checkpoints.delta.direct.properties import set_properties
 from streamer.checkpoints.delta.direct.scans import read_files, with_places
@@ -24,7 +24,7 @@ from streamer.operators.dialect import render
 from streamer.operators.errors import StateMismatch
 from streamer.operators.expressions import Column
 from streamer.operators.interpreter import Effect
-from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, ROW, Apply
+from streamer.operators.plan import DELETE, FILE, INSERT, KEEP, OPERATION, ROW, Apply
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.operators.storage import encoded
 from streamer.sql_text import quote
@@ -55,6 +55,8 @@ class Write:
         """Write a relation of changes, which is small enough to send to every task if it `broadcasts`."""
         head = self._head
         assert head is not None
+        if effect.kept and not self._has_all_rows(effect):
+            changes = changes.where(f"{OPERATION.name} <> '{KEEP}'")
         with zones.in_utc(self._log.spark, is_needed=zones.are_instants(head, self._touched(effect)[0])):
             if head.left_to_delta:
                 self._merge(head, step, effect, changes)
@@ -90,7 +92,7 @@ class Write:
         has_feed = head.has_change_feed and not is_handed
         inputs = {"changes": changes}
         text = _with_feed(step) if has_feed else f"SELECT {', '.join(new_values)} FROM changes WHERE {_STAYS}"
-        if copied:
+        if copied and not self._has_all_rows(effect):
             stored = with_places(self._log, head, read_files(self._log, head, copied), FILE.name, ROW.name)
             inputs["stored"] = stored.coalesce(1) if is_one_task else stored
             listed = [*(quote(field) for _, field in step.fields), *([f"NULL AS {CHANGE_TYPE}"] if has_feed else [])]
@@ -101,7 +103,7 @@ class Write:
         if struck:
             among = f"IN ({', '.join(str(file.number) for file in struck)})" if copied else "IS NOT NULL"
             marked = query_over(self._log.spark, f"{_PLACES} WHERE {FILE.name} {among}", {"changes": changes})
-            transaction.strike(struck, marked, effect.updates + effect.restates + effect.deletes)
+            transaction.strike(struck, marked, effect.replaced)
         updated = effect.updates + effect.restates
         transaction.merge(self._commit, inserted=effect.inserts, updated=updated, deleted=effect.deletes)
 
@@ -157,6 +159,13 @@ class Write:
                 rows = rows.withColumn(name, F.when(value.isin("", _NULL_PARTITION), error).otherwise(value))
         return rows
 
+    def _has_all_rows(self, effect: Effect) -> bool:
+        """Whether the changes name every row of the files to copy, which then need not be read."""
+        copied, struck = self._touched(effect)
+        if not copied or struck or (effect.kept and self._head and len(copied) < self._head.file_count):
+            return False
+        return live_rows(copied) == effect.replaced + effect.kept
+
     def _touched(self, effect: Effect) -> tuple[list[DataFile], list[DataFile]]:
         """The files to copy without their changed rows, and those to give deletion vectors."""
         head = self._head
@@ -169,7 +178,7 @@ class Write:
         if head.size <= REWRITTEN_BYTES:
             return files, []
         size = sum(file.size for file in touched)
-        dead = effect.updates + effect.deletes + effect.restates + sum(file.dead_rows for file in touched)
+        dead = effect.replaced + sum(file.dead_rows for file in touched)
         # Compaction would at once make one file of them. Larger ones are left to it, since it also sorts them.
         is_spent = size <= SPENT_BYTES and dead >= DEAD_SHARE * sum(file.written_rows or 0 for file in touched)
         if not self._storing.takes_vectors(head) or size <= REWRITTEN_BYTES or is_spent:
@@ -196,7 +205,7 @@ def _untouched(listed: Sequence[str], *, broadcasts: bool) -> str:
 def _with_feed(step: Apply) -> str:
     """The new rows, whose type of change is NULL, and the rows of the change feed."""
     kinds = (
-        f"explode(CASE {OPERATION.name} WHEN '{INSERT}' THEN array(NULL, 'insert') "
+        f"explode(CASE {OPERATION.name} WHEN '{INSERT}' THEN array(NULL, 'insert') WHEN '{KEEP}' THEN array(NULL) "
         f"WHEN '{DELETE}' THEN array('delete') ELSE array(NULL, 'update_preimage', 'update_postimage') END)"
     )
 

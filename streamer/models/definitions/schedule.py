@@ -13,15 +13,16 @@ from streamer.errors import DefinitionError
 
 CALCULATED = "calculated"
 
-_LONGEST = 366 * 86400
+SHORTEST, _LONGEST = 0.1, 366 * 86400
 _UNITS = {
-    name: seconds
-    for names, seconds in {
-        "s sec secs second seconds": 1,
-        "m min mins minute minutes": 60,
-        "h hr hrs hour hours": 3600,
-        "d day days": 86400,
-        "w week weeks": 7 * 86400,
+    name: milliseconds
+    for names, milliseconds in {
+        "ms millisecond milliseconds": 1,
+        "s sec secs second seconds": 1000,
+        "m min mins minute minutes": 60_000,
+        "h hr hrs hour hours": 3_600_000,
+        "d day days": 86_400_000,
+        "w week weeks": 7 * 86_400_000,
     }.items()
     for name in names.split()
 }
@@ -39,7 +40,7 @@ _ZONED = re.compile(
     r"(?:(?:CRON_)?TZ=(?P<before>\S+) )?(?P<fields>.*?)(?: (?P<after>UTC|GMT|[A-Z]{2,}/[A-Z]\S+))?", re.IGNORECASE
 )
 _HINT = (
-    "Give a duration from 1s to 366d, such as '30s' or '1h30m'; a cron expression, such as '@hourly' or "
+    "Give a duration from 100ms to 366d, such as '30s' or '1h30m'; a cron expression, such as '@hourly' or "
     "'0 6 * * 1-5 Europe/Paris'; or 'calculated'."
 )
 
@@ -61,15 +62,15 @@ def is_cron(schedule: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def seconds(schedule: str) -> int | None:
+def seconds(schedule: str) -> float | None:
     """The interval of a duration such as `1h30m`, or None for another kind of schedule."""
     if schedule == CALCULATED or is_cron(schedule):
         return None
     terms = re.findall(_TERM, schedule) if re.fullmatch(f"(?:{_TERM})+", schedule) else []
     total = sum(int(count) * _UNITS[unit] for count, unit in terms) if all(u in _UNITS for _, u in terms) else 0
-    if not 1 <= total <= _LONGEST:
+    if not SHORTEST <= total / 1000 <= _LONGEST:
         raise _invalid(schedule)
-    return total
+    return total / 1000 if total % 1000 else total // 1000
 
 
 @lru_cache(maxsize=4096)

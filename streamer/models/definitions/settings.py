@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from streamer.cdc.messages.reading import AnyCase
 from streamer.errors import invalid_option, nearest
+from streamer.models.definitions.schedule import SHORTEST
 from streamer.models.tabular import Result
 
 MOST_WORKERS = 64
@@ -42,8 +43,8 @@ class Settings(Result):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     enabled: bool = True
-    min_schedule_seconds: int = Field(default=1, ge=1, le=_DAY)
-    default_schedule_seconds: int = Field(default=1, ge=1, le=_DAY)
+    min_schedule_seconds: int | float = Field(default=SHORTEST, ge=SHORTEST, le=_DAY)
+    default_schedule_seconds: int | float = Field(default=1, ge=SHORTEST, le=_DAY)
     tiered_scheduling: bool = True
     auto_backoff: bool = True
     max_consecutive_errors: int = Field(default=3, ge=1, le=100)

@@ -176,5 +176,5 @@ def _check_schedule(text: str) -> None:
         raise invalid_option("A source's schedule must be a duration.", "Give a duration, such as 30s.")
 
 
-def seconds(source: KafkaSource | PolledSource) -> int:
+def seconds(source: KafkaSource | PolledSource) -> float:
     return schedule.seconds(schedule.normalised(source.schedule)) or 1
