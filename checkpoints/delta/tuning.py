@@ -14,6 +14,7 @@ _INTERPRETED = {
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.subexpressionElimination.enabled": "false",
 }
+_BLOOM = "spark.sql.optimizer.runtime.bloomFilter"
 
 LIGHT_BYTES = 1 << 20
 """A step is light if nothing that it reads is larger."""
@@ -21,7 +22,7 @@ LIGHT_BYTES = 1 << 20
 
 def tuning_of(user: SparkSession) -> dict[str, str | None]:
     """A session's own value of each setting that Streamer tunes. None if it has none."""
-    return {key: user.conf.get(key, None) for key in for_light() | for_pages(has_arms=True)}
+    return {key: user.conf.get(key, None) for key in for_light() | for_bulk() | for_pages(has_arms=True)}
 
 
 def for_small(partitions: int) -> dict[str, str]:
@@ -47,6 +48,17 @@ def for_light() -> dict[str, str]:
             "spark.sql.maxSinglePartitionBytes": str(2**63 - 1),
         }
     )
+
+
+def for_bulk() -> dict[str, str]:
+    """For a step that joins a large delta to a larger table. A Bloom filter keeps most of that out of the shuffle."""
+    return {
+        f"{_BLOOM}.applicationSideScanSizeThreshold": "0",
+        f"{_BLOOM}.creationSideThreshold": str(2**63 - 1),
+        f"{_BLOOM}.expectedNumItems": "2000000",
+        f"{_BLOOM}.numBits": str(16 << 20),
+        "spark.sql.optimizer.runtimeFilter.number.threshold": "1",
+    }
 
 
 def for_pages(*, has_arms: bool) -> dict[str, str]:

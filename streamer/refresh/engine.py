@@ -121,7 +121,7 @@ class SparkEngine:
         if is_light:
             values = tuning.for_light()
         elif largest > BROADCAST_BYTES or any(self._reads_whole or _is_bulk_change(table) for table in large):
-            values = {}
+            values = {} if self._reads_whole else tuning.for_bulk()
         else:
             is_one_task = largest <= ONE_TASK_BYTES and all(t.pages and (t.size or 0) <= ONE_TASK_BYTES for t in large)
             values = tuning.for_small(1 if is_one_task else self._work.parallelism)

@@ -27,6 +27,13 @@ DELTA = {
 _APP_NAME = "streamer-local"
 # Hadoop starts a process for each local file that it makes or renames. By default, that takes a helper process too.
 _QUICK_FORK = "-Djdk.lang.Process.launchMechanism=vfork"
+# A service generates code without end. Past its default cut-offs, the JVM leaves a method that it has compiled too often
+# to trap on every row, which made a load three times as slow.
+_COMPILER = (
+    "-XX:PerMethodRecompilationCutoff=10000",
+    "-XX:PerBytecodeRecompilationCutoff=10000",
+    "-XX:ReservedCodeCacheSize=512m",
+)
 _LOOPBACK = "127.0.0.1"
 ON_LOOPBACK = {"spark.driver.host": _LOOPBACK, "spark.driver.bindAddress": _LOOPBACK}
 
@@ -94,7 +101,7 @@ def _local_settings(jars: list[Path]) -> dict[str, str]:
         **ON_LOOPBACK,
         "spark.driver.memory": os.environ.get("STREAMER_DRIVER_MEMORY", "4g"),
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
-        "spark.driver.defaultJavaOptions": _QUICK_FORK if sys.platform == "linux" else "",
+        "spark.driver.defaultJavaOptions": " ".join([*_COMPILER, *([_QUICK_FORK] if sys.platform == "linux" else [])]),
         "spark.scheduler.mode": "FAIR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
