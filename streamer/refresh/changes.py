@@ -5,32 +5,21 @@ from __future__ import annotations
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 from pyspark.sql import DataFrame, SparkSession
 
 from streamer.catalog.records import Scans
-from streamer.checkpoints.delta import Changes, Head, Table, Version, feed_of
+from streamer.checkpoints.delta import Changes, Head, Table, Version
 from streamer.checkpoints.delta.columns import as_delta
-from streamer.operators.plan import Apply
-from streamer.refresh.engine import BROADCAST_BYTES, Materialised, SparkEngine
+from streamer.refresh.engine import BROADCAST_BYTES, Written
 from streamer.spark import jvm
 
 # What waits in memory for the tables below. Past it, they read the feed.
 _HANDED_BYTES = 4 * BROADCAST_BYTES
 # A range past this is read by each table itself, which then reads only its own columns.
 _SHARED_BYTES = 4 * BROADCAST_BYTES
-
-
-@dataclass(frozen=True)
-class _Written:
-    step: Apply
-    changes: Materialised
-
-    def feed(self, session: SparkSession) -> DataFrame:
-        adopted = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
-        return feed_of(self.step, adopted.rows())
 
 
 @dataclass
@@ -56,25 +45,29 @@ class ChangeReader:
     def __init__(self, readers: Counter[tuple[str, int]] | None = None) -> None:
         self._readers = readers or Counter()
         self._lock = threading.Lock()
-        self._handed: dict[tuple[str, int], _Written] = {}
+        self._handed: dict[tuple[str, int], Written] = {}
         self._scans: dict[object, _Scan] = defaultdict(_Scan)
         self._counted: set[object] = set()
         self.counts: dict[str, Scans] = defaultdict(Scans)
 
     def table(self, session: SparkSession, version: Version, changes: Changes, kept: DataFrame | None = None) -> Table:
         """`kept` are the signed rows, if they are in memory."""
-        made = list(changes.commits or ())
         if kept is not None:
             self._count(version.head.id, changes, (version.head.id, changes.after, changes.through))
             return Table(lambda: kept, changes.size, is_changes=True)
-        if len(made) == 1 and (written := self._handed.get((version.head.id, made[0]))):
-            return Table(lambda: as_delta(written.feed(session)), written.changes.size, is_changes=True)
+        if written := self.handed(version, changes):
+            return written.as_input(session)
         return Table(cache(lambda: as_delta(self._feed(session, version, changes))), changes.size, is_changes=True)
 
-    def hand_down(self, head: Head, version: int, step: Apply, engine: SparkEngine) -> None:
-        """Keep the changes that made a version, for the tables that read it."""
+    def handed(self, version: Version, changes: Changes) -> Written | None:
+        """What made the one commit of a range that changes rows, if that is in memory."""
+        made = list(changes.commits or ())
+        return self._handed.get((version.head.id, made[0])) if len(made) == 1 else None
+
+    def hand_down(self, head: Head, version: int, written: Written) -> None:
+        """Keep the changes that made a version, for the tables that read it, and release them afterwards."""
         with self._lock:
-            self._handed[head.id, version] = written = _Written(step, engine.keep(step.relation))
+            self._handed[head.id, version] = written
             if sum(each.changes.size for each in self._handed.values()) > _HANDED_BYTES:
                 del self._handed[head.id, version]
                 jvm.release(written.changes.checkpoint)

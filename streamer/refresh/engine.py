@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as spark_types
 from sqlglot import exp
 
-from streamer.checkpoints.delta import Table, Write, tuning
+from streamer.checkpoints.delta import Table, Write, feed_of, tuning
+from streamer.checkpoints.delta.columns import as_delta
 from streamer.checkpoints.java import query_over
 from streamer.operators.dialect import render
 from streamer.operators.expressions import call, replace_parts
@@ -41,12 +42,41 @@ class Materialised:
         return self.checkpoint.coalesce(1) if self.size <= ONE_TASK_BYTES else self.checkpoint
 
 
+@dataclass(frozen=True, eq=False)
+class Written:
+    """The changes that one commit applies."""
+
+    step: Apply
+    effect: Effect
+    changes: Materialised
+
+    def as_input(self, session: SparkSession) -> Table:
+        """As the plans of the tables below read them, in any session."""
+
+        def rows() -> DataFrame:
+            adopted = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
+            return as_delta(feed_of(self.step, adopted.rows()))
+
+        return Table(rows, self.changes.size, is_changes=True)
+
+
 class SparkEngine:
-    """Runs one plan's steps over some tables. With `reads_whole`, the plan reads them whole."""
+    """Runs one plan's steps over some tables. With `reads_whole`, the plan reads them whole.
+
+    `on_write` hears of the changes before they are written.
+    """
 
     def __init__(
-        self, session: WorkSession, tables: Mapping[str, Table], write: Write | None = None, *, reads_whole: bool
+        self,
+        session: WorkSession,
+        tables: Mapping[str, Table],
+        write: Write | None = None,
+        *,
+        reads_whole: bool,
+        on_write: Callable[[Written], None] = lambda _: None,
     ) -> None:
+        self._on_write = on_write
+        self.written: Written | None = None
         self._work = session
         self._session = session.session
         self._tables = dict(tables)
@@ -100,8 +130,14 @@ class SparkEngine:
         return rows
 
     def apply(self, step: Apply, effect: Effect) -> None:
+        self._on_write(written := Written(step, effect, self._materialised[step.relation]))
+        self.write(written)
+
+    def write(self, written: Written) -> None:
+        """Commit changes that this engine has computed, or that it takes over from another."""
         assert self._write is not None, "this engine only reads"
-        changes, copied = self._materialised[step.relation], self._write.copied_bytes(effect)
+        step, effect, changes, self.written = written.step, written.effect, written.changes, written
+        self._materialised[step.relation], copied = changes, self._write.copied_bytes(effect)
         is_light = self._tune([Table(changes.rows, copied, is_changes=True)], [changes])
         broadcasts = changes.size <= BROADCAST_BYTES and not is_light
         is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES

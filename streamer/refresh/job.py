@@ -28,6 +28,7 @@ from streamer.refresh.examination import Examination, TableTask
 from streamer.refresh.history import Recorder
 from streamer.refresh.indexes.upkeep import Indexer
 from streamer.refresh.inputs import InputFinder, Inputs, NotNow
+from streamer.refresh.lookahead import LookAhead
 from streamer.refresh.maintenance import Maintenance
 from streamer.refresh.placing import Placed
 from streamer.refresh.recent import Recent
@@ -43,11 +44,12 @@ from streamer.sql_text import quote
 
 
 class RefreshContext:
-    """What all the jobs of a process share: what it remembers of queries, tables and changes, and its indexer."""
+    """What all the jobs of a process share: what it remembers of queries, tables and changes, and its threads."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.storage, self.compiler, self.recent = Storage(workspace.catalog), Compiler(), Recent()
         self.indexer = Indexer(workspace.another(), self.recent)
+        self.ahead = LookAhead(workspace.another(), self.placed, self.storage, self.recent)
         self.clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc)
 
     def placed(self, workspace: Workspace, table: StreamTable, heads: Heads) -> Placed:
@@ -58,7 +60,10 @@ class RefreshContext:
 def run_job(context: RefreshContext, workspace: Workspace, round: Round, unit: Unit, job_id: str) -> None:
     """The caller is working in the workspace, and holds the tables' locks. The outcomes go to the round."""
     with job_records.running(workspace.catalog, job_id, lambda: round.outcomes.get(unit[-1])):
-        _Job(context, workspace, round, unit).run(job_id)
+        try:
+            _Job(context, workspace, round, unit).run(job_id)
+        finally:
+            context.ahead.drop(unit[0])
 
 
 class _Job:
@@ -227,12 +232,13 @@ class _Job:
         versions, results, changes = dict(inputs.versions), [], dict[str, Changes]()
         for number, (stage, location) in enumerate(locations.items(), 1):
             found = Examination(task, stage, location, self._storage.state(table, location, heads), versions)
-            results.append(result := (refresh := StageRefresh(found)).run())
+            results.append(result := (refresh := self._stage_refresh(found)).run())
             task = replace(task, inputs=replace(inputs, follows_skipped=result.frontier.is_inexact))
             changes |= found.changes
             self._needs_upkeep |= found.lookups.needs_upkeep
             if heads.of(location) != found.state.head:
-                maintenance.after_commit(location, refresh.storing, refresh.sorted_by, is_sought=refresh.is_sought)
+                is_sought = refresh.reading.is_sought
+                maintenance.after_commit(location, refresh.storing, refresh.sorted_by, is_sought=is_sought)
             versions[stage.name] = replace(heads.version(location, title=f"state {number}"), is_state=True)
         self._round.reader.forget([versions[stage.name].head.id for stage in query.stages[:-1]])
         for view in changes.keys() & query.resolution.sources.keys() if query.options.append_only else ():
@@ -242,6 +248,13 @@ class _Job:
         if (result := history.combined(results)).action == "REINITIALIZE" or not query.keeps(old, query.stages[-1]):
             self._storage.drop_unused_state(self._workspace, table, placed)
         return result
+
+    def _stage_refresh(self, found: Examination) -> StageRefresh:
+        """A refresh whose steps are being timed takes them all itself."""
+        if found.is_internal or len(self._unit) > 1 or self._workspace.steps.is_recording:
+            return StageRefresh(found)
+        ahead = self._context.ahead
+        return StageRefresh(found, ahead, partial(ahead.offer, self._round, self._world, found.task.table))
 
     def _record(self, table: StreamTable, result: RefreshResult, before: StoredState, iterations: int | None) -> None:
         head, cut, old = self._heads.of(table.location), result.frontier.cut, before.frontier

@@ -8,28 +8,28 @@ why. So the only error that a user sees is one that the query itself has.
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
 
 from pyspark.sql import DataFrame
 
 from streamer.catalog.records import StreamTable
-from streamer.checkpoints.delta import Position, Table, Version
+from streamer.checkpoints.delta import Position, Table
 from streamer.checkpoints.frontier import REPEAT_FRONTIER_AFTER, Frontier
 from streamer.models import Action, RefreshResult
 from streamer.operators import interpreter
 from streamer.operators.errors import StateMismatch, TooComplex, Unsupported
-from streamer.operators.lookups import Sought
-from streamer.operators.plan import TARGET, Apply, Plan, changes_of
+from streamer.operators.interpreter import Outcome
+from streamer.operators.plan import Plan, changes_of
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.refresh import costs, decision
 from streamer.refresh.changes import ChangeReader
-from streamer.refresh.engine import SparkEngine
+from streamer.refresh.engine import SparkEngine, Written
 from streamer.refresh.examination import Examination, TableTask
+from streamer.refresh.lookahead import LookAhead, Prepared
+from streamer.refresh.reading import StageReading
 from streamer.refresh.recent import Recent
-from streamer.refresh.results import result_table
-from streamer.refresh.stored import Storage, StoredState, storing_of
+from streamer.refresh.stored import Storage, StoredState
 from streamer.refresh.weighing import BetterRecomputed
 from streamer.spark import failures, jvm
 from streamer.spark.heads import Heads
@@ -46,21 +46,23 @@ class RebuildForbidden(Exception):
 
 
 class StageRefresh:
-    """Takes one examined table to its inputs' versions."""
+    """Takes one examined table to its inputs' versions. `on_write` hears of a delta before it is committed."""
 
-    def __init__(self, found: Examination) -> None:
+    def __init__(
+        self, found: Examination, ahead: LookAhead | None = None, on_write: Callable[[Written], None] = lambda _: None
+    ) -> None:
+        self._ahead, self._on_write = ahead, on_write
         self._found, self._task, self._stage, self._state = found, found.task, found.stage, found.state
         self._workspace, self._heads, self._request = found.task.workspace, found.task.heads, found.task.request
         self._delta = self._workspace.delta(found.location)
-        self.storing = storing_of(found.stage, None if found.is_internal else found.task.query.options)
         self._frontier = self._next_frontier()
+        self.reading = StageReading(found, self._frontier.micros)
+        self.storing, self._target = self.reading.storing, self.reading.target
         app_id, fence = Storage.app_id(found.task.table), self._workspace.catalog.locks.fence
         self._write = self._delta.write(
             found.state.head, self.storing, app_id, found.state.position, self._frontier, fence
         )
         self._kept: dict[str, DataFrame] = {}
-        self.is_sought = False
-        """After `run`, whether it has looked for its own rows by exact keys."""
         self.sorted_by: tuple[str, ...] = ()
         """After `run`, the order in which it has written a large table whole."""
 
@@ -150,19 +152,18 @@ class StageRefresh:
 
     def _follow_by_plan(self) -> RefreshResult:
         changes, inputs, reader = self._found.changes, self._found.inputs, self._task.reader
+        if self._ahead and len(moved := self._found.moved) == len(changes) == 1:
+            handed = reader.handed(inputs[moved[0]], changes[moved[0]])
+            if prepared := self._ahead.take(self._found, handed):
+                return self._write_prepared(prepared)
         session, kept = self._workspace.session, self._kept
         tables = {
             changes_of(name): reader.table(session, inputs[name], changes[name], kept.get(name)) for name in changes
         }
-        laid_out_by, is_ansi = self.storing.laid_out_by, self._task.query.definition.is_ansi
-        if (target := self._target) and target.head.size >= SMALL_TABLE_BYTES:
-            laid_out_by += target.sort_order
-        plan = partial(
-            self._stage.differential, self._found.moved, self._sizes, laid_out_by=laid_out_by, is_ansi=is_ansi
-        )
+        plan = self.reading.planner(self._found.moved)
         # Netting the changes first takes time. It is worth that where they may cancel, or fail the plan without it.
         unnetted = [name for name, found in changes.items() if not found.may_cancel]
-        if unnetted or self._stage.can_be_direct(self._found.moved, self._sizes):
+        if unnetted or self._stage.can_be_direct(self._found.moved, self.reading.sizes):
             only_inserts = all(found.only_inserts for found in changes.values())
             try:
                 return self._run(plan(unnetted=unnetted, direct=True, only_inserts=only_inserts), tables)
@@ -182,15 +183,16 @@ class StageRefresh:
         return self._overwrite("FULL", reason, sort=bool(self.storing.laid_out_by))
 
     def _reconcile(self, action: Action, reason: str) -> RefreshResult:
-        return self._run(self._stage.reconciliation(self._sizes), {}, action, reason)
+        return self._run(self._stage.reconciliation(self.reading.sizes), {}, action, reason)
 
     def _run(
         self, plan: Plan, changes: Mapping[str, Table], action: Action = "DIFFERENTIAL", reason: str | None = None
     ) -> RefreshResult:
         old, new, weighing = self._state.frontier, self._frontier, self._found.weighing
         assert old is not None
-        tables, reads_whole = self._tables | dict(changes), action != "DIFFERENTIAL"
-        with SparkEngine(self._workspace, tables, self._write, reads_whole=reads_whole) as engine:
+        tables, reads_whole = self.reading.tables | dict(changes), action != "DIFFERENTIAL"
+        engine = SparkEngine(self._workspace, tables, self._write, reads_whole=reads_whole, on_write=self._on_write)
+        with engine:
             outcome = interpreter.run(
                 plan,
                 engine,
@@ -200,12 +202,23 @@ class StageRefresh:
                 spacing=weighing.spacing,
                 watch=weighing.watch,
             )
-            weighing.note_spacing(outcome.counts)
-            if outcome.is_written:
-                version = self._confirm()
-                if self._found.is_followed and isinstance(plan[-1], Apply):
-                    self._task.reader.hand_down(self._heads.of(self._found.location), version, plan[-1], engine)
-        frontier = new if outcome.is_written else self._unchanged(is_new=True)
+            return self._conclude(engine, outcome, action, reason)
+
+    def _write_prepared(self, prepared: Prepared) -> RefreshResult:
+        self.reading.is_sought |= prepared.is_sought
+        with SparkEngine(self._workspace, {}, self._write, reads_whole=False) as engine:
+            if prepared.written:
+                engine.write(prepared.written)
+            return self._conclude(engine, prepared.outcome, "DIFFERENTIAL", None)
+
+    def _conclude(self, engine: SparkEngine, outcome: Outcome, action: Action, reason: str | None) -> RefreshResult:
+        self._found.weighing.note_spacing(outcome.counts)
+        if written := engine.written:
+            version = self._confirm()
+            if self._found.is_followed:
+                engine.keep(written.step.relation)
+                self._task.reader.hand_down(self._heads.of(self._found.location), version, written)
+        frontier = self._frontier if written else self._unchanged(is_new=True)
         return self._result(action, reason, frontier, outcome.rows_inserted, outcome.rows_deleted, outcome.rescanned)
 
     def _overwrite(self, action: Action, reason: str, *, sort: bool) -> RefreshResult:
@@ -213,7 +226,7 @@ class StageRefresh:
             return self._empty_and_fill(action, reason) if self._target is None else self._swap(action, reason)
         deleted, order = self._target.count() if self._target else 0, tuple[str, ...]()
         recomputing = self._workspace.steps.running("recompute")
-        with SparkEngine(self._workspace, self._tables, reads_whole=True) as engine, recomputing as step:
+        with SparkEngine(self._workspace, self.reading.tables, reads_whole=True) as engine, recomputing as step:
             rows = engine.frame(self._stage.initial(self._frontier.sequence, self._frontier.micros))
             if not self._request.populate:
                 rows = rows.limit(0)
@@ -290,29 +303,3 @@ class StageRefresh:
         result = RefreshResult(name=self._task.table.name, action=action, frontier=frontier, reason=reason)
         result.rows_inserted, result.rows_deleted, result.rescanned = came, went, list(rescanned)
         return result
-
-    @property
-    def _target(self) -> Version | None:
-        return replace(self._delta.at(head), is_target=True) if (head := self._state.head) else None
-
-    @cached_property
-    def _tables(self) -> dict[str, Table]:
-        task, inputs = self._task, self._found.inputs
-        if self._found.is_snapshot:
-            tables = result_table(self._workspace, task.query, inputs, self._frontier.micros, task.result)
-        else:
-            tables = {name: self._found.lookups.table(version) for name, version in inputs.items()}
-        if target := self._target:
-            tables[TARGET] = replace(target.as_input, part=partial(self._stored_rows, target))
-        return tables
-
-    def _stored_rows(self, target: Version, sought: Sought) -> Table:
-        # A window's partition may be long. Any other stored row is sought by what tells it apart.
-        is_one_row = self.storing.possible_keys or self.storing.identity == self.storing.keys
-        seeker = target.seeker(sought, rows_per_key=1 if is_one_row else None)
-        self.is_sought |= bool(seeker and seeker.exact)
-        return seeker.table() if seeker else target.as_input.within(sought)
-
-    @property
-    def _sizes(self) -> dict[str, int]:
-        return {name: table.size or 0 for name, table in self._tables.items()}

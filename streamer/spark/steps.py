@@ -20,6 +20,10 @@ class Steps:
         self._table: str | None = None
         self._recorded: dict[str | None, list[StepTiming]] = {}
 
+    @property
+    def is_recording(self) -> bool:
+        return bool(self._recorded)
+
     @contextmanager
     def of(self, table: str) -> Iterator[None]:
         before, self._table = self._table, table
