@@ -1,11 +1,13 @@
-"""What Streamer is measured against: a full refresh, and a bare MERGE of the ready-made delta."""
+"""What Streamer is measured against: a full refresh on Spark or DuckDB, and a bare MERGE of the ready-made delta."""
 
 from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 
+import duckdb
 from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 
@@ -38,6 +40,25 @@ def overwrite(spark: SparkSession, query: str, path: Path) -> None:
     """A full refresh: the plain query, written with one Delta overwrite."""
     rows = spark.sql(query)
     rows.toDF(*(f"c{n}" for n in range(len(rows.columns)))).write.format("delta").mode("overwrite").save(str(path))
+
+
+def on_duckdb(case: Case, query: str, sources: Path, folder: Path, *, as_parquet: bool = False) -> None:
+    """Time DuckDB's recompute from a folder of Delta tables, into a Parquet file.
+
+    With `as_parquet` it is handed their files and spared their logs, which is right if they have no deletion vectors.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    extension = next(Path(str(resources.files("duckdb_extension_delta"))).rglob("delta.duckdb_extension"))
+    with duckdb.connect(config={"memory_limit": "8GB", "temp_directory": str(folder / "spilled")}) as connection:
+        connection.load_extension(str(extension))
+        for source in sources.iterdir():
+            rows = connection.table_function("delta_scan", [str(source)])
+            if as_parquet:
+                listed = connection.table_function("delta_list_files", [str(source)]).select("data_file").fetchall()
+                rows = connection.read_parquet([file for (file,) in listed])
+            rows.create_view(source.name)
+        with case.timing("DuckDB"):
+            connection.sql(query).write_parquet(str(folder / "duck"))
 
 
 def is_same(rows: DataFrame, path: Path) -> bool:

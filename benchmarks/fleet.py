@@ -19,12 +19,13 @@ _TOTALS = "SELECT g, SUM(x) AS total FROM {} GROUP BY g"
 
 
 def measure(run: Run) -> None:
-    for name in run.missing(_SUITE, ["shared scans", "idle tables"]):
+    ways = {"shared scans": _shared, "idle tables": _idle}
+    for name in run.missing(_SUITE, ways):
         with run.home() as (streamer, _):
             for number in range(_SOURCES):
                 streamer.sql(f"CREATE TABLE s{number} AS SELECT id % 100 AS g, id AS x FROM range(0, 10000, 1, 1)")
             case = Case(streamer.spark, _SUITE, name)
-            (_shared if name == "shared scans" else _idle)(run, streamer, case)
+            ways[name](run, streamer, case)
             run.record(case)
 
 

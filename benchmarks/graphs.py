@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from collections.abc import Collection
 
 from benchmarks import baselines
 from benchmarks.measure import Case
@@ -32,8 +33,8 @@ _GRAPHS = {
 }
 
 
-def measure(run: Run) -> None:
-    for name in run.missing(_SUITE, _GRAPHS):
+def measure(run: Run, names: Collection[str] = ()) -> None:
+    for name in run.missing(_SUITE, [name for name in _GRAPHS if not names or name.split()[0] in names]):
         with run.home() as (streamer, folder):
             shop, tables, case = Shop(streamer, _ROWS), _GRAPHS[name], Case(streamer.spark, _SUITE, name)
             for table, query in tables.items():
@@ -57,6 +58,32 @@ def measure(run: Run) -> None:
                 history = streamer.get_refresh_history(table, 1000)[:-1]
                 case.problems += [f"{record.action}: {record.reason}" for record in history if record.reason]
                 case.verify(streamer, table)
+            run.record(case)
+
+
+def crowds(run: Run) -> None:
+    """What a table costs when 100 all have changes, and when 10 have. The two take turns."""
+    for name in run.missing(_SUITE, ["each of many tables"]):
+        with run.home() as (few, _), run.home() as (many, _):
+            case, homes = Case(few.spark, _SUITE, name), {10: few, 100: many}
+            shops = {count: Shop(streamer, _ROWS // 10) for count, streamer in homes.items()}
+            for count, streamer in homes.items():
+                for n in range(count):
+                    query = f"SELECT store % {n + 2} AS g, SUM(amount) AS total FROM sales GROUP BY ALL"
+                    streamer.create_stream_table(f"t{n}", query, refresh_mode="DIFFERENTIAL")
+                streamer.start()
+            for number, counts in run.rounds:
+                for count, streamer in homes.items():
+                    shops[count].append(_CHANGED)
+                    start = time.perf_counter()
+                    with case.timing(f"among {count}", counts):
+                        wait_for(streamer, number + 1)
+                        seconds = time.perf_counter() - start
+                    if counts:
+                        case.restate(f"among {count}", seconds / count)
+            for count, streamer in homes.items():
+                streamer.stop()
+                case.verify(streamer, f"t{count - 1}")
             run.record(case)
 
 

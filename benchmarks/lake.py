@@ -7,10 +7,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib import resources
 from pathlib import Path
 
-import duckdb
 import psutil
 import sqlglot
 
@@ -141,11 +139,5 @@ def _recompute(subject: _Subject, lake: Lake, folder: Path) -> None:
         baselines.overwrite(baselines.for_large_queries(streamer.spark), subject.query, folder / "spark")
     if not baselines.has_same_sums(streamer.read(_TABLE), folder / "spark"):
         case.problems.append("it is wrong")
-    extension = next(Path(str(resources.files("duckdb_extension_delta"))).rglob("delta.duckdb_extension"))
-    with duckdb.connect(config={"memory_limit": "8GB", "temp_directory": str(folder / "spilled")}) as connection:
-        connection.load_extension(str(extension))
-        for source in lake.folder.iterdir():
-            connection.table_function("delta_scan", [str(source)]).create_view(source.name)
-        with case.timing("DuckDB"):
-            connection.sql(sqlglot.transpile(subject.query, "spark", "duckdb")[0]).write_parquet(str(folder / "duck"))
+    baselines.on_duckdb(case, sqlglot.transpile(subject.query, "spark", "duckdb")[0], lake.folder, folder)
     shutil.rmtree(folder)

@@ -43,11 +43,10 @@ def show(results: Sequence[Result], format: Format) -> None:
     output.show_rows(_COLUMNS, rows, format)
     for suite, group in groupby(results, lambda result: result.suite):
         cases = list(group)
-        if speedups := [ratio for result in cases if (ratio := result.ratio("full", "differential"))]:
-            mean = statistics.geometric_mean(speedups)
-            terminal.note(
-                f"{suite}: {mean:.1f}x full in geometric mean, from {min(speedups):.1f}x to {max(speedups):.1f}x."
-            )
+        for other in ("full", "DuckDB"):
+            if speedups := [ratio for result in cases if (ratio := result.ratio(other, "differential"))]:
+                mean, ends = statistics.geometric_mean(speedups), f"{min(speedups):.1f}x to {max(speedups):.1f}x"
+                terminal.note(f"{suite}: {mean:.1f}x {other} in geometric mean, from {ends}.")
         for result in cases:
             if result.facts:
                 terminal.note(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,9 +21,9 @@ _LONG_ROWS = 10_000_000
 _MOST_MERGED = 500_000
 
 
-def by_rate(run: Run, rows: int, percent: float) -> None:
+def by_rate(run: Run, rows: int, percent: float, names: Collection[str] = ()) -> None:
     """Changes to keys from all over the table."""
-    shapes = ["scan", "filter", "aggregate", "join", "join-aggregate"]
+    shapes = [name for name in ("scan", "filter", "aggregate", "join", "join-aggregate") if not names or name in names]
     count = round(rows * percent / 100)
     suite = f"{rows:,} rows, {percent:g}% changed"
     change = partial(Shop.change, count=count, scattered=True)

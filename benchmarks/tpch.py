@@ -48,6 +48,7 @@ def measure(run: Run, scale: float, numbers: Collection[int] | None, percent: fl
             for _ in range(1 if scale >= 10 else run.rounds.measured):
                 with case.timing("full"):
                     baselines.overwrite(full, texts[name], folder / "full" / name)
+                baselines.on_duckdb(case, texts[name], folder / "sources", folder / "duck", as_parquet=True)
             # `verify` allows for ties under a LIMIT, but takes one more recompute.
             if not baselines.is_same(streamer.read(name), folder / "full" / name):
                 case.verify(streamer, name)

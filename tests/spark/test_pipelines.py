@@ -29,6 +29,21 @@ def test_a_running_stream_carries_changes_down_a_chain_and_keeps_schedules(shop,
     assert json.loads(manifest.read_text())["format"] == 1
 
 
+def test_a_short_schedule_waits_for_a_commit_in_its_handler_and_not_for_a_trigger(shop):
+    shop.create_stream_table("totals", TOTALS, schedule="250ms")
+    shop.start()
+    (query,) = shop.spark.streams.active
+    for total in (31, 32):
+        shop.sql("INSERT INTO t VALUES (4, 'b', 1)")
+        eventually(lambda total=total: rows(shop, "totals")[-1] == ("b", total))
+    eventually(lambda: shop.status("totals")[0].frontier.sequence == 3)
+    assert query.status["isTriggerActive"]
+    assert shop.status("totals")[0].effective_schedule_seconds == 0.25
+    assert shop.spark.conf.get("spark.sql.streaming.pollingDelay", None) is None
+    shop.stop()
+    assert shop.get_refresh_history("totals")[0].initiated_by == "STREAM"
+
+
 def test_catching_up_survives_a_replayed_batch_a_manual_refresh_and_a_lost_checkpoint(shop, tmp_path):
     shop.sql("CREATE TABLE c AS SELECT 'a' AS g, 1 AS weight")
     shop.create_stream_table("weighted", "SELECT SUM(x * weight) AS total FROM t JOIN c USING (g)", schedule="1h")

@@ -2,9 +2,12 @@
 
 import gc
 import logging
+import threading
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from py4j.clientserver import ClientServerConnection
 from py4j.java_gateway import JavaObject
 
 from streamer import Streamer
@@ -31,6 +34,46 @@ def test_a_refresh_takes_a_few_jobs_and_one_commit(shop, tables, expected):
     assert rows(shop, "totals")[:3] == [("a", 42), ("c", 30), ("z10", 99)]
     assert [row for row in rows(shop, "large") if row[0] < 10] == [(1, "a"), (2, "a"), (3, "c")]
     assert [jobs(shop, name) for name in names] == [0, 0]
+
+
+def test_a_small_join_and_its_aggregate_take_two_jobs_and_few_calls(shop, monkeypatch):
+    shop.sql("CREATE TABLE names AS SELECT g, upper(g) AS name FROM VALUES ('a'), ('b') AS v (g)")
+    shop.sql("INSERT INTO t SELECT id, 'b', 0 FROM range(10, 60, 1, 1)")
+    shop.create_stream_table("named", "SELECT name, SUM(x) AS total FROM t JOIN names USING (g) GROUP BY name")
+    for _ in range(2):
+        shop.sql("INSERT INTO t VALUES (4, 'a', 1)")
+        assert jobs(shop, "named") == 2
+    shop.sql("INSERT INTO t VALUES (4, 'a', 1)")
+    calls, send, thread, written = [], ClientServerConnection.send_command, threading.get_ident(), []
+
+    def counted(connection, command):
+        # The others free what Python's garbage has held.
+        calls.extend([command] if threading.get_ident() == thread and not command.startswith("m\n") else [])
+        return send(connection, command)
+
+    monkeypatch.setattr(ClientServerConnection, "send_command", counted)
+    sa.event.listen(sa.Engine, "commit", note := lambda _: written.append(threading.get_ident()))
+    try:
+        assert shop.refresh_stream_table("named").action == "DIFFERENTIAL"
+    finally:
+        sa.event.remove(sa.Engine, "commit", note)
+    assert len(calls) <= 210
+    assert written.count(thread) <= 10
+    assert (rows(shop, "named"), len(commits(shop.location("named")))) == ([("A", 33), ("B", 30)], 4)
+
+
+def test_the_groups_that_a_tiny_table_only_copies_are_not_in_its_feed(shop):
+    shop.sql("INSERT INTO t VALUES (4, 'c', 40), (5, 'd', 50)")
+    shop.create_stream_table("totals", TOTALS)
+    shop.sql("UPDATE t SET x = CASE g WHEN 'a' THEN 30 - x ELSE x + 1 END WHERE g IN ('a', 'b')")
+    result = shop.refresh_stream_table("totals")
+    shop.sql("INSERT INTO t VALUES (6, 'e', 60)")
+    shop.refresh_stream_table("totals")
+    assert (result.rows_inserted, result.rows_deleted) == (1, 1)
+    assert rows(shop, "totals") == [("a", 30), ("b", 31), ("c", 40), ("d", 50), ("e", 60)]
+    fed = shop.sql("SELECT g, total, _change_type FROM table_changes('totals', 1)").collect()
+    assert sorted(map(tuple, fed)) == [("b", 30, "update_preimage"), ("b", 31, "update_postimage"), ("e", 60, "insert")]
+    assert actions(commits(shop.location("totals"))[-1], "remove") == []
 
 
 def test_new_rows_are_appended_without_a_look_at_the_table(shop):

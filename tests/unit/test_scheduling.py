@@ -287,6 +287,22 @@ def test_backoff_doubles_to_eight_and_ends_with_a_refresh_that_fits():
     assert factors == [1, 2, 4, 8, 8, 8, 1]
 
 
+def test_a_table_backs_off_only_while_another_waits_for_its_worker():
+    assert setbacks.backoff(10, 100, 4, is_in_the_way=False) == 1
+    tables = table("a", "1s", "s"), table("b", "1s", "s"), table("below", "1s", "a")
+    for workers, expected in ((1, 1), (2, 0)):
+        world, board = world_of(*tables, max_dynamic_refresh_workers=workers), Board()
+        board.add(world, plan(world, *world.graph.tables), START)
+        assert len(board.start(world)) == workers
+        assert len(board.in_the_way()) == expected
+
+
+def test_a_schedule_can_be_under_a_second():
+    quick = having(table("t", "250ms", "s"), attempted_at=START)
+    assert [due(world_of(quick), seconds) for seconds in (0.2, 0.25)] == [[], ["t"]]
+    assert Timing(world_of(quick, min_schedule_seconds=1)).intervals == {"t": 1}
+
+
 def test_a_quiet_source_is_not_stale_and_a_blocked_parent_is():
     cut = frontier({"s": 1})
     tables = [having(own, frontier=cut) for own in (table("a", "1h", "s"), table("b", "1s", "a"))]

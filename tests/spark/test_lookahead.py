@@ -1,0 +1,93 @@
+"""A table's delta is computed while its parent is written, and used only if it still fits."""
+
+from concurrent.futures import wait
+
+import pytest
+
+from streamer import StreamerError
+from streamer.checkpoints.delta import LostRace
+from streamer.refresh.engine import SparkEngine
+from streamer.refresh.lookahead import LookAhead
+from tests.harness.delta import commits, rows
+
+
+@pytest.fixture
+def chain(shop):
+    shop.sql("CREATE TABLE names AS SELECT g, upper(g) AS name FROM VALUES ('a'), ('b') AS v (g)")
+    shop.create_stream_table("large", "SELECT id, g, x FROM t WHERE x > 15")
+    shop.create_stream_table("named", "SELECT id, name, x FROM large JOIN names USING (g)")
+    shop.create_stream_table("totals", "SELECT name, SUM(x) AS total FROM named GROUP BY name")
+    return shop
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """The tables that took a prepared delta. Each write first waits for all that is being prepared."""
+    found, take, write, offer, ahead = [], LookAhead.take, SparkEngine.write, LookAhead.offer, set()
+
+    def patient_write(engine, written):
+        for _ in range(3):
+            wait([attempt.result for each in ahead for attempt in list(each._attempts.values())])
+        write(engine, written)
+
+    def noted_take(self, examined, source):
+        found.extend([examined.task.table.name] if (prepared := take(self, examined, source)) else [])
+        return prepared
+
+    monkeypatch.setattr(LookAhead, "offer", lambda self, *rest: ahead.add(self) or offer(self, *rest))
+    monkeypatch.setattr(LookAhead, "take", noted_take)
+    monkeypatch.setattr(SparkEngine, "write", patient_write)
+    return found
+
+
+def cached(streamer):
+    """Delta caches its logs too."""
+    found = streamer.spark.sparkContext._jsc.getPersistentRDDs()
+    return {id for id in found if found[id].isCheckpointed()}
+
+
+def test_a_chain_is_computed_before_its_first_commit(chain, taken):
+    before = cached(chain)
+    chain.sql("UPDATE t SET x = 36 - x")
+    chain.refresh_stream_table("totals")
+    assert (taken, rows(chain, "totals")) == (["named", "totals"], [("A", 42)])
+    assert cached(chain) <= before
+    taken.clear()
+    chain.sql("INSERT INTO t VALUES (4, 'b', 40)")
+    chain.sql("UPDATE names SET name = 'Z' WHERE g = 'a'")
+    chain.refresh_stream_table("totals")
+    assert (taken, rows(chain, "totals")) == (["totals"], [("B", 40), ("Z", 42)])
+
+
+@pytest.mark.parametrize(
+    "error", [LostRace("it lost"), StreamerError("BROKEN", "It broke.", "Mend it.")], ids=["lost", "failed"]
+)
+def test_nothing_comes_of_a_delta_whose_parent_did_not_commit(chain, taken, monkeypatch, error):
+    write, failures, before = SparkEngine.write, [error], cached(chain)
+
+    def failing(engine, written):
+        if failures:
+            monkeypatch.setattr(engine._write, "apply", lambda *_, **__: raise_(failures.pop()))
+        write(engine, written)
+
+    def raise_(failure):
+        chain.sql("UPDATE t SET x = 41 WHERE id = 4")
+        raise failure
+
+    monkeypatch.setattr(SparkEngine, "write", failing)
+    chain.sql("INSERT INTO t VALUES (4, 'b', 40)")
+    if isinstance(error, StreamerError):
+        with pytest.raises(StreamerError, match="It broke"):
+            chain.refresh_stream_table("totals")
+        assert [len(commits(chain.location(name))) for name in ("large", "named", "totals")] == [1, 1, 1]
+    chain.refresh_stream_table("totals")
+    assert rows(chain, "totals") == [("A", 20), ("B", 71)]
+    assert cached(chain) <= before
+
+
+def test_a_plan_that_reads_its_parent_waits_for_the_commit(shop, taken):
+    shop.create_stream_table("large", "SELECT id, g, x FROM t WHERE x > 5")
+    shop.create_stream_table("highest", "SELECT g, MAX(x) AS x FROM large GROUP BY g")
+    shop.sql("DELETE FROM t WHERE x = 20")
+    assert shop.refresh_stream_table("highest").action == "DIFFERENTIAL"
+    assert (taken, rows(shop, "highest")) == ([], [("a", 10), ("b", 30)])
