@@ -176,6 +176,7 @@ class Driver:
     def _ended(self, round: Round, unit: Unit) -> None:
         for uid in unit:
             if isinstance(outcome := round.outcomes[uid], Postponed):
+                self._context.ahead.drop(uid)
                 self._unfit |= {other: _state(round.graph.tables.get(other)) for other in outcome.unfit}
                 self._floors |= {uid: outcome.floor} if outcome.floor else {}
             elif uid in round.pins:

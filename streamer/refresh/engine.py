@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -37,9 +37,11 @@ class Materialised:
     checkpoint: DataFrame
     size: int
 
-    def rows(self) -> DataFrame:
+    def rows(self, session: SparkSession) -> DataFrame:
+        """In the session whose settings are to apply. Another may have computed them."""
+        rows = jvm.adopt(session, self.checkpoint)
         # One partition meets every need for a distribution, so what follows has no shuffle.
-        return self.checkpoint.coalesce(1) if self.size <= ONE_TASK_BYTES else self.checkpoint
+        return rows.coalesce(1) if self.size <= ONE_TASK_BYTES else rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +54,9 @@ class Written:
 
     def as_input(self, session: SparkSession) -> Table:
         """As the plans of the tables below read them, in any session."""
-
-        def rows() -> DataFrame:
-            adopted = replace(self.changes, checkpoint=jvm.adopt(session, self.changes.checkpoint))
-            return as_delta(feed_of(self.step, adopted.rows()))
-
-        return Table(rows, self.changes.size, is_changes=True)
+        return Table(
+            lambda: as_delta(feed_of(self.step, self.changes.rows(session))), self.changes.size, is_changes=True
+        )
 
 
 class SparkEngine:
@@ -138,11 +137,12 @@ class SparkEngine:
         assert self._write is not None, "this engine only reads"
         step, effect, changes, self.written = written.step, written.effect, written.changes, written
         self._materialised[step.relation], copied = changes, self._write.copied_bytes(effect)
-        is_light = self._tune([Table(changes.rows, copied, is_changes=True)], [changes])
+        rows = changes.rows(self._session)
+        is_light = self._tune([Table(lambda: rows, copied, is_changes=True)], [changes])
         broadcasts = changes.size <= BROADCAST_BYTES and not is_light
         is_one_task = max(changes.size, copied) <= ONE_TASK_BYTES
         with self._work.steps.running("commit") as timing:
-            self._write.apply(step, effect, changes.rows(), broadcasts=broadcasts, is_one_task=is_one_task)
+            self._write.apply(step, effect, rows, broadcasts=broadcasts, is_one_task=is_one_task)
             timing.rows = effect.inserts + effect.replaced
 
     def keep(self, name: str) -> Materialised:
@@ -168,7 +168,8 @@ class SparkEngine:
 
     def _rows(self, name: str, *, is_light: bool) -> DataFrame:
         if made := self._materialised.get(name):
-            return made.rows().hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else made.rows()
+            rows = made.rows(self._session)
+            return rows.hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else rows
         if name not in self._opened:
             self._opened[name] = self._tables[name].rows()
         return self._opened[name].coalesce(1) if is_light else self._opened[name]

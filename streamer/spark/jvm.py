@@ -92,19 +92,18 @@ def clone(session: SparkSession) -> SparkSession:
 
 
 class Watched:
-    """Tells in a few calls whether a session's functions, and perhaps its settings, have changed since `note`."""
+    """Tells in a few calls whether a session's functions, and perhaps its settings, are still as in a `copy`."""
 
     def __init__(self, session: SparkSession, *, with_settings: bool) -> None:
         self._registries = [getattr(state(session), name)().functionBuilders() for name in _REGISTRIES]
-        self._settings = [state(session).conf().settings()] if with_settings else []
-        self._noted: list[tuple[Any, Any]] = []
+        self._confs = [state(session).conf()] if with_settings else []
+        self._maps = [*self._registries, *(conf.settings() for conf in self._confs)]
 
-    def has_changed(self) -> bool:
-        return not (self._noted and all(now.equals(then) for now, then in self._noted))
+    def copy(self) -> list[Any]:
+        return [*(found.clone() for found in self._registries), *(conf.clone().settings() for conf in self._confs)]
 
-    def note(self) -> None:
-        self._noted = [(now, now.clone()) for now in self._registries]
-        self._noted += [(now, java_class("java.util.HashMap")(now)) for now in self._settings]
+    def is_as(self, copy: Sequence[Any]) -> bool:
+        return all(now.equals(then) for now, then in zip(self._maps, copy, strict=True))
 
 
 def copy_functions(origin: SparkSession, twin: SparkSession) -> None:

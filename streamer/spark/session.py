@@ -6,7 +6,7 @@ tables has a clone of the user's session, and the user's own is never changed.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from pyspark.sql import SparkSession
@@ -41,6 +41,7 @@ class WorkSession:
         self.steps = Steps()
         self._settings: dict[str, str | None] = {}
         self._users_tuning: dict[str, str | None] = {}
+        self._followed: tuple[Sequence[object], Sequence[object]] | None = None
         self._namespace: tuple[str, ...] = ()
         self._tables: dict[str, DeltaTable] = {}
 
@@ -55,11 +56,11 @@ class WorkSession:
     def follow_user(self) -> None:
         """Take up what has changed in the user's session, or in the cluster, since the clone was made."""
         users, ours = self._watched
-        if users.has_changed() or ours.has_changed():
-            users.note()
+        if not (self._followed and users.is_as(self._followed[0]) and ours.is_as(self._followed[1])):
+            self._followed, before = None, users.copy()
             jvm.copy_functions(self.spark, self.session)
             self._users_tuning = tuning.tuning_of(self.spark)
-            ours.note()
+            self._followed = before, ours.copy()
         jvm.forget_tables(self.session)
         self.parallelism = self.spark.sparkContext.defaultParallelism
 

@@ -85,6 +85,24 @@ def test_nothing_comes_of_a_delta_whose_parent_did_not_commit(chain, taken, monk
     assert cached(chain) <= before
 
 
+def test_a_prepared_delta_can_be_written_by_deltas_own_merge(shop, taken):
+    shop.create_stream_table("large", "SELECT id, g, x FROM t WHERE x > 15")
+    shop.create_stream_table("tracked", "SELECT id, x FROM large", table_properties={"delta.enableRowTracking": "true"})
+    shop.sql("UPDATE t SET x = 21 WHERE id = 2")
+    assert shop.refresh_stream_table("tracked").action == "DIFFERENTIAL"
+    assert (taken, rows(shop, "tracked")) == (["tracked"], [(2, 21), (3, 30)])
+
+
+def test_a_prepared_delta_keeps_apart_the_partitions_of_an_hour_that_comes_twice(shop, taken):
+    shop.spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    shop.create_stream_table("large", "SELECT id, x FROM t WHERE x > 100")
+    shop.create_stream_table("timed", "SELECT id, timestamp_seconds(x) AS at FROM large", partition_by=["at"])
+    shop.sql("INSERT INTO t VALUES (4, 'a', 1699162200), (5, 'a', 1699165800)")
+    assert (shop.refresh_stream_table("timed").action, taken) == ("DIFFERENTIAL", ["timed"])
+    stored = shop.sql("SELECT id, unix_seconds(at) FROM timed ORDER BY id").collect()
+    assert list(map(tuple, stored)) == [(4, 1699162200), (5, 1699165800)]
+
+
 def test_a_plan_that_reads_its_parent_waits_for_the_commit(shop, taken):
     shop.create_stream_table("large", "SELECT id, g, x FROM t WHERE x > 5")
     shop.create_stream_table("highest", "SELECT g, MAX(x) AS x FROM large GROUP BY g")
