@@ -54,9 +54,8 @@ class Written:
 
     def as_input(self, session: SparkSession) -> Table:
         """As the plans of the tables below read them, in any session."""
-        return Table(
-            lambda: as_delta(feed_of(self.step, self.changes.rows(session))), self.changes.size, is_changes=True
-        )
+        step, changes = self.step, self.changes
+        return Table(lambda: as_delta(feed_of(step, changes.rows(session))), changes.size, is_changes=True)
 
 
 class SparkEngine:

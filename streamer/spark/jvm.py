@@ -91,19 +91,17 @@ def clone(session: SparkSession) -> SparkSession:
     return twin
 
 
-class Watched:
-    """Tells in a few calls whether a session's functions, and perhaps its settings, are still as in a `copy`."""
+class Functions:
+    """A session's functions. Two calls tell whether they are still as in a `copy`."""
 
-    def __init__(self, session: SparkSession, *, with_settings: bool) -> None:
+    def __init__(self, session: SparkSession) -> None:
         self._registries = [getattr(state(session), name)().functionBuilders() for name in _REGISTRIES]
-        self._confs = [state(session).conf()] if with_settings else []
-        self._maps = [*self._registries, *(conf.settings() for conf in self._confs)]
 
     def copy(self) -> list[Any]:
-        return [*(found.clone() for found in self._registries), *(conf.clone().settings() for conf in self._confs)]
+        return [found.clone() for found in self._registries]
 
-    def is_as(self, copy: Sequence[Any]) -> bool:
-        return all(now.equals(then) for now, then in zip(self._maps, copy, strict=True))
+    def are_as(self, copy: Sequence[Any]) -> bool:
+        return all(now.equals(then) for now, then in zip(self._registries, copy, strict=True))
 
 
 def copy_functions(origin: SparkSession, twin: SparkSession) -> None:

@@ -50,18 +50,18 @@ class WorkSession:
         return working_clone(self.spark, self.home)
 
     @cached_property
-    def _watched(self) -> tuple[jvm.Watched, jvm.Watched]:
-        return jvm.Watched(self.spark, with_settings=True), jvm.Watched(self.session, with_settings=False)
+    def _functions(self) -> tuple[jvm.Functions, jvm.Functions]:
+        return jvm.Functions(self.spark), jvm.Functions(self.session)
 
     def follow_user(self) -> None:
         """Take up what has changed in the user's session, or in the cluster, since the clone was made."""
-        users, ours = self._watched
-        if not (self._followed and users.is_as(self._followed[0]) and ours.is_as(self._followed[1])):
+        users, ours = self._functions
+        if not (self._followed and users.are_as(self._followed[0]) and ours.are_as(self._followed[1])):
             self._followed, before = None, users.copy()
             jvm.copy_functions(self.spark, self.session)
-            self._users_tuning = tuning.tuning_of(self.spark)
             self._followed = before, ours.copy()
         jvm.forget_tables(self.session)
+        self._users_tuning = tuning.tuning_of(self.spark)
         self.parallelism = self.spark.sparkContext.defaultParallelism
 
     def configure(self, values: Mapping[str, str | None]) -> None:
