@@ -105,6 +105,10 @@ class InputFinder:
             raise NotNow(Postponed(f"{dependency.title} could not be looked at"))
         number = min(plan.cut.get(head.id, head.version), head.version)
         number = head.version if parent or (must_be_latest and self._is_free(head.id)) else number
+        is_streams = number < head.version and number == self._round.request.cut.get(head.id)
+        if is_streams and not self._heads.delta(dependency.location).has_commit(number) and self._is_free(head.id):
+            why = f"the log of {dependency.title} no longer had the version that its stream had read"
+            raise NotNow(Postponed(why, floor={head.id: head.version}))
         bases = {head.id: number}
         if parent and self._round.request.populate:
             pin = self._pin(name, parent)

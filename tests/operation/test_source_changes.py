@@ -8,6 +8,7 @@ import pyarrow
 import pytest
 
 from streamer import Streamer
+from streamer.scheduling.request import RefreshRequest
 from tests.harness.delta import eventually, rows
 
 GOES_ON, RECOMPUTES, REBUILDS = "DIFFERENTIAL", "FULL", "REINITIALIZE"
@@ -143,6 +144,18 @@ def test_each_event_has_its_outcome(service, source):
     finally:
         st.drop_stream_table(name)
         eventually(lambda: not st.spark.streams.active)
+
+
+def test_a_table_goes_past_a_batch_whose_version_has_been_cleaned_from_the_log(shop):
+    shop.create_stream_table("kept", SUMS.format(t="t"))
+    table = shop._catalog.table("kept")
+    for _ in range(2):
+        shop.sql("UPDATE t SET x = x + 1")
+    clean_the_log(shop, "t")
+    request = RefreshRequest("STREAM", cut=dict.fromkeys(table.frontier.cut, 2))
+    result = shop._runtime.refresher.refresh([table.uid], request).outcomes[table.uid]
+    assert (result.action, shop.verify("kept").ok) == (RECOMPUTES, True)
+    assert min(result.frontier.cut.values()) > 2
 
 
 def test_a_field_of_a_struct_that_is_dropped_and_added_again_rebuilds_the_table(st):
