@@ -241,7 +241,8 @@ def stack(parts: Sequence[Relation]) -> Relation:
 
 def pad(relation: Relation, columns: Sequence[Column]) -> Relation:
     """Exactly these columns, with NULL in those that the relation lacks."""
-    return relation.select((c, c.ref if c in relation.columns else null(c.type)) for c in columns)
+    present = set(relation.columns)
+    return relation.select((c, c.ref if c in present else null(c.type)) for c in columns)
 
 
 def _either(left: Guards, right: Guards) -> Guards:

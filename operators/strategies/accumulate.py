@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import zip_longest
 
 from sqlglot import exp
@@ -130,7 +131,7 @@ class Accumulate(Strategy):
     def _placed_fields(self) -> list[tuple[Column, str]]:
         return [*self.layout.fields, *PLACE_FIELDS]
 
-    @property
+    @cached_property
     def _before(self) -> list[Column]:
         """The columns for a stored row's old values.
 
@@ -139,9 +140,10 @@ class Accumulate(Strategy):
         same = {key for key in self.keys if key.type.is_plain}
         return [column if column in same else column.prefixed("old") for column in self.layout.columns]
 
-    @property
+    @cached_property
     def _old_columns(self) -> list[Column]:
-        return [*(column for column in self._before if column not in self.layout.columns), *PLACE]
+        new = set(self.layout.columns)
+        return [*(column for column in self._before if column not in new), *PLACE]
 
     @property
     def _folded_columns(self) -> list[Column]:
@@ -242,7 +244,7 @@ class Accumulate(Strategy):
         def new(column: Column, value: exp.Expr) -> exp.Expr:
             # The outputs of a group that is gone, such as a ratio of its counts, may not be computable.
             value = value if column in carriers else sql("CASE WHEN e THEN v END", e=_EXISTS, v=value)
-            is_copied = kept and column.prefixed("old") in self._before
+            is_copied = kept and column not in carriers
             return sql("IF(k, old, v)", k=_KEPT, old=column.prefixed("old"), v=value) if is_copied else value
 
         items = [(column, new(column, value)) for column, value in self.layout.items]
