@@ -242,10 +242,11 @@ class Accumulate(Strategy):
         kept = [_KEPT] if _KEPT in pairs.columns else []
 
         def new(column: Column, value: exp.Expr) -> exp.Expr:
+            if column in carriers:
+                return value
             # The outputs of a group that is gone, such as a ratio of its counts, may not be computable.
-            value = value if column in carriers else sql("CASE WHEN e THEN v END", e=_EXISTS, v=value)
-            is_copied = kept and column not in carriers
-            return sql("IF(k, old, v)", k=_KEPT, old=column.prefixed("old"), v=value) if is_copied else value
+            value = sql("CASE WHEN e THEN v END", e=_EXISTS, v=value)
+            return sql("IF(k, old, v)", k=_KEPT, old=column.prefixed("old"), v=value) if kept else value
 
         items = [(column, new(column, value)) for column, value in self.layout.items]
         rows = pairs.select([*items, *passed([*self._old_columns, _EXISTED, _EXISTS, *kept])])

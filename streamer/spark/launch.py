@@ -28,7 +28,7 @@ _APP_NAME = "streamer-local"
 # Hadoop starts a process for each local file that it makes or renames. By default, that takes a helper process too.
 _QUICK_FORK = "-Djdk.lang.Process.launchMechanism=vfork"
 # A service generates code without end. Past its default cut-offs, the JVM leaves a method that it has compiled too
-# often to trap on every row, which made a load three times as slow.
+# often to trap on every row, which made a load over twice as slow.
 _COMPILER = (
     "-XX:PerMethodRecompilationCutoff=10000",
     "-XX:PerBytecodeRecompilationCutoff=10000",

@@ -55,9 +55,10 @@ class Write:
         """Write a relation of changes, which is small enough to send to every task if it `broadcasts`."""
         head = self._head
         assert head is not None
-        if effect.kept and not self._has_all_rows(effect):
+        copied, struck = self._touched(effect)
+        if effect.kept and not _has_all_rows(head, effect, copied, struck):
             changes = changes.where(f"{OPERATION.name} <> '{KEEP}'")
-        with zones.in_utc(self._log.spark, is_needed=zones.are_instants(head, self._touched(effect)[0])):
+        with zones.in_utc(self._log.spark, is_needed=zones.are_instants(head, copied)):
             if head.left_to_delta:
                 self._merge(head, step, effect, changes)
             else:
@@ -92,7 +93,7 @@ class Write:
         has_feed = head.has_change_feed and not is_handed
         inputs = {"changes": changes}
         text = _with_feed(step) if has_feed else f"SELECT {', '.join(new_values)} FROM changes WHERE {_STAYS}"
-        if copied and not self._has_all_rows(effect):
+        if copied and not _has_all_rows(head, effect, copied, struck):
             stored = with_places(self._log, head, read_files(self._log, head, copied), FILE.name, ROW.name)
             inputs["stored"] = stored.coalesce(1) if is_one_task else stored
             listed = [*(quote(field) for _, field in step.fields), *([f"NULL AS {CHANGE_TYPE}"] if has_feed else [])]
@@ -159,13 +160,6 @@ class Write:
                 rows = rows.withColumn(name, F.when(value.isin("", _NULL_PARTITION), error).otherwise(value))
         return rows
 
-    def _has_all_rows(self, effect: Effect) -> bool:
-        """Whether the changes name every row of the files to copy, which then need not be read."""
-        copied, struck = self._touched(effect)
-        if not copied or struck or (effect.kept and self._head and len(copied) < self._head.file_count):
-            return False
-        return live_rows(copied) == effect.replaced + effect.kept
-
     def _touched(self, effect: Effect) -> tuple[list[DataFile], list[DataFile]]:
         """The files to copy without their changed rows, and those to give deletion vectors."""
         head = self._head
@@ -190,6 +184,13 @@ def feed_of(step: Apply, changes: DataFrame) -> DataFrame:
     """The change feed of the commit that applies some changes."""
     text = f"SELECT * FROM ({_with_feed(step)}) WHERE {CHANGE_TYPE} IS NOT NULL"
     return query_over(changes.sparkSession, text, {"changes": changes})
+
+
+def _has_all_rows(head: Head, effect: Effect, copied: Sequence[DataFile], struck: Sequence[DataFile]) -> bool:
+    """Whether the changes name every row of the files to copy, which then need not be read."""
+    if not copied or struck or (effect.kept and len(copied) < head.file_count):
+        return False
+    return live_rows(copied) == effect.replaced + effect.kept
 
 
 def _untouched(listed: Sequence[str], *, broadcasts: bool) -> str:
