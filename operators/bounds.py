@@ -17,7 +17,8 @@ from typing import Any
 from sqlglot import exp
 
 from streamer.operators import types
-from streamer.operators.expressions import all_of, any_of, call, cast, quoted, sql
+from streamer.operators.expressions import all_of, any_of, call, cast, quoted, sql, struct_field
+from streamer.operators.key_names import path_of
 from streamer.operators.plan import NTH, Bounds
 from streamer.operators.types import Kind, Type
 
@@ -159,7 +160,10 @@ class Ranges:
         """True for each row whose field is in the ranges."""
         if self.spans is None:
             return exp.true()
-        value = exp.Column(this=quoted(field))
+        first, *inner = path_of(field)
+        value: exp.Expr = exp.Column(this=quoted(first))
+        for name in inner:
+            value = struct_field(value, name)
         points = [literal(low, self.type) for low, high in self.spans if low is not None and low == high]
         arms: list[exp.Expr] = [
             exp.In(this=value, expressions=points[start : start + LISTED_TOGETHER])

@@ -15,12 +15,15 @@ from streamer.operators import types
 from streamer.operators.dialect import render
 from streamer.operators.expressions import Column, quoted, replace_parts
 from streamer.operators.functions import name_of
-from streamer.operators.key_names import ComputedKey
+from streamer.operators.key_names import ComputedKey, nested
 from streamer.operators.types import Kind, Type
 
 _TEXT, _TIMES = frozenset({Kind.STRING}), frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMP_NTZ})
 _DATE = types.primitive("DATE")
-_OF_TEXT = "lower upper lcase ucase ltrim rtrim btrim left right substring_index replace concat concat_ws coalesce md5"
+_OF_TEXT = (
+    "lower upper lcase ucase ltrim rtrim btrim left right substring_index replace concat concat_ws coalesce md5 "
+    "get_json_object"
+)
 # The kinds of its arguments that are no literals, and the type that it gives.
 CALLS = {
     **dict.fromkeys(_OF_TEXT.split(), (_TEXT, types.STRING)),
@@ -41,10 +44,22 @@ def computed_key(value: exp.Expr, fields: Mapping[str, tuple[Column, str]], zone
     return ComputedKey(render(replace_parts(value, as_field)), zone if is_timed else "")
 
 
+def stored_field(value: exp.Expr, fields: Mapping[str, tuple[Column, str]]) -> str | None:
+    """The name of the field, or of the struct's field, that a key merely reads."""
+    if isinstance(value, exp.Column):
+        return fields[value.name][1]
+    if not isinstance(value, exp.Dot) or (outer := stored_field(value.this, fields)) is None:
+        return None
+    whole = type_of_key(value.this, {name: column.type for name, (column, _) in fields.items()})
+    return nested(outer, part[0]) if whole and (part := _struct_field(whole, value.name)) else None
+
+
 def type_of_key(value: exp.Expr, columns: Mapping[str, Type]) -> Type | None:
-    """None unless it is one of the columns, or computed from some by those calls."""
+    """None unless it is one of the columns, or a part of one, or computed from some by those calls."""
     if isinstance(value := value.unnest(), exp.Column):
         return columns.get(value.name)
+    if isinstance(value, (exp.Dot, exp.Bracket, exp.Collate)):
+        return (whole := type_of_key(value.this, columns)) and _type_within(value, whole)
     if isinstance(value, exp.Cast):
         rule, arguments = _CASTS.get(render(value.to)), [value.this]
     elif isinstance(value, (exp.Trim, exp.Substring, exp.DPipe)):
@@ -55,3 +70,20 @@ def type_of_key(value: exp.Expr, columns: Mapping[str, Type]) -> Type | None:
     plain = [part for part in arguments if not (part.is_string or (part.is_int and name_of(value) != "coalesce"))]
     found = [type_of_key(part, columns) for part in plain] if rule else []
     return rule[1] if rule and found and all(type and type.kind in rule[0] for type in found) else None
+
+
+def _type_within(value: exp.Expr, whole: Type) -> Type | None:
+    """Of a struct's field, of a map's value under a constant name, or of a text under a collation."""
+    if isinstance(value, exp.Collate):
+        name = value.expression.name.upper()
+        collated = types.STRING if name == "UTF8_BINARY" else types.primitive(f"STRING COLLATE {name}")
+        return collated if whole.kind in (Kind.STRING, Kind.COLLATED) else None
+    is_named = isinstance(value, exp.Dot) or value.expressions[0].is_string
+    if whole.kind is Kind.MAP and is_named and whole.is_storable and whole.parts[0][1] == types.STRING:
+        return whole.parts[1][1]
+    return part[1] if isinstance(value, exp.Dot) and (part := _struct_field(whole, value.name)) else None
+
+
+def _struct_field(whole: Type, name: str) -> tuple[str, Type] | None:
+    found = [part for part in whole.parts if whole.kind is Kind.STRUCT and part[0].lower() == name.lower()]
+    return found[0] if len(found) == 1 else None

@@ -31,7 +31,7 @@ class Column:
         return hash(self.name)
 
     @cached_property
-    def ref(self) -> exp.Column:
+    def ref(self) -> exp.Expr:
         return exp.Column(this=exp.Identifier(this=self.name, quoted=False))
 
     def prefixed(self, prefix: str) -> Column:

@@ -18,6 +18,7 @@ from streamer.checkpoints.delta.common.heads import Head
 from streamer.checkpoints.delta.common.log import DeltaLog
 from streamer.checkpoints.delta.common.seeking import Seeker
 from streamer.checkpoints.delta.inputs import Table
+from streamer.operators.key_names import nested, path_of
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import FILE, ROW, WEIGHT
 from streamer.operators.planner import SMALL_TABLE_BYTES
@@ -118,8 +119,7 @@ class Version:
         if (files := self._files(_MOST_LISTED)) is None:
             return None
         # A CHAR column's statistics may lack its padding.
-        fields = (field for field in self.head.schema.fields if not is_padded(field))
-        stored_as = {field.name: self.head.stored_name(field) for field in fields}
+        stored_as = {name: stored for name, (stored, field) in self.head.sought_fields.items() if not is_padded(field)}
         # Where Delta chooses the files, it needs all the conditions that it can be trusted with.
         sought = sought if self._log.is_direct else skipping.for_delta(sought)
         partitions, is_strict = self.head.partition_columns, not self._log.is_direct
@@ -134,7 +134,8 @@ class Version:
 
         files = self._log.data_files(self.head, self.number)
         sought = sought if self._log.is_direct else skipping.for_delta(sought)
-        return Seeker(files, stored_as, (), read, sought, is_strict=True, rows_per_key=rows_per_key)
+        within = {name: nested(stored_as[path[0]], *path[1:]) for name, _ in sought.ranges if (path := path_of(name))}
+        return Seeker(files, {**stored_as, **within}, (), read, sought, is_strict=True, rows_per_key=rows_per_key)
 
     def changes(self, after: int, through: int | None = None) -> Changes:
         """What the log says of the versions after one, up to this or another. No rows are read."""

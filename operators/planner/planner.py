@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from streamer.operators.bounds import can_bound
-from streamer.operators.computed import computed_key, type_of_key
+from streamer.operators.computed import computed_key, stored_field, type_of_key
 from streamer.operators.conditions import Equality, only_compares
-from streamer.operators.expressions import Column, Names, passed, split, sql, substitute
+from streamer.operators.expressions import Column, Names, passed, rename, split, sql, substitute
 from streamer.operators.plan import (
     TARGET,
     WEIGHT,
@@ -31,6 +30,7 @@ from streamer.operators.plan import (
 from streamer.operators.planner.netting import netted
 from streamer.operators.planner.probes import Key, Limit, Probe
 from streamer.operators.planner.relation import Relation
+from streamer.operators.scalar_keys import Derived, scalar_pairs
 from streamer.operators.tree import Filter, Node, Scan
 from streamer.operators.tree.traversal import scans, shared, walk
 from streamer.operators.types import Kind, Type
@@ -151,17 +151,23 @@ class Planner:
             return Relation.table(table, fields)
         read = {column.name: (column, field) for column, field in fields}
         types = {column.name: column.type for column, _ in fields}
-        usable = [key for key in probe.keys if can_bound(type_of_key(key.target, types) or _UNKNOWN, key.value.type)]
+        takes_computed = table != TARGET and self.context.zone is not None
+        usable = [
+            # A NULL within a struct equals a NULL.
+            Key(target, value, key.null_safe or key.value.type.kind is Kind.STRUCT)
+            for key in probe.keys
+            for target, value in scalar_pairs(key.target, type_of_key(key.target, types) or _UNKNOWN, key.value)
+            if takes_computed or stored_field(target, read)
+        ]
         if probe.asking.origin and any(key.value.name not in probe.asking.origin.columns for key in usable):
             # Only a step's own columns can be measured.
             probe = replace(probe, asking=self.materialise("keys", probe.asking), among=None)
         keys, computed = list[Within](), list[Within]()
         for key in usable:
+            field = stored_field(key.target, read)
+            name = field or computed_key(key.target, read, self.context.zone or "").name
             bounds = self.bounds(probe.asking, key.value, probe.among).name
-            if isinstance(key.target, exp.Column):
-                keys.append(Within(read[key.target.name][1], bounds, key.null_safe))
-            elif table != TARGET and self.context.zone is not None:
-                computed.append(Within(computed_key(key.target, read, self.context.zone).name, bounds, key.null_safe))
+            (keys if field else computed).append(Within(name, bounds, key.null_safe))
         between: dict[str, Between] = {}
         for limit in (candidate for candidate in probe.limits if isinstance(candidate.target, exp.Column)):
             column, field = read[limit.target.name]
@@ -187,7 +193,10 @@ class Planner:
 
     def bounds(self, settled: Relation, column: Column, among: exp.Expr | None = None) -> Bounds:
         assert settled.origin is not None, "only a materialised relation has bounds"
-        wanted = Bounds("", settled.origin.relation, settled.origin.columns[column.name], among)
+        measured = settled.origin.columns[column.name]
+        if isinstance(column, Derived):
+            measured = Derived(measured.name, column.type, rename(column.value, {column.name: measured.ref}))
+        wanted = Bounds("", settled.origin.relation, measured, among)
         for step in self.steps:
             if isinstance(step, Bounds) and replace(step, name="") == wanted:
                 return step

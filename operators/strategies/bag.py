@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from sqlglot import exp
 
 from streamer.operators import types
-from streamer.operators.bounds import can_bound
 from streamer.operators.exactness import exact, identical
 from streamer.operators.expressions import Column, Item, all_of, call, cast, null, passed, sql
 from streamer.operators.plan import DELETE, INSERT, LEFT, OPERATION, PLACE, TARGET, Within, sequence
@@ -20,6 +19,7 @@ from streamer.operators.planner import Planner
 from streamer.operators.planner.netting import COPIES, counted, repeated
 from streamer.operators.planner.relation import Relation, union
 from streamer.operators.rules import delta, whole
+from streamer.operators.scalar_keys import sought_fields
 from streamer.operators.showing import Showing
 from streamer.operators.strategies.layout import PLACE_FIELDS, Layout
 from streamer.operators.strategies.strategy import Strategy
@@ -70,7 +70,7 @@ class Bag(Strategy):
         return [
             column
             for column in self.layout.columns
-            if can_bound(column.type, column.type) and column.type.kind is not types.Kind.FLOAT
+            if any(part.type.kind is not types.Kind.FLOAT for part in sought_fields(column, "").values())
         ]
 
     @property
@@ -124,10 +124,10 @@ class Bag(Strategy):
         """A superset of the stored rows that the delta deletes."""
         sought = {*self.keys}
         keys = [
-            Within(field, planner.bounds(net, column, went).name, or_null=True)
+            Within(name, planner.bounds(net, part, went).name, or_null=True)
             for column, field in self.layout.fields
-            if column in sought or field in planner.context.laid_out_by
-            if can_bound(column.type, column.type) and not planner.is_small(TARGET)
+            for name, part in sought_fields(column, field).items()
+            if (column in sought or name in planner.context.laid_out_by) and not planner.is_small(TARGET)
         ]
         return planner.narrowed(TARGET, self.placed_fields, keys)
 

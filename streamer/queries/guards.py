@@ -75,7 +75,7 @@ def with_validity(definition: Definition, schema: T.StructType, tree: Node | Non
     while isinstance(tree, Project):
         values, tree = [substitute(value, tree.items) for value in values], tree.input
     names = {column.ref: name for column, name in tree.fields} if isinstance(tree, Scan) else {}
-    if [names.get(value, "").lower() for value in values] != [name.lower() for name in schema.names]:  # type: ignore[call-overload]
+    if [names.get(value, "").lower() for value in values] != [name.lower() for name in schema.names]:
         hint = "Make a stream table of the query, and keep the history of that."
         raise invalid_option("A history table's query only chooses columns of one table.", hint)
     if taken := [name for name in schema.names if name.lower() in VALIDITY]:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from streamer.checkpoints.delta import Table, Version
 from streamer.operators.computed import CALLS
+from streamer.operators.key_names import outermost
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import TARGET, Plan
 from streamer.operators.planner import SMALL_TABLE_BYTES
@@ -55,13 +56,13 @@ class StageReading:
         if self.target and self.target.head.size >= SMALL_TABLE_BYTES:
             laid_out_by += self.target.sort_order
         plan = partial(self._found.stage.differential, moved, self.sizes, laid_out_by=laid_out_by)
-        is_shadowed = not CALLS.keys().isdisjoint(self._found.task.query.resolution.python)
+        is_shadowed = not {*CALLS, "xxhash64"}.isdisjoint(self._found.task.query.resolution.python)
         zone = None if is_shadowed else definition.settings["spark.sql.session.timeZone"]
         return partial(plan, is_ansi=definition.is_ansi, zone=zone)
 
     def _stored_rows(self, target: Version, sought: Sought) -> Table:
         # A window's partition may be long. Any other stored row is sought by what tells it apart.
-        is_one_row = self.storing.possible_keys or self.storing.identity == self.storing.keys
+        is_one_row = self.storing.possible_keys or set(self.storing.identity) == outermost(self.storing.keys)
         seeker = target.seeker(sought, rows_per_key=1 if is_one_row else None)
         self.is_sought |= bool(seeker and seeker.exact)
         return seeker.table() if seeker else target.as_input.within(sought)

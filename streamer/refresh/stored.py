@@ -9,7 +9,7 @@ from streamer.catalog.store import Catalog
 from streamer.checkpoints.delta import Head, Position, Storing
 from streamer.checkpoints.frontier import Frontier
 from streamer.models.definitions.options import TableOptions
-from streamer.operators.bounds import can_bound
+from streamer.operators.scalar_keys import sought_fields
 from streamer.operators.stages import Stage
 from streamer.queries.compilation import CompiledQuery
 from streamer.refresh.placing import Placed, Stored, place
@@ -31,12 +31,12 @@ class StoredState:
 def storing_of(stage: Stage, options: TableOptions | None) -> Storing:
     """How a stage's table is stored. Only the user's own table has `options`."""
     strategy, names = stage.strategy, dict(stage.strategy.fields)
-    keys = tuple(names[column] for column in strategy.keys if can_bound(column.type, column.type))
+    keys = tuple(name for column in strategy.keys for name in sought_fields(column, names[column]))
     identity = tuple(names[column] for column in strategy.identity)
-    possible = tuple(names[column] for column in strategy.possible_keys[:_COLUMNS_WITH_STATISTICS])
+    possible = tuple(name for column in strategy.possible_keys for name in sought_fields(column, names[column]))
     shared = {"partition_by", "cluster_by", "table_properties", "comment", "column_comments"}
     chosen = options.model_dump(include=shared) if options else {}
-    return Storing(keys, options is None, identity, possible, **chosen)
+    return Storing(keys, options is None, identity, possible[:_COLUMNS_WITH_STATISTICS], **chosen)
 
 
 class Storage:

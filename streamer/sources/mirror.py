@@ -25,10 +25,11 @@ from streamer.checkpoints.delta import Head, Storing, Table, Version, Write, tun
 from streamer.checkpoints.delta.columns import type_of, types_of
 from streamer.checkpoints.frontier import Frontier
 from streamer.operators import interpreter
-from streamer.operators.bounds import can_bound
 from streamer.operators.errors import StateMismatch
+from streamer.operators.expressions import Column
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import TARGET, Plan, changes_of
+from streamer.operators.scalar_keys import sought_fields
 from streamer.operators.stages import Stage, snapshot_stage
 from streamer.queries.environment import as_source
 from streamer.queries.outputs import check_outputs
@@ -226,8 +227,10 @@ class Mirror:
         return snapshot_stage(as_source(_ROWS, self.source.name, self.schema))
 
     def _storing(self, progress: Progress) -> Storing:
-        types = {field.name: type_of(field.dataType) for field in self.schema.fields}
-        keys = tuple(name for name in progress.key or () if name in types and can_bound(types[name], types[name]))
+        columns = {field.name: Column(field.name, type_of(field.dataType)) for field in self.schema.fields}
+        keys = tuple(
+            part for name in progress.key or () if name in columns for part in sought_fields(columns[name], name)
+        )
         return Storing(keys, is_internal=False, identity=tuple(progress.key or ("_st_seq", "_st_id")))
 
     def _reload(self) -> Head:

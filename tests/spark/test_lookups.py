@@ -9,7 +9,7 @@ import pytest
 from benchmarks.measure import Case
 from streamer.checkpoints.builds import COUNTS_GROUP_ROWS
 from streamer.checkpoints.delta.common import layout
-from tests.harness.delta import DeltaLake, actions, commits, settle, with_indexes
+from tests.harness.delta import DeltaLake, actions, commits, rows, settle, with_indexes
 from tests.harness.rows import assert_same_table
 from tests.harness.series import ORDERS, QUERIES, changes, setup
 
@@ -62,6 +62,8 @@ def test_scattered_keys_cost_a_page_each_in_a_table_of_any_age_and_in_its_index(
         ("DECIMAL(38,2)", ["1e30BD", "-1.25"]),
         ("TIMESTAMP_NTZ", ["'2024-03-31 02:30:00.5'", "'0001-01-01'"]),
         ("TIMESTAMP", ["'2024-10-27 01:30:00.000001Z'", "'1500-01-01'"]),
+        ("STRUCT<`a.b`: INT, s: STRUCT<t: STRING>>", ["(1, struct('x'))", "(NULL, struct('x'))", "(1, NULL)"]),
+        ("ARRAY<DOUBLE>", ["array()", "array(0.0D)", "array(NULL, 1)", "array(-0.0D)", "array(1, NULL)"]),
     ],
 )
 def test_a_key_of_any_type_is_found_exactly(st, type, values):
@@ -74,6 +76,41 @@ def test_a_key_of_any_type_is_found_exactly(st, type, values):
             assert st.refresh_stream_table("kept").action == "DIFFERENTIAL"
             settle(st)
         assert st.verify("kept").ok and st.status()[0].indexes[0].version is not None
+
+
+def test_a_collated_key_is_found_in_each_of_its_spellings(st):
+    spellings = ["ΟΔΟΣ", "οδοσ", "οδος", "İx", "i̇X", "a ", "A", "b"]
+    st.sql(
+        f"CREATE TABLE t AS SELECT k, x FROM (SELECT posexplode(array({', '.join(map(repr, spellings))})) AS (x, k))"
+    )
+    with with_indexes():
+        st.create_stream_table("kept", "SELECT max(x) AS x, count(*) AS n FROM t GROUP BY k COLLATE UTF8_LCASE")
+        for gone in (7, 2, 4):
+            st.sql(f"DELETE FROM t WHERE x = {gone}")
+            st.sql("INSERT INTO t VALUES ('A', -1)")
+            assert st.refresh_stream_table("kept").action == "DIFFERENTIAL"
+            settle(st)
+    assert rows(st, "kept") == [(1, 2), (3, 1), (5, 1), (6, 4)]
+    assert st.status()[0].indexes[0].version is not None
+
+
+@pytest.mark.slow
+@pytest.mark.direct
+@pytest.mark.parametrize("key", ["who", "who.id", "tags", "email COLLATE UTF8_LCASE"])
+def test_nested_and_collated_keys_cost_a_page_each(st, key):
+    text = "md5(CAST(id % 300000 AS STRING))"
+    columns = f"id AS x, named_struct('kind', id % 3, 'id', {text}) AS who, array({text}) AS tags, {text} AS email"
+    types = "x BIGINT, who STRUCT<kind: BIGINT, id: STRING>, tags ARRAY<STRING>, email STRING"
+    st.sql(f"CREATE TABLE o ({types}) TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
+    st.sql(f"INSERT INTO o SELECT {columns} FROM range({ROWS})")
+    query = f"SELECT max(x) AS x, min(md5(CAST(x AS STRING))) AS m FROM o GROUP BY {key}"
+    st.create_stream_table("most", query, refresh_mode="DIFFERENTIAL")
+    for number in range(2):
+        st.sql(f"DELETE FROM o WHERE x >= 300000 AND x % 10000 = {number}")
+        (case := Case(st.spark, "", "most")).refresh(st, "most", "differential", counts=True)
+        assert case.problems == []
+    assert case.result().methods["differential"].rows_read <= 2 * 32 * layout.PAGE_ROWS + 2000
+    assert st.verify("most").ok
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Any
 from pyspark.sql.types import StructField, StructType, TimestampType
 
 from streamer.checkpoints.delta.columns import PHYSICAL_NAME
+from streamer.operators.key_names import nested
 
 CHANGE_FEED = "delta.enableChangeDataFeed"
 DELETION_VECTORS = "delta.enableDeletionVectors"
@@ -109,6 +111,18 @@ class Head:
     def stored_name(self, field: StructField) -> str:
         """The name that files, statistics and partitions know a field by."""
         return str(field.metadata[PHYSICAL_NAME]) if self.is_mapped else field.name
+
+    @cached_property
+    def sought_fields(self) -> dict[str, tuple[str, StructField]]:
+        """Each field, and each within a struct, by the name that a lookup gives it. With its name in the statistics."""
+
+        def within(schema: StructType) -> Iterator[tuple[str, str, StructField]]:
+            for part in schema.fields:
+                yield part.name, (stored := self.stored_name(part)), part
+                for name, inner, found in within(part.dataType) if isinstance(part.dataType, StructType) else ():
+                    yield nested(part.name, name), nested(stored, inner), found
+
+        return {name: (stored, found) for name, stored, found in within(self.schema)}
 
     @property
     def partitioning(self) -> set[str]:

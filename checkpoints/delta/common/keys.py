@@ -13,13 +13,15 @@ from streamer.operators.dialect import render
 from streamer.operators.expressions import Column
 from streamer.operators.lookups import Measured, Sought
 from streamer.operators.plan import Bounds, Narrow, Within
+from streamer.operators.scalar_keys import sought_fields
 
 _ROWS = "_st_rows"
 
 
 def keys_of(rows: DataFrame, columns: Mapping[str, Column]) -> Sought:
     """`columns` has the column of `rows` for each of a table's fields. It takes one job, and exact keys another."""
-    steps = {name: Bounds(name, _ROWS, key) for name, key in columns.items() if bounds.can_bound(key.type, key.type)}
+    parts = (pair for field, column in columns.items() for pair in sought_fields(column, field).items())
+    steps = {name: Bounds(name, _ROWS, part) for name, part in parts}
     groups = {name: bounds.measures(step) for name, step in steps.items()}
     listed = [render(measure) for group in groups.values() for measure in group.values()]
     values = iter(rows.selectExpr(*listed).collect()[0] if listed else ())

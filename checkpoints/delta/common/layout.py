@@ -18,6 +18,7 @@ from streamer.checkpoints.builds import COUNTS_GROUP_ROWS
 from streamer.checkpoints.delta import tuning
 from streamer.checkpoints.delta.common import skipping
 from streamer.checkpoints.delta.common.entries import ROW_BYTES, DataFile
+from streamer.operators.key_names import path_of
 from streamer.operators.types import Kind
 from streamer.sql_text import quote
 
@@ -53,7 +54,7 @@ def order_of(files: Iterable[DataFile]) -> tuple[str, ...]:
 
 def arranged(rows: DataFrame, order: Sequence[str], files: int | None = None) -> DataFrame:
     """The rows in sorted runs of neighbouring keys. Spark chooses how many, unless `files` does."""
-    columns = [quote(name) for name in order]
+    columns = [quote(*path_of(name)) for name in order]
     if files is not None and (files <= 1 or not columns):
         rows = rows.coalesce(max(1, files))
     elif columns:
@@ -65,10 +66,8 @@ def telling_field(rows: DataFrame, candidates: Sequence[str]) -> str | None:
     """The first field whose value differs in nearly all of a sample."""
     if not candidates:
         return None
-    sample = rows.select(*map(quote, candidates)).limit(_SAMPLED)
-    count, *distinct = sample.selectExpr("count(1)", *(f"size(collect_set({quote(n)}))" for n in candidates)).collect()[
-        0
-    ]
+    sample = rows.selectExpr(*(f"{quote(*path_of(name))} AS c{n}" for n, name in enumerate(candidates))).limit(_SAMPLED)
+    count, *distinct = sample.selectExpr("count(1)", *(f"size(collect_set({c}))" for c in sample.columns)).collect()[0]
     return next(
         (name for name, n in zip(candidates, distinct, strict=True) if count and n >= _DISTINCT_SHARE * count), None
     )

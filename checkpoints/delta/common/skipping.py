@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, timedelta, timezone
 from decimal import Context, Decimal
-from functools import cache
+from functools import cache, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from dateutil.parser import isoparse
 
 from streamer.checkpoints.delta.common.entries import DataFile
 from streamer.operators.bounds import Ranges, Value
+from streamer.operators.key_names import path_of
 from streamer.operators.lookups import Keys, KeySet, Sought
 from streamer.operators.types import Kind
 
@@ -162,8 +163,12 @@ def _extent(file: DataFile, name: str, kind: Kind) -> Extent:
         ends = None if kind is Kind.TIMESTAMP else _ends(value, value, kind)
         return Extent(ends, has_values=value is not None, has_nulls=value is None)
     statistics = file.statistics
-    least, greatest, nulls = ((statistics.get(part) or {}).get(name) for part in _PARTS)
+    least, greatest, nulls = (reduce(_inside, path_of(name), statistics.get(part)) for part in _PARTS)
     return Extent(_ends(least, greatest, kind), nulls is None or nulls != statistics.get("numRecords"), nulls != 0)
+
+
+def _inside(statistics: Any, name: str) -> Any:
+    return statistics.get(name) if isinstance(statistics, dict) else None
 
 
 def _ends(least: Any, greatest: Any, kind: Kind) -> tuple[Any, Any] | None:

@@ -47,7 +47,7 @@ def _capped(files: Sequence[DataFile]) -> list[DataFile]:
 
 def sort_order(head: Head, files: Iterable[DataFile]) -> tuple[str, ...]:
     """The fields by which a table is laid out, if it is."""
-    fields, stored = {head.stored_name(field): field.name for field in head.schema.fields}, layout.order_of(files)
+    fields, stored = {stored: name for name, (stored, _) in head.sought_fields.items()}, layout.order_of(files)
     return tuple(fields[name] for name in stored) if fields.keys() >= set(stored) else ()
 
 
@@ -64,8 +64,9 @@ def to_lay_out(head: Head, files: Sequence[DataFile]) -> list[DataFile]:
     first = next((name for name in sort_order(head, files) if name not in head.partition_columns), None)
     if first is None:
         return []
-    field, laid_out = head.schema[first], [file for file in files if file.sorted_by and file.size > _TINY_BYTES]
-    return _capped(layout.overlapping(laid_out, head.stored_name(field), type_of(field.dataType).kind))
+    stored, field = head.sought_fields[first]
+    laid_out = [file for file in files if file.sorted_by and file.size > _TINY_BYTES]
+    return _capped(layout.overlapping(laid_out, stored, type_of(field.dataType).kind))
 
 
 @contextmanager
@@ -93,7 +94,7 @@ def mend_statistics(log: DeltaLog, head: Head) -> bool:
 
 
 def stored_names(head: Head, order: Sequence[str]) -> list[str]:
-    return [head.stored_name(head.schema[name]) for name in order]
+    return [head.sought_fields[name][0] for name in order]
 
 
 def is_held(log: DeltaLog, head: Head, versions: Iterable[int]) -> bool:

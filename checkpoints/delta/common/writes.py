@@ -25,6 +25,7 @@ from streamer.operators.dialect import render
 from streamer.operators.exactness import exact, exact_value
 from streamer.operators.expressions import Column, all_of, quoted
 from streamer.operators.interpreter import Effect
+from streamer.operators.key_names import outermost
 from streamer.operators.plan import DELETE, INSERT, KEEP, LEFT, OPERATION, Apply
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.operators.storage import encoded
@@ -77,9 +78,9 @@ class Write:
         if storing.takes_vectors(head) and not head.has(DELETION_VECTORS):
             set_properties(log, {DELETION_VECTORS: "true"})
         old = {field: column for (_, field), column in zip(step.fields, step.before, strict=True)}
-        order = self._order(head) if head.size >= SMALL_TABLE_BYTES else ()
+        order = outermost(self._order(head) if head.size >= SMALL_TABLE_BYTES else ())
         # A partition's timestamp is in the zone of whoever reads it.
-        bound = _bound(changes, {field: old[field] for field in order if field not in head.timed_partitions})
+        bound = _bound(changes, {field: old[field] for field in old if field in order - head.timed_partitions})
         identity = {field: quote(field) for field in storing.identity}
         sought = [_stored(old[field]) for field in identity]
         if LEFT.name in changes.columns:

@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame
 
 from streamer.catalog.indexes import Index, Indexes
 from streamer.checkpoints.delta import ROW_BYTES, Table, Version, cost_of_keys
-from streamer.operators.key_names import ComputedKey
+from streamer.operators.key_names import ComputedKey, shown
 from streamer.operators.lookups import KeySet, Sought
 from streamer.operators.plan import WEIGHT
 from streamer.operators.planner import SMALL_TABLE_BYTES
@@ -76,7 +76,7 @@ class Lookups:
     def give_up(self, indexes: Sequence[Index], why: str) -> None:
         """They are built again if they are asked for."""
         for index in indexes:
-            logger.warning("The index on %s by %s is dropped: %s", index.title, ", ".join(index.key), why)
+            logger.warning("The index on %s by %s is dropped: %s", index.title, ", ".join(map(shown, index.key)), why)
             self._catalog.remove(index.id)
 
     @cached_property

@@ -20,7 +20,7 @@ from streamer.checkpoints.frontier import Frontier
 from streamer.checkpoints.java import query_over
 from streamer.operators.dialect import render
 from streamer.operators.expressions import Column
-from streamer.operators.key_names import ComputedKey
+from streamer.operators.key_names import ComputedKey, nested, outermost, path_of
 from streamer.operators.plan import WEIGHT
 from streamer.operators.planner.netting import netted
 from streamer.operators.planner.relation import Relation
@@ -45,7 +45,7 @@ def can_hold(source: Head, columns: Sequence[str]) -> bool:
     """A partition's timestamp depends on the time zone of whoever reads it."""
     if any(map(ComputedKey.named, set(columns).intersection(source.schema.names))):
         return False
-    if not set(columns := fields_among(columns)) <= set(source.schema.names) or not source.is_read_directly:
+    if not set(columns := fields_among(outermost(columns))) <= set(source.schema.names) or not source.is_read_directly:
         return False
     is_timed = bool(source.timed_partitions.intersection(columns))
     types = [type_of(source.schema[name].dataType) for name in columns]
@@ -81,7 +81,7 @@ class StoredIndex:
 
     @property
     def storing(self) -> Storing:
-        return Storing(tuple(self.names[name] for name in self.index.key))
+        return Storing(tuple(nested(self.names[field], *inner) for field, *inner in map(path_of, self.index.key)))
 
     def latest(self) -> Version:
         head = self.delta.head()

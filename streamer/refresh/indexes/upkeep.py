@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from streamer.catalog.indexes import FOLDER, Index
 from streamer.checkpoints.delta import Changes, Head, Version, tuning
 from streamer.checkpoints.delta.columns import as_delta, as_plans_read
-from streamer.operators.key_names import ComputedKey, shown
+from streamer.operators.key_names import ComputedKey, path_of, shown
 from streamer.operators.plan import WEIGHT
 from streamer.refresh import recent
 from streamer.refresh.indexes import reading, stored
@@ -245,9 +245,8 @@ def _is_due(changes: Changes) -> bool:
 
 def _counts(rows: DataFrame, key: Sequence[str]) -> tuple[int, int]:
     """Of the rows, and roughly of their keys."""
-    ((count, keys),) = rows.selectExpr(
-        "count(1)", f"approx_count_distinct(xxhash64({', '.join(map(quote, key))}))"
-    ).collect()
+    listed = ", ".join(quote(*path_of(name)) for name in key)
+    ((count, keys),) = rows.selectExpr("count(1)", f"approx_count_distinct(xxhash64({listed}))").collect()
     return count, keys
 
 

@@ -6,3 +6,4 @@ CREATE MACRO unix_micros(t) AS epoch_us(t);
 CREATE MACRO signum(x) AS sign(x);
 CREATE MACRO sequence(a, b) AS generate_series(CAST(a AS BIGINT), CAST(b AS BIGINT));
 CREATE MACRO forall(xs, p) AS list_bool_and(xs);
+CREATE MACRO xxhash64(v) AS CAST(hash(v) % 3 AS BIGINT);
