@@ -16,7 +16,7 @@ from streamer.api import Streamer
 from streamer.cli import reports
 from streamer.cli.dashboard import pages
 from streamer.cli.dashboard.cells import style_of
-from streamer.cli.dashboard.snapshot import Snapshot, take_snapshot
+from streamer.cli.dashboard.snapshot import Snapshot
 from streamer.cli.dashboard.views import VIEWS, Row
 from streamer.cli.terminal import as_error, plain
 from streamer.models import RefreshResult
@@ -153,7 +153,7 @@ class Dashboard(App[None]):
     @work(thread=True)
     def _load_snapshot(self) -> None:
         try:
-            self._snapshot = take_snapshot(self._streamer, self._snapshot)
+            self._snapshot = Snapshot(self._streamer, self._snapshot)
             self.call_from_thread(self._draw)
         except Exception as error:
             self.call_from_thread(self._ribbon.update, Text(plain(as_error(error).message), "bold red"))

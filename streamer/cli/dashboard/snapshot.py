@@ -2,53 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from streamer import models
 from streamer.api import Streamer
+from streamer.models import RefreshRecord
 
 _REFRESHES = 2000
 
 
-@dataclass(frozen=True)
 class Snapshot:
-    time: datetime
-    summary: models.HealthSummary
-    tables: list[models.TableStatus]
-    totals: dict[str, models.RefreshStatistics]
-    refreshes: list[models.RefreshRecord]
-    """Newest first."""
-    tree: list[models.TreeLine]
-    sources: list[models.SourceStatus]
-    pending: list[models.PendingChanges]
-    pool: models.PoolStatus
-    jobs: list[models.JobStatus]
-    fuses: list[models.FuseStatus]
-    gates: list[models.GateStatus]
-    watermarks: list[models.WatermarkGroupStatus]
-    alerts: list[models.Alert]
-    health: list[models.HealthCheck]
-
-
-def take_snapshot(streamer: Streamer, before: Snapshot | None) -> Snapshot:
     """The history of the snapshot `before` is kept, so only the latest refreshes are read again."""
-    known, last = (before.refreshes, before.refreshes[0].refresh_id) if before and before.refreshes else ([], 0)
-    new = [record for record in streamer.refresh_timeline(200 if known else _REFRESHES) if record.refresh_id > last]
-    return Snapshot(
-        time=datetime.now(timezone.utc),
-        summary=streamer.health_summary(),
-        tables=streamer.status(),
-        totals={totals.name: totals for totals in streamer.refresh_stats()},
-        refreshes=[*new, *known][:_REFRESHES],
-        tree=streamer.dependency_tree(),
-        sources=streamer.sources(quick=True),
-        pending=streamer.pending_changes(quick=True),
-        pool=streamer.worker_pool_status(),
-        jobs=streamer.parallel_job_status(),
-        fuses=streamer.fuse_status(),
-        gates=streamer.source_gates(),
-        watermarks=streamer.watermark_status(),
-        alerts=streamer.alerts(200),
-        health=streamer.health_check(quick=True),
-    )
+
+    def __init__(self, streamer: Streamer, before: Snapshot | None) -> None:
+        known, last = (before.refreshes, before.refreshes[0].refresh_id) if before and before.refreshes else ([], 0)
+        new = [record for record in streamer.refresh_timeline(200 if known else _REFRESHES) if record.refresh_id > last]
+        self.refreshes: list[RefreshRecord] = [*new, *known][:_REFRESHES]
+        """Newest first."""
+        self.time = datetime.now(timezone.utc)
+        self.summary = streamer.health_summary()
+        self.tables = streamer.status()
+        self.totals = {totals.name: totals for totals in streamer.refresh_stats()}
+        self.tree = streamer.dependency_tree()
+        self.sources = streamer.sources(quick=True)
+        self.pending = streamer.pending_changes(quick=True)
+        self.pool = streamer.worker_pool_status()
+        self.jobs = streamer.parallel_job_status()
+        self.fuses = streamer.fuse_status()
+        self.gates = streamer.source_gates()
+        self.watermarks = streamer.watermark_status()
+        self.alerts = streamer.alerts(200)
+        self.health = streamer.health_check(quick=True)
