@@ -2,6 +2,7 @@
 
 Its calls are split by subject over `tables`, `sources`, `scheduling`, `monitoring` and `recovery`, which share `base`.
 `runtime` puts together the parts that need Spark, and `sql` runs the statements of `Streamer.sql`.
+`declaring` adds the calls that only the dbt adapter needs.
 """
 
 from __future__ import annotations

@@ -12,13 +12,12 @@ from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.spark.impl import SparkAdapter
 from dbt_common.exceptions import DbtRuntimeError
 
-from streamer import Streamer
+from streamer.api.declaring import DeclaringStreamer
 from streamer.catalog.records import Definition
 from streamer.dbt.connections import StreamerConnectionManager, StreamerCredentials, reported
 from streamer.models.definitions.names import TableName
-from streamer.models.definitions.options import NAMES, TableOptions
+from streamer.models.definitions.options import NAMES
 from streamer.queries.resolution import without_helpers
-from streamer.tables.lifecycle import Lifecycle
 
 
 class StreamerAdapter(SparkAdapter):
@@ -41,7 +40,7 @@ class StreamerAdapter(SparkAdapter):
         with reported():
             exec(compile(code, "model", "exec"), names)
             handle = names["dbtObj"](lambda relation: without_helpers(streamer.spark.table(relation)))
-            return self._lifecycle.definer.sql_of(names["model"](handle, streamer.spark))
+            return streamer.sql_of(names["model"](handle, streamer.spark))
 
     def submit_python_job(self, parsed_model: dict[str, Any], compiled_code: str) -> NoReturn:
         """dbt-spark would send the model to Databricks."""
@@ -55,19 +54,17 @@ class StreamerAdapter(SparkAdapter):
         """Unless there is one of that name. Either way, its new files are read."""
         with reported():
             self._streamer.create_source(name, if_not_exists=True, files=path, **options)
-            self._streamer._runtime.sources.look_for_columns(str(TableName.parse(name)))
+            self._streamer.look_for_columns(name)
 
     @available
     def columns_of_query(self, query: str, config: Mapping[str, Any]) -> list[str]:
         with reported():
-            names = self._lifecycle.definer.compile(self._definition(query, config)).schema.names
-        return [name.lower() for name in names]
+            return [name.lower() for name in self._streamer.columns_of(self._definition(query, config))]
 
     @available
     def check_stream_table(self, query: str, config: Mapping[str, Any]) -> None:
         """Raise now for a mistake that would otherwise show after the old relation is dropped."""
-        with reported():
-            self._lifecycle.definer.compile(self._definition(query, config))
+        self.columns_of_query(query, config)
 
     @available
     def define_stream_table(
@@ -82,20 +79,15 @@ class StreamerAdapter(SparkAdapter):
         """Make the table agree with its model, and say what that took. It may break the `selected` models below it."""
         streamer, name = self._streamer, self.stream_table_name(relation)
         status = str(_option(config, "status", "")).upper().replace("PAUSED", "SUSPENDED")
-        feed = bool(_option(config, "enable_change_feed", False))
         with reported():
-            table, definition = TableName.parse(name), self._definition(query, config)
-            if (old := streamer._catalog.find(name)) is None:
-                before, initialize = None, bool(_option(config, "initialize", True))
-                self._lifecycle.create(table, definition, initialize=initialize, enable_change_feed=feed)
-            else:
-                # The stored Spark settings are kept, so that a run from another time zone rebuilds nothing.
-                definition = definition.model_copy(update={"settings": old.definition.settings})
-                before = streamer.status(name)[0]
-                changing = {model.lower().removeprefix("default.") for model in selected}
-                self._lifecycle.redefine(
-                    table, definition, enable_change_feed=feed, changing=changing, discard_kept=discard_kept
-                )
+            before = streamer.declare(
+                name,
+                self._definition(query, config),
+                initialize=bool(_option(config, "initialize", True)),
+                enable_change_feed=bool(_option(config, "enable_change_feed", False)),
+                changing={model.lower().removeprefix("default.") for model in selected},
+                discard_kept=discard_kept,
+            )
             after = streamer.status(name)[0]
             if status and (status == "SUSPENDED") != (after.status == "SUSPENDED"):
                 after = streamer.alter_stream_table(name, status=status)
@@ -123,16 +115,10 @@ class StreamerAdapter(SparkAdapter):
     def _definition(self, query: str, config: Mapping[str, Any]) -> Definition:
         options = {name: value for name in NAMES if (value := _option(config, name)) is not None}
         mode, dialect = _option(config, "refresh_mode", "AUTO"), _option(config, "dialect", "spark")
-        return self._lifecycle.definer.define(
-            query, _option(config, "schedule"), mode, dialect, TableOptions().changed(options)
-        )
+        return self._streamer.define(query, _option(config, "schedule"), mode, dialect, options)
 
     @property
-    def _lifecycle(self) -> Lifecycle:
-        return self._streamer._runtime.lifecycle
-
-    @property
-    def _streamer(self) -> Streamer:
+    def _streamer(self) -> DeclaringStreamer:
         credentials: StreamerCredentials = self.config.credentials
         return credentials.open()
 

@@ -15,10 +15,11 @@ from dbt.adapters.spark.connections import SparkConnectionManager
 from dbt_common.exceptions import DbtRuntimeError
 
 from streamer import Streamer, StreamerError
+from streamer.api.declaring import DeclaringStreamer
 from streamer.spark import failures
 from streamer.sql_text import literal
 
-_OPEN: dict[tuple[str | None, ...], Streamer] = {}
+_OPEN: dict[tuple[str | None, ...], DeclaringStreamer] = {}
 _OPENING = threading.Lock()
 
 
@@ -43,11 +44,11 @@ class StreamerCredentials(Credentials):
     def _connection_keys(self) -> tuple[str, ...]:
         return "home", "project", "schema"
 
-    def open(self) -> Streamer:
+    def open(self) -> DeclaringStreamer:
         """The `Streamer` for these arguments, which all of dbt's threads share."""
         with _OPENING, reported():
             if (key := (self.home, self.catalog, self.project)) not in _OPEN:
-                _OPEN[key] = Streamer(home=self.home, catalog=self.catalog, project=self.project)
+                _OPEN[key] = DeclaringStreamer(home=self.home, catalog=self.catalog, project=self.project)
             return _OPEN[key]
 
 
