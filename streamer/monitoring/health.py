@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import Literal
 
 from streamer.catalog.records import LOADING, RELOADING, Source, StreamTable, Survey
 from streamer.catalog.store import Catalog
+from streamer.catalog.world import World
 from streamer.errors import StreamerError
-from streamer.models import HealthCheck, HealthSummary, TableStatus
+from streamer.models import HealthCheck, HealthSummary, Severity, TableStatus
 from streamer.models.definitions.source_options import KafkaSource
 from streamer.monitoring import diagnosis, overviews
 
-Finding = tuple[str, str]
-"""What is wrong, and its remedy."""
+Finding = tuple[str, str, str]
+"""The name of a check, what is wrong, and its remedy."""
 
+# Each check, with the severity of its findings. Lines of one severity come in this order.
+_CHECKS: dict[str, Severity] = {
+    "scheduler_running": "WARN",
+    "error_tables": "ERROR",
+    "error_sources": "ERROR",
+    "held_sources": "WARN",
+    "silent_sources": "WARN",
+    "blown_fuses": "ERROR",
+    "publications": "ERROR",
+    "suspended_tables": "WARN",
+    "needs_reinit": "WARN",
+    "stale_tables": "WARN",
+    "empty_tables": "WARN",
+    "expectations": "WARN",
+    "history_gaps": "WARN",
+    "watermarks": "WARN",
+    "alert_delivery": "WARN",
+}
 _SOURCE_REMEDY = (
     "It goes on by itself once the cause is gone, or a snapshot that it asks for has come. Where the error says so, "
     "run `streamer source alter {0} KEY=VALUE` or `streamer source resync {0}`."
@@ -50,140 +68,105 @@ def checks(
 ) -> list[HealthCheck]:
     """One line for each finding, and one for each check that has none. The gravest come first."""
     world, is_served = catalog.world(), _is_served(catalog)
-    tables = world.graph.in_order(world.graph.tables)
-    unserved = [] if is_served else [("No service is running.", "Start one with `streamer run`.")]
-    stopped = (
-        (f"{source.name}: {source.error}", _SOURCE_REMEDY.format(source.name))
-        for source in world.sources
-        if source.error
-    )
-    stuck = (
-        (f"The watermark of {source} is stuck.", f"Run its loader, or `streamer watermark advance {source} TIME`.")
-        for group in overviews.watermark_groups(world)
-        for source in group.stuck
-    )
-    unsent = (
-        (f"The publication to {publication.destination.topic}: {publication.error}", "It is tried again by itself.")
-        for publication in catalog.publications()
-        if publication.error
-    )
-    found = [
-        *_lines("scheduler_running", "WARN", unserved),
-        *_lines("error_tables", "ERROR", (_failing(table) for table in tables if table.consecutive_errors)),
-        *_lines("error_sources", "ERROR", stopped),
-        *_lines("held_sources", "WARN", _held(world.sources)),
-        *_lines("silent_sources", "WARN", _silent(world.sources)),
-        *_lines("blown_fuses", "ERROR", (_blown(table) for table in tables if table.blown_at)),
-        *_lines("publications", "ERROR", unsent),
-        *_lines(
-            "suspended_tables", "WARN", (_suspended(t) for t in tables if t.suspension and not t.consecutive_errors)
-        ),
-        *_lines("needs_reinit", "WARN", (_unapproved(table) for table in tables if table.rebuild_reason)),
-        *_lines("stale_tables", "WARN", (_stale(status, is_served) for status in statuses if status.is_stale)),
-        *_lines("empty_tables", "WARN", (_unfilled(status) for status in statuses if not status.is_populated)),
-        *_lines("expectations", "WARN", _violated(statuses)),
-        *_lines("history_gaps", "WARN", _gaps(tables)),
-        *_lines("watermarks", "WARN", stuck),
-        *_lines("alert_delivery", "WARN", _undelivered(catalog)),
-        *_of_sources(survey, world.settings().backlog_alert_rows),
-    ]
-    return sorted(found, key=lambda check: ("ERROR", "WARN", "OK").index(check.severity))
-
-
-def _lines(name: str, severity: Literal["WARN", "ERROR"], findings: Iterable[Finding]) -> list[HealthCheck]:
-    found = [HealthCheck(check_name=name, severity=severity, detail=what, remedy=how) for what, how in findings]
-    return found or [HealthCheck(check_name=name, severity="OK", detail=None)]
-
-
-def _of_sources(survey: Survey | StreamerError | None, most_rows: int) -> list[HealthCheck]:
-    if survey is None:
-        return []
+    made, findings = dict(_CHECKS), list(_of_home(catalog, world, is_served))
+    findings += (finding for table in world.graph.in_order(world.graph.tables) for finding in _of_table(table))
+    findings += (finding for status in statuses for finding in _of_status(status, is_served))
+    findings += (finding for source in world.sources for finding in _of_source(source))
     if isinstance(survey, StreamerError):
-        return _lines("source_logs", "ERROR", [(f"They cannot be read: {survey.message}", survey.hint)])
-    behind = (
-        (
-            f"{lag.stream_table} has about {lag.pending_rows:,} changed rows of {lag.source_table} to apply.",
-            f"See what holds it with `streamer status {lag.stream_table}`.",
-        )
-        for lag in survey.pending
-        if 0 < most_rows < lag.pending_rows
-    )
-    keep = "Refresh it sooner, or raise the source's delta.deletedFileRetentionDuration and delta.logRetentionDuration."
-    return [
-        *_lines("backlog", "WARN", behind),
-        *_lines("source_retention", "WARN", ((why, keep) for why in survey.overtaken)),
-    ]
+        made["source_logs"] = "ERROR"
+        findings.append(("source_logs", f"They cannot be read: {survey.message}", survey.hint))
+    elif survey:
+        made |= {"backlog": "WARN", "source_retention": "WARN"}
+        findings += _of_survey(survey, world.settings().backlog_alert_rows)
+    lines: list[HealthCheck] = []
+    for name, severity in made.items():
+        found = [(what, how) for check, what, how in findings if check == name]
+        lines += (HealthCheck(check_name=name, severity=severity, detail=what, remedy=how) for what, how in found)
+        if not found:
+            lines.append(HealthCheck(check_name=name, severity="OK", detail=None))
+    return sorted(lines, key=lambda check: ("ERROR", "WARN", "OK").index(check.severity))
 
 
 def _is_served(catalog: Catalog) -> bool:
     return any(service.role == "ACTIVE" for service in catalog.services.all())
 
 
-def _held(sources: Iterable[Source]) -> Iterator[Finding]:
-    for source in sources:
-        if source.held in (LOADING, RELOADING) and not source.error:
-            remedy = "It goes on at the snapshot's end. If that was cut off, take another."
-            yield f"{source.name} is held: {source.held}.", remedy
-        for column, (why, remedy) in source.progress.gaps.items():
-            yield f"{source.name} lacks {column}: {why}.", f"{remedy} Options are set with `streamer source alter`."
-
-
-def _silent(sources: Iterable[Source]) -> Iterator[Finding]:
-    """Debezium sources that are caught up, but have had neither an event nor a heartbeat for a while."""
-    remedy = "Check that it runs. With heartbeat.interval.ms, it is heard while its tables are quiet."
-    for source in sources:
-        is_read = isinstance(source.definition, KafkaSource) and not (source.error or source.lag or source.held)
-        has_heartbeats = is_read and source.kafka.format == "debezium" and source.kafka.heartbeat_topic != ""
-        if has_heartbeats and source.fresh_at and datetime.now(timezone.utc) - source.fresh_at > _SILENCE:
-            yield f"The connector of {source.name} was last heard at {source.fresh_at:%Y-%m-%d %H:%M} UTC.", remedy
-
-
-def _violated(statuses: Iterable[TableStatus]) -> Iterator[Finding]:
-    for status in statuses:
-        for name, count in status.violations.items():
-            if count:
-                yield f"{count:,} rows of {status.name} break {name}.", f"See `streamer violations {status.name}`."
-
-
-def _gaps(tables: Iterable[StreamTable]) -> Iterator[Finding]:
-    remedy = "Its versions from then show only what the changes came to. Keep the source's log and files for longer."
-    for table in tables:
-        for gap in table.frontier.gaps if table.frontier else ():
-            if datetime.now(timezone.utc) - gap.end < _GAP_SHOWN:
-                yield f"{table.name} has a gap up to {gap.end:%Y-%m-%d %H:%M} UTC: {gap.reason}.", remedy
-
-
-def _failing(table: StreamTable) -> Finding:
-    return f"{table.name}: {table.last_error}", diagnosis.remedy(table, table.last_error or "")[1]
-
-
-def _blown(table: StreamTable) -> Finding:
-    return f"{table.name}: {table.blow_reason}.", f"If the change is meant, run `streamer reset-fuse {table.name}`."
-
-
-def _suspended(table: StreamTable) -> Finding:
-    return f"{table.name}: {table.suspension}.", f"Run `streamer resume {table.name}`."
-
-
-def _unapproved(table: StreamTable) -> Finding:
-    return f"{table.name} waits for a rebuild: {table.rebuild_reason}.", f"Run `streamer approve {table.name}`."
-
-
-def _stale(status: TableStatus, is_served: bool) -> Finding:
-    what = f"{status.name} is {status.staleness_seconds:,.0f} s behind"
-    if status.waiting_for:
-        return f"{what}: {status.waiting_for}.", "It catches up once that is cleared."
-    slow = f"See `streamer history {status.name}`, `streamer jobs` and `streamer source list`."
-    return f"{what}.", slow if is_served else "Start a service, or catch up with `streamer run --once`."
-
-
-def _unfilled(status: TableStatus) -> Finding:
-    if status.waiting_for:
-        return f"{status.name} was never filled: {status.waiting_for}.", "It is filled once that is cleared."
-    return f"{status.name} was never filled.", f"Run `streamer refresh {status.name}`."
-
-
-def _undelivered(catalog: Catalog) -> Iterator[Finding]:
+def _of_home(catalog: Catalog, world: World, is_served: bool) -> Iterator[Finding]:
+    if not is_served:
+        yield "scheduler_running", "No service is running.", "Start one with `streamer run`."
+    for publication in catalog.publications():
+        if publication.error:
+            what = f"The publication to {publication.destination.topic}: {publication.error}"
+            yield "publications", what, "It is tried again by itself."
+    for group in overviews.watermark_groups(world):
+        for source in group.stuck:
+            remedy = f"Run its loader, or `streamer watermark advance {source} TIME`."
+            yield "watermarks", f"The watermark of {source} is stuck.", remedy
     for receiver, delivery in catalog.alerts.deliveries().items():
         if delivery.error:
-            yield f"Alerts do not reach the {receiver} receiver: {delivery.error}", "Check it. They wait for a day."
+            what = f"Alerts do not reach the {receiver} receiver: {delivery.error}"
+            yield "alert_delivery", what, "Check it. They wait for a day."
+
+
+def _of_table(table: StreamTable) -> Iterator[Finding]:
+    name = table.name
+    if table.consecutive_errors:
+        yield "error_tables", f"{name}: {table.last_error}", diagnosis.remedy(table, table.last_error or "")[1]
+    elif table.suspension:
+        yield "suspended_tables", f"{name}: {table.suspension}.", f"Run `streamer resume {name}`."
+    if table.blown_at:
+        remedy = f"If the change is meant, run `streamer reset-fuse {name}`."
+        yield "blown_fuses", f"{name}: {table.blow_reason}.", remedy
+    if table.rebuild_reason:
+        yield "needs_reinit", f"{name} waits for a rebuild: {table.rebuild_reason}.", f"Run `streamer approve {name}`."
+    remedy = "Its versions from then show only what the changes came to. Keep the source's log and files for longer."
+    for gap in table.frontier.gaps if table.frontier else ():
+        if datetime.now(timezone.utc) - gap.end < _GAP_SHOWN:
+            yield "history_gaps", f"{name} has a gap up to {gap.end:%Y-%m-%d %H:%M} UTC: {gap.reason}.", remedy
+
+
+def _of_status(status: TableStatus, is_served: bool) -> Iterator[Finding]:
+    name, wait = status.name, status.waiting_for
+    if status.is_stale:
+        what = f"{name} is {status.staleness_seconds:,.0f} s behind"
+        if wait:
+            yield "stale_tables", f"{what}: {wait}.", "It catches up once that is cleared."
+        elif is_served:
+            remedy = f"See `streamer history {name}`, `streamer jobs` and `streamer source list`."
+            yield "stale_tables", f"{what}.", remedy
+        else:
+            yield "stale_tables", f"{what}.", "Start a service, or catch up with `streamer run --once`."
+    if not status.is_populated and wait:
+        yield "empty_tables", f"{name} was never filled: {wait}.", "It is filled once that is cleared."
+    elif not status.is_populated:
+        yield "empty_tables", f"{name} was never filled.", f"Run `streamer refresh {name}`."
+    for expectation, count in status.violations.items():
+        if count:
+            yield "expectations", f"{count:,} rows of {name} break {expectation}.", f"See `streamer violations {name}`."
+
+
+def _of_source(source: Source) -> Iterator[Finding]:
+    name, heard_at = source.name, source.fresh_at
+    if source.error:
+        yield "error_sources", f"{name}: {source.error}", _SOURCE_REMEDY.format(name)
+    elif source.held in (LOADING, RELOADING):
+        remedy = "It goes on at the snapshot's end. If that was cut off, take another."
+        yield "held_sources", f"{name} is held: {source.held}.", remedy
+    for column, (why, cure) in source.progress.gaps.items():
+        yield "held_sources", f"{name} lacks {column}: {why}.", f"{cure} Options are set with `streamer source alter`."
+    # A Debezium source is silent if it is caught up, but has had neither an event nor a heartbeat for a while.
+    is_read = isinstance(source.definition, KafkaSource) and not (source.error or source.lag or source.held)
+    has_heartbeats = is_read and source.kafka.format == "debezium" and source.kafka.heartbeat_topic != ""
+    if has_heartbeats and heard_at and datetime.now(timezone.utc) - heard_at > _SILENCE:
+        remedy = "Check that it runs. With heartbeat.interval.ms, it is heard while its tables are quiet."
+        yield "silent_sources", f"The connector of {name} was last heard at {heard_at:%Y-%m-%d %H:%M} UTC.", remedy
+
+
+def _of_survey(survey: Survey, most_rows: int) -> Iterator[Finding]:
+    for lag in survey.pending:
+        if 0 < most_rows < lag.pending_rows:
+            what = f"{lag.stream_table} has about {lag.pending_rows:,} changed rows of {lag.source_table} to apply."
+            yield "backlog", what, f"See what holds it with `streamer status {lag.stream_table}`."
+    keep = "Refresh it sooner, or raise the source's delta.deletedFileRetentionDuration and delta.logRetentionDuration."
+    for why in survey.overtaken:
+        yield "source_retention", why, keep
