@@ -78,6 +78,9 @@ class Graph:
     def in_order(self, uids: Iterable[str]) -> list[StreamTable]:
         return [self.tables[uid] for uid in sorted(self.tables.keys() & uids, key=self._ranks.__getitem__)]
 
+    def by_name(self) -> list[StreamTable]:
+        return sorted(self.tables.values(), key=lambda table: table.name)
+
     def unit(self, uid: str) -> Unit:
         return self._units[uid]
 

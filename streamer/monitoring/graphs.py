@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from streamer.catalog.graph import Graph
 from streamer.catalog.records import Dependency, StreamTable
@@ -22,7 +21,7 @@ def dependencies(world: World) -> list[TableSource]:
             source_type=_kind(world, source),
             version=table.frontier.inputs.get(source.delta_id) if table.frontier else None,
         )
-        for table in _by_name(world.graph)
+        for table in world.graph.by_name()
         for source in table.binding.dependencies
     ]
 
@@ -30,18 +29,17 @@ def dependencies(world: World) -> list[TableSource]:
 def tree(world: World) -> list[TreeLine]:
     """Each table that nothing reads, with what it reads below it. A table that comes again is not opened again."""
     graph, opened, lines = world.graph, set[str](), list[TreeLine]()
-    for root in sorted(_by_name(graph), key=lambda table: bool(graph.children(table.uid))):
+    for root in sorted(graph.by_name(), key=lambda table: bool(graph.children(table.uid))):
+        if root.uid in opened:
+            continue
         # A long chain would be too deep for recursion.
-        pending: list[tuple[StreamTable | Dependency, str, str, int]] = (
-            [] if root.uid in opened else [(root, "", "", 0)]
-        )
+        pending: list[tuple[StreamTable | Dependency, str, str, int]] = [(root, "", "", 0)]
         while pending:
             node, branch, indent, depth = pending.pop()
             if isinstance(node, Dependency):
-                fields = {"node": node.title, "node_type": _kind(world, node), "status": None, "refresh_mode": None}
-                lines.append(
-                    TreeLine.model_validate(fields | {"tree_line": f"{branch}{node.title} [src]", "depth": depth})
-                )
+                text, kind = f"{branch}{node.title} [src]", _kind(world, node)
+                state: dict[str, str | None] = {"status": None, "refresh_mode": None}
+                lines.append(TreeLine(tree_line=text, node=node.title, node_type=kind, depth=depth, **state))
                 continue
             read = () if node.uid in opened else node.binding.dependencies
             text = f"{branch}{node.name}{' (as above)' if node.uid in opened else ''}"
@@ -58,12 +56,14 @@ def mermaid(graph: Graph) -> str:
     def label(text: str) -> str:
         return re.sub(r"[^A-Za-z0-9 ./]", lambda found: f"#{ord(found[0])};", text)
 
-    nodes = (
-        f'  {id}["{label(name)}"]:::{state}' if state else f'  {id}[("{label(name)}")]'
-        for id, name, state in _nodes(graph)
-    )
-    styles = (f"  classDef {state} fill:{fill},color:#000" for state, fill in _FILLS.items())
-    return "\n".join(["graph LR", *nodes, *(f"  {a} --> {b}" for a, b in _edges(graph)), *styles])
+    def shape(name: str, state: str | None) -> str:
+        return f'["{label(name)}"]:::{state}' if state else f'[("{label(name)}")]'
+
+    nodes, edges = _drawing(graph)
+    lines = [f"  {id}{shape(name, state)}" for id, name, state in nodes]
+    lines += [f"  {a} --> {b}" for a, b in edges]
+    lines += [f"  classDef {state} fill:{fill},color:#000" for state, fill in _FILLS.items()]
+    return "\n".join(["graph LR", *lines])
 
 
 def dot(graph: Graph) -> str:
@@ -75,33 +75,23 @@ def dot(graph: Graph) -> str:
     def style(state: str | None) -> str:
         return f'shape=box, style=filled, fillcolor="{_FILLS[state]}"' if state else "shape=cylinder"
 
-    nodes = (f'  {id} [label="{label(name)}", {style(state)}];' for id, name, state in _nodes(graph))
-    return "\n".join(
-        ["digraph streamer {", "  rankdir=LR;", *nodes, *(f"  {a} -> {b};" for a, b in _edges(graph)), "}"]
-    )
+    nodes, edges = _drawing(graph)
+    lines = [f'  {id} [label="{label(name)}", {style(state)}];' for id, name, state in nodes]
+    lines += [f"  {a} -> {b};" for a, b in edges]
+    return "\n".join(["digraph streamer {", "  rankdir=LR;", *lines, "}"])
 
 
-def _nodes(graph: Graph) -> Iterator[tuple[str, str, str | None]]:
-    for key, id in _ids(graph).items():
-        table = graph.tables.get(key)
-        yield (id, table.name, status_of(table)) if table else (id, graph.sources[key].title, None)
-
-
-def _edges(graph: Graph) -> Iterator[tuple[str, str]]:
-    ids = _ids(graph)
-    for table in _by_name(graph):
-        for source in table.binding.dependencies:
-            yield ids[parent.uid if (parent := graph.stream_table(source)) else source.delta_id], ids[table.uid]
-
-
-def _ids(graph: Graph) -> dict[str, str]:
-    """A plain id for each node, so that names need escaping only in labels."""
-    keys = [*sorted(graph.sources, key=lambda id: graph.sources[id].title), *(table.uid for table in _by_name(graph))]
-    return {key: f"n{number}" for number, key in enumerate(keys)}
-
-
-def _by_name(graph: Graph) -> list[StreamTable]:
-    return sorted(graph.tables.values(), key=lambda table: table.name)
+def _drawing(graph: Graph) -> tuple[list[tuple[str, str, str | None]], list[tuple[str, str]]]:
+    """Each node's id, name and status, and the edges. Ids are plain, so that names need escaping only in labels."""
+    sources, tables = sorted(graph.sources, key=lambda id: graph.sources[id].title), graph.by_name()
+    ids = {key: f"n{number}" for number, key in enumerate([*sources, *(table.uid for table in tables)])}
+    edges = [
+        (ids[parent.uid if (parent := graph.stream_table(source)) else source.delta_id], ids[table.uid])
+        for table in tables
+        for source in table.binding.dependencies
+    ]
+    source_nodes = [(ids[id], graph.sources[id].title, None) for id in sources]
+    return [*source_nodes, *((ids[table.uid], table.name, status_of(table)) for table in tables)], edges
 
 
 def _kind(world: World, source: Dependency) -> NodeKind:

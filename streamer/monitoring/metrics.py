@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timezone
+from functools import partial
 
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
@@ -99,16 +100,13 @@ class Metrics(Collector):
         yield _gauge("watermark_stuck", "Whether a watermark of the group is stuck", stuck)
 
 
-def _gauge(name: str, meaning: str, samples: Iterable[Sample]) -> Metric:
-    return _filled(Metric(f"streamer_{name}", f"{meaning}.", "gauge"), "", samples)
-
-
-def _counter(name: str, meaning: str, samples: Sequence[Sample]) -> Metric:
-    return _filled(Metric(f"streamer_{name}", f"{meaning}.", "counter"), "_total", samples)
-
-
-def _filled(metric: Metric, suffix: str, samples: Iterable[Sample]) -> Metric:
+def _metric(kind: str, suffix: str, name: str, meaning: str, samples: Iterable[Sample]) -> Metric:
+    metric = Metric(f"streamer_{name}", f"{meaning}.", kind)
     for labels, value in samples:
         if value is not None:
             metric.add_sample(metric.name + suffix, dict(labels), float(value))
     return metric
+
+
+_gauge = partial(_metric, "gauge", "")
+_counter = partial(_metric, "counter", "_total")

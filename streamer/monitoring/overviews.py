@@ -120,7 +120,7 @@ def fuses(world: World) -> list[FuseStatus]:
             blown_at=table.blown_at,
             blow_reason=table.blow_reason,
         )
-        for table in sorted(world.graph.tables.values(), key=lambda table: table.name)
+        for table in world.graph.by_name()
         if (options := table.definition.options).fuse != "off" or table.blown_at
     ]
 

@@ -89,10 +89,9 @@ class FedBacklog(BaseModel):
 def overhead(catalog: Catalog, now: datetime) -> Overhead:
     found = catalog.refreshes.after(0, now - timedelta(hours=1), limit=1_000_000)
     monitoring = [record for record in found if record.name.startswith(PREFIX)]
-    times = (round(sum(record.duration_ms for record in records) / 1000, 1) for records in (found, monitoring))
     return Overhead(
         total_refreshes_1h=len(found),
         df_refreshes_1h=len(monitoring),
-        total_refresh_time_s=next(times),
-        df_refresh_time_s=next(times),
+        total_refresh_time_s=round(sum(record.duration_ms for record in found) / 1000, 1),
+        df_refresh_time_s=round(sum(record.duration_ms for record in monitoring) / 1000, 1),
     )

@@ -70,7 +70,7 @@ def statuses(catalog: Catalog, home: Home, name: str | None = None) -> list[Tabl
             options=table.definition.options,
             frontier=table.frontier,
         )
-        for table in sorted(world.graph.tables.values(), key=lambda table: table.name)
+        for table in world.graph.by_name()
         if name in (None, table.name)
     ]
 
