@@ -76,7 +76,7 @@ class Alerts:
         self._database.write(alerts.update().where(alerts.c.subject.not_in(besides)).values(message="(purged)"))
 
     def deliveries(self) -> dict[str, Delivery]:
-        return {row["receiver"]: Delivery.model_validate(row) for row in self._database.rows(sa.select(deliveries))}
+        return {last.receiver: last for last in self._database.read(Delivery, sa.select(deliveries))}
 
     def put_delivery(self, delivery: Delivery) -> None:
         self._database.write(*replace_row(deliveries, delivery.model_dump(), "receiver"))

@@ -90,9 +90,8 @@ def agenda(
         if uid in busy or (goes_with_stream and any(stream.version is None for stream in feeding)):
             continue
         to_do = (to_read if goes_with_stream else to_latest)[uid]
-        due_at = _due_at(
-            world, timing, table, to_do, max(stream.arrived_at for stream in feeding) if goes_with_stream else None
-        )
+        arrived_at = max(stream.arrived_at for stream in feeding) if goes_with_stream else None
+        due_at = _due_at(world, timing, table, to_do, arrived_at)
         due_at = ALWAYS if uid in urgent and not table.retry_at else due_at
         is_due = due_at is not None and due_at <= now
         is_cron = timing.intervals[uid] is None and uid in timing.crons

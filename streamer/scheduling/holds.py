@@ -44,9 +44,8 @@ def aligned(world: World, groups: Sequence[WatermarkGroup]) -> list[WatermarkGro
 
 def stuck(world: World, group: WatermarkGroup, now: datetime) -> list[str]:
     """The sources of a group whose watermarks have not been advanced in time."""
-    timeout, advanced = world.settings().watermark_holdback_timeout, {}
-    for mark in world.watermarks(group):
-        advanced[mark.source.location] = mark.updated_at
+    timeout = world.settings().watermark_holdback_timeout
+    advanced = {mark.source.location: mark.updated_at for mark in world.watermarks(group)}
     waits = {source.title: now - advanced.get(source.location, group.created_at) for source in group.sources}
     return [title for title, wait in waits.items() if timeout and wait.total_seconds() > timeout]
 
@@ -76,13 +75,13 @@ class Holds:
         self.watermarked: dict[str, str] = {}
         """The group by which a source's version is fixed."""
         self.ungated_at: dict[str, datetime] = {}
-        for source in (source for source in world.sources if source.delta_id):
+        for id, source in ((source.delta_id, source) for source in world.sources if source.delta_id):
             if source.progress.snapshots.is_loading or source.released is None:
-                self.closed[source.delta_id or ""] = f"it waits for {source.name}, since {source.held or LOADING}"
+                self.closed[id] = f"it waits for {source.name}, since {source.held or LOADING}"
             elif source.is_left_behind:
-                self.closed[source.delta_id or ""] = f"it waits for {source.name}, which lacks some source transactions"
+                self.closed[id] = f"it waits for {source.name}, which lacks some source transactions"
             else:
-                self.fixed[source.delta_id or ""] = source.released
+                self.fixed[id] = source.released
         if not request.ignore_gates:
             self._add_controls()
 

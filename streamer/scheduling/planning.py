@@ -189,9 +189,8 @@ class _Planner:
         committed, stepped = self._committed(moving), dict(cut)
         # Between the versions that were released, a source may not be whole.
         for source in cut.keys() - self._holds.fixed.keys() - self._loaded(moving):
-            if (after := max((each[source] for each in committed if source in each), default=cut[source])) < cut[
-                source
-            ]:
+            after = max((each[source] for each in committed if source in each), default=cut[source])
+            if after < cut[source]:
                 stepped[source] = step(source, after, cut[source], limit)
         return stepped
 

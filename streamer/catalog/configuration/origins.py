@@ -29,9 +29,8 @@ class Configuration:
     ) -> None:
         self._arguments = settings.checked(arguments)
         self._variables = settings.of_the_environment(besides=self._arguments)
-        self.project = (
-            None if project is False else projects.find(project, target or os.environ.get("STREAMER_TARGET") or None)
-        )
+        target = target or os.environ.get("STREAMER_TARGET") or None
+        self.project = None if project is False else projects.find(project, target)
         self._file = os.path.relpath(self.project.file) if self.project else ""
         place, self._home_origin = self._first(home, "STREAMER_HOME", lambda project: project.home)
         self.home = Home("lake" if place is None else place)

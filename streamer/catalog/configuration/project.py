@@ -150,10 +150,10 @@ class Project:
             hint = nearest(target, targets) if targets else "Add it under targets."
             raise self._items["targets"].place.error(f"There is no target {target}.", hint)
         chosen = targets[target].entries(f"The target {target}") if target else {}
-        for name, item in ((name, item) for name, item in chosen.items() if name not in declared):
-            raise item.place.error(
-                f"{name} is not among the variables.", nearest(name, declared, "Give it a default there.")
-            )
+        for name, item in chosen.items():
+            if name not in declared:
+                hint = nearest(name, declared, "Give it a default there.")
+                raise item.place.error(f"{name} is not among the variables.", hint)
         return {name: item.text(name) or "" for name, item in (declared | chosen).items()}
 
     def _settings(self) -> dict[str, Any]:
