@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+from streamer.admin.projects.steps import Step
 from streamer.catalog.configuration.documents import Item
 from streamer.catalog.configuration.places import Place, place_of
 from streamer.catalog.configuration.project import Project
 from streamer.errors import StreamerError, invalid_option, nearest
+from streamer.models import Change
 from streamer.models.definitions import schedule
 from streamer.models.definitions.grammar import parse_command
 from streamer.models.definitions.names import TableName
@@ -23,6 +25,8 @@ from streamer.models.definitions.source_options import DeltaSource, KafkaSource,
 from streamer.pipelines import Dataset
 from streamer.sql_text import Token, statements, tokens
 from streamer.text_files import read_lines
+
+Action = Literal["create", "alter", "rebuild", "keep"]
 
 _QUERY_WORDS = ("SELECT", "WITH", "FROM", "VALUES", "(")
 _FORMS = ("CREATE STREAM TABLE", "CREATE SOURCE", "CREATE VIEW", "CREATE TABLE", "CREATE DATABASE", "SELECT")
@@ -44,10 +48,14 @@ _SOURCE_OPTIONS = (
 class Declared:
     """One thing that a project declares, and the place in its files that does so."""
 
-    kind: ClassVar[str]
+    kind: ClassVar[Literal["source", "table", "view", "stream table"]]
 
     name: TableName
     place: Place
+
+    def step(self, action: Action, run: Callable[..., object] | None = None, **notes: str | None) -> Step:
+        """Its line of a plan. `notes` are the change's `strategy` and `detail`."""
+        return Step(Change(action=action, kind=self.kind, name=str(self.name), **notes), run, self.place)
 
 
 @dataclass(frozen=True)
@@ -64,21 +72,24 @@ class StreamTableFile(Declared):
 
 
 @dataclass(frozen=True)
-class Mirrored(Declared):
-    """A source that Streamer copies into a Delta table of the home."""
+class DeclaredSource(Declared):
+    """One that Streamer mirrors, or an existing Delta table, which gets a name and is read in place."""
 
     kind = "source"
 
-    definition: KafkaSource | PolledSource
+    definition: KafkaSource | PolledSource | DeltaSource
 
+    @property
+    def polled_table(self) -> TableName | None:
+        """The table of Spark's catalog that it is polled from."""
+        source = self.definition
+        if isinstance(source, PolledSource) and source.table and not source.url and "`" not in source.table:
+            return TableName.parse(source.table)
+        return None
 
-@dataclass(frozen=True)
-class NamedDeltaTable(Declared):
-    """An existing Delta table, which gets a name and is read in place."""
-
-    kind = "source"
-
-    table: DeltaSource
+    @property
+    def is_pattern(self) -> bool:
+        return isinstance(self.definition, KafkaSource) and self.definition.topic_pattern is not None
 
 
 @dataclass(frozen=True)
@@ -151,10 +162,10 @@ def _source(project: Project, name: str, item: Item) -> Declared:
 def _of_options(project: Project, name: TableName, place: Place, options: dict[str, Any]) -> Declared:
     source = source_of(options)
     if isinstance(source, DeltaSource):
-        return NamedDeltaTable(name, place, source.model_copy(update={"location": project.location(source.location)}))
-    if isinstance(source, PolledSource) and source.path:
+        source = source.model_copy(update={"location": project.location(source.location)})
+    elif isinstance(source, PolledSource) and source.path:
         source = source.model_copy(update={"path": project.location(source.path)})
-    return Mirrored(name, place, source)
+    return DeclaredSource(name, place, source)
 
 
 def _of_files(project: Project) -> Iterator[Declared]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Literal
 
@@ -56,23 +56,14 @@ class GroupPlanner:
         for member in members:
             if member not in self._known and not self._workspace.spark.catalog.tableExists(TableName.parse(member).sql):
                 raise item.place.error(f"There is no table {member}.", nearest(member, self._known))
-        add: Callable[[], None]
         if kind == "refresh group":
             if (value := value.lower()) not in ("read_committed", "repeatable_read"):
                 raise item.place.error(f"isolation cannot be {value}.", "Use read_committed or repeatable_read.")
-            wanted: object = set(members), value
-            add = partial(self._add_refresh_group, name, members, value)
-        else:
-            if not value.replace(".", "", 1).isdecimal():
-                raise item.place.error(f"tolerance_secs cannot be {value}.", "Give a number of seconds.")
-            wanted, add = (set(members), float(value)), partial(self._add_watermark_group, name, members, float(value))
-        change = Change(
-            action="alter" if old else "create",
-            kind=kind,
-            name=name,
-            strategy=f"{', '.join(members)}; {option} {value}",
-        )
-        if old and self._facts(old) == wanted:
+        elif not value.replace(".", "", 1).isdecimal():
+            raise item.place.error(f"tolerance_secs cannot be {value}.", "Give a number of seconds.")
+        strategy = f"{', '.join(members)}; {option} {value}"
+        change = Change(action="alter" if old else "create", kind=kind, name=name, strategy=strategy)
+        if old and self._is_same(old, set(members), value):
             return Step(change.model_copy(update={"action": "keep"}))
         if not set(members).isdisjoint(self._deferred):
             return Step(change, is_deferred=True)
@@ -80,18 +71,16 @@ class GroupPlanner:
         def run() -> None:
             if old:
                 self._controls.drop_group(model, name)
-            add()
+            if kind == "refresh group":
+                self._controls.add_refresh_group(name, list(map(self._catalog.table, members)), value)
+            else:
+                sources = [delta_tables.find(self._workspace, member)[0] for member in members]
+                self._controls.add_watermark_group(name, sources, float(value))
 
         return Step(change, run, item.place)
 
-    def _facts(self, group: Group) -> object:
+    def _is_same(self, group: Group, members: set[str], value: str) -> bool:
         if isinstance(group, WatermarkGroup):
-            return {source.title for source in group.sources}, group.tolerance_secs
-        return {table.name for table in self._catalog.world().graph.in_order(group.members)}, group.isolation
-
-    def _add_refresh_group(self, name: str, members: list[str], isolation: str) -> None:
-        self._controls.add_refresh_group(name, list(map(self._catalog.table, members)), isolation)
-
-    def _add_watermark_group(self, name: str, sources: list[str], tolerance: float) -> None:
-        found = [delta_tables.find(self._workspace, source)[0] for source in sources]
-        self._controls.add_watermark_group(name, found, tolerance)
+            return {source.title for source in group.sources} == members and group.tolerance_secs == float(value)
+        tables = self._catalog.world().graph.in_order(group.members)
+        return {table.name for table in tables} == members and group.isolation == value

@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 from pyspark.sql.types import StructType
 
-from streamer.admin.projects.declarations import Declared, Mirrored, PlainTable, StreamTableFile, View
+from streamer.admin.projects.declarations import Declared, DeclaredSource, PlainTable, StreamTableFile, View
 from streamer.admin.projects.group_steps import GroupPlanner
 from streamer.admin.projects.programs import Programs
 from streamer.admin.projects.rehearsal import Rehearsal
@@ -97,12 +96,10 @@ class Planner:
                 getattr(each, "dataset", None) for name, each in self._declared.items() if str(name) in deferred
             )
             drops = list(self._drops(prune)) if is_known else []
-            groups = GroupPlanner(self._workspace, list(map(str, self._declared)), deferred).plan(
-                self._project, prune=prune
-            )
+            groups = GroupPlanner(self._workspace, list(map(str, self._declared)), deferred)
             going = {step.change.name for step in drops if step.run}
             steps = [self._sparing(step, going) for step in self._steps.values()]
-            return [*self._databases(), *steps, *groups, *drops]
+            return [*self._databases(), *steps, *groups.plan(self._project, prune=prune), *drops]
 
     def _plan(self, first: TableName) -> None:
         self._stack = [first]
@@ -126,13 +123,13 @@ class Planner:
         if isinstance(each, StreamTableFile):
             return self._stream_table(each)
         if isinstance(each, View) and each.dataset and GIVEN_NAME.search(each.query):
-            detail = "it calls a Python function, so only the project's functions can read it"
-            return Step(Change(action="keep", kind="view", name=str(each.name), detail=detail))
+            return each.step("keep", detail="it calls a Python function, so only the project's functions can read it")
         if isinstance(each, View):
             return self._view(each)
         with each.place.blamed(), failures.translating():
             if isinstance(each, PlainTable):
                 return self._plain_table(each)
+            assert isinstance(each, DeclaredSource)
             return self._source(each)
 
     def _written_out(self, each: StreamTableFile | View) -> StreamTableFile | View:
@@ -140,11 +137,10 @@ class Planner:
 
         def columns(name: TableName) -> StructType:
             if source := self._programs.sources.get(name):
-                self._declared.setdefault(name, Mirrored(name, each.place, source))
+                self._declared.setdefault(name, DeclaredSource(name, each.place, source))
             with self._blaming("", each.place):
-                return self._previewed(
-                    self._defined(f"SELECT * FROM {name.sql}", None, "AUTO", "spark", TableOptions())
-                ).schema
+                everything = self._defined(f"SELECT * FROM {name.sql}", None, "AUTO", "spark", TableOptions())
+                return self._previewed(everything).schema
 
         assert each.dataset is not None
         query, schema = self._programs.sql_of(each.dataset, columns), each.dataset.given.get("schema")
@@ -156,28 +152,29 @@ class Planner:
         return replace(each, arguments=each.arguments | {"query": query}, options=options)
 
     def _deferred(self, each: StreamTableFile | View) -> Step:
-        self._coming[each.name], name = None, str(each.name)
-        exists = self._catalog.find(name) or self._workspace.spark.catalog.tableExists(each.name.sql)
+        self._coming[each.name] = None
+        exists = self._catalog.find(str(each.name)) or self._workspace.spark.catalog.tableExists(each.name.sql)
         if isinstance(each, View):
-            return Step(Change(action="alter" if exists else "create", kind="view", name=name), is_deferred=True)
-        action: Literal["rebuild", "create"] = "rebuild" if exists else "create"
-        change = Change(action=action, kind="stream table", name=name, strategy="known once its sources are made")
-        return Step(change, is_deferred=True)
+            step = each.step("alter" if exists else "create")
+        else:
+            step = each.step("rebuild" if exists else "create", strategy="known once its sources are made")
+        return replace(step, is_deferred=True)
 
-    def _source(self, each: Declared) -> Step:
-        if polled := self._source_planner.polled_table(each):
+    def _source(self, each: DeclaredSource) -> Step:
+        if polled := each.polled_table:
             self._read.add(str(polled))
             with suppress(_Unknown):
                 self._preview(polled)
-        change, run, schema = self._source_planner.plan(each, is_readable=polled not in self._coming)
+        step, schema = self._source_planner.plan(each, is_readable=polled not in self._coming)
         old = self._catalog.find_source(str(each.name))
-        if change.action == "create":
+        if step.change.action == "create":
             self._coming[each.name] = schema
         elif old and old.delta_id is None and not old.is_pattern:
-            self._coming[each.name], run = None, run or partial(self._sources.look_for_columns, old.name)
+            self._coming[each.name] = None
+            return replace(step, run=step.run or partial(self._sources.look_for_columns, old.name))
         elif schema is not None:
             self._reshape(each.name, self._catalog.source(str(each.name)).location, schema)
-        return Step(change, run, each.place)
+        return step
 
     def _reshape(self, name: TableName, location: str, schema: StructType) -> None:
         self._schemas[location] = schema
@@ -186,16 +183,14 @@ class Planner:
             self._renamed.add(str(name))
 
     def _plain_table(self, each: PlainTable) -> Step:
-        change = Change(action="keep", kind="table", name=str(each.name))
-        if self._catalog.find(change.name) or self._catalog.find_source(change.name):
+        if self._catalog.find(str(each.name)) or self._catalog.find_source(str(each.name)):
             raise DefinitionError("NAME_TAKEN", f"{each.name} is a stream table or a mirror.", "Drop it first.")
         if self._workspace.spark.catalog.tableExists(each.name.sql):
-            return Step(change)
+            return each.step("keep")
         self._rehearsal.plain_table(each)
         columns = re.sub(r"(?i)\s+NOT\s+NULL\b", "", each.columns)
         self._coming[each.name] = declared_types(self._workspace, columns)
-        run = partial(self._sql, f"CREATE TABLE {each.name.sql} {each.rest}")
-        return Step(change.model_copy(update={"action": "create"}), run, each.place)
+        return each.step("create", partial(self._sql, f"CREATE TABLE {each.name.sql} {each.rest}"))
 
     def _view(self, each: View) -> Step:
         old = self._workspace.registry.metastore.get(("table", f"{each.name.database}.{each.name.table}"))
@@ -206,10 +201,10 @@ class Planner:
         if query is None:
             return self._deferred(each)
         if old and self._is_same_view(each, query):
-            return Step(Change(action="keep", kind="view", name=str(each.name)))
+            return each.step("keep")
         self._coming[each.name] = each.query
         run = partial(self._sql, f"CREATE OR REPLACE VIEW {each.name.sql} AS {each.query}")
-        return Step(Change(action="alter" if old else "create", kind="view", name=str(each.name)), run, each.place)
+        return each.step("alter" if old else "create", run)
 
     def _is_same_view(self, each: View, query: CompiledQuery) -> bool:
         """A view holds on to the names of the columns that it read when it was made."""
@@ -220,9 +215,8 @@ class Planner:
     def _stream_table(self, each: StreamTableFile) -> Step:
         given, old = each.arguments, self._catalog.find(str(each.name))
         with each.place.blamed():
-            new = self._defined(
-                given["query"], given["schedule"], given["refresh_mode"], given["dialect"], each.options
-            )
+            stated = given["query"], given["schedule"], given["refresh_mode"], given["dialect"]
+            new = self._defined(*stated, each.options)
             conf = each.dataset.given.get("spark_conf") or {} if each.dataset else {}
             own = {key: str(value) for key, value in conf.items() if key in spark_settings.SEMANTIC}
             new = self._inheriting(new, old) if old else new
@@ -233,23 +227,24 @@ class Planner:
             query = self._compiled(new)
         if query is None:
             with each.place.blamed(), failures.translating():
-                self._rehearsal.creation(each.name, new, None) if old is None else self._rehearsal.change(
-                    old, new, None, rebuilds=True
-                )
+                if old is None:
+                    self._rehearsal.creation(each.name, new, None)
+                else:
+                    self._rehearsal.change(old, new, None, rebuilds=True)
             return self._deferred(each)
         with each.place.blamed():
             # Reading the options checks them, and their errors belong to the statement rather than to its query.
             _ = query.options
-        change = Change(action="create", kind="stream table", name=str(each.name), strategy=self._strategy(query, old))
+        strategy = self._strategy(query, old)
         if each.dataset:
-            change.strategy = f"{change.strategy}; DATAFRAME of {each.place}, stored as SQL"
+            strategy += f"; DATAFRAME of {each.place}, stored as SQL"
         feed = {"enable_change_feed": given["enable_change_feed"]}
         if old is None:
             with each.place.blamed(), failures.translating():
                 self._rehearsal.creation(each.name, new, query)
             self._coming[each.name] = query.schema
             create = partial(self._lifecycle.create, each.name, new, initialize=given["initialize"], **feed)
-            return Step(change, create, each.place)
+            return each.step("create", create, strategy=strategy)
         if self._lifecycle.definer.is_respelled(old, query):
             query = self._compiled(new := new.model_copy(update={"query": old.definition.query})) or query
         is_rebuilt, differences = self._is_rebuilt(old, new, query), _differences(old.definition, new)
@@ -258,14 +253,12 @@ class Planner:
         elif not differences:
             is_known = all(source.seen_schema for source in query.sources)
             detail = self._lifecycle.next_refresh(old, query) if is_known else None
-            return Step(change.model_copy(update={"action": "keep", "detail": detail}))
+            return each.step("keep", strategy=strategy, detail=detail)
         with each.place.blamed(), failures.translating():
             self._rehearsal.change(old, new, query, rebuilds=is_rebuilt)
         why = f"new {', '.join(differences)}" if differences else "what it reads has changed"
-        change = change.model_copy(update={"action": "rebuild" if is_rebuilt else "alter", "detail": why})
-        return Step(
-            change, partial(self._lifecycle.redefine, each.name, new, **feed, discard_kept=self._discards), each.place
-        )
+        redefine = partial(self._lifecycle.redefine, each.name, new, **feed, discard_kept=self._discards)
+        return each.step("rebuild" if is_rebuilt else "alter", redefine, strategy=strategy, detail=why)
 
     def _strategy(self, query: CompiledQuery, old: StreamTable | None) -> str:
         heads = Heads(self._workspace)
@@ -322,9 +315,9 @@ class Planner:
 
     def _preview(self, name: TableName) -> StructType | str | None:
         # A pattern of topics stands for a whole database.
-        pattern = TableName.of([name.database], DEFAULT_NAMESPACE)
-        if name not in self._declared and self._source_planner.is_pattern(self._declared.get(pattern)):
-            name = pattern
+        database = self._declared.get(TableName.of([name.database], DEFAULT_NAMESPACE))
+        if name not in self._declared and isinstance(database, DeclaredSource) and database.is_pattern:
+            name = database.name
         is_on_an_old_cycle = name in self._stack and self._catalog.find(str(name))
         if name in self._declared and name not in self._steps and not is_on_an_old_cycle:
             raise _Needs(name)
@@ -354,7 +347,7 @@ class Planner:
         if table.location in self._schemas:
             with step.place.blamed():
                 self._lifecycle.checks.tables_below(self._catalog.world().graph, table, self._schemas, changing)
-        return Step(step.change, partial(step.run, changing=changing), step.place)
+        return replace(step, run=partial(step.run, changing=changing))
 
     def _databases(self) -> Iterator[Step]:
         for catalog, database in sorted({(name.catalog, name.database) for name in self._declared}):
@@ -366,6 +359,7 @@ class Planner:
         """What the home has and the project lacks, downstream first, unless something that stays reads it."""
         world, declared, needed = self._catalog.world(), set(map(str, self._declared)), set(self._read)
         note = None if prune else "only with --prune"
+        dropping = {"cascade": False, "discard_kept": self._discards}
         for table in reversed(world.graph.in_order(world.graph.tables)):
             if table.name in declared or table.name.startswith(PREFIX):
                 continue
@@ -373,9 +367,7 @@ class Planner:
                 needed |= {source.title for source in table.binding.dependencies}
                 yield Step(Change(action="keep", kind="stream table", name=table.name, detail="the project reads it"))
                 continue
-            drop = partial(
-                self._lifecycle.drop, TableName.parse(table.name), cascade=False, discard_kept=self._discards
-            )
+            drop = partial(self._lifecycle.drop, TableName.parse(table.name), **dropping)
             if prune and not self._discards:
                 self._lifecycle.checks.keeps_no_rows(table)
             change = Change(action="drop", kind="stream table", name=table.name, detail=note)
@@ -385,8 +377,7 @@ class Planner:
                 change = Change(action="drop", kind="source", name=source.name, detail=note)
                 if prune and not self._discards:
                     check_keeps_no_rows(self._workspace, source)
-                drop = partial(self._sources.drop, source.name, cascade=False, discard_kept=self._discards)
-                yield Step(change, drop if prune else None)
+                yield Step(change, partial(self._sources.drop, source.name, **dropping) if prune else None)
 
 
 def _missing(error: StreamerError) -> TableName | None:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from pyspark.sql.types import StructType
 
-from streamer.admin.projects.declarations import Declared, Mirrored, NamedDeltaTable
+from streamer.admin.projects.declarations import DeclaredSource
 from streamer.admin.projects.rehearsal import Rehearsal
+from streamer.admin.projects.steps import Step
 from streamer.catalog.records import Source
 from streamer.errors import invalid_option
-from streamer.models import Change
 from streamer.models.definitions.names import TableName
-from streamer.models.definitions.source_options import FileSource, KafkaSource, PolledSource, reporting_faults
+from streamer.models.definitions.source_options import (
+    DeltaSource,
+    FileSource,
+    KafkaSource,
+    PolledSource,
+    reporting_faults,
+)
 from streamer.sources import delta_tables, ledger, polling
 from streamer.sources.files import landing
 from streamer.sources.lifecycle import FIXED, SourceLifecycle, check_keeps_folder, check_keeps_key
@@ -22,9 +27,8 @@ from streamer.spark import locations
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 
-Planned = tuple[Change, Callable[[], object] | None, StructType | None]
-"""The change, how it is made, and the columns that the source gets, if they are new and known."""
-
+Planned = tuple[Step, StructType | None]
+"""The step, and the columns that the source gets, if they are new and known."""
 
 _STRATEGIES = {"kafka": "mirror of Kafka", "polled": "polled every {}", "files": "each new file read once, every {}"}
 
@@ -37,40 +41,25 @@ class SourcePlanner:
         self._workspace = workspace
         self._sources = sources
 
-    def plan(self, each: Declared, *, is_readable: bool) -> Planned:
+    def plan(self, each: DeclaredSource, *, is_readable: bool) -> Planned:
         """A polled table `is_readable` unless an earlier step is to make it."""
-        change = Change(action="create", kind="source", name=str(each.name))
-        if isinstance(each, NamedDeltaTable):
-            return self._delta(each, change.model_copy(update={"strategy": "change feed"}))
-        assert isinstance(each, Mirrored)
+        if isinstance(each.definition, DeltaSource):
+            return self._delta(each, each.definition)
         with reporting_faults():
-            return self._mirrored(each, change, is_readable=is_readable)
+            return self._mirrored(each, each.definition, is_readable=is_readable)
 
-    @staticmethod
-    def polled_table(each: Declared) -> TableName | None:
-        """The table of Spark's catalog that it is polled from."""
-        source = each.definition if isinstance(each, Mirrored) else None
-        if isinstance(source, PolledSource) and source.table and not source.url and "`" not in source.table:
-            return TableName.parse(source.table)
-        return None
-
-    @staticmethod
-    def is_pattern(each: Declared | None) -> bool:
-        source = each.definition if isinstance(each, Mirrored) else None
-        return isinstance(source, KafkaSource) and source.topic_pattern is not None
-
-    def _delta(self, each: NamedDeltaTable, change: Change) -> Planned:
-        workspace, location = self._workspace, locations.qualified(self._workspace, each.table.location)
+    def _delta(self, each: DeclaredSource, table: DeltaSource) -> Planned:
+        workspace, location = self._workspace, locations.qualified(self._workspace, table.location)
         if workspace.registry.is_named(each.name, location):
-            return change.model_copy(update={"action": "keep"}), None, None
+            return each.step("keep", strategy="change feed"), None
         self._rehearsal.name(each.name)
-        add = partial(delta_tables.add, workspace, each.name, each.table)
-        return change, add, Heads(workspace).of(location).schema
+        add = partial(delta_tables.add, workspace, each.name, table)
+        return each.step("create", add, strategy="change feed"), Heads(workspace).of(location).schema
 
-    def _mirrored(self, each: Mirrored, change: Change, *, is_readable: bool) -> Planned:
-        new, old = each.definition, self._workspace.catalog.find_source(str(each.name))
-        change.strategy = _STRATEGIES[new.kind].format(new.schedule)
-        add = partial(self._sources.add, each.name, new)
+    def _mirrored(self, each: DeclaredSource, new: KafkaSource | PolledSource, *, is_readable: bool) -> Planned:
+        old = self._workspace.catalog.find_source(str(each.name))
+        step = partial(each.step, strategy=_STRATEGIES[new.kind].format(new.schedule))
+        creation = step("create", partial(self._sources.add, each.name, new))
         if isinstance(new, PolledSource):
             # Files that are gone cannot tell their format again.
             known = {"format": new.format or getattr(old.definition, "format", None)} if old and new.path else {}
@@ -80,19 +69,18 @@ class SourcePlanner:
             if isinstance(new, KafkaSource):
                 self._sources.check_topics(each.name, new)
             elif is_readable and not isinstance(new, FileSource):
-                return change, add, self._polled_columns(each.name, new)
-            return change, add, self._columns(new)
+                return creation, self._polled_columns(each.name, new)
+            return creation, self._columns(new)
         was, now = old.definition.model_dump(), new.model_dump()
         differences = [key for key in now if was.get(key) != now[key]]
         if fixed := [key for key in differences if key == "kind" or (key in FIXED and new.kind == "kafka")]:
             hint = f"Drop it first, with `streamer source drop {old.name}`."
             raise invalid_option(f"The {fixed[0]} of {old.name} cannot be changed.", hint)
         if not differences:
-            return change.model_copy(update={"action": "keep"}), None, None
+            return step("keep"), None
         check_keeps_key(old, new)
         check_keeps_folder(old, new)
         declared_types(self._workspace, new.declared)
-        change = change.model_copy(update={"action": "alter", "detail": f"new {', '.join(differences)}"})
         changes = {key: each.definition.model_dump()[key] for key in differences}
         columns = self._columns(new) if new.kind == "polled" and new.declared != old.definition.declared else None
 
@@ -101,16 +89,16 @@ class SourcePlanner:
             if columns is not None:
                 self._sources.resync(old.name)
 
-        return change, alter, columns
+        return step("alter", alter, detail=f"new {', '.join(differences)}"), columns
 
     def _columns(self, source: KafkaSource | PolledSource) -> StructType | None:
         """None unless the declared columns are all that it has. Other messages, and databases, may bring more."""
+        declared = declared_types(self._workspace, source.declared).fields
+        kept = [column for column in declared if source.keeps(column.name)]
         if isinstance(source, FileSource):
-            declared = declared_types(self._workspace, source.declared).fields
-            return StructType([*(c for c in declared if source.keeps(c.name)), *landing.ADDED]) if declared else None
+            return StructType([*kept, *landing.ADDED]) if declared else None
         is_whole = source.declared and (source.format == "json" if isinstance(source, KafkaSource) else source.path)
-        columns = declared_types(self._workspace, source.declared).fields
-        return StructType([column for column in columns if source.keeps(column.name)]) if is_whole else None
+        return StructType(kept) if is_whole else None
 
     def _polled_columns(self, name: TableName, source: PolledSource) -> StructType:
         try:
