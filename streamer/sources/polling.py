@@ -26,7 +26,7 @@ from streamer.queries.resolution import helpers_among
 from streamer.sources import jdbc, ledger
 from streamer.sources.files import landing
 from streamer.sources.files.text_files import FORMATS, TextFiles, unfinished
-from streamer.sources.files.text_options import LISTING
+from streamer.sources.files.text_options import for_listing
 from streamer.sources.iceberg import IcebergTable, Mark
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types
@@ -159,7 +159,7 @@ def _files(workspace: WorkSession, source: PolledSource) -> list[str] | None:
     """None for what is not plain files. A deletion vector would change a Delta table under its files."""
     if source.path is None or source.format == "delta":
         return None
-    listing = {n: secrets.resolved(v) for n, v in source.options.items() if n.lower() in LISTING or n.startswith("fs.")}
+    listing = {name: secrets.resolved(value) for name, value in for_listing(source.options).items()}
     reader = workspace.session.read.format("binaryFile").options(__globPaths__="false", **listing)
     return sorted(reader.load(workspace.home.resolved(source.path)).inputFiles())
 

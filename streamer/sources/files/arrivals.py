@@ -17,7 +17,7 @@ from streamer.cdc import secrets
 from streamer.checkpoints.files import is_local
 from streamer.checkpoints.generations import offsets
 from streamer.models.definitions.source_options import FileSource
-from streamer.sources.files.text_options import LISTING
+from streamer.sources.files.text_options import for_listing
 from streamer.spark import jvm
 from streamer.spark.session import WorkSession
 
@@ -36,9 +36,7 @@ class Arrivals:
     def __init__(self, work: WorkSession, source: FileSource, folder: str) -> None:
         self._work, self._files, self._folder = work, work.files, work.home.resolved(folder)
         self.root = work.files.qualified(work.home.resolved(source.path or ""))
-        chosen = {
-            name: value for name, value in source.options.items() if name.lower() in LISTING or name.startswith("fs.")
-        }
+        chosen = for_listing(source.options)
         self._options = {name: secrets.resolved(value) for name, value in chosen.items()}
         self._stem = hashlib.sha256(json.dumps([self.root, sorted(chosen.items())]).encode()).hexdigest()[:8]
 
@@ -113,8 +111,7 @@ class Arrivals:
         log = f"{checkpoint}/sources/0"
         names = {int(name.partition(".")[0]): name for name in self._files.children(log) if name[0].isdecimal()}
         first = max((number for number, name in names.items() if name.endswith(".compact")), default=0)
-        lines = (line for n, name in names.items() if n >= first for line in self._files.lines(f"{log}/{name}"))
-        uris = (json.loads(line)["path"] for line in lines if line.startswith("{"))
+        uris = (uri for number, name in names.items() if number >= first for uri in self._uris_in(f"{log}/{name}"))
         return {"/" + unquote(uri).removeprefix("file:").lstrip("/") for uri in uris}
 
     def _files_of(self, checkpoint: str, batch: int) -> list[str]:
@@ -125,6 +122,9 @@ class Arrivals:
         found = []
         for number in range(ends[0] + 1, ends[1] + 1):
             log = f"{checkpoint}/sources/0/{number}"
-            lines = self._files.lines(log if self._files.is_file(log) else f"{log}.compact")
-            found += [json.loads(line)["path"] for line in lines if line.endswith(f'"batchId":{number}}}')]
+            found += self._uris_in(log if self._files.is_file(log) else f"{log}.compact", f'"batchId":{number}}}')
         return [file for file in found if not _UNFINISHED.search(file)]
+
+    def _uris_in(self, log: str, ending: str = "}") -> list[str]:
+        """The files that one file of the stream's log names, in the lines that end so."""
+        return [json.loads(line)["path"] for line in self._files.lines(log) if line.endswith(ending)]

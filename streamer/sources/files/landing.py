@@ -11,7 +11,7 @@ import logging
 import time
 from collections.abc import Sequence
 from datetime import datetime, timezone
-from functools import reduce
+from functools import cached_property, reduce
 from urllib.parse import unquote
 
 from pyspark.sql import functions as F
@@ -28,7 +28,7 @@ from streamer.queries.resolution import without_helpers
 from streamer.sources import dead_letters, ledger
 from streamer.sources.files.arrivals import Arrivals
 from streamer.sources.files.cargo import FILE_NAME, LOADED_AT, Cargo
-from streamer.sources.files.text_files import FORMATS, SETTLING_SECONDS, staging_of
+from streamer.sources.files.text_files import FORMATS, let_settle, staging_of
 from streamer.sources.mirror import Mirror, folder_of
 from streamer.sources.session import declared_types
 from streamer.sources.shaping import check_left_out
@@ -74,7 +74,6 @@ class _Landing:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror, self._workspace, self._definition = mirror, mirror.workspace, mirror.source.files
         self._arrivals = Arrivals(self._workspace, self._definition, f"{folder_of(mirror.source)}/stream")
-        self._known: set[str] | None = None
 
     def run(self) -> str | None:
         """Gives a hash of the folder's names from before it was read, if one can be had."""
@@ -123,7 +122,7 @@ class _Landing:
                 new = [
                     file
                     for file in files
-                    if not (read.rechecks and cargo.name_of(file) in self._names_in_mirror())
+                    if not (read.rechecks and cargo.name_of(file) in self._names_in_mirror)
                     or (file in read.young and _has_grown(read.young[file], self._mark(file)))
                 ]
                 marks = self._settled(new)
@@ -152,8 +151,7 @@ class _Landing:
         """Those that are still there, as they were a moment ago. Text does not show whether its writer has finished."""
         marks = {file: mark for file in files if (mark := self._mark(file))}
         if marks and self._definition.format in FORMATS:
-            newest = max(millis for millis, _ in marks.values()) / 1000
-            time.sleep(max(0, min(SETTLING_SECONDS, newest + SETTLING_SECONDS - time.time())))
+            let_settle(max(millis for millis, _ in marks.values()))
         return marks
 
     def _put_aside(self, cargo: Cargo, marks: Marks, read: Progress) -> Progress:
@@ -198,10 +196,9 @@ class _Landing:
         }
         mirror.shape(T.StructType([wanted[name] for name in {**old, **wanted}]), mirror.progress, grown)
 
+    @cached_property
     def _names_in_mirror(self) -> set[str]:
-        if self._known is None:
-            self._known = {name for (name,) in self._mirror.stored.rows().select(FILE_NAME).distinct().collect()}
-        return self._known
+        return {name for (name,) in self._mirror.stored.rows().select(FILE_NAME).distinct().collect()}
 
     def _mark(self, file: str) -> tuple[int, int] | None:
         return self._workspace.files.mark(self._workspace.files.qualified(unquote(file)))

@@ -35,8 +35,7 @@ FORMATS = ("csv", "json")
 
 _INDEX, _NESTED, _TEXT = "index", "nested", T.StringType()
 _READ_AS = {"tinyint": "int", "smallint": "int", "float": "double"}
-# A file that may have been cut short is believed once it has been left alone for this long.
-SETTLING_SECONDS, _TRIES = 2, 3
+_SETTLING_SECONDS, _TRIES = 2, 3
 
 
 class _Staged(BaseModel):
@@ -58,6 +57,11 @@ _INDEXED = TypeAdapter(dict[str, _Staged])
 
 def staging_of(source: Source) -> str:
     return f"{folder_of(source)}/staged"
+
+
+def let_settle(written_millis: int) -> None:
+    """A file that may have been cut short is believed once it has been left alone for a moment."""
+    time.sleep(max(0, min(_SETTLING_SECONDS, written_millis / 1000 + _SETTLING_SECONDS - time.time())))
 
 
 def unfinished(name: str, what: str) -> Fault:
@@ -176,7 +180,7 @@ class TextFiles:
             data = self._bytes(path, shown, mark[1])
             records = read_records(data, shown, self._options.dialect)
             if not records.ends_line or (old and len(records.rows) < old.rows):
-                time.sleep(max(0, min(SETTLING_SECONDS, mark[0] / 1000 + SETTLING_SECONDS - time.time())))
+                let_settle(mark[0])
                 if self._files.mark(path) != mark:
                     continue
             if old and old.rows and not self._is_vouched_for:

@@ -9,8 +9,7 @@ from streamer.cdc.faults import Fault
 from streamer.sources.files.records import Dialect
 from streamer.sources.files.values import ValueOptions
 
-LISTING = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifiedafter")
-
+_LISTING = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifiedafter")
 _READ = ("encoding", "sep", "quote", "escape", "comment", "header", "nullValue", "inferSchema", "dateFormat")
 _ALSO_READ = ("timestampFormat", "timestampNTZFormat", "day_first", "decimal_comma")
 _ALIASES = {"charset": "encoding", "delimiter": "sep", "null_value": "nullvalue"}
@@ -25,6 +24,11 @@ _MOOT = (
 )
 
 
+def for_listing(stated: Mapping[str, str]) -> dict[str, str]:
+    """The options that choose a folder's files, or that its file system needs."""
+    return {name: value for name, value in stated.items() if name.lower() in _LISTING or name.startswith("fs.")}
+
+
 @dataclass(frozen=True)
 class TextOptions:
     dialect: Dialect
@@ -36,7 +40,7 @@ class TextOptions:
 
 def text_options(format: str, stated: Mapping[str, str], names: Sequence[str]) -> TextOptions:
     given = {_ALIASES.get(name.lower(), name.lower()): value for name, value in stated.items()}
-    known = {*map(str.lower, _READ + _ALSO_READ), *LISTING, *_MOOT}
+    known = {*map(str.lower, _READ + _ALSO_READ), *_LISTING, *_MOOT}
     for name, value in given.items():
         if name not in known and not name.startswith("fs.") and (name, value.upper()) != ("mode", "FAILFAST"):
             hint = (
