@@ -23,9 +23,9 @@ from streamer.refresh.refresher import Refresher
 from streamer.scheduling.request import RefreshRequest
 from streamer.sources import dead_letters, journal, ledger
 from streamer.sources.files import landing, text_files
+from streamer.sources.gone import Gone
 from streamer.sources.mirror import Mirror
 from streamer.sources.session import mirroring
-from streamer.sources.upserts import gone_of
 from streamer.spark.heads import Heads
 from streamer.spark.workspace import Workspace
 
@@ -178,7 +178,7 @@ class Eraser:
             home.log.write_text("")
         if mirrored:
             with mirroring(self._mirrors):
-                gone_of(Mirror(self._mirrors, mirrored)).forget_all()
+                Gone(self._mirrors, mirrored).forget_all()
                 self._mirrors.delete(text_files.staging_of(mirrored))
                 self._mirrors.delete(journal.folder(mirrored))
 

@@ -10,11 +10,13 @@ from datetime import timedelta
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from streamer.catalog.records import Source
 from streamer.cdc.kafka.broker import Offsets
 from streamer.cdc.messages.codecs import ddl, struct_type
 from streamer.cdc.messages.shape import Shape
 from streamer.cdc.mirroring.transactions import before
 from streamer.checkpoints.delta import Storing
+from streamer.sources.mirror import folder_of
 from streamer.spark.workspace import Workspace
 from streamer.sql_text import literal, quote
 
@@ -27,9 +29,9 @@ _FORMATS = f"map('timestampFormat', '{_TIME}XXX', 'timestampNTZFormat', '{_TIME}
 class Gone:
     """One mirror's deleted keys. Each is JSON, by column name, so that it outlasts a change of the mirror's schema."""
 
-    def __init__(self, workspace: Workspace, location: str) -> None:
+    def __init__(self, workspace: Workspace, source: Source) -> None:
         self._workspace = workspace
-        self._delta = workspace.delta(location)
+        self._delta = workspace.delta(f"{folder_of(source)}/gone")
 
     def rows(self, shape: Shape, passed: Offsets) -> DataFrame | None:
         if not passed or (head := self._delta.head()) is None:

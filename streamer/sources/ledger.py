@@ -12,8 +12,8 @@ from streamer.checkpoints.delta import VACUUM_EVERY, LostRace
 from streamer.errors import SourceError, StreamerError
 from streamer.models.definitions.names import TableName
 from streamer.models.definitions.source_options import KafkaSource
+from streamer.sources.gone import Gone
 from streamer.sources.mirror import Mirror
-from streamer.sources.upserts import gone_of
 from streamer.spark import failures
 from streamer.spark.workspace import Workspace
 
@@ -83,4 +83,4 @@ def _vacuum(mirror: Mirror) -> None:
     read = [frontier.inputs[mirror.head.id] for frontier in frontiers if mirror.head.id in frontier.inputs]
     if not mirror.delta.upkeep.is_held(mirror.head, read):
         mirror.delta.upkeep.vacuum()
-    gone_of(mirror).forget_old()
+    Gone(mirror.workspace, mirror.source).forget_old()

@@ -26,7 +26,7 @@ from streamer.operators.plan import DELETE, FILE, INSERT, OPERATION, RESTATE, RO
 from streamer.operators.planner import SMALL_TABLE_BYTES
 from streamer.sources import journal
 from streamer.sources.gone import Gone
-from streamer.sources.mirror import EPOCH, POSITION, Mirror, folder_of
+from streamer.sources.mirror import EPOCH, POSITION, Mirror
 from streamer.spark import jvm
 from streamer.spark.frozen import Frozen
 
@@ -48,10 +48,6 @@ Judge = Callable[[DataFrame, History, Anomalies], DataFrame | None]
 """Checks the anomalies. It raises, accepts the events with None, or gives others, which are judged in turn."""
 
 
-def gone_of(mirror: Mirror) -> Gone:
-    return Gone(mirror.workspace, f"{folder_of(mirror.source)}/gone")
-
-
 def history_of(
     mirror: Mirror, shape: Shape, events: DataFrame, summary: Summary, progress: Progress, *, replaces: bool = False
 ) -> History:
@@ -64,7 +60,7 @@ def history_of(
     helpers = f"{POSITION} AS position", f"{EPOCH} AS epoch", f"struct({FILE.name}, {ROW.name}) AS place"
     stored = table.rows().selectExpr(*shape.numbered(), *helpers)
     needs_gone = not replaces and (summary.may_revive(progress) or summary.total("placeholders"))
-    gone = gone_of(mirror).rows(shape, progress.offsets) if needs_gone else None
+    gone = Gone(mirror.workspace, mirror.source).rows(shape, progress.offsets) if needs_gone else None
 
     def asked_for(rows: DataFrame) -> DataFrame:
         keys = events.selectExpr(*(f"{key} AS asked_{key}" for key in shape.keys))
@@ -123,7 +119,8 @@ def apply(
     touched_files = frozenset(map(int, str(touched).split(",") if touched else ()))
     effect = Effect(inserts, updates, deletes, restates, touched_files)
     if deleted:
-        gone_of(mirror).add(outcome.coalesce(1) if deleted <= _BROADCAST_KEYS else outcome, shape, progress.epoch)
+        gathered = outcome.coalesce(1) if deleted <= _BROADCAST_KEYS else outcome
+        Gone(mirror.workspace, mirror.source).add(gathered, shape, progress.epoch)
     last = max(progress.last_gone[0], commit), max(progress.last_gone[1], place), 0
     progress = progress.changed(replayed=progress.replayed + anomalies.replays, last_gone=last)
     if history.truncate:
