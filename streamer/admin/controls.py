@@ -105,28 +105,34 @@ class Controls:
             world = World(world.graph, controls=[*(control for control in world.controls if control is not old), mark])
             self._catalog.put_controls(mark, *holds.aligned(world, world.all(WatermarkGroup)))
 
-    def add_watermark_group(self, name: str, sources: Sequence[Dependency], tolerance: float) -> None:
+    def add_watermark_group(
+        self, name: str, sources: Sequence[Dependency], tolerance: float, *, replaces: bool = False
+    ) -> None:
         distinct = tuple({source.location: source for source in sources}.values())
         if len(distinct) < 2:
             raise invalid_option("A watermark group needs at least two sources.", "Give more.")
         if not (isinstance(tolerance, (int, float)) and 0 <= tolerance < math.inf):
             raise invalid_option(f"tolerance_secs cannot be {tolerance!r}.", "Give a number of seconds from 0 on.")
         with self._changing() as world:
-            _check_free(world, WatermarkGroup, name)
+            _check_free(world, WatermarkGroup, name, replaces)
             group = WatermarkGroup(name=name, sources=distinct, tolerance_secs=tolerance, created_at=_now())
-            self._catalog.put_controls(*holds.aligned(world, [*world.all(WatermarkGroup), group]))
+            others = (other for other in world.all(WatermarkGroup) if other.name != name)
+            self._catalog.put_controls(*holds.aligned(world, [*others, group]))
 
-    def add_refresh_group(self, name: str, members: Sequence[StreamTable], isolation: str) -> None:
+    def add_refresh_group(
+        self, name: str, members: Sequence[StreamTable], isolation: str, *, replaces: bool = False
+    ) -> None:
         uids, level = tuple({table.uid: None for table in members}), str(isolation).strip().lower()
         if len(uids) < 2:
             raise invalid_option("A refresh group needs at least two stream tables.", "Give more.")
         if level not in ("read_committed", "repeatable_read"):
             raise invalid_option(f"isolation cannot be {isolation!r}.", "Use read_committed or repeatable_read.")
         with self._changing() as world:
-            _check_free(world, RefreshGroup, name)
-            for table in (table for table in members if table.uid in world.refresh_groups):
-                message = f"{table.name} is already in the refresh group {world.refresh_groups[table.uid].name}."
-                raise invalid_option(message, "A table can be in only one.")
+            _check_free(world, RefreshGroup, name, replaces)
+            for table in members:
+                if (other := world.refresh_groups.get(table.uid)) and other.name != name:
+                    message = f"{table.name} is already in the refresh group {other.name}."
+                    raise invalid_option(message, "A table can be in only one.")
             group = {"name": name, "members": uids, "isolation": level, "created_at": _now()}
             self._catalog.put_group_cut(name, _common_cut([world.graph.tables[uid] for uid in uids]))
             self._catalog.put_controls(RefreshGroup.model_validate(group))
@@ -151,12 +157,12 @@ def _common_cut(tables: Sequence[StreamTable]) -> dict[str, tuple[str, int]]:
     return {table.uid: (table.delta_id or "", table.version) for table in tables if len(read) == len(dict(read))}
 
 
-def _check_free(world: World, kind: type[C], name: str) -> None:
+def _check_free(world: World, kind: type[C], name: str, replaces: bool) -> None:
     if not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
         raise DefinitionError(
             "INVALID_NAME", f"{name!r} cannot name a group.", f"Give 1 to {_LONGEST_NAME} characters."
         )
-    if world.find(kind, name):
+    if world.find(kind, name) and not replaces:
         raise DefinitionError("NAME_TAKEN", f"There is already a group named {name}.", "Drop it first.")
 
 

@@ -44,11 +44,11 @@ class DeclaringStreamer(Streamer):
     ) -> TableStatus | None:
         """Make or redefine a table, and give its status from before, if any. It may break those that are `changing`."""
         table, lifecycle = TableName.parse(name), self._runtime.lifecycle
-        if (old := self._catalog.find(name)) is None:
+        if not self._exists(table):
             lifecycle.create(table, definition, initialize=initialize, enable_change_feed=enable_change_feed)
             return None
         # The stored Spark settings are kept, so that a run from another time zone rebuilds nothing.
-        definition = definition.model_copy(update={"settings": old.definition.settings})
+        definition = definition.model_copy(update={"settings": self._catalog.table(name).definition.settings})
         before = self.status(name)[0]
         lifecycle.redefine(
             table, definition, enable_change_feed=enable_change_feed, changing=changing, discard_kept=discard_kept

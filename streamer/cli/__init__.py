@@ -25,7 +25,7 @@ from streamer.cli import (
     terminal,
 )
 
-_GLOBAL = ("--home", "--format", "--project", "--setting")
+_GLOBAL = ("--home", "--format", "--project", "--target", "--setting")
 
 examples.add_to(application.app)
 

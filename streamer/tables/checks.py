@@ -59,13 +59,13 @@ class Checks:
         finally:
             self._workspace.delete(trial)
 
-    def sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool) -> None:
-        self.distinct(table, query)
+    def sources(self, table: StreamTable, query: CompiledQuery, enable_change_feed: bool = False) -> None:
+        self._distinct(table, query)
         self._history_key(query)
         for dependency in query.binding.dependencies if enable_change_feed else ():
             self.turn_feed_on(dependency.location)
 
-    def distinct(self, table: StreamTable, query: CompiledQuery) -> None:
+    def _distinct(self, table: StreamTable, query: CompiledQuery) -> None:
         """Refuse a source that has the Delta id of another table's source, but another folder."""
         known = Graph(other for other in self._catalog.world().graph.tables.values() if other.uid != table.uid).sources
         for dependency in query.binding.dependencies:

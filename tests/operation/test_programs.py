@@ -118,3 +118,12 @@ def test_a_mistake_is_named_with_its_line(project):
             Streamer(project=project).plan()
     with pytest.raises(StreamerError, match="no target prd"):
         Streamer(project=project, target="prd")
+
+
+def test_a_group_that_cannot_be_changed_stays_as_it_was(project):
+    (st := Streamer(project=project)).apply()
+    (project / "streamer.yml").write_text(PROJECT.replace("loud]", "only_a]") + "  rest: [only_a, only_b]\n")
+    st.create_refresh_group("rest", ["only_a", "only_b"])
+    with pytest.raises(StreamerError, match="only_a is already in the refresh group rest"):
+        Streamer(project=project).apply()
+    assert [sorted(group.members) for group in st.refresh_groups()] == [["loud", "totals"], ["only_a", "only_b"]]

@@ -72,3 +72,9 @@ def test_a_script_in_a_legacy_encoding_is_refused_by_line(tmp_path):
     (tmp_path / "script.sql").write_bytes("SELECT 1;\nSELECT 'é'".encode("cp1252"))
     with pytest.raises(QueryError, match="line 2"):
         read_sql(None, tmp_path / "script.sql")
+
+
+def test_a_target_may_follow_the_command(tmp_path):
+    (tmp_path / "streamer.yml").write_text("targets: {dev: {}}\n")
+    assert as_json(tmp_path, "list", "--target", "dev") == []
+    assert "prod" in streamer(tmp_path, "list", "--target", "prod", status=1).stderr

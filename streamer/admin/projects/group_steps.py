@@ -44,7 +44,7 @@ class GroupPlanner:
             yield from (self._step(kind, name, item, old.get(name)) for name, item in declared.items())
 
     def _step(self, kind: _Kind, name: str, item: Item, old: Group | None) -> Step:
-        model, listed, option, default = _KINDS[kind]
+        _, listed, option, default = _KINDS[kind]
         given = {listed: item} if isinstance(item.value, list) else item.options(f"The group {name}", (listed, option))
         names = given[listed].plain() if listed in given else None
         names = names.split(",") if isinstance(names, str) else names
@@ -69,13 +69,11 @@ class GroupPlanner:
             return Step(change, is_deferred=True)
 
         def run() -> None:
-            if old:
-                self._controls.drop_group(model, name)
             if kind == "refresh group":
-                self._controls.add_refresh_group(name, list(map(self._catalog.table, members)), value)
+                self._controls.add_refresh_group(name, list(map(self._catalog.table, members)), value, replaces=True)
             else:
                 sources = [delta_tables.find(self._workspace, member)[0] for member in members]
-                self._controls.add_watermark_group(name, sources, float(value))
+                self._controls.add_watermark_group(name, sources, float(value), replaces=True)
 
         return Step(change, run, item.place)
 

@@ -87,5 +87,5 @@ class Rehearsal:
             self._lifecycle.check_can_rebuild(table)
 
     def _query(self, table: StreamTable, query: CompiledQuery) -> None:
-        self._checks.distinct(table, query)
+        self._checks.sources(table, query)
         self._checks.options(table, query)
