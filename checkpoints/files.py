@@ -1,6 +1,6 @@
 """Small files on whatever file system Spark can reach, through Hadoop's API.
 
-Whether a local file is there is asked of the operating system, since a service asks that many times a second.
+Whether a local file is there, and its lines, are asked of the operating system, since a service does so all the time.
 """
 
 from __future__ import annotations
@@ -99,6 +99,10 @@ class Files:
 
     def lines(self, location: str) -> Iterator[str]:
         """The lines of a file, which is read a piece at a time."""
+        if is_local(location) and os.access(path := location.removeprefix(_LOCAL), os.R_OK):
+            with Path(path).open(encoding="utf-8", newline="\n") as file:
+                yield from (line.removesuffix("\n") for line in file)
+            return
         rest = b""
         for piece in self.pieces(location):
             *whole, rest = (rest + piece).split(b"\n")

@@ -19,8 +19,10 @@ T = TypeVar("T")
 
 _lacking: set[object] = set()
 _LIST_MAP = "scala.collection.immutable.ListMap"
-_PARSER = "org.apache.spark.sql.catalyst.parser.CatalystSqlParser"
-_states: WeakKeyDictionary[SparkSession, Any] = WeakKeyDictionary()
+PARSER = "org.apache.spark.sql.catalyst.parser.CatalystSqlParser"
+_states: WeakKeyDictionary[SparkSession, dict[str, Any]] = WeakKeyDictionary()
+_plans: WeakKeyDictionary[DataFrame, Any] = WeakKeyDictionary()
+_coalesced: WeakKeyDictionary[DataFrame, DataFrame] = WeakKeyDictionary()
 
 
 def java_class(name: str) -> Any:
@@ -81,10 +83,29 @@ def _in_order(parameters: Sequence[tuple[str, Any]], arguments: Mapping[str, Any
     return [arguments.get(name, default) for name, default in parameters]
 
 
-def state(session: SparkSession) -> Any:
-    if session not in _states:
-        _states[session] = session._jsparkSession.sessionState()
-    return _states[session]
+def state(session: SparkSession, part: str = "") -> Any:
+    """A session's state, or a part of it that it keeps for good, such as its `catalog`."""
+    if part not in (known := _states.setdefault(session, {})):
+        known[part] = getattr(state(session), part)() if part else session._jsparkSession.sessionState()
+    return known[part]
+
+
+def plan_of(rows: DataFrame) -> Any:
+    if rows not in _plans:
+        _plans[rows] = rows._jdf.logicalPlan()
+    return _plans[rows]
+
+
+def in_one_partition(rows: DataFrame) -> DataFrame:
+    """The very same DataFrame for the same rows, whose plan is then known too."""
+    if rows not in _coalesced:
+        _coalesced[rows] = rows.coalesce(1)
+    return _coalesced[rows]
+
+
+def select(rows: DataFrame, *items: str) -> DataFrame:
+    """`selectExpr`, which would take four round trips and one more for each item."""
+    return DataFrame(rows._jdf.selectExpr(_sequence(SparkContext._jvm, items)), rows.sparkSession)
 
 
 def from_plan(session: SparkSession, plan: Any) -> DataFrame:
@@ -130,9 +151,9 @@ def query_over(session: SparkSession, text: str, inputs: Mapping[str, DataFrame]
     Their plans take the place of those names in the parsed text. A temporary view would cost a command to make, and
     another to drop.
     """
-    plan, bound = state(session).sqlParser().parseQuery(text), scala_object(f"{_LIST_MAP}$EmptyListMap")
+    plan, bound = state(session, "sqlParser").parseQuery(text), scala_object(f"{_LIST_MAP}$EmptyListMap")
     for name, rows in inputs.items():
-        bound = bound.updated(_relation(scala_object(_PARSER), name), rows._jdf.logicalPlan())
+        bound = bound.updated(_relation(SparkContext._jvm, name), plan_of(rows))
     # A Scala map is a partial function.
     return from_plan(session, plan.transformUpWithSubqueries(bound) if inputs else plan)
 
@@ -143,6 +164,11 @@ def _member(owner: Any, name: str) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _relation(parser: Any, name: str) -> Any:
+def _relation(jvm: Any, name: str) -> Any:
     """What the parser makes of a table's name."""
-    return parser.parseQuery(f"TABLE {name}")
+    return scala_object(PARSER).parseQuery(f"TABLE {name}")
+
+
+@lru_cache(maxsize=256)
+def _sequence(jvm: Any, texts: tuple[str, ...]) -> Any:
+    return jvm.PythonUtils.toSeq(list(texts)).toVector()

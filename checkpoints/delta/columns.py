@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from streamer.checkpoints.java import select
 from streamer.operators import types
 from streamer.operators.plan import WEIGHT
 from streamer.operators.types import Type
@@ -57,9 +58,12 @@ def char_width(field: T.StructField) -> int:
     return int(found[1]) if found else 0
 
 
-def as_plans_read(rows: DataFrame) -> DataFrame:
-    """The rows with each CHAR(n) column as a plain string. Some writers, and a stream, leave out its padding."""
-    for field in rows.schema.fields:
+def as_plans_read(rows: DataFrame, schema: T.StructType | None = None) -> DataFrame:
+    """The rows with each CHAR(n) column as a plain string. Some writers, and a stream, leave out its padding.
+
+    Their table's `schema` spares asking Spark for it.
+    """
+    for field in (schema or rows.schema).fields:
         if width := char_width(field):
             column = F.col(quote(field.name))
             value = F.rpad(column, F.greatest(F.length(column), F.lit(width)), " ")
@@ -82,13 +86,12 @@ def physical_names(field: T.StructField, prefix: str = "") -> Iterator[tuple[str
                 pending += [key, value]
 
 
-def signed(feed: DataFrame, weight: str) -> DataFrame:
+def signed(feed: DataFrame, weight: str, schema: T.StructType | None = None) -> DataFrame:
     """The feed's rows, with a weight column in place of the feed's own."""
     sign = f"CASE WHEN {CHANGE_TYPE} IN ('insert', 'update_postimage') THEN 1 ELSE -1 END AS {weight}"
-    added = [name for name in feed.columns if name in FEED_COLUMNS]
-    return feed.selectExpr(f"* EXCEPT ({', '.join(added)})", sign)
+    return select(feed, *(quote(name) for name in (schema or feed.schema).names if name not in FEED_COLUMNS), sign)
 
 
-def as_delta(feed: DataFrame) -> DataFrame:
-    """A feed's rows as plans read them."""
-    return signed(as_plans_read(feed), WEIGHT.name)
+def as_delta(feed: DataFrame, schema: T.StructType | None = None) -> DataFrame:
+    """A feed's rows as plans read them. `schema` is its table's, if the feed is known to have just those columns."""
+    return signed(as_plans_read(feed, schema), WEIGHT.name, schema)

@@ -23,7 +23,9 @@ LIGHT_BYTES = 1 << 20
 
 def tuning_of(user: SparkSession) -> dict[str, str | None]:
     """A session's own value of each setting that Streamer tunes. None if it has none."""
-    return {key: user.conf.get(key, None) for key in for_light() | for_bulk() | for_pages(has_arms=True)}
+    # Asking for each would be a round trip.
+    stated = dict(pair.partition(" -> ")[::2] for pair in user.conf._jconf.getAll().mkString("\0").split("\0"))
+    return {key: stated.get(key) for key in for_light() | for_bulk() | for_pages(has_arms=True)}
 
 
 def for_small(partitions: int) -> dict[str, str]:

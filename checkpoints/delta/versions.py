@@ -187,4 +187,6 @@ class Version:
         return self._log.read_files(self.head, self.number, files)
 
     def _for_plans(self, rows: DataFrame) -> DataFrame:
-        return self._log.with_places(self.head, rows, FILE.name, ROW.name) if self.is_target else as_plans_read(rows)
+        if self.is_target:
+            return self._log.with_places(self.head, rows, FILE.name, ROW.name)
+        return as_plans_read(rows, self.head.schema if self.number == self.head.version else None)

@@ -23,10 +23,14 @@ class Activity:
     def add_jobs(self, added: Sequence[JobRecord]) -> None:
         oldest = datetime.now(timezone.utc) - JOBS_KEPT
         inserts = (jobs.insert().values(job.model_dump()) for job in added)
-        self._database.write(jobs.delete().where(jobs.c.finished_at < oldest), *inserts)
+        self._database.defer(jobs.delete().where(jobs.c.finished_at < oldest), *inserts)
 
     def update_jobs(self, ids: Collection[str], **changes: Any) -> None:
         self._database.write(jobs.update().where(jobs.c.job_id.in_(ids)).values(changes))
+
+    def note_job(self, id: str, **changes: Any) -> None:
+        """For the job's own worker. Other processes see it at the next write, or the watchdog's next look."""
+        self._database.defer(jobs.update().where(jobs.c.job_id == id).values(changes))
 
     def jobs(self, since: datetime) -> list[JobRecord]:
         """Those that have not ended, or ended since a time."""
@@ -52,8 +56,5 @@ class Activity:
         return {row.pop("delta_id"): Scans(**row) for row in self._database.rows(sa.select(scans))}
 
     def add_scans(self, counted: Mapping[str, Scans]) -> None:
-        statements: list[sa.Executable] = []
         for delta_id, counts in counted.items():
-            statements += increment(scans, {"delta_id": delta_id}, vars(counts))
-        if statements:
-            self._database.write(*statements)
+            self._database.defer(*increment(scans, {"delta_id": delta_id}, vars(counts)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from filelock import FileLock
 from pydantic import BaseModel
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
+from sqlalchemy.sql import visitors
 
 from streamer.catalog import schema
 from streamer.errors import SetupError, newer_format
@@ -39,7 +41,11 @@ def catalog_url(given: str | Path) -> sa.URL:
 
 
 class Database:
-    """The connections to a catalog. Writers take turns, in PostgreSQL as in SQLite. `guard` may refuse a write."""
+    """The connections to a catalog. Writers take turns, in PostgreSQL as in SQLite. `guard` may refuse a write.
+
+    A transaction costs a sync of the disk or a round trip. So what a refresh notes about itself is deferred, and goes
+    with the process's next write. A read of a table that it would change commits it first.
+    """
 
     def __init__(self, location: str | Path) -> None:
         url = catalog_url(location)
@@ -47,6 +53,8 @@ class Database:
         self.title = str(self.file or sa.URL.create(_POSTGRESQL, None, None, url.host, url.port, url.database))
         self.engine = _sqlite(url) if self.file else _postgresql(url)
         self.guard: Callable[[], None] = lambda: None
+        self._deferred: list[sa.UpdateBase] = []
+        self._in_order = threading.Lock()
         try:
             if self.file and not self.file.exists():
                 # It holds queries, and errors that quote rows. SQLite gives its journal the same mode.
@@ -65,7 +73,10 @@ class Database:
         on_sqlite = "((julianday('now') - 2440587.5) * 86400)"
         return sa.literal_column(on_sqlite if self.file else "date_part('epoch', clock_timestamp())", sa.Double)
 
-    def rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:
+    def rows(self, query: sa.Select[Any], *, sees_deferred: bool = True) -> list[dict[str, Any]]:
+        changed = {statement.table for statement in self._deferred} if sees_deferred else None
+        if changed and not changed.isdisjoint(visitors.iterate(query)):
+            self.flush()
         with self._reporting("read"), self.engine.connect() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
 
@@ -78,9 +89,29 @@ class Database:
         self.write_unguarded(*statements)
 
     def write_unguarded(self, *statements: sa.Executable) -> None:
-        with self._reporting("written"), self._writing() as connection:
-            for statement in statements:
-                connection.execute(statement)
+        with self._in_order:
+            try:
+                if every := [*self._deferred, *statements]:
+                    with self._reporting("written"), self._writing() as connection:
+                        for statement in every:
+                            connection.execute(statement)
+                self._deferred = []
+            finally:
+                # What was deferred outlives the failure of a write that it only went along with.
+                self._deferred = self._deferred if statements else []
+
+    def defer(self, *statements: sa.UpdateBase) -> None:
+        """The caller must hold a lease, or be about to take one, since giving that back is a write."""
+        self.guard()
+        self.defer_unguarded(*statements)
+
+    def defer_unguarded(self, *statements: sa.UpdateBase) -> None:
+        with self._in_order:
+            self._deferred = [*self._deferred, *statements]
+
+    def flush(self) -> None:
+        if self._deferred:
+            self.write_unguarded()
 
     @contextmanager
     def _writing(self) -> Iterator[sa.Connection]:

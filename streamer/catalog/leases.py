@@ -19,6 +19,7 @@ from typing import Any
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
+from sqlalchemy.exc import IntegrityError
 
 from streamer.catalog.database import Database
 from streamer.catalog.schema import leases
@@ -51,6 +52,8 @@ class Leases:
         self._process_lock: FileLock | None = None
         self._held: dict[str, float] = {}
         """By name, the time up to which this process can rely on a lease without asking the catalog."""
+        self._reserved: set[str] = set()
+        """Those of the held ones that no `take` has asked for so far."""
         self._lock = threading.RLock()
         self._renewer: threading.Thread | None = None
 
@@ -58,6 +61,11 @@ class Leases:
         """False if someone has it, this process included."""
         seconds = self._seconds()
         with self._lock:
+            if name in self._reserved and self.holds([name]):
+                self._reserved.remove(name)
+                return True
+            # The caller may go on to wait, and perhaps for a process that waits for one of these.
+            self.give_reserved()
             found = self._read(leases.c.name == name)
             if any(map(self._is_live, found)):
                 return False
@@ -77,17 +85,40 @@ class Leases:
             self._database.write_unguarded(*ended, insert)
             if not self._read(is_named, leases.c.holder == self.holder):
                 return False
-            self._held[name] = start + seconds / 2
-            if self._renewer is None:
-                self._renewer = threading.Thread(target=self._keep_renewing, name="streamer-leases", daemon=True)
-                self._renewer.start()
+            self._note_held([name], start + seconds / 2)
             return True
 
-    def give(self, name: str) -> None:
-        """One that cannot be given back is left to expire."""
+    def reserve(self, names: Collection[str], unless: Collection[str]) -> None:
+        """Take some leases in one write, for the `take` of each that is to follow. None if any of either is held."""
+        seconds = self._seconds()
+        with self._lock, suppress(IntegrityError):
+            if not self._read(leases.c.name.in_([*names, *unless])):
+                self._lock_process_file()
+                start = time.time()
+                row = {"holder": self.holder, "expires_at": self._database.now + seconds, "about": {}}
+                self._database.write_unguarded(*(leases.insert().values(name=name, **row) for name in names))
+                self._reserved.update(names)
+                self._note_held(names, start + seconds / 2)
+
+    def give_reserved(self) -> None:
+        with self._lock:
+            names, self._reserved = self._reserved, set()
+            if names:
+                self.give(*names)
+
+    def give(self, *names: str, defers: bool = False) -> None:
+        """One that cannot be given back is left to expire. If it `defers`, another lease's return is to follow."""
         with self._lock, suppress(StreamerError):
-            self._held.pop(name, None)
-            self._database.write_unguarded(leases.delete().where(leases.c.name == name, leases.c.holder == self.holder))
+            for name in names:
+                self._held.pop(name, None)
+            self._database.defer_unguarded(
+                leases.delete().where(leases.c.name.in_(names), leases.c.holder == self.holder)
+            )
+            if not defers:
+                self.flush()
+
+    def flush(self) -> None:
+        self._database.flush()
 
     def holds(self, names: Collection[str]) -> bool:
         """Whether none of them has been taken over. After a pause, the catalog is asked."""
@@ -98,6 +129,12 @@ class Leases:
     def live(self, *, name: str | None = None, prefix: str = "") -> list[Lease]:
         chosen = leases.c.name.startswith(prefix) if name is None else leases.c.name == name
         return [lease for lease in self._read(chosen) if self._is_live(lease)]
+
+    def _note_held(self, names: Collection[str], until: float) -> None:
+        self._held |= dict.fromkeys(names, until)
+        if self._renewer is None:
+            self._renewer = threading.Thread(target=self._keep_renewing, name="streamer-leases", daemon=True)
+            self._renewer.start()
 
     def _read(self, *conditions: sa.ColumnElement[bool]) -> list[Lease]:
         left = (leases.c.expires_at - self._database.now).label("seconds_left")

@@ -17,6 +17,8 @@ from streamer.errors import SetupError
 LEASE_LOST = "LEASE_LOST"
 
 _LOOK_SECONDS = 0.05
+_WRITER, _QUEUE = "writer", "next for "
+_MOST_RESERVED = 100
 
 
 class Lock:
@@ -24,7 +26,7 @@ class Lock:
 
     def __init__(self, leases: Leases, name: str) -> None:
         self._leases = leases
-        self.name, self._queue = name, f"next for {name}"
+        self.name, self._queue = name, _QUEUE + name
         self._threads, self._next_thread = threading.Lock(), threading.Lock()
         self.owner: int | None = None
         self._depth = 0
@@ -44,14 +46,16 @@ class Lock:
         self._depth += 1
         return True
 
-    def give(self) -> None:
+    def give(self, *, defers: bool = False) -> None:
         self._depth -= 1
-        if not self._depth:
-            self.owner = None
-            try:
-                self._leases.give(self.name)
-            finally:
-                self._threads.release()
+        if self._depth:
+            self._leases.flush()
+            return
+        self.owner = None
+        try:
+            self._leases.give(self.name, defers=defers)
+        finally:
+            self._threads.release()
 
     def _take_among_threads(self, wait: bool) -> bool:
         if not self._next_thread.acquire(wait):
@@ -95,7 +99,17 @@ class Locks:
 
     def writing(self) -> AbstractContextManager[None]:
         """Be the one that changes definitions, or refreshes tables by hand."""
-        return self.holding("writer")
+        return self.holding(_WRITER)
+
+    @contextmanager
+    def about_to_write(self, uids: Collection[str]) -> Iterator[None]:
+        """If `writing` and these tables' locks are all free, one write to the catalog takes them for this process."""
+        if len(names := [_WRITER, *uids]) <= _MOST_RESERVED:
+            self._leases.reserve(names, unless=[_QUEUE + name for name in names])
+        try:
+            yield
+        finally:
+            self._leases.give_reserved()
 
     def is_held(self, name: str) -> bool:
         return bool(self._leases.live(name=name))
@@ -113,10 +127,13 @@ class Locks:
 
 
 class Claims:
-    """The table locks that one thread holds. Leaving the `with` block releases them all."""
+    """The table locks that one thread holds. Leaving the `with` block releases them all.
 
-    def __init__(self, locks: Locks) -> None:
-        self._locks = locks
+    Within another lock, it `defers` telling the catalog until that is given back too.
+    """
+
+    def __init__(self, locks: Locks, *, defers: bool = False) -> None:
+        self._locks, self._defers = locks, defers
         self._held: dict[str, Lock] = {}
 
     def __enter__(self) -> Claims:
@@ -135,4 +152,4 @@ class Claims:
     def give(self, uids: Collection[str]) -> None:
         for uid in uids:
             if lock := self._held.pop(uid, None):
-                lock.give()
+                lock.give(defers=self._defers)

@@ -31,7 +31,7 @@ class Refreshes:
         last_dropped = sa.select(refreshes.c.refresh_id).where(of_table).order_by(_NEWEST_FIRST).offset(KEPT).limit(1)
         row = refresh.model_dump(mode="json", exclude={"refresh_id", "name"}) | {"start_time": refresh.start_time}
         amounts = {"refreshes": 1, **refresh.model_dump(include=set(Tally.model_fields))}
-        self._database.write(
+        self._database.defer(
             refreshes.insert().values(uid=uid, **row),
             refreshes.delete().where(of_table, refreshes.c.refresh_id <= last_dropped.scalar_subquery()),
             *increment(tallies, {"uid": uid, "outcome": refresh.action or refresh.status}, amounts),

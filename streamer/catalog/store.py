@@ -30,6 +30,7 @@ from streamer.checkpoints.frontier import Frontier
 from streamer.errors import NotFoundError, SourceError, nearest
 
 _SOURCE_COLUMNS = ("uid", "name", "fresh_at", "lag")
+_DEFINING = {"phase", "definition", "binding", "delta_id", "bulk", "name"}
 _STAMPED = header.update().values(stamp=header.c.stamp + 1)
 _REVISED = _STAMPED.values(revision=header.c.revision + 1)
 _STAMP = sa.select(header.c.stamp).scalar_subquery()
@@ -50,6 +51,7 @@ class Catalog:
     ) -> None:
         database = Database(location)
         self._rows, self._read, self._write = database.rows, database.read, database.write
+        self._defer = database.defer
         # The settings as they were last read: a lease must not wait for whoever is loading them.
         leases = Leases(database, lambda: self._world.settings().lease_seconds)
         self.title = database.title
@@ -78,7 +80,8 @@ class Catalog:
             return self._world
 
     def revision(self) -> int:
-        return int(self._rows(sa.select(header.c.revision))[0]["revision"])
+        # No new revision is deferred.
+        return int(self._rows(sa.select(header.c.revision), sees_deferred=False)[0]["revision"])
 
     def header(self) -> Header:
         return self._read(Header, sa.select(header))[0]
@@ -134,10 +137,11 @@ class Catalog:
         self._write(_REVISED, *updates)
 
     def update(self, uids: str | Collection[str], **changes: Any) -> None:
-        chosen = stream_tables.c.uid.in_([uids] if isinstance(uids, str) else uids)
-        is_revision = changes.keys() & {"phase", "definition", "binding", "delta_id", "bulk", "name"}
-        update = stream_tables.update().where(chosen).values(stamp=_STAMP, **plain(changes))
-        self._write(_REVISED if is_revision else _STAMPED, update)
+        self._write(*_updating([uids] if isinstance(uids, str) else uids, changes))
+
+    def note_refresh(self, uid: str, changes: Mapping[str, Any]) -> None:
+        """An `update` by the holder of the table's lock. Other processes see it once that is given back."""
+        (self._write if changes.keys() & _DEFINING else self._defer)(*_updating([uid], changes))
 
     def note_fresh(self, uids: Collection[str], time: datetime) -> None:
         update = stream_tables.update().where(stream_tables.c.uid.in_(uids), stream_tables.c.fresh_at < time)
@@ -166,14 +170,14 @@ class Catalog:
         return Frontier.model_validate(rows[0]["frontier"]) if rows else None
 
     def put_note(self, uid: str, delta_id: str, frontier: Frontier) -> None:
-        self._write(*replace_row(notes, {"uid": uid, "delta_id": delta_id, "frontier": frontier}, "delta_id"))
+        self._defer(*replace_row(notes, {"uid": uid, "delta_id": delta_id, "frontier": frontier}, "delta_id"))
 
     def costs(self, delta_id: str) -> dict[str, Any]:
         rows = self._rows(sa.select(costs.c.costs).where(costs.c.delta_id == delta_id))
         return dict(rows[0]["costs"]) if rows else {}
 
     def put_costs(self, uid: str, delta_id: str, known: BaseModel) -> None:
-        self._write(*replace_row(costs, {"uid": uid, "delta_id": delta_id, "costs": known}, "delta_id"))
+        self._defer(*replace_row(costs, {"uid": uid, "delta_id": delta_id, "costs": known}, "delta_id"))
 
     def sources(self, name: str | None = None) -> list[Source]:
         query = sa.select(sources).where(sa.true() if name is None else sources.c.name == name).order_by(sources.c.name)
@@ -250,6 +254,11 @@ class Catalog:
     def _controls(self) -> list[Control]:
         query = sa.select(schema.controls.c.record).order_by(schema.controls.c.name)
         return [CONTROL.validate_python(row["record"]) for row in self._rows(query)]
+
+
+def _updating(uids: Collection[str], changes: Mapping[str, Any]) -> tuple[sa.Update, sa.Update]:
+    update = stream_tables.update().where(stream_tables.c.uid.in_(uids)).values(stamp=_STAMP, **plain(changes))
+    return _REVISED if changes.keys() & _DEFINING else _STAMPED, update
 
 
 def _defining(source: Source) -> object:

@@ -57,7 +57,8 @@ class ChangeReader:
             return Table(lambda: kept, changes.size, is_changes=True)
         if written := self.handed(version, changes):
             return written.as_input(session)
-        rows = cache(lambda: as_delta(self._feed(session, version, changes)))
+        schema = version.head.schema if version.knows_files_of(changes) else None
+        rows = cache(lambda: as_delta(self._feed(session, version, changes), schema))
         return Table(rows, changes.size, is_changes=True, scanned=changes.scanned)
 
     def handed(self, version: Version, changes: Changes) -> Written | None:

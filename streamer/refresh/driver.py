@@ -144,7 +144,7 @@ class Driver:
 
     def _run_round(self, targets: Collection[str], request: RefreshRequest) -> Round:
         now, world = datetime.now(timezone.utc), self._world(request)
-        with Claims(self._catalog.locks) as claims:
+        with Claims(self._catalog.locks, defers=True) as claims:
             # While it holds them, the service cannot take a table past the cut.
             moving = planning.may_move(world, targets, self._observed(world, request, {}), request, now)
             claims.take(moving if request.populate else targets, wait=True)

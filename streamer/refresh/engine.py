@@ -14,7 +14,7 @@ from sqlglot import exp
 from streamer.checkpoints.builds import TIME_TYPES
 from streamer.checkpoints.delta import Table, Write, feed_of, tuning
 from streamer.checkpoints.delta.columns import as_delta
-from streamer.checkpoints.java import query_over
+from streamer.checkpoints.java import in_one_partition, query_over
 from streamer.operators.dialect import render
 from streamer.operators.expressions import call, replace_parts
 from streamer.operators.interpreter import Effect
@@ -109,7 +109,7 @@ class SparkEngine:
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
         with self._work.steps.running(name) as step:
             rows = self.frame(query)
-            texts = [_bytes_of(rows), "count(1)", *map(render, measures)]
+            texts = [_known(_Texts(query)).bytes_of(rows), "count(1)", *map(render, measures)]
             checkpoint, (size, *values) = jvm.checkpoint(
                 rows, texts, NTH.name if any(NTH.name in t for t in texts) else None
             )
@@ -173,14 +173,19 @@ class SparkEngine:
             return rows.hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else rows
         if name not in self._opened:
             self._opened[name] = self._tables[name].rows()
-        return self._opened[name].coalesce(1) if is_light else self._opened[name]
+        return in_one_partition(self._opened[name]) if is_light else self._opened[name]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Texts:
     """A step's query as Spark is given it. Writing that out takes a quarter of a refresh of a very wide table."""
 
     query: exp.Expr
+    _bytes: str = ""
+
+    def bytes_of(self, rows: DataFrame) -> str:
+        self._bytes = self._bytes or _bytes_of(rows)
+        return self._bytes
 
     @cached_property
     def tables(self) -> frozenset[str]:

@@ -83,7 +83,7 @@ class Recorder:
             if factor > table.backoff and not self.catalog.alerts.was_sent(_BEHIND, table.name, _NOT_AGAIN):
                 message = f"{table.name} took {self.seconds:.1f} s, so its interval of {self._interval} s is now "
                 self.catalog.alerts.send(_BEHIND, table.name, f"{message}{factor} times as long.")
-        self.catalog.update(table.uid, **changes)
+        self.catalog.note_refresh(table.uid, changes)
         for name, count in result.violations.items():
             if count and not (table.frontier and table.frontier.violations.get(name)):
                 message = f"{count:,} rows of {table.name} break the expectation {name}."

@@ -42,13 +42,13 @@ def queue(catalog: Catalog, world: World, units: Sequence[Unit]) -> list[str]:
 @contextmanager
 def running(catalog: Catalog, job_id: str, outcome: Callable[[], Outcome | None]) -> Iterator[None]:
     worker = threading.current_thread().name
-    catalog.activity.update_jobs(
-        [job_id], status="RUNNING", worker=worker, finished_at=None, started_at=datetime.now(timezone.utc)
+    catalog.activity.note_job(
+        job_id, status="RUNNING", worker=worker, finished_at=None, started_at=datetime.now(timezone.utc)
     )
     try:
         yield
     finally:
-        catalog.activity.update_jobs([job_id], status=_state(outcome()), finished_at=datetime.now(timezone.utc))
+        catalog.activity.note_job(job_id, status=_state(outcome()), finished_at=datetime.now(timezone.utc))
 
 
 def _state(outcome: Outcome | None) -> JobState:

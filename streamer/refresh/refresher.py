@@ -37,7 +37,9 @@ class Refresher(RefreshContext):
 
     def refresh(self, uids: Collection[str], request: RefreshRequest) -> Report:
         """Refresh some tables and those that they pull."""
-        with self._workspace.working():
+        graph = self._catalog.world().graph
+        moving = {*uids, *(table.uid for uid in graph.tables.keys() & uids for table in graph.ancestors(uid))}
+        with self._catalog.locks.about_to_write(moving), self._workspace.working():
             driver, report, world = Driver(self, self._workspace), Report(), self._catalog.world()
             if request.fuse:
                 # One bulk change blows the fuses of all that move as one, and none of them can go alone.

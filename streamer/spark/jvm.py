@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from py4j.protocol import Py4JError
@@ -16,7 +16,17 @@ from pyspark import SparkContext
 from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
-from streamer.checkpoints.java import from_plan, java_class, or_else, state, static
+from streamer.checkpoints.java import (
+    PARSER,
+    from_plan,
+    java_class,
+    or_else,
+    plan_of,
+    scala_object,
+    select,
+    state,
+    static,
+)
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _MEASURES = "streamer"
@@ -27,7 +37,6 @@ _SWEEP_SECONDS = 30
 _swept_at = time.monotonic()
 _thread = threading.local()
 _CALL_SITE = ("callSite.short", "callSite.long")
-_GROUP = ("spark.jobGroup.id", "spark.job.description", "spark.job.interruptOnCancel", *_CALL_SITE)
 
 
 def running_context() -> SparkContext | None:
@@ -75,7 +84,13 @@ def items(sequence: Any) -> list[Any]:
 
 def optional(option: Any) -> Any:
     """The value of a Scala Option, or None."""
-    return option.get() if option.isDefined() else None
+    return option.orNull(_may_be_null(SparkContext._jvm))
+
+
+@lru_cache(maxsize=1)
+def _may_be_null(jvm: Any) -> Any:
+    """The evidence that Scala's compiler would pass."""
+    return scala_object("scala.$less$colon$less").refl()
 
 
 def isolated_session(context: SparkContext, options: Mapping[str, str]) -> SparkSession:
@@ -92,22 +107,30 @@ def clone(session: SparkSession) -> SparkSession:
 
 
 class Functions:
-    """A session's functions. Two calls tell whether they are still as in a `copy`."""
+    """The functions of a user's session and of its clone. One call tells whether either has changed."""
 
-    def __init__(self, session: SparkSession) -> None:
-        self._registries = [getattr(state(session), name)().functionBuilders() for name in _REGISTRIES]
+    def __init__(self, user: SparkSession, twin: SparkSession) -> None:
+        self._user, self._twin = user, twin
+        self._now = java_class("java.util.ArrayList")([*_builders(user), *_builders(twin)])
+        self._seen: Any = None
 
-    def copy(self) -> list[Any]:
-        return [found.clone() for found in self._registries]
+    def follow(self) -> None:
+        """Bring the clone's up to date. What the user registers meanwhile still counts as new."""
+        if not self._now.equals(self._seen):
+            self._seen, before = None, [found.clone() for found in _builders(self._user)]
+            copy_functions(self._user, self._twin)
+            after = [found.clone() for found in _builders(self._twin)]
+            self._seen = java_class("java.util.ArrayList")([*before, *after])
 
-    def are_as(self, copy: Sequence[Any]) -> bool:
-        return all(now.equals(then) for now, then in zip(self._registries, copy, strict=True))
+
+def _builders(session: SparkSession) -> list[Any]:
+    return [state(session, name).functionBuilders() for name in _REGISTRIES]
 
 
 def copy_functions(origin: SparkSession, twin: SparkSession) -> None:
     """Give a clone the origin's current temporary functions, and make it look the stored ones up again."""
     for registry in _REGISTRIES:
-        functions, target = (getattr(state(session), registry)() for session in (origin, twin))
+        functions, target = (state(session, registry) for session in (origin, twin))
         builtin = _builtin_functions(registry)
         for name in items(target.listFunction().diff(builtin)):
             target.dropFunction(name)
@@ -130,10 +153,7 @@ def active(session: SparkSession) -> Iterator[None]:
     try:
         yield
     finally:
-        if before is None:
-            static(_SESSION, "clearActiveSession")()
-        else:
-            activate(before)
+        activate(before)
 
 
 def _from_rdd(session: SparkSession, rdd: Any, schema: Any) -> DataFrame:
@@ -142,7 +162,7 @@ def _from_rdd(session: SparkSession, rdd: Any, schema: Any) -> DataFrame:
 
 def adopt(session: SparkSession, frame: DataFrame) -> DataFrame:
     """The same rows, as a DataFrame of another session."""
-    return frame if frame.sparkSession is session else from_plan(session, frame._jdf.logicalPlan())
+    return frame if frame.sparkSession is session else from_plan(session, plan_of(frame))
 
 
 def _checkpoint_then_measure(
@@ -163,16 +183,20 @@ def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None =
     """
     session = rows.sparkSession
     if numbering:
-        rows = rows.selectExpr("*", f"monotonically_increasing_id() AS {numbering}")
+        rows = select(rows, "*", f"monotonically_increasing_id() AS {numbering}")
     listed = ", ".join(f"{measure} AS m{position}" for position, measure in enumerate(measures))
-    aggregates = state(session).sqlParser().parseQuery(f"SELECT {listed}").projectList()
-    plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, aggregates, rows._jdf.logicalPlan(), 0)
+    plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, _parsed(SparkContext._jvm, listed), plan_of(rows), 0)
     observed = from_plan(session, plan)._jdf
     observed = observed.drop(numbering) if numbering else observed
     made = DataFrame(observed.localCheckpoint(), session)
     found = optional(observed.queryExecution().observedMetrics().get(_MEASURES))
     values = {} if found is None else json.loads(found.json())
     return made, [values.get(f"m{position}") for position in range(len(measures))]
+
+
+@lru_cache(maxsize=256)
+def _parsed(jvm: Any, items: str) -> Any:
+    return scala_object(PARSER).parseQuery(f"SELECT {items}").projectList()
 
 
 @or_else(lambda rows: rows)
@@ -216,7 +240,7 @@ def without_statistics(checkpointed: DataFrame) -> DataFrame:
 def job_group(session: SparkSession, id: str, description: str) -> Iterator[None]:
     """Put this thread's jobs in a group that can be cancelled. Its earlier group comes back afterwards."""
     context = session.sparkContext._jsc
-    before = [context.getLocalProperty(key) for key in _GROUP]
+    before = (scala := _scala_context(session.sparkContext)).getLocalProperties().clone()
     context.setJobGroup(id, description, True)
     # Without these, Spark walks the stack for each RDD that it makes.
     for key in _CALL_SITE:
@@ -224,8 +248,16 @@ def job_group(session: SparkSession, id: str, description: str) -> Iterator[None
     try:
         yield
     finally:
-        for key, value in zip(_GROUP, before, strict=True):
-            context.setLocalProperty(key, value)
+        scala.setLocalProperties(before)
+
+
+@lru_cache(maxsize=1)
+def _scala_context(context: SparkContext) -> Any:
+    return context._jsc.sc()
+
+
+def parallelism(session: SparkSession) -> int:
+    return int(_scala_context(session.sparkContext).defaultParallelism())
 
 
 @contextmanager
@@ -269,12 +301,13 @@ def load_catalog(session: SparkSession) -> None:
 
 def forget_tables(session: SparkSession) -> None:
     """A session remembers where tables were, and does not hear when another session moves them."""
-    state(session).catalog().invalidateAllCachedTables()
+    state(session, "catalog").invalidateAllCachedTables()
 
 
 def current_namespace(session: SparkSession) -> tuple[str, ...]:
-    catalogs = state(session).catalogManager()
-    return (catalogs.currentCatalog().name(), *catalogs.currentNamespace())
+    catalogs = state(session, "catalogManager")
+    names = static("scala.Predef", "genericWrapArray")(catalogs.currentNamespace()).mkString("\0")
+    return (catalogs.currentCatalog().name(), *filter(None, names.split("\0")))
 
 
 def drop_view(session: SparkSession, name: str) -> None:

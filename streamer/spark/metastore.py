@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from streamer.checkpoints.java import case_class, java_class, static
@@ -74,8 +75,12 @@ class Metastore:
     def signature(self, name: str) -> str | None:
         """A text that changes when a table or a view is replaced."""
         database, _, table = name.partition(".")
-        exists = self._catalog.databaseExists(database) and self._catalog.tableExists(database, table)
-        return str(self._catalog.getTable(database, table).toString()) if exists else None
+        try:
+            return str(self._catalog.getTable(database, table).toString())
+        except AnalysisException:
+            if self._catalog.databaseExists(database) and self._catalog.tableExists(database, table):
+                raise
+        return None
 
     def view_text(self, database: str, view: str) -> str:
         return str(self._catalog.getTable(database, view).viewText().get())

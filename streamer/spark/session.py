@@ -6,7 +6,7 @@ tables has a clone of the user's session, and the user's own is never changed.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 from pyspark.sql import SparkSession
@@ -41,7 +41,6 @@ class WorkSession:
         self.steps = Steps()
         self._settings: dict[str, str | None] = {}
         self._users_tuning: dict[str, str | None] = {}
-        self._followed: tuple[Sequence[object], Sequence[object]] | None = None
         self._namespace: tuple[str, ...] = ()
         self._tables: dict[str, DeltaTable] = {}
 
@@ -50,19 +49,15 @@ class WorkSession:
         return working_clone(self.spark, self.home)
 
     @cached_property
-    def _functions(self) -> tuple[jvm.Functions, jvm.Functions]:
-        return jvm.Functions(self.spark), jvm.Functions(self.session)
+    def _functions(self) -> jvm.Functions:
+        return jvm.Functions(self.spark, self.session)
 
     def follow_user(self) -> None:
         """Take up what has changed in the user's session, or in the cluster, since the clone was made."""
-        users, ours = self._functions
-        if not (self._followed and users.are_as(self._followed[0]) and ours.are_as(self._followed[1])):
-            self._followed, before = None, users.copy()
-            jvm.copy_functions(self.spark, self.session)
-            self._followed = before, ours.copy()
-        jvm.forget_tables(self.session)
+        self._functions.follow()
         self._users_tuning = tuning.tuning_of(self.spark)
-        self.parallelism = self.spark.sparkContext.defaultParallelism
+        jvm.forget_tables(self.session)
+        self.parallelism = jvm.parallelism(self.spark)
 
     def configure(self, values: Mapping[str, str | None]) -> None:
         """Set those settings that differ from what was last set. None puts one back to its default."""

@@ -43,8 +43,6 @@ class Steps:
         logger.debug("%s: %d rows in %.2f s", name, step.rows, step.duration_ms / 1000)
         if self._table in self._recorded:
             self._recorded[self._table].append(step)
-        if self._table:
-            jvm.describe_jobs(f"Refresh of {self._table}")
 
     @contextmanager
     def recording(self, table: str) -> Iterator[list[StepTiming]]:

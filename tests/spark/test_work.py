@@ -59,8 +59,8 @@ def test_a_small_join_and_its_aggregate_take_two_jobs_and_few_calls(shop, monkey
         assert shop.refresh_stream_table("named").action == "DIFFERENTIAL"
     finally:
         sa.event.remove(sa.Engine, "commit", note)
-    assert len(calls) <= 250
-    assert written.count(thread) <= 10
+    assert len(calls) < 100
+    assert written.count(thread) <= 2
     assert (rows(shop, "named"), len(commits(shop.location("named")))) == ([("A", 33), ("B", 30)], 4)
 
 

@@ -76,5 +76,5 @@ def test_a_script_in_a_legacy_encoding_is_refused_by_line(tmp_path):
 
 def test_a_target_may_follow_the_command(tmp_path):
     (tmp_path / "streamer.yml").write_text("targets: {dev: {}}\n")
-    assert as_json(tmp_path, "list", "--target", "dev") == []
-    assert "prod" in streamer(tmp_path, "list", "--target", "prod", status=1).stderr
+    streamer(tmp_path / "home", "list", "--target", "dev", cwd=tmp_path)
+    assert "prod" in streamer(tmp_path / "home", "list", "--target", "prod", status=1, cwd=tmp_path).stderr

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from streamer import RefreshError, SetupError
+from streamer.catalog.records import Scans
 from streamer.catalog.store import Catalog
 from streamer.service import handover
 from tests.harness.delta import eventually
@@ -20,6 +21,7 @@ SHORT = {"lease_seconds": 2}
 HOLDER = """
 import sys
 from streamer import SetupError
+from streamer.catalog.records import Scans
 from streamer.catalog.store import Catalog
 
 catalog = Catalog(sys.argv[1], {"lease_seconds": int(sys.argv[2])})
@@ -142,3 +144,25 @@ def test_a_catalog_that_cannot_be_used_is_refused_without_its_password(wrong):
     with pytest.raises(SetupError, match="INVALID_CATALOG") as caught:
         Catalog(wrong)
     assert "secret" not in str(caught.value)
+
+
+def test_one_write_takes_the_locks_of_a_refresh_and_none_is_kept_by_a_process_that_must_wait(url):
+    ours, theirs = Catalog(url).locks, Catalog(url).locks
+    with ours.about_to_write(["a", "b"]):
+        assert [theirs.is_held(name) for name in ("writer", "a", "b")] == [True] * 3
+        with ours.writing(), theirs.holding("c"):
+            assert (ours.named("a").take(wait=False), ours.named("c").take(wait=False)) == (True, False)
+            assert [theirs.is_held(name) for name in ("writer", "a", "b")] == [True, True, False]
+            ours.named("a").give(defers=True)
+    with theirs.holding("b"), ours.about_to_write(["a", "b"]):
+        assert not any(theirs.is_held(name) for name in ("writer", "a"))
+
+
+def test_what_a_refresh_notes_is_seen_at_once_by_its_process_and_by_others_with_its_lock(url):
+    ours, theirs = Catalog(url), Catalog(url)
+    with ours.locks.writing():
+        ours.activity.add_scans({"t": Scans(requests=1)})
+        assert (ours.tables(), theirs.activity.scans()) == ([], {})
+        assert ours.activity.scans() == theirs.activity.scans() == {"t": Scans(requests=1)}
+        ours.activity.add_scans({"t": Scans(requests=1)})
+    assert theirs.activity.scans() == {"t": Scans(requests=2)}

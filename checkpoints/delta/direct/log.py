@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -15,13 +16,21 @@ from streamer.checkpoints.delta.common.entries import DataFile, Entry
 from streamer.checkpoints.delta.common.heads import Head
 from streamer.checkpoints.delta.common.log import DeltaLog
 from streamer.checkpoints.delta.direct import inferred, scans, upkeep
-from streamer.checkpoints.delta.direct.snapshots import DELTA, DirectSnapshot, base_of, snapshot_of, updated
+from streamer.checkpoints.delta.direct.snapshots import (
+    DELTA,
+    DirectSnapshot,
+    base_of,
+    direct_base,
+    snapshot_of,
+    updated,
+)
 from streamer.checkpoints.delta.storing import Storing
-from streamer.checkpoints.java import java_class, scala_object, static, with_defaults
+from streamer.checkpoints.java import java_class, scala_object, select, static, with_defaults
 
 
 class DirectLog(DeltaLog):
     is_direct = True
+    _last_read: tuple[object, DataFrame] | None = None
 
     def read(self, head: Head, version: int) -> DataFrame:
         if version != head.version:
@@ -32,7 +41,13 @@ class DirectLog(DeltaLog):
         return DataFrame(self.spark._jsparkSession.baseRelationToDataFrame(relation), self.spark)
 
     def read_files(self, head: Head, version: int, files: Sequence[DataFile]) -> DataFrame:
-        return scans.read_files(self, head, files)
+        # A small table that stands still is read by one refresh after another.
+        key = head.id, head.schema_json, [file.path for file in files]
+        if self._last_read and self._last_read[0] == key and scans.are_plain(head, files):
+            return self._last_read[1]
+        rows = scans.read_files(self, head, files)
+        self._last_read = (key, rows) if rows in scans.plain_scans else None
+        return rows
 
     def with_places(self, head: Head, rows: DataFrame, file: str, row: str) -> DataFrame:
         return scans.with_places(self, head, rows, file, row)
@@ -44,7 +59,7 @@ class DirectLog(DeltaLog):
         """Delta's reader loads two more snapshots, and passes every column through an RDD."""
         if (sides := inferred.read(self, head, [entry for entry in entries if not entry.recorded])) is None:
             return None
-        parts = [rows.selectExpr("*", f"'{kind}' AS {CHANGE_TYPE}") for kind, rows in sides.items()]
+        parts = [select(rows, "*", f"'{kind}' AS {CHANGE_TYPE}") for kind, rows in sides.items()]
         if (recorded := [file for entry in entries for file in entry.recorded]) or not parts:
             parts.append(scans.read_files(self, head, recorded, StructField(CHANGE_TYPE, StringType())))
         return reduce(lambda left, right: left.union(right), parts)
@@ -90,20 +105,24 @@ class DirectLog(DeltaLog):
 
     def _latest(self, known: Head | None) -> Head | None:
         if known and (cached := self._cached(known)):
-            return _head_of(cached)
+            followed = self._followed(known)
+            if followed is None or followed.version != cached.version:
+                return _head_of(cached.java)
+            return replace(followed, _base=cached)
         if known and (followed := self._followed(known)):
             return followed
         # Delta keeps one log object for a path, and replaces it if the table is made anew.
         return _head_of(updated(java_class(f"{DELTA}.DeltaLog").forTable(self.spark._jsparkSession, self.location)))
 
-    def _cached(self, known: Head) -> Any:
+    def _cached(self, known: Head) -> DirectSnapshot | None:
         """The snapshot that a commit in this JVM left with Delta, if it is the latest. It saves listing the log."""
-        snapshot = base_of(known).deltaLog().unsafeVolatileSnapshot()
+        snapshot = (base := direct_base(known)).log.unsafeVolatileSnapshot()
         version = snapshot.version()
         if version <= known.version or known.is_catalog_managed or self.has_commit(version + 1):
             return None
         mark = self.files.mark(self.commit_file(version))
-        return snapshot if mark and mark[0] == snapshot.logSegment().lastCommitFileModificationTimestamp() else None
+        is_same = mark and mark[0] == snapshot.logSegment().lastCommitFileModificationTimestamp()
+        return base.succeeded_by(snapshot, version) if is_same else None
 
     def _metadata_at(self, head: Head, version: int) -> dict[str, Any]:
         return _metadata(snapshot_of(head, version))

@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType
@@ -14,10 +15,11 @@ from streamer.checkpoints.delta.common.entries import MOST_PLAIN_FILES, NUMBER, 
 from streamer.checkpoints.delta.common.heads import Head
 from streamer.checkpoints.delta.common.log import DeltaLog
 from streamer.checkpoints.delta.direct.snapshots import DELTA, base_of
-from streamer.checkpoints.java import java_class, scala_object, static
+from streamer.checkpoints.java import java_class, scala_object, select, static
 
 _SOURCES = "org.apache.spark.sql.execution.datasources"
 _PARQUET = f"{_SOURCES}.parquet.ParquetFileFormat"
+plain_scans: WeakSet[DataFrame] = WeakSet()
 
 
 def read_files(log: DeltaLog, head: Head, files: Sequence[DataFile], more: StructField | None = None) -> DataFrame:
@@ -41,10 +43,14 @@ def read_by_delta(log: DeltaLog, head: Head, files: Sequence[DataFile]) -> DataF
     )
 
 
+def are_plain(head: Head, files: Sequence[DataFile]) -> bool:
+    is_plain = head.is_plain and not head.partition_columns and all(file.is_plain for file in files)
+    return is_plain and 0 < len(files) <= MOST_PLAIN_FILES
+
+
 def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: StructType) -> DataFrame | None:
     """The files as Parquet, if that is all they are. It takes half the time to plan."""
-    is_plain = head.is_plain and not head.partition_columns and all(file.is_plain for file in files)
-    if not (is_plain and 0 < len(files) <= MOST_PLAIN_FILES):
+    if not are_plain(head, files):
         return None
     none, paths = scala_object("scala.None"), scala_object("scala.collection.immutable.Nil")
     for file in reversed(files):
@@ -58,7 +64,8 @@ def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: St
         return None
     columns = _in_java(java_class("org.apache.spark.sql.types.DataType"), schema.json())
     relation = java_class(f"{_SOURCES}.HadoopFsRelation")(index, flat, columns, none, parquet, options, session)
-    return DataFrame(session.baseRelationToDataFrame(relation), log.spark)
+    plain_scans.add(rows := DataFrame(session.baseRelationToDataFrame(relation), log.spark))
+    return rows
 
 
 @lru_cache(maxsize=1)
@@ -76,7 +83,7 @@ def _in_java(types: Any, schema: str) -> Any:
 
 def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str) -> DataFrame:
     """The rows of a scan of the head, with two more columns: each one's file's number, and its index there."""
-    is_hidden = "deletionVectors" not in head.protocol.get("readerFeatures", ())
+    is_hidden = scan not in plain_scans and "deletionVectors" not in head.protocol.get("readerFeatures", ())
     if is_hidden and (relation := _relation(scan)).fileFormat().getClass().getSimpleName().startswith("Delta"):
         # Delta shows a row's index only where the protocol allows deletion vectors. Only this read is told that.
         feature = scala_object(f"{DELTA}.DeletionVectorsTableFeature")
@@ -99,7 +106,7 @@ def with_places(log: DeltaLog, head: Head, scan: DataFrame, file: str, row: str)
     if metadata in map(str.lower, head.schema.names):
         scan, metadata = scan.select("*", scan.metadataColumn(metadata).alias(file)), file
     stored = f"* EXCEPT ({file})" if metadata == file else "*"
-    return scan.selectExpr(stored, f"{NUMBER.format(metadata)} AS {file}", f"{metadata}.row_index AS {row}")
+    return select(scan, stored, f"{NUMBER.format(metadata)} AS {file}", f"{metadata}.row_index AS {row}")
 
 
 def as_action(log: DeltaLog, action: dict[str, Any]) -> Any:

@@ -14,12 +14,22 @@ DELTA = "org.apache.spark.sql.delta"
 
 class DirectSnapshot(Snapshot):
     def __init__(self, java: Any, version: int) -> None:
-        self.java, self._version = java, version
+        self.java, self.version = java, version
         self._later = version, java
 
     @cached_property
     def protocol(self) -> dict[str, Any]:
         return dict(json.loads(self.java.protocol().json())["protocol"])
+
+    @cached_property
+    def log(self) -> Any:
+        return self.java.deltaLog()
+
+    def succeeded_by(self, java: Any, version: int) -> DirectSnapshot:
+        """A later one from the same log. It serves only if no commit between them has changed the protocol."""
+        later = DirectSnapshot(java, version)
+        later.log, later.protocol = self.log, self.protocol
+        return later
 
     def totals(self) -> tuple[int, int]:
         """Only a table with no checksum file needs a job to sum them."""
@@ -37,26 +47,28 @@ class DirectSnapshot(Snapshot):
 
     def at(self, version: int) -> Any:
         """That of a head which has followed it. Delta lists the whole log to load one."""
-        if version == self._version:
+        if version == self.version:
             return self.java
         if (later := self._later)[0] != version:
-            found = updated(log := self.java.deltaLog())
-            self._later = later = version, found if found.version() == version else earlier(log, version)
+            found = updated(self.log)
+            self._later = later = version, found if found.version() == version else earlier(self.log, version)
         return later[1]
+
+
+def direct_base(head: Head) -> DirectSnapshot:
+    assert isinstance(head._base, DirectSnapshot)
+    return head._base
 
 
 def base_of(head: Head) -> Any:
     """A snapshot with the head's columns, properties and protocol. Reading chosen files needs no more."""
-    assert isinstance(head._base, DirectSnapshot)
-    return head._base.java
+    return direct_base(head).java
 
 
 def snapshot_of(head: Head, version: int | None = None) -> Any:
     """That of the head's version, or of an earlier one."""
-    assert isinstance(head._base, DirectSnapshot)
-    if version is None or version == head.version:
-        return head._base.at(head.version)
-    return earlier(base_of(head).deltaLog(), version)
+    base = direct_base(head)
+    return base.at(head.version) if version in (None, head.version) else earlier(base.log, version or 0)
 
 
 def updated(log: Any) -> Any:

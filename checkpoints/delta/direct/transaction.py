@@ -10,8 +10,9 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from streamer.checkpoints.delta.common import statistics
 from streamer.checkpoints.delta.common.commits import Commit
@@ -19,12 +20,18 @@ from streamer.checkpoints.delta.common.entries import DataFile, as_run
 from streamer.checkpoints.delta.common.heads import Head
 from streamer.checkpoints.delta.common.log import DeltaLog
 from streamer.checkpoints.delta.direct.scans import as_action
-from streamer.checkpoints.delta.direct.snapshots import DELTA, base_of, snapshot_of
+from streamer.checkpoints.delta.direct.snapshots import DELTA, base_of, direct_base, snapshot_of
 from streamer.checkpoints.delta.direct.vectors import Vectors
 from streamer.checkpoints.java import case_class, java_class, scala_object, static
 
 # Up to these, the driver makes the deletion vectors sooner than a job would.
 _MARKED_ON_DRIVER, _LOADED_ON_DRIVER = 2000, 200_000
+_COUNTED = (
+    "numTargetRowsInserted",
+    "numTargetRowsUpdated",
+    "numTargetRowsDeleted",
+    "numSourceRows operationNumSourceRows",
+)
 
 
 class Transaction:
@@ -34,7 +41,7 @@ class Transaction:
         self._log = log
         self._head = head
         self._none, self._some = scala_object("scala.None"), java_class("scala.Some")
-        self._open = (snapshot := snapshot_of(head)).deltaLog().startTransaction(self._none, self._some(snapshot))
+        self._open = direct_base(head).log.startTransaction(self._none, self._some(snapshot_of(head)))
         self._open.readWholeTable()
         self._actions = java_class("scala.collection.mutable.ArrayBuffer")()
 
@@ -89,10 +96,11 @@ class Transaction:
 
     def merge(self, commit: Commit, *, inserted: int, updated: int, deleted: int) -> None:
         """Commit as a MERGE with these counts."""
-        counts = {"numTargetRowsInserted": inserted, "numTargetRowsUpdated": updated, "numTargetRowsDeleted": deleted}
-        self._report(counts | dict.fromkeys(("numSourceRows", "operationNumSourceRows"), sum(counts.values())))
-        clauses = dict.fromkeys(("matched", "notMatched", "notMatchedBySource"), self._none.toList())
-        self._commit(commit, _operation("Merge", **{f"{name}Predicates": none for name, none in clauses.items()}))
+        if (session := self._log.spark) not in _merges:
+            _merges[session] = _Merge()
+        metrics = _merges[session].metrics([inserted, updated, deleted, inserted + updated + deleted])
+        self._open.registerSQLMetrics(session._jsparkSession, metrics)
+        self._commit(commit, _merges[session].operation)
 
     def save(self, commit: Commit, mode: str) -> None:
         """Commit as a write of a DataFrame does, in the mode Append or Overwrite."""
@@ -113,21 +121,13 @@ class Transaction:
         now = java_class("java.lang.System").currentTimeMillis()
         for file in files:
             self._actions.addOne(as_action(self._log, file.action).removeWithTimestamp(now, False))
-        self._open.commit(self._actions.toVector(), _operation("Optimize", predicate=self._none.toList(), auto=True))
+        self._open.commit(self._actions.toVector(), _operation("Optimize", predicate=_nil(), auto=True))
 
     def restate(self, files: Sequence[DataFile]) -> None:
         """Commit other statistics or tags for files that the table has."""
         for file in files:
             self._actions.addOne(as_action(self._log, file.action | {"dataChange": False}))
-        self._open.commit(self._actions.toVector(), _operation("ComputeStats", predicate=self._none.toList()))
-
-    def _report(self, counts: Mapping[str, int]) -> None:
-        metrics = java_class("scala.collection.immutable.HashMap")()
-        for name, count in counts.items():
-            metric = java_class("org.apache.spark.sql.execution.metric.SQLMetric")("sum", 0)
-            metric.add(count)
-            metrics = metrics.updated(name, metric)
-        self._open.registerSQLMetrics(self._log.spark._jsparkSession, metrics)
+        self._open.commit(self._actions.toVector(), _operation("ComputeStats", predicate=_nil()))
 
     def _commit(self, commit: Commit, operation: Any) -> None:
         options = commit.options
@@ -137,6 +137,33 @@ class Transaction:
         self._actions.addOne(mark(options["txnAppId"], int(options["txnVersion"]), self._none))
         with commit.in_session(with_transaction=False):
             self._open.commit(self._actions.toVector(), operation)
+
+
+class _Merge:
+    """What Delta's history is told of a MERGE. A session has one writer, which uses this again for each."""
+
+    def __init__(self) -> None:
+        clauses = (f"{name}Predicates" for name in ("matched", "notMatched", "notMatchedBySource"))
+        self.operation = _operation("Merge", **dict.fromkeys(clauses, _nil()))
+        self._each = [java_class("org.apache.spark.sql.execution.metric.SQLMetric")("sum", 0) for _ in _COUNTED]
+        self._counts, self._all = [0] * len(_COUNTED), java_class("scala.collection.immutable.HashMap")()
+        for names, metric in zip(_COUNTED, self._each, strict=True):
+            for name in names.split():
+                self._all = self._all.updated(name, metric)
+
+    def metrics(self, counts: Sequence[int]) -> Any:
+        for position, count in enumerate(counts):
+            if count != self._counts[position]:
+                self._each[position].set(count)
+                self._counts[position] = count
+        return self._all
+
+
+_merges: WeakKeyDictionary[SparkSession, _Merge] = WeakKeyDictionary()
+
+
+def _nil() -> Any:
+    return scala_object("scala.collection.immutable.Nil")
 
 
 def _operation(name: str, **arguments: object) -> Any:

@@ -14,7 +14,7 @@ from streamer.checkpoints.delta.common.layout import DEAD_SHARE
 from streamer.checkpoints.delta.common.writes import Write, new_values, with_feed, without_kept
 from streamer.checkpoints.delta.direct.scans import read_files, with_places
 from streamer.checkpoints.delta.direct.transaction import Transaction
-from streamer.checkpoints.java import query_over
+from streamer.checkpoints.java import query_over, select
 from streamer.operators.errors import StateMismatch
 from streamer.operators.interpreter import Effect
 from streamer.operators.plan import DELETE, FILE, OPERATION, ROW, Apply
@@ -53,7 +53,7 @@ class DirectWrite(Write):
         has_all_rows = _has_all_rows(head, effect, copied, struck)
         changes = without_kept(changes) if effect.kept and not has_all_rows else changes
         if not effect.files:
-            transaction.write(self._fit_for_partitions(changes.selectExpr(*values)))
+            transaction.write(self._fit_for_partitions(select(changes, *values)))
             transaction.save(self._commit, "Append")
             return
         if struck and not head.has(DELETION_VECTORS):
@@ -70,7 +70,7 @@ class DirectWrite(Write):
             listed = [*(quote(field) for _, field in step.fields), *([f"NULL AS {CHANGE_TYPE}"] if has_feed else [])]
             text = f"{_untouched(listed, broadcasts=broadcasts)} UNION ALL {text}"
         rows = self._fit_for_partitions(query_over(self._log.spark, text, inputs))
-        transaction.write(rows.coalesce(1) if is_one_task else rows)
+        transaction.write(rows.coalesce(1) if is_one_task and "stored" in inputs else rows)
         transaction.remove(copied)
         if struck:
             among = f"IN ({', '.join(str(file.number) for file in struck)})" if copied else "IS NOT NULL"
