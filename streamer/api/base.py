@@ -9,7 +9,9 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+
+from pydantic import JsonValue, TypeAdapter
 
 from streamer.admin.controls import Controls
 from streamer.catalog import lineage
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 
 logger = logging.getLogger("streamer")
+T = TypeVar("T")
 
 
 class Base:
@@ -71,10 +74,15 @@ class Base:
         return statuses(self._catalog, self._home, None if name is None else self._table(name).name)
 
     def _refresh(self, name: str, force_full: bool = False, ignore_gates: bool = False) -> RefreshResult:
-        """Hand the refresh to the running service if it will take it, and else run it in this process."""
-        table = self._table(name)
-        result = handover.ask(self._catalog.services, table.name, force_full=force_full, ignore_gates=ignore_gates)
-        return result or self._runtime.refresher.refresh_by_name(table.name, force_full, ignore_gates)
+        how = {"force_full": force_full, "ignore_gates": ignore_gates}
+        return self._call("refresh", RefreshResult, name=self._table(name).name, **how)
+
+    def _call(self, call: str, kind: type[T], **arguments: JsonValue) -> T:
+        """A running service makes every refresh, and any other call for which this process would start Spark."""
+        is_offered = call == "refresh" or self._started is None
+        if is_offered and (result := handover.ask(self._catalog.services, call, **arguments)) is not None:
+            return TypeAdapter(kind).validate_python(result)
+        return cast(T, self._runtime.served[call](**arguments))
 
     def _table(self, name: str) -> StreamTable:
         return self._catalog.table(str(self._name(name)))

@@ -17,6 +17,7 @@ from streamer.api.sql import on_spark, reading
 from streamer.catalog.configuration.project import Project
 from streamer.catalog.home import Home
 from streamer.catalog.store import Catalog
+from streamer.models.definitions.names import TableName
 from streamer.monitoring import explanation
 from streamer.refresh.refresher import Refresher
 from streamer.service import handover
@@ -56,10 +57,18 @@ class Runtime:
         self.dog_feeding = DogFeeding(Workspace(shared, "monitoring"), lifecycle)
         self.housekeeping = Housekeeping(Workspace(shared), lifecycle, refresher.indexer, self.dog_feeding)
         runner, is_alive = SourceRunner(mirroring, self.sources), partial(failures.is_alive, shared.spark)
+        self.served: handover.Calls = {
+            "refresh": refresher.refresh_by_name,
+            "refresh all": refresher.refresh_all,
+            "verify": lambda name: verification.verify(writer, refresher, catalog.table(name)),
+            "explain": lambda name: explanation.explain(writer, refresher, catalog.table(name)),
+            "analyze": lambda name: explanation.analyze(writer, refresher, catalog.table(name)),
+            "drop": lambda name, **how: lifecycle.drop(TableName.parse(name), **how),
+        }
         chores: list[Callable[[], object]] = [
             *self.housekeeping.chores,
             partial(publisher.send_all, is_patient=True),
-            partial(handover.serve, catalog.services, refresher.refresh_by_name, is_alive),
+            partial(handover.serve, catalog.services, self.served, is_alive),
             DriftDetector(reader, refresher.storage).step,
         ]
         self.service = Service(refresher, reader, runner, chores)
@@ -73,11 +82,8 @@ class Runtime:
         self.changes = partial(changes.since, writer)
         self.bulk_create = partial(bulk.create, writer, lifecycle)
         self.rename = partial(renaming.rename, writer)
-        self.verify = partial(verification.verify, writer, refresher)
         self.violations = partial(violations.violations, writer, refresher)
         self.validate = partial(explanation.validate, writer, lifecycle.definer)
-        self.explain = partial(explanation.explain, writer, refresher)
-        self.analyze = partial(explanation.analyze, writer, refresher)
         self.seed_of = partial(restoring.seed_of, writer)
         self.restore = partial(restoring.restore, writer, lifecycle, self.sources)
         self.programs = Programs(writer, lifecycle.definer, project)

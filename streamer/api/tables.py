@@ -151,8 +151,8 @@ class TableCalls(Base):
         table = self._name(name)
         if if_exists and not self._catalog.find(str(table)):
             return []
-        self._catalog.table(str(table))
-        return self._runtime.lifecycle.drop(table, cascade=cascade, discard_kept=discard_kept)
+        how = {"cascade": cascade, "discard_kept": discard_kept}
+        return self._call("drop", list[str], name=self._catalog.table(str(table)).name, **how)
 
     def refresh_stream_table(self, name: str, force_full: bool = False, *, ignore_gates: bool = False) -> RefreshResult:
         """Bring a table, and first its ancestors, to the latest versions that gates and watermarks allow."""
@@ -161,7 +161,7 @@ class TableCalls(Base):
     @tabular
     def refresh_all(self, force_full: bool = False, *, ignore_gates: bool = False) -> list[RefreshResult]:
         """Bring every table to one cut. Those that fail stop only the tables below them, and then it raises."""
-        return self._runtime.refresher.refresh_all(force_full, ignore_gates)
+        return self._call("refresh all", list[RefreshResult], force_full=force_full, ignore_gates=ignore_gates)
 
     def violations(self, name: str) -> DataFrame:
         """The rows that break a table's expectations now, each with the name of one in `_expectation`."""
@@ -178,8 +178,7 @@ class TableCalls(Base):
 
     def verify(self, name: str) -> Verification:
         """Recompute a table's query at its recorded frontier, and compare."""
-        table = self._table(name)
-        return self._runtime.verify(table)
+        return self._call("verify", Verification, name=self._table(name).name)
 
     def validate_query(self, query: str | DataFrame, *, dialect: str = "spark") -> Validation:
         """How a query would be maintained. Nothing is made."""
@@ -187,8 +186,7 @@ class TableCalls(Base):
 
     def explain(self, name: str, *, analyze: bool = False) -> Explanation:
         """A table's strategies, and the plans of its next refresh. With `analyze`, that is run, and its steps timed."""
-        table = self._table(name)
-        return (self._runtime.analyze if analyze else self._runtime.explain)(table)
+        return self._call("analyze" if analyze else "explain", Explanation, name=self._table(name).name)
 
     @tabular
     def status(self, name: str | None = None) -> list[TableStatus]:

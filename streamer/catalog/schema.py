@@ -258,7 +258,7 @@ leases = sa.Table(
     sa.Column("about", sa.JSON, nullable=False),
 )
 
-# The manual refreshes that other processes have handed to the service.
+# The calls that other processes have handed to the service.
 requests = sa.Table(
     "requests",
     metadata,

@@ -1,4 +1,4 @@
-"""The services of a home: which is active, which stand by, and the refreshes that other processes hand over."""
+"""The services of a home: which is active, which stand by, and the calls that other processes hand over."""
 
 from __future__ import annotations
 
@@ -6,33 +6,38 @@ import os
 import socket
 import time
 import uuid
+from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
+from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
+from pydantic_core import to_jsonable_python
 
 from streamer.catalog.database import Database
 from streamer.catalog.leases import Leases
 from streamer.catalog.schema import requests
 from streamer.errors import KINDS, StreamerError
-from streamer.models import RefreshResult, ServiceStatus
+from streamer.models import ServiceStatus
 from streamer.release import VERSION
 
 _LEADER, _MEMBER = "service", "member "
 _REQUESTS_KEPT = timedelta(days=1)
 
 
-class Handover(BaseModel):
-    """A manual refresh handed to the service. It ends with a `result`, or an error's kind, code, message and hint."""
+class Handover(BaseModel, extra="allow"):
+    """A call handed to the service. Its other fields are the arguments.
+
+    It ends with a `result`, as JSON, or with an error's kind, code, message and hint.
+    """
 
     id: str
-    name: str
-    force_full: bool
-    ignore_gates: bool
-    result: RefreshResult | None = None
+    call: str = "refresh"
+    result: JsonValue = None
     error: tuple[str, str, str, str] | None = None
 
-    def outcome(self) -> RefreshResult | None:
+    def outcome(self) -> JsonValue:
+        """None until it has ended."""
         if self.error:
             kind, *parts = self.error
             raise KINDS.get(kind, StreamerError)(*parts)
@@ -86,8 +91,8 @@ class Services:
         leaders = [lease.holder for lease in self._leases.live(name=_LEADER) if lease.holder != self._leases.holder]
         return any(self._leases.live(name=_MEMBER + holder) for holder in leaders)
 
-    def ask(self, name: str, *, force_full: bool, ignore_gates: bool) -> str:
-        request = Handover(id=uuid.uuid4().hex, name=name, force_full=force_full, ignore_gates=ignore_gates)
+    def ask(self, call: str, arguments: Mapping[str, Any]) -> str:
+        request = Handover(id=uuid.uuid4().hex, call=call, **arguments)
         now, record = datetime.now(timezone.utc), request.model_dump(mode="json")
         self._database.write(
             requests.delete().where(requests.c.made_at < now - _REQUESTS_KEPT, requests.c.is_answered),
@@ -101,11 +106,11 @@ class Services:
     def next_request(self) -> Handover | None:
         return self._first(~requests.c.is_answered)
 
-    def answer(self, request: Handover, outcome: RefreshResult | StreamerError) -> None:
+    def answer(self, request: Handover, outcome: object) -> None:
         if isinstance(outcome, StreamerError):
             request.error = type(outcome).__name__, outcome.code, outcome.message, outcome.hint
         else:
-            request.result = outcome
+            request.result = to_jsonable_python(outcome)
         update = requests.update().where(requests.c.id == request.id)
         self._database.write(update.values(is_answered=True, record=request.model_dump(mode="json")))
 

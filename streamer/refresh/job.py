@@ -260,10 +260,10 @@ class _Job:
         """A refresh whose steps are being timed takes them all itself."""
         if found.task.query.is_history:
             return HistoryRefresh(found)
-        if found.is_internal or len(self._unit) > 1 or self._workspace.steps.is_recording:
+        if len(self._unit) > 1 or self._workspace.steps.is_recording:
             return StageRefresh(found)
         ahead = self._context.ahead
-        return StageRefresh(found, ahead, partial(ahead.offer, self._round, self._world, found.task.table))
+        return StageRefresh(found, ahead, partial(ahead.offer, self._round, found))
 
     def _record(self, table: StreamTable, result: RefreshResult, before: StoredState, iterations: int | None) -> None:
         head, cut, old = self._heads.of(table.location), result.frontier.cut, before.frontier

@@ -1,9 +1,10 @@
-"""Computing a table's delta while the table above is still being written.
+"""Computing a stage's delta while the table that it reads is still being written.
 
-Half of a small refresh is its write and its commit, and the next table's delta needs neither. So a thread runs that
-table's plan on the parent's delta as soon as there is one, and then the plan of the table after it. It writes nothing.
-Each table's job runs after its parent's commit, with all its checks, and takes the prepared delta only if that was
-computed from the very things that it finds. Otherwise it computes its own, so nothing here can make a table wrong.
+Half of a small refresh is its write and its commit, and the next stage's delta needs neither. So a thread runs that
+stage's plan on the delta as soon as there is one, and then the plan after it: the query's later stages, and then the
+tables below. It writes nothing. Each stage is refreshed after its input's commit, with all its checks, and takes the
+prepared delta only if that was computed from the very things that it finds. Otherwise it computes its own, so nothing
+here can make a table wrong.
 """
 
 from __future__ import annotations
@@ -15,12 +16,11 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from streamer.catalog.records import StreamTable
-from streamer.catalog.world import World
 from streamer.checkpoints.delta import Table, tuning
 from streamer.checkpoints.frontier import micros_of
 from streamer.operators import interpreter
@@ -43,7 +43,7 @@ logger = logging.getLogger("streamer")
 
 # A job's timeout and `cancel` do not reach this thread. So the job waits no longer than this for it.
 _PATIENCE_SECONDS = 3
-# A table whose plan has come to nothing here is left out so many times.
+# A stage whose plan has come to nothing here is left out so many times.
 _RESTS = 10
 
 
@@ -56,6 +56,13 @@ class Prepared:
     outcome: Outcome
     written: Written | None
     is_sought: bool
+
+
+class _Turn(NamedTuple):
+    """One stage of a table's query, by its position."""
+
+    uid: str
+    stage: int
 
 
 @dataclass
@@ -72,7 +79,7 @@ class _Rehearsal(SparkEngine):
 
 
 class LookAhead:
-    """One process's thread for that, with the deltas that it has prepared, by their tables' uids."""
+    """One process's thread for that, with the deltas that it has prepared."""
 
     def __init__(
         self,
@@ -83,83 +90,91 @@ class LookAhead:
     ) -> None:
         self._workspace, self._placed, self._storage, self._recent = workspace, placed, storage, recent
         self._thread = ThreadPoolExecutor(1, "streamer-lookahead")
-        self._attempts: dict[str, _Attempt] = {}
-        self._resting = Counter[str]()
+        self._attempts: dict[_Turn, _Attempt] = {}
+        self._resting = Counter[_Turn]()
         self._lock = threading.RLock()
 
-    def offer(self, round: Round, world: World, parent: StreamTable, written: Written) -> None:
-        """Start on those tables of the round that read no other table of it."""
+    def offer(self, round: Round, above: Examination, written: Written) -> None:
+        """Start on the query's next stage. After its last, on the round's tables that read no other table of it."""
         if written.changes.size > tuning.LIGHT_BYTES or round.request.force_full or round.request.draft:
             return
-        graph, moving = world.graph, set(round.plan.tables)
+        (uid, stage), graph, moving = _turn(above), above.task.world.graph, set(round.plan.tables)
+        children = (child.uid for child in graph.children(uid) if child.uid in moving)
+        below = [_Turn(child, 0) for child in children if {each.uid for each in graph.parents(child)} & moving == {uid}]
         with self._lock:
-            for child in (child for child in graph.children(parent.uid) if child.uid in moving):
-                if self._resting[child.uid]:
-                    self._resting[child.uid] -= 1
-                elif {table.uid for table in graph.parents(child.uid)} & moving == {parent.uid}:
-                    self.drop(child.uid)
-                    self._attempts[child.uid] = attempt = _Attempt()
-                    attempt.result = self._thread.submit(self._try, attempt, round, world, parent, child, written)
+            for turn in [_Turn(uid, stage + 1)] if above.is_internal else below:
+                if self._resting[turn]:
+                    self._resting[turn] -= 1
+                else:
+                    self._drop(turn)
+                    self._attempts[turn] = attempt = _Attempt()
+                    attempt.result = self._thread.submit(self._try, attempt, round, turn, above, written)
 
     def take(self, found: Examination, source: Written | None) -> Prepared | None:
         """The stage's delta, if it is prepared, and `source` is all that has changed. The caller releases its rows."""
-        uid = found.task.table.uid
-        if source is None or (attempt := self._attempts.get(uid)) is None or attempt.result.cancel():
+        turn = _turn(found)
+        if source is None or (attempt := self._attempts.get(turn)) is None or attempt.result.cancel():
             return None
         wait([attempt.result], _PATIENCE_SECONDS)
         with self._lock:
-            prepared = attempt.result.result() if attempt.result.done() and self._attempts.get(uid) is attempt else None
+            is_ready = attempt.result.done() and self._attempts.get(turn) is attempt
+            prepared = attempt.result.result() if is_ready else None
             if prepared and prepared.source is source and prepared.basis == _basis(found):
-                del self._attempts[uid]
+                del self._attempts[turn]
                 return prepared
-            self.drop(uid)
+            self._drop(turn)
         return None
 
     def drop(self, uid: str) -> None:
         """Give up whatever is prepared for a table, or under way."""
         with self._lock:
-            attempt = self._attempts.pop(uid, None)
-        if attempt and not attempt.result.cancel():
+            for turn in [turn for turn in self._attempts if turn.uid == uid]:
+                self._drop(turn)
+
+    def _drop(self, turn: _Turn) -> None:
+        if (attempt := self._attempts.pop(turn, None)) and not attempt.result.cancel():
             if not attempt.result.done():
                 with suppress(*failures.SPARK_FAILURES):
                     jvm.cancel_group(self._workspace.spark, attempt.group)
             attempt.result.add_done_callback(_release)
 
     def _try(
-        self, attempt: _Attempt, round: Round, world: World, parent: StreamTable, table: StreamTable, source: Written
+        self, attempt: _Attempt, round: Round, turn: _Turn, above: Examination, source: Written
     ) -> Prepared | None:
-        workspace, prepared = self._workspace, None
+        workspace, table, found, prepared = self._workspace, above.task.world.graph.tables[turn.uid], None, None
         try:
             with workspace.working(), jvm.job_group(workspace.spark, attempt.group, f"Refresh of {table.name}"):
-                if found := self._examined(round, world, parent, table):
+                if found := self._examined(round, table, turn.stage, above):
                     prepared = self._prepare(*found, source)
         except Exception as error:
             # If the fault is the table's, its own job meets it too, and reports it.
             logger.debug("%s was not prepared: %s", table.name, failures.describe(error))
-            self._resting[table.uid] = _RESTS
+            self._resting[turn] = _RESTS
         with self._lock:
-            if prepared and prepared.written and self._attempts.get(table.uid) is attempt:
-                self.offer(round, world, table, prepared.written)
+            # Its job may be waiting for it, but has not taken it yet.
+            if found and prepared and prepared.written and self._attempts.get(turn) is attempt:
+                self.offer(round, found[0], prepared.written)
         return prepared
 
     def _examined(
-        self, round: Round, world: World, parent: StreamTable, table: StreamTable
+        self, round: Round, table: StreamTable, position: int, above: Examination
     ) -> tuple[Examination, str] | None:
-        """The table and its name for the parent, if it has one stage and its other inputs are small and quiet."""
-        query = self._placed(self._workspace, table, heads := Heads(self._workspace)).query
-        stage, state = query.stages[-1], self._storage.state(table, table.location, heads)
-        if len(query.stages) > 1 or stage is query.snapshot or stage.reads_clock or not (old := state.frontier):
-            return None
-        if query.options.guards:
+        """The stage and its name for the table `above`, if it reads that, and its other inputs are small and quiet."""
+        placed, written = self._placed(self._workspace, table, heads := Heads(self._workspace)), above.state.head
+        query, (stage, location) = placed.query, list(placed.locations.items())[position]
+        state = self._storage.state(table, location, heads)
+        if stage is query.snapshot or stage.reads_clock or query.options.guards or not (old := state.frontier):
             return None
         versions = {source.view: heads.version(source.dependency.location) for source in query.sources}
-        names = [name for name in stage.inputs if versions[name].head.id == parent.delta_id]
+        for earlier in query.stages[:position]:
+            versions[earlier.name] = replace(heads.version(placed.locations[earlier]), is_state=True)
+        names = [name for name in stage.inputs if written and versions[name].head.id == written.id]
         others = [versions[name] for name in stage.inputs if name not in names]
         if len(names) != 1 or any(v.number != old.inputs.get(v.head.id) or v.size >= SMALL_TABLE_BYTES for v in others):
             return None
-        asked = self._workspace, heads, world, table, query, round.request_for(table.uid), Inputs(versions)
+        asked = self._workspace, heads, above.task.world, table, query, round.request_for(table.uid), Inputs(versions)
         task = TableTask(*asked, datetime.now(timezone.utc), round.reader, self._recent)
-        found = Examination(task, stage, table.location, state, versions)
+        found = Examination(task, stage, location, state, versions)
         return None if found.unfit else (found, names[0])
 
     def _prepare(self, found: Examination, name: str, source: Written) -> Prepared:
@@ -176,6 +191,10 @@ class LookAhead:
         with _Rehearsal(workspace, tables, reads_whole=False) as engine:
             outcome = interpreter.run(plan, engine, found.state.position.sequence + 1, spacing=found.weighing.spacing)
         return Prepared(_basis(found), source, outcome, engine.written, reading.is_sought)
+
+
+def _turn(found: Examination) -> _Turn:
+    return _Turn(found.task.table.uid, found.task.query.stages.index(found.stage))
 
 
 def _basis(found: Examination) -> object:

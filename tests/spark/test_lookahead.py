@@ -109,3 +109,16 @@ def test_a_plan_that_reads_its_parent_waits_for_the_commit(shop, taken):
     shop.sql("DELETE FROM t WHERE x = 20")
     assert shop.refresh_stream_table("highest").action == "DIFFERENTIAL"
     assert (taken, rows(shop, "highest")) == ([], [("a", 10), ("b", 30)])
+
+
+def test_a_stage_is_computed_while_the_state_before_it_is_written(shop, taken):
+    shop.create_stream_table("large", "SELECT id, g, x FROM t WHERE x > 5")
+    shop.create_stream_table(
+        "sizes", "SELECT n, COUNT(*) AS c FROM (SELECT COUNT(*) AS n FROM large GROUP BY g) GROUP BY n"
+    )
+    shop.create_stream_table("common", "SELECT n FROM sizes WHERE c > 1")
+    before = cached(shop)
+    shop.sql("INSERT INTO t VALUES (4, 'b', 40)")
+    shop.refresh_stream_table("common")
+    assert (taken, rows(shop, "sizes"), rows(shop, "common")) == (["sizes", "sizes", "common"], [(2, 2)], [(2,)])
+    assert cached(shop) <= before

@@ -107,7 +107,7 @@ def test_beside_a_file_a_dead_holder_is_replaced_without_waiting_for_its_lease(t
 def test_one_service_leads_and_answers_and_a_caller_does_not_wait_for_one_that_went(url):
     active, standby, client = (Catalog(url).services for _ in range(3))
     how = {"force_full": True, "ignore_gates": False}
-    assert handover.ask(client, "t", **how) is None
+    assert handover.ask(client, "refresh", name="t", **how) is None
     for service in (active, standby):
         service.join()
     assert (active.lead(), standby.lead()) == (True, False)
@@ -119,11 +119,15 @@ def test_one_service_leads_and_answers_and_a_caller_does_not_wait_for_one_that_w
     def when_asked(act):
         threading.Thread(target=lambda: eventually(active.next_request) and act()).start()
 
-    when_asked(lambda: handover.serve(active, refuse, lambda: True))
+    when_asked(lambda: handover.serve(active, {"refresh": refuse}, lambda: True))
     with pytest.raises(RefreshError, match="t True"):
-        handover.ask(client, "t", **how)
+        handover.ask(client, "refresh", name="t", **how)
     when_asked(active.resign)
-    assert (handover.ask(client, "t", **how), active.next_request(), standby.lead()) == (None, None, True)
+    assert (handover.ask(client, "refresh", name="t", **how), active.next_request(), standby.lead()) == (
+        None,
+        None,
+        True,
+    )
 
 
 def test_a_catalog_on_a_disk_that_takes_no_more_says_so_and_stays_whole(url):

@@ -26,6 +26,7 @@ from streamer.checkpoints.java import case_class, java_class, scala_object, stat
 
 # Up to these, the driver makes the deletion vectors sooner than a job would.
 _MARKED_ON_DRIVER, _LOADED_ON_DRIVER = 2000, 200_000
+# The names of the metrics for each of a MERGE's counts.
 _COUNTED = (
     "numTargetRowsInserted",
     "numTargetRowsUpdated",
