@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
@@ -22,7 +22,7 @@ _LIST_MAP = "scala.collection.immutable.ListMap"
 PARSER = "org.apache.spark.sql.catalyst.parser.CatalystSqlParser"
 _states: WeakKeyDictionary[SparkSession, dict[str, Any]] = WeakKeyDictionary()
 _plans: WeakKeyDictionary[DataFrame, Any] = WeakKeyDictionary()
-_coalesced: WeakKeyDictionary[DataFrame, DataFrame] = WeakKeyDictionary()
+_shapes: WeakKeyDictionary[DataFrame, Hashable] = WeakKeyDictionary()
 
 
 def java_class(name: str) -> Any:
@@ -96,16 +96,20 @@ def plan_of(rows: DataFrame) -> Any:
     return _plans[rows]
 
 
-def in_one_partition(rows: DataFrame) -> DataFrame:
-    """The very same DataFrame for the same rows, whose plan is then known too."""
-    if rows not in _coalesced:
-        _coalesced[rows] = rows.coalesce(1)
-    return _coalesced[rows]
-
-
 def select(rows: DataFrame, *items: str) -> DataFrame:
     """`selectExpr`, which would take four round trips and one more for each item."""
-    return DataFrame(rows._jdf.selectExpr(_sequence(SparkContext._jvm, items)), rows.sparkSession)
+    selected = DataFrame(rows._jdf.selectExpr(_sequence(SparkContext._jvm, items)), rows.sparkSession)
+    return note_shape(selected, (_shapes[rows], items)) if rows in _shapes else selected
+
+
+def shape_of(rows: DataFrame) -> Hashable:
+    """A value that is equal for two DataFrames only if their columns and types are. It seldom takes a round trip."""
+    return _shapes[rows] if rows in _shapes else rows.schema.json()
+
+
+def note_shape(rows: DataFrame, shape: Hashable) -> DataFrame:
+    _shapes[rows] = shape
+    return rows
 
 
 def from_plan(session: SparkSession, plan: Any) -> DataFrame:

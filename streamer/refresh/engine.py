@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -14,14 +14,15 @@ from sqlglot import exp
 from streamer.checkpoints.builds import TIME_TYPES
 from streamer.checkpoints.delta import Table, Write, feed_of, tuning
 from streamer.checkpoints.delta.columns import as_delta
-from streamer.checkpoints.java import in_one_partition, query_over
+from streamer.checkpoints.java import query_over
 from streamer.operators.dialect import render
 from streamer.operators.expressions import call, replace_parts
 from streamer.operators.interpreter import Effect
 from streamer.operators.lookups import Sought
 from streamer.operators.plan import NTH, Apply
 from streamer.operators.planner import SMALL_TABLE_BYTES
-from streamer.spark import jvm
+from streamer.operators.stages import Stage
+from streamer.spark import jvm, kept_plans
 from streamer.spark.session import WorkSession
 from streamer.sql_text import quote
 
@@ -63,7 +64,8 @@ class Written:
 class SparkEngine:
     """Runs one plan's steps over some tables. With `reads_whole`, the plan reads them whole.
 
-    `on_write` hears of the changes before they are written.
+    `on_write` hears of the changes before they are written. Given the plan's `stage`, Spark's plans of its light steps
+    are kept. A query is compiled to new stages when anything that it uses has changed.
     """
 
     def __init__(
@@ -74,8 +76,9 @@ class SparkEngine:
         *,
         reads_whole: bool,
         on_write: Callable[[Written], None] = lambda _: None,
+        stage: Stage | None = None,
     ) -> None:
-        self._on_write = on_write
+        self._on_write, self._stage = on_write, stage
         self.written: Written | None = None
         self._work = session
         self._session = session.session
@@ -96,23 +99,12 @@ class SparkEngine:
 
     def frame(self, query: exp.Expr) -> DataFrame:
         """A query's rows, with the session tuned for the amount that it reads."""
-        names = (texts := _known(_Texts(query))).tables
-        for name in names & self._parts.keys():
-            table, sought = self._parts.pop(name)
-            self._tables[name] = self._tables[table].within(sought)
-        made = [self._materialised[name] for name in names & self._materialised.keys()]
-        is_light = self._tune([self._tables[name] for name in names & self._tables.keys()], made)
-        read = names & (self._tables.keys() | self._materialised.keys())
-        inputs = {name: self._rows(name, is_light=is_light) for name in read}
-        return query_over(self._session, texts.in_one_task if is_light else texts.plain, inputs)
+        texts = _known(_Texts(query))
+        return self._frame(texts, *self._inputs(texts))
 
     def materialise(self, name: str, query: exp.Expr, measures: Sequence[exp.Expr]) -> Sequence[Any]:
         with self._work.steps.running(name) as step:
-            rows = self.frame(query)
-            texts = [_known(_Texts(query)).bytes_of(rows), "count(1)", *map(render, measures)]
-            checkpoint, (size, *values) = jvm.checkpoint(
-                rows, texts, NTH.name if any(NTH.name in t for t in texts) else None
-            )
+            checkpoint, (size, *values) = self._checkpoint(_known(_Texts(query)), ("count(1)", *map(render, measures)))
             step.rows = values[0] or 0
         if replaced := self._materialised.get(name):
             jvm.release(replaced.checkpoint)
@@ -150,6 +142,36 @@ class SparkEngine:
         """A relation that is to outlive the engine. The caller releases it."""
         return self._materialised.pop(name)
 
+    def _inputs(self, texts: _Texts) -> tuple[dict[str, DataFrame], bool]:
+        """Open what a query reads, tune the session for that amount, and say whether the step is light."""
+        names = texts.tables
+        for name in names & self._parts.keys():
+            table, sought = self._parts.pop(name)
+            self._tables[name] = self._tables[table].within(sought)
+        made = [self._materialised[name] for name in names & self._materialised.keys()]
+        is_light = self._tune([self._tables[name] for name in names & self._tables.keys()], made)
+        read = names & (self._tables.keys() | self._materialised.keys())
+        return {name: self._rows(name, is_light=is_light) for name in read}, is_light
+
+    def _frame(self, texts: _Texts, inputs: Mapping[str, DataFrame], is_light: bool) -> DataFrame:
+        if is_light:
+            return query_over(self._session, texts.in_one_task, {n: rows.coalesce(1) for n, rows in inputs.items()})
+        return query_over(self._session, texts.plain, inputs)
+
+    def _checkpoint(self, texts: _Texts, measures: tuple[str, ...]) -> tuple[DataFrame, list[Any]]:
+        """A query's rows, with an estimate of their bytes and then the measures."""
+        inputs, is_light = self._inputs(texts)
+        step = kept_plans.Step(
+            rows=partial(self._frame, texts, is_light=is_light),
+            measures=lambda rows: [_bytes_of(rows), *measures],
+            numbering=NTH.name if any(NTH.name in measure for measure in measures) else None,
+            columns=texts.columns,
+        )
+        is_kept = is_light and self._stage is not None and self._work.access.is_direct
+        if found := is_kept and self._work.plans.checkpoint((self._stage, texts.in_one_task, measures), inputs, step):
+            return found
+        return jvm.checkpoint(rows := step.rows(inputs), step.measures(rows), step.numbering)
+
     def _tune(self, tables: Sequence[Table], made: Iterable[Materialised]) -> bool:
         """Tune the session for the amount that a step reads, and say whether the step is light."""
         largest = max((relation.size for relation in made), default=0)
@@ -169,23 +191,24 @@ class SparkEngine:
 
     def _rows(self, name: str, *, is_light: bool) -> DataFrame:
         if made := self._materialised.get(name):
+            if is_light:
+                return jvm.adopt(self._session, made.checkpoint)
             rows = made.rows(self._session)
-            return rows.hint("broadcast") if made.size <= BROADCAST_BYTES and not is_light else rows
+            return rows.hint("broadcast") if made.size <= BROADCAST_BYTES else rows
         if name not in self._opened:
             self._opened[name] = self._tables[name].rows()
-        return in_one_partition(self._opened[name]) if is_light else self._opened[name]
+        return self._opened[name]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Texts:
     """A step's query as Spark is given it. Writing that out takes a quarter of a refresh of a very wide table."""
 
     query: exp.Expr
-    _bytes: str = ""
 
-    def bytes_of(self, rows: DataFrame) -> str:
-        self._bytes = self._bytes or _bytes_of(rows)
-        return self._bytes
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        return frozenset(column.name for column in self.query.find_all(exp.Column))
 
     @cached_property
     def tables(self) -> frozenset[str]:

@@ -188,7 +188,7 @@ class LookAhead:
         planned = reading.planner([name])
         plan = planned(unnetted=[] if may_cancel else [name], direct=True, only_inserts=not effect.replaced)
         tables = reading.tables | {changes_of(name): source.as_input(workspace.session)}
-        with _Rehearsal(workspace, tables, reads_whole=False) as engine:
+        with _Rehearsal(workspace, tables, reads_whole=False, stage=found.stage) as engine:
             outcome = interpreter.run(plan, engine, found.state.position.sequence + 1, spacing=found.weighing.spacing)
         return Prepared(_basis(found), source, outcome, engine.written, reading.is_sought)
 

@@ -200,7 +200,9 @@ class StageRefresh:
         old, new, weighing = self._state.frontier, self._frontier, self._found.weighing
         assert old is not None
         tables, reads_whole = self.reading.tables | dict(changes), action != "DIFFERENTIAL"
-        engine = SparkEngine(self._workspace, tables, self._write, reads_whole=reads_whole, on_write=self._on_write)
+        engine = SparkEngine(
+            self._workspace, tables, self._write, reads_whole=reads_whole, on_write=self._on_write, stage=self._stage
+        )
 
         def watch(counts: Mapping[str, int]) -> None:
             weighing.watch(counts)

@@ -114,13 +114,14 @@ class Functions:
         self._now = java_class("java.util.ArrayList")([*_builders(user), *_builders(twin)])
         self._seen: Any = None
 
-    def follow(self) -> None:
-        """Bring the clone's up to date. What the user registers meanwhile still counts as new."""
-        if not self._now.equals(self._seen):
-            self._seen, before = None, [found.clone() for found in _builders(self._user)]
-            copy_functions(self._user, self._twin)
-            after = [found.clone() for found in _builders(self._twin)]
-            self._seen = java_class("java.util.ArrayList")([*before, *after])
+    def follow(self) -> bool:
+        """Bring the clone's up to date, and say if they were not. What the user registers meanwhile is still new."""
+        if self._now.equals(self._seen):
+            return False
+        self._seen, before = None, [found.clone() for found in _builders(self._user)]
+        copy_functions(self._user, self._twin)
+        self._seen = java_class("java.util.ArrayList")([*before, *(found.clone() for found in _builders(self._twin))])
+        return True
 
 
 def _builders(session: SparkSession) -> list[Any]:
@@ -156,7 +157,7 @@ def active(session: SparkSession) -> Iterator[None]:
         activate(before)
 
 
-def _from_rdd(session: SparkSession, rdd: Any, schema: Any) -> DataFrame:
+def from_rdd(session: SparkSession, rdd: Any, schema: Any) -> DataFrame:
     return DataFrame(session._jsparkSession.internalCreateDataFrame(rdd, schema, False), session)
 
 
@@ -181,17 +182,26 @@ def checkpoint(rows: DataFrame, measures: Sequence[str], numbering: str | None =
     An `Observation` would wait for the listener bus, and take several round trips for each aggregate. The aggregates
     can read a column named `numbering`, which counts the first partition's rows from zero, and is far higher in others.
     """
-    session = rows.sparkSession
+    observed = measured(rows, measures, numbering)._jdf
+    made = DataFrame(observed.localCheckpoint(), rows.sparkSession)
+    return made, measures_in(observed.queryExecution().observedMetrics(), len(measures))
+
+
+def measured(rows: DataFrame, measures: Sequence[str], numbering: str | None) -> DataFrame:
+    """The same rows, under an operator that computes the aggregates as they pass."""
     if numbering:
         rows = select(rows, "*", f"monotonically_increasing_id() AS {numbering}")
     listed = ", ".join(f"{measure} AS m{position}" for position, measure in enumerate(measures))
     plan = java_class(_LOGICAL + "CollectMetrics")(_MEASURES, _parsed(SparkContext._jvm, listed), plan_of(rows), 0)
-    observed = from_plan(session, plan)._jdf
-    observed = observed.drop(numbering) if numbering else observed
-    made = DataFrame(observed.localCheckpoint(), session)
-    found = optional(observed.queryExecution().observedMetrics().get(_MEASURES))
+    observed = from_plan(rows.sparkSession, plan)
+    return observed.drop(numbering) if numbering else observed
+
+
+def measures_in(metrics: Any, count: int) -> list[Any]:
+    """The values of `measured` rows' aggregates, from the metrics of a plan that has run."""
+    found = optional(metrics.get(_MEASURES))
     values = {} if found is None else json.loads(found.json())
-    return made, [values.get(f"m{position}") for position in range(len(measures))]
+    return [values.get(f"m{position}") for position in range(count)]
 
 
 @lru_cache(maxsize=256)
@@ -202,7 +212,7 @@ def _parsed(jvm: Any, items: str) -> Any:
 @or_else(lambda rows: rows)
 def pinned(rows: DataFrame) -> DataFrame:
     """The same rows, as a plan whose shuffles run only once, however many jobs read it."""
-    return _from_rdd(rows.sparkSession, rows._jdf.queryExecution().toRdd(), rows._jdf.schema())
+    return from_rdd(rows.sparkSession, rows._jdf.queryExecution().toRdd(), rows._jdf.schema())
 
 
 def stacked(session: SparkSession, checkpoints: Sequence[DataFrame]) -> DataFrame:
@@ -210,7 +220,7 @@ def stacked(session: SparkSession, checkpoints: Sequence[DataFrame]) -> DataFram
     first, *rest = (part._jdf.logicalPlan().rdd() for part in checkpoints)
     rows = reduce(lambda left, right: left.union(right), rest, first)
     one = rows.coalesce(1, False, java_class("scala.Option").empty(), None)
-    return _from_rdd(session, one, checkpoints[0]._jdf.schema().asNullable())
+    return from_rdd(session, one, checkpoints[0]._jdf.schema().asNullable())
 
 
 @or_else(lambda checkpointed: None)
@@ -233,7 +243,7 @@ def sweep() -> None:
 def without_statistics(checkpointed: DataFrame) -> DataFrame:
     """The rows of a local checkpoint, less Spark's estimate of their size."""
     plan = checkpointed._jdf.logicalPlan()
-    return _from_rdd(checkpointed.sparkSession, plan.rdd(), plan.schema())
+    return from_rdd(checkpointed.sparkSession, plan.rdd(), plan.schema())
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from streamer.catalog.records import Definition
 from streamer.checkpoints.delta import Access, DeltaTable, tuning
 from streamer.checkpoints.files import Files
 from streamer.spark import jvm, settings
+from streamer.spark.kept_plans import KeptPlans
 from streamer.spark.steps import Steps
 from streamer.sql_text import quote
 
@@ -49,12 +50,17 @@ class WorkSession:
         return working_clone(self.spark, self.home)
 
     @cached_property
+    def plans(self) -> KeptPlans:
+        return KeptPlans(self.session)
+
+    @cached_property
     def _functions(self) -> jvm.Functions:
         return jvm.Functions(self.spark, self.session)
 
     def follow_user(self) -> None:
         """Take up what has changed in the user's session, or in the cluster, since the clone was made."""
-        self._functions.follow()
+        if self._functions.follow():
+            self.plans.clear()
         self._users_tuning = tuning.tuning_of(self.spark)
         jvm.forget_tables(self.session)
         self.parallelism = jvm.parallelism(self.spark)

@@ -13,6 +13,7 @@ from py4j.java_gateway import JavaObject
 from streamer import Streamer
 from streamer.checkpoints.delta.common import feed, log
 from streamer.spark import jvm
+from streamer.spark.kept_plans import KeptPlans
 from tests.harness.delta import TOTALS, actions, commits, jobs, rows
 
 pytestmark = pytest.mark.direct
@@ -62,6 +63,23 @@ def test_a_small_join_and_its_aggregate_take_two_jobs_and_few_calls(shop, monkey
     assert len(calls) < 100
     assert written.count(thread) <= 2
     assert (rows(shop, "named"), len(commits(shop.location("named")))) == ([("A", 33), ("B", 30)], 4)
+
+
+def test_a_small_step_is_planned_once_and_again_when_its_function_is_replaced(shop, monkeypatch):
+    planned, plan = [], KeptPlans._plan
+    monkeypatch.setattr(KeptPlans, "_plan", lambda *given: planned.append(plan(*given)) or planned[-1])
+    shop.sql("CREATE FUNCTION scaled(x BIGINT) RETURNS BIGINT RETURN x * 2")
+    shop.create_stream_table("totals", "SELECT g, SUM(scaled(x)) AS total FROM t GROUP BY g")
+
+    def totals_after(inserts):
+        for x in range(inserts):
+            shop.sql(f"INSERT INTO t VALUES (4, 'a', {x})")
+            shop.refresh_stream_table("totals")
+        return rows(shop, "totals")
+
+    assert (totals_after(4), len(planned), all(planned)) == ([("a", 72), ("b", 60)], 1, True)
+    shop.sql("CREATE OR REPLACE FUNCTION scaled(x BIGINT) RETURNS BIGINT RETURN x * 10")
+    assert (totals_after(3), len(planned)) == ([("a", 390), ("b", 300)], 2)
 
 
 def test_the_groups_that_a_tiny_table_only_copies_are_not_in_its_feed(shop):
@@ -177,4 +195,5 @@ def test_refreshes_leave_no_objects_behind_in_the_jvm(shop, monkeypatch):
             shop.refresh_stream_table("totals")
         return sum(isinstance(each, JavaObject) for each in gc.get_objects())
 
-    assert proxies_after(1) >= proxies_after(3)
+    # The second has kept its plan.
+    assert proxies_after(2) >= proxies_after(3)

@@ -15,7 +15,7 @@ from streamer.checkpoints.delta.common.entries import MOST_PLAIN_FILES, NUMBER, 
 from streamer.checkpoints.delta.common.heads import Head
 from streamer.checkpoints.delta.common.log import DeltaLog
 from streamer.checkpoints.delta.direct.snapshots import DELTA, base_of
-from streamer.checkpoints.java import java_class, scala_object, select, static
+from streamer.checkpoints.java import java_class, note_shape, scala_object, select, static
 
 _SOURCES = "org.apache.spark.sql.execution.datasources"
 _PARQUET = f"{_SOURCES}.parquet.ParquetFileFormat"
@@ -65,7 +65,7 @@ def _read_plain(log: DeltaLog, head: Head, files: Sequence[DataFile], schema: St
     columns = _in_java(java_class("org.apache.spark.sql.types.DataType"), schema.json())
     relation = java_class(f"{_SOURCES}.HadoopFsRelation")(index, flat, columns, none, parquet, options, session)
     plain_scans.add(rows := DataFrame(session.baseRelationToDataFrame(relation), log.spark))
-    return rows
+    return note_shape(rows, schema.json())
 
 
 @lru_cache(maxsize=1)
