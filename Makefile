@@ -66,11 +66,11 @@ test-moving: $(INSTALLED) $(BUILD)/.installed
 
 # A part of the targets that are too long for CI, chosen by the commit's hash. It needs what they do.
 test-slice: $(INSTALLED)
-	$(SLICED) 8 tests/spark -m slow $(ARGS)
-	$(SLICED) 8 tests/operation $(ARGS)
+	$(SLICED) 4 tests/spark -m slow $(ARGS)
+	$(SLICED) 4 tests/operation $(ARGS)
 	$(SLICED) 1 tests/cluster $(ARGS)
-	STREAMER_DELTA_ACCESS=public $(SLICED) 4 tests/spark/test_scenarios.py -m 'not slow' $(ARGS)
-	$(MAKE) test-build TESTS=tests/spark/test_scenarios.py ARGS="-p tests.sliced --slice 4 -m 'not slow' $(ARGS)"
+	STREAMER_DELTA_ACCESS=public $(SLICED) 2 tests/spark/test_scenarios.py -m 'not slow' $(ARGS)
+	$(MAKE) test-build TESTS=tests/spark/test_scenarios.py ARGS="-p tests.sliced --slice 2 -m 'not slow' $(ARGS)"
 
 # Streamer's reads and writes against Delta's own, on 300 random tables. ARGS=--help lists the options.
 fidelity: $(INSTALLED)

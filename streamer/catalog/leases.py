@@ -108,14 +108,17 @@ class Leases:
 
     def give(self, *names: str, defers: bool = False) -> None:
         """One that cannot be given back is left to expire. If it `defers`, another lease's return is to follow."""
-        with self._lock, suppress(StreamerError):
+        with self._lock:
             for name in names:
                 self._held.pop(name, None)
             self._database.defer_unguarded(
                 leases.delete().where(leases.c.name.in_(names), leases.c.holder == self.holder)
             )
-            if not defers:
-                self.flush()
+            try:
+                if not defers:
+                    self.flush()
+            except StreamerError as error:
+                logger.warning("A lease was not given back, nor was its work noted: %s", error.message)
 
     def flush(self) -> None:
         self._database.flush()

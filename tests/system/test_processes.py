@@ -4,8 +4,10 @@ import signal
 import subprocess
 import sys
 
+from streamer import Streamer
 from tests.harness.command import COMMAND, as_json, environment, streamer
 from tests.harness.delta import commits, eventually
+from tests.harness.services import started
 
 SHOP = """
 CREATE TABLE t (g STRING, x INT);
@@ -56,3 +58,19 @@ def test_a_kill_between_a_merge_and_its_checkpoint_commit_loses_and_doubles_noth
 
     query = "SELECT g, total FROM totals UNION ALL SELECT 'all', total FROM overall ORDER BY g"
     assert streamer(tmp_path, "sql", query, "--format", "csv").stdout == "g,total\na,11\nall,13\nb,2\n"
+
+
+def test_commands_beside_a_service_need_no_java_of_their_own(tmp_path):
+    streamer(home := tmp_path / "home", "sql", input=SHOP)
+
+    def without_java(*arguments):
+        return as_json(home, *arguments, JAVA_HOME=tmp_path)
+
+    with started([*COMMAND, "run"], tmp_path / "service.log", STREAMER_HOME=home) as service:
+        service.until(lambda: [each.role for each in Streamer(home=home).services()] == ["ACTIVE"])
+        assert [result["name"] for result in without_java("refresh", "--all")] == ["totals", "overall"]
+        assert [found["ok"] for found in without_java("verify")] == [True, True]
+        assert "accumulate" in streamer(home, "explain", "totals", JAVA_HOME=tmp_path).stdout
+        assert "overall" in streamer(home, "drop", "totals", status=1, JAVA_HOME=tmp_path).stderr
+        streamer(home, "drop", "totals", "--cascade", JAVA_HOME=tmp_path)
+        assert without_java("list") == []
