@@ -16,7 +16,7 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# Needs only Python and Java. One process runs the tests that need Spark, beside another with the rest.
+# Needs only Python and Java. It runs in two processes, each with a JVM.
 test: $(INSTALLED)
 	$(BIN)/pytest tests/unit tests/rules tests/dialects tests/spark -m 'not slow' -n 2 --dist loadgroup $(ARGS)
 

@@ -115,13 +115,15 @@ class Functions:
         self._seen: Any = None
 
     def follow(self) -> bool:
-        """Bring the clone's up to date, and say if they were not. What the user registers meanwhile is still new."""
+        """Bring the clone's up to date, and say if the user's had changed. What changes meanwhile is still new."""
         if self._now.equals(self._seen):
             return False
-        self._seen, before = None, [found.clone() for found in _builders(self._user)]
+        before = [found.clone() for found in _builders(self._user)]
+        is_same = self._seen is not None and all(found.equals(self._seen[n]) for n, found in enumerate(before))
+        self._seen = None
         copy_functions(self._user, self._twin)
         self._seen = java_class("java.util.ArrayList")([*before, *(found.clone() for found in _builders(self._twin))])
-        return True
+        return not is_same
 
 
 def _builders(session: SparkSession) -> list[Any]:

@@ -7,10 +7,10 @@ from tests.harness.delta import as_if_large
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """They all go to one process, so that there is one JVM."""
-    for item in items:
-        if item.path.parent == Path(__file__).parent:
-            item.add_marker(pytest.mark.xdist_group("spark"))
+    """Half of them go to each of two processes, which then share out the tests that need no JVM."""
+    ours = [item for item in items if item.path.parent == Path(__file__).parent]
+    for position, item in enumerate(ours):
+        item.add_marker(pytest.mark.xdist_group(f"spark-{2 * position // len(ours)}"))
 
 
 @pytest.fixture

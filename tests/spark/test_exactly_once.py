@@ -15,7 +15,7 @@ def test_a_writer_that_froze_before_its_commit_plans_again(shop, tables, tmp_pat
     rival, apply = Streamer(home=tmp_path / "home"), Write.apply
     # As if the locks had failed: the commit alone must keep the table right.
     monkeypatch.setattr(Lock, "take", lambda self, wait: True)
-    monkeypatch.setattr(Lock, "give", lambda self: None)
+    monkeypatch.setattr(Lock, "give", lambda self, **_how: None)
 
     def freeze(self, *arguments, **how):
         monkeypatch.setattr(Write, "apply", apply)

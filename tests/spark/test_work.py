@@ -82,6 +82,18 @@ def test_a_small_step_is_planned_once_and_again_when_its_function_is_replaced(sh
     assert (totals_after(3), len(planned)) == ([("a", 390), ("b", 300)], 2)
 
 
+def test_a_kept_plan_goes_when_the_session_registers_its_function_anew(shop):
+    shop.spark.udf.register("shifted", lambda x: x + 1, "BIGINT")
+    shop.create_stream_table("shown", "SELECT shifted(x) AS x FROM t WHERE id > 3")
+    for x in range(3):
+        shop.sql(f"INSERT INTO t VALUES (4, 'a', {x})")
+        shop.refresh_stream_table("shown")
+    shop.spark.udf.register("shifted", lambda x: x + 100, "BIGINT")
+    shop.sql("INSERT INTO t VALUES (4, 'a', 3)")
+    shop.refresh_stream_table("shown")
+    assert (103,) in rows(shop, "shown")
+
+
 def test_the_groups_that_a_tiny_table_only_copies_are_not_in_its_feed(shop):
     shop.sql("INSERT INTO t VALUES (4, 'c', 40), (5, 'd', 50)")
     shop.create_stream_table("totals", TOTALS)

@@ -30,7 +30,8 @@ def test_only_its_owner_can_read_a_new_catalog(tmp_path):
 def test_a_scrape_writes_nothing_and_counts_no_lost_job(tmp_path):
     st = troubled(tmp_path)
     own = {"members": ["sales"], "kind": "singleton", "status": "RUNNING", "attempt": 1, "pid": 1}
-    st._catalog.activity.add_jobs([JobRecord(job_id="dead", enqueued_at=ago(60), **own)])
+    with st._catalog.locks.writing():
+        st._catalog.activity.add_jobs([JobRecord(job_id="dead", enqueued_at=ago(60), **own)])
     with closing(sqlite3.connect(tmp_path / "catalog.db")) as catalog, closing(st.serve_metrics(port=0)) as served:
         before = catalog.execute("PRAGMA data_version").fetchone()
         with urlopen(f"{served.url}/metrics") as answer:
