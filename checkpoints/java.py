@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
@@ -155,11 +155,17 @@ def query_over(session: SparkSession, text: str, inputs: Mapping[str, DataFrame]
     Their plans take the place of those names in the parsed text. A temporary view would cost a command to make, and
     another to drop.
     """
-    plan, bound = state(session, "sqlParser").parseQuery(text), scala_object(f"{_LIST_MAP}$EmptyListMap")
-    for name, rows in inputs.items():
-        bound = bound.updated(_relation(SparkContext._jvm, name), plan_of(rows))
-    # A Scala map is a partial function.
+    plan = state(session, "sqlParser").parseQuery(text)
+    bound = replacing((_relation(SparkContext._jvm, name), plan_of(rows)) for name, rows in inputs.items())
     return from_plan(session, plan.transformUpWithSubqueries(bound) if inputs else plan)
+
+
+def replacing(pairs: Iterable[tuple[Any, Any]]) -> Any:
+    """A rule for a plan's `transformUp` that puts each second node in the first one's place. A Scala map is one."""
+    rule = scala_object(f"{_LIST_MAP}$EmptyListMap")
+    for old, new in pairs:
+        rule = rule.updated(old, new)
+    return rule
 
 
 @lru_cache(maxsize=512)

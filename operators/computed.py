@@ -29,6 +29,7 @@ CALLS = {
     **dict.fromkeys(_OF_TEXT.split(), (_TEXT, types.STRING)),
     **dict.fromkeys(("to_date", "date", "trunc"), (_TIMES, _DATE)),
     **dict.fromkeys(("year", "month", "hour"), (_TIMES, types.INT)),
+    "xxhash64": (_TEXT, types.BIGINT),
     "date_trunc": (_TIMES, types.primitive("TIMESTAMP")),
 }
 _CASTS = {"DATE": (_TIMES, _DATE), "STRING": (frozenset({Kind.INTEGER}), types.STRING)}

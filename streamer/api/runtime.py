@@ -17,7 +17,6 @@ from streamer.api.sql import on_spark, reading
 from streamer.catalog.configuration.project import Project
 from streamer.catalog.home import Home
 from streamer.catalog.store import Catalog
-from streamer.models.definitions.names import TableName
 from streamer.monitoring import explanation
 from streamer.refresh.refresher import Refresher
 from streamer.service import handover
@@ -63,7 +62,6 @@ class Runtime:
             "verify": lambda name: verification.verify(writer, refresher, catalog.table(name)),
             "explain": lambda name: explanation.explain(writer, refresher, catalog.table(name)),
             "analyze": lambda name: explanation.analyze(writer, refresher, catalog.table(name)),
-            "drop": lambda name, **how: lifecycle.drop(TableName.parse(name), **how),
         }
         chores: list[Callable[[], object]] = [
             *self.housekeeping.chores,

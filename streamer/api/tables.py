@@ -151,8 +151,8 @@ class TableCalls(Base):
         table = self._name(name)
         if if_exists and not self._catalog.find(str(table)):
             return []
-        how = {"cascade": cascade, "discard_kept": discard_kept}
-        return self._call("drop", list[str], name=self._catalog.table(str(table)).name, **how)
+        self._catalog.table(str(table))
+        return self._runtime.lifecycle.drop(table, cascade=cascade, discard_kept=discard_kept)
 
     def refresh_stream_table(self, name: str, force_full: bool = False, *, ignore_gates: bool = False) -> RefreshResult:
         """Bring a table, and first its ancestors, to the latest versions that gates and watermarks allow."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -18,9 +21,12 @@ from sqlalchemy.sql import visitors
 from streamer.catalog import schema
 from streamer.errors import SetupError, newer_format
 
+logger = logging.getLogger("streamer")
+
 _HINT = "Give a URL such as postgresql://streamer@db/streamer, or sqlite:////var/streamer/catalog.db."
 _POSTGRESQL = "postgresql"
 _PRIVATE = 0o600
+_DEFERRED_SECONDS = 60
 _ONE_WRITER = sa.text("SELECT pg_advisory_xact_lock(hashtext('streamer ' || current_schema()))")
 
 M = TypeVar("M", bound=BaseModel)
@@ -41,7 +47,9 @@ def catalog_url(given: str | Path) -> sa.URL:
 
 
 class Database:
-    """The connections to a catalog. Writers take turns, in PostgreSQL as in SQLite. `guard` may refuse a write.
+    """The connections to a catalog. Writers take turns, in PostgreSQL as in SQLite.
+
+    `guard` may refuse a write, and else gives the time up to which the writer is sure to hold its locks.
 
     A transaction costs a sync of the disk or a round trip. So what a refresh notes about itself is deferred, and goes
     with the process's next write. A read of a table that it would change commits it first.
@@ -52,8 +60,9 @@ class Database:
         self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
         self.title = str(self.file or sa.URL.create(_POSTGRESQL, None, None, url.host, url.port, url.database))
         self.engine = _sqlite(url) if self.file else _postgresql(url)
-        self.guard: Callable[[], None] = lambda: None
-        self._deferred: list[sa.UpdateBase] = []
+        self.guard: Callable[[], float] = lambda: math.inf
+        self._deferred: list[tuple[sa.UpdateBase, float]] = []
+        """Each with the time up to which it may be committed."""
         self._in_order = threading.Lock()
         try:
             if self.file and not self.file.exists():
@@ -74,7 +83,7 @@ class Database:
         return sa.literal_column(on_sqlite if self.file else "date_part('epoch', clock_timestamp())", sa.Double)
 
     def rows(self, query: sa.Select[Any], *, sees_deferred: bool = True) -> list[dict[str, Any]]:
-        changed = {statement.table for statement in self._deferred} if sees_deferred else None
+        changed = {statement.table for statement, _ in self._deferred} if sees_deferred else None
         if changed and not changed.isdisjoint(visitors.iterate(query)):
             self.flush()
         with self._reporting("read"), self.engine.connect() as connection:
@@ -90,24 +99,28 @@ class Database:
 
     def write_unguarded(self, *statements: sa.Executable) -> None:
         with self._in_order:
+            due = [pair for pair in self._deferred if pair[1] >= time.time()]
+            if len(due) < len(self._deferred):
+                logger.warning("Some notes on refreshes came too late for the catalog, and are left out of it.")
+            self._deferred, is_sent = due, False
             try:
-                if every := [*self._deferred, *statements]:
+                if due or statements:
                     with self._reporting("written"), self._writing() as connection:
-                        for statement in every:
+                        for statement in [*(deferred for deferred, _ in due), *statements]:
                             connection.execute(statement)
-                self._deferred = []
+                        is_sent = True
             finally:
-                # What was deferred outlives the failure of a write that it only went along with.
-                self._deferred = self._deferred if statements else []
+                # An earlier failure leaves them for the next write. A commit that fails may have happened all the same.
+                self._deferred = [] if is_sent else due
 
     def defer(self, *statements: sa.UpdateBase) -> None:
         """The caller must hold a lease, or be about to take one, since giving that back is a write."""
-        self.guard()
-        self.defer_unguarded(*statements)
+        self.defer_unguarded(*statements, until=self.guard())
 
-    def defer_unguarded(self, *statements: sa.UpdateBase) -> None:
+    def defer_unguarded(self, *statements: sa.UpdateBase, until: float = math.inf) -> None:
+        until = min(until, time.time() + _DEFERRED_SECONDS)
         with self._in_order:
-            self._deferred = [*self._deferred, *statements]
+            self._deferred = [*self._deferred, *((statement, until) for statement in statements)]
 
     def flush(self) -> None:
         if self._deferred:

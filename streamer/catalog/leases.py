@@ -118,7 +118,7 @@ class Leases:
                 if not defers:
                     self.flush()
             except StreamerError as error:
-                logger.warning("A lease was not given back, nor was its work noted: %s", error.message)
+                logger.warning("A lease was not given back, and its work is not yet noted: %s", error.message)
 
     def flush(self) -> None:
         self._database.flush()
@@ -128,6 +128,10 @@ class Leases:
         if any(self._held.get(name, float("inf")) < time.time() for name in names):
             self._renew()
         return all(name in self._held for name in names)
+
+    def sure_until(self, names: Collection[str]) -> float:
+        """The time at which the first of these leases, unless it is renewed, has a quarter of its period left."""
+        return min((self._held.get(name, 0) for name in names), default=float("inf")) + self._seconds() / _RENEWALS
 
     def live(self, *, name: str | None = None, prefix: str = "") -> list[Lease]:
         chosen = leases.c.name.startswith(prefix) if name is None else leases.c.name == name

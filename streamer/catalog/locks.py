@@ -116,10 +116,15 @@ class Locks:
 
     def fence(self) -> None:
         """Raise if another process has taken over a lock that this thread holds. It comes before every write."""
+        self.sure_until()
+
+    def sure_until(self) -> float:
+        """The `fence`, which also gives the time before which no other process can have any of those locks."""
         thread = threading.get_ident()
-        if not self._leases.holds([lock.name for lock in list(self._locks.values()) if lock.owner == thread]):
+        if not self._leases.holds(names := [lock.name for lock in list(self._locks.values()) if lock.owner == thread]):
             message = "This process stood still for longer than lease_seconds, and another has taken over its work."
             raise SetupError(LEASE_LOST, message, "It has written nothing since. Try again.")
+        return self._leases.sure_until(names)
 
     def forget(self, uid: str) -> None:
         if (lock := self._locks.get(uid)) and lock.owner is None:

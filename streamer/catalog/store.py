@@ -57,7 +57,7 @@ class Catalog:
         self.title = database.title
         self.locks = Locks(leases)
         self.services = Services(database, leases)
-        database.guard = self.locks.fence
+        database.guard = self.locks.sure_until
         self.activity = Activity(database)
         self.alerts = Alerts(database)
         self.indexes = Indexes(database)

@@ -56,7 +56,7 @@ class StageReading:
         if self.target and self.target.head.size >= SMALL_TABLE_BYTES:
             laid_out_by += self.target.sort_order
         plan = partial(self._found.stage.differential, moved, self.sizes, laid_out_by=laid_out_by)
-        is_shadowed = not {*CALLS, "xxhash64"}.isdisjoint(self._found.task.query.resolution.python)
+        is_shadowed = not CALLS.keys().isdisjoint(self._found.task.query.resolution.python)
         zone = None if is_shadowed else definition.settings["spark.sql.session.timeZone"]
         return partial(plan, is_ansi=definition.is_ansi, zone=zone)
 

@@ -16,7 +16,10 @@ from streamer.errors import RefreshError, StreamerError
 logger = logging.getLogger("streamer")
 
 Calls = Mapping[str, Callable[..., Any]]
-"""By name. Their arguments are plain values, their results are never None, and the caller's session has no say."""
+"""By name. Their arguments are plain values, their results are never None, and the caller's session has no say.
+
+Each must be harmless when it is repeated, or made after its caller has died.
+"""
 
 _LOOK_SECONDS = 0.05
 

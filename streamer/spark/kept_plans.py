@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from pyspark.sql import DataFrame, SparkSession
 
-from streamer.checkpoints.java import case_class, note_shape, or_else, scala_object, select, shape_of
+from streamer.checkpoints.java import case_class, note_shape, or_else, replacing, scala_object, select, shape_of
 from streamer.spark import jvm
 from streamer.sql_text import quote
 
@@ -101,12 +101,11 @@ class KeptPlans:
         return _Plan(physical, leaves, fields, planned.schema(), len(measures))
 
     def _run(self, plan: _Plan, inputs: Inputs) -> tuple[DataFrame, list[Any]]:
-        bound = scala_object("scala.collection.immutable.ListMap$EmptyListMap")
-        for leaf in plan.leaves:
+        def scan(leaf: _Leaf) -> Any:
             rdd = self._rdd(inputs[leaf.input], plan.fields[leaf.input])
-            scan = case_class(f"{_EXECUTION}.RDDScanExec", output=leaf.output, rdd=rdd, name=leaf.input)
-            bound = bound.updated(leaf.scan, scan)
-        physical = plan.physical.transformUp(bound)
+            return case_class(f"{_EXECUTION}.RDDScanExec", output=leaf.output, rdd=rdd, name=leaf.input)
+
+        physical = plan.physical.transformUp(replacing((leaf.scan, scan(leaf)) for leaf in plan.leaves))
         made = jvm.from_rdd(self._session, physical.execute(), plan.schema).localCheckpoint()
         note_shape(made, plan.schema._target_id)
         return made, jvm.measures_in(scala_object(f"{_EXECUTION}.CollectMetricsExec").collect(physical), plan.measures)

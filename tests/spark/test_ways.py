@@ -178,3 +178,14 @@ def test_a_stream_table_can_have_column_mapping(shop, tables, property):
     assert shop.refresh_stream_table("below").action == shop.get_refresh_history("totals")[0].action == "DIFFERENTIAL"
     assert rows(shop, "below") == [(30,), (31,)]
     assert shop.sql("DESCRIBE DETAIL totals").first().properties["delta.columnMapping.mode"] == "name"
+
+
+@pytest.mark.parametrize("tables", ["large"], indirect=True)
+def test_a_merge_tells_a_structs_field_from_a_column(shop, tables):
+    query = "SELECT named_struct('id', id) AS t, named_struct('id', g) AS s, sum(x) AS id FROM t GROUP BY 1, 2"
+    shop.create_stream_table("sums", query, table_properties={"delta.enableRowTracking": "true"})
+    shop.sql("UPDATE t SET x = 11 WHERE id = 1")
+    assert (shop.refresh_stream_table("sums").action, [row[2] for row in rows(shop, "sums")]) == (
+        "DIFFERENTIAL",
+        [11, 20, 30],
+    )

@@ -71,6 +71,3 @@ def test_commands_beside_a_service_need_no_java_of_their_own(tmp_path):
         assert [result["name"] for result in without_java("refresh", "--all")] == ["totals", "overall"]
         assert [found["ok"] for found in without_java("verify")] == [True, True]
         assert "accumulate" in streamer(home, "explain", "totals", JAVA_HOME=tmp_path).stdout
-        assert "overall" in streamer(home, "drop", "totals", status=1, JAVA_HOME=tmp_path).stderr
-        streamer(home, "drop", "totals", "--cascade", JAVA_HOME=tmp_path)
-        assert without_java("list") == []

@@ -6,11 +6,14 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import sqlalchemy as sa
 
 from streamer import RefreshError, SetupError
+from streamer.catalog import database
 from streamer.catalog.records import Scans
 from streamer.catalog.store import Catalog
 from streamer.service import handover
@@ -170,3 +173,16 @@ def test_what_a_refresh_notes_is_seen_at_once_by_its_process_and_by_others_with_
         assert ours.activity.scans() == theirs.activity.scans() == {"t": Scans(requests=1)}
         ours.activity.add_scans({"t": Scans(requests=1)})
     assert theirs.activity.scans() == {"t": Scans(requests=2)}
+
+
+def test_a_note_outlives_a_failed_write_but_not_its_lease(url, monkeypatch, caplog):
+    ours, theirs = Catalog(url), Catalog(url)
+    with ours.locks.writing():
+        ours.activity.add_scans({"kept": Scans(requests=1)})
+        with pytest.raises(SetupError, match="cannot be written"):
+            ours.activity._database.write(sa.text("UPDATE nowhere SET x = 1"))
+    with ours.locks.writing():
+        ours.activity.add_scans({"late": Scans(requests=1)})
+        later = time.time() + ours.world().settings().lease_seconds
+        monkeypatch.setattr(database, "time", SimpleNamespace(time=lambda: later))
+    assert (theirs.activity.scans(), "too late" in caplog.text) == ({"kept": Scans(requests=1)}, True)

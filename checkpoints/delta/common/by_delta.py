@@ -57,17 +57,18 @@ def merge(
     """
     view, operation, names = f"_st_merged_{uuid.uuid4().hex}", OPERATION.name, list(map(quote, fields))
     new, old = [f"_st_new_{n}" for n in range(len(fields))], [f"_st_old_{n}" for n in range(len(identity))]
-    same = [f"{value} <=> s.{column}" for value, column in zip(identity, old, strict=True)]
+    same = [f"{value} <=> {column}" for value, column in zip(identity, old, strict=True)]
     on = [f"({bound})", *(term for n, term in enumerate(same) if n in joined or not joined)]
     matched = " AND ".join(["WHEN MATCHED", *(term for term in same if term not in on)])
     changes.toDF(*new, *old, operation).createTempView(view)
     try:
         with commit.in_session(with_transaction=True):
             log.spark.sql(
-                f"MERGE INTO {quote('delta', log.location)} t USING {view} s "
+                # Spark would take a struct's field for a column, if the struct were named as the table is.
+                f"MERGE INTO {quote('delta', log.location)} _st_target USING {view} "
                 f"ON {' AND '.join(on)} AND {operation} <> '{INSERT}' "
                 f"{matched} AND {operation} = '{DELETE}' THEN DELETE "
-                f"{matched} THEN UPDATE SET {', '.join(f't.{a} = s.{b}' for a, b in zip(names, new, strict=True))} "
+                f"{matched} THEN UPDATE SET {', '.join(f'{a} = {b}' for a, b in zip(names, new, strict=True))} "
                 f"WHEN NOT MATCHED AND {operation} = '{INSERT}' "
                 f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(new)})"
             )
